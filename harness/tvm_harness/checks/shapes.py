@@ -36,7 +36,7 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
     changed_by = _check_passes(session, case, model, graph, log)
     if not isinstance(changed_by, Stop):
         return replace(seen, changed_by=changed_by)
-    seen = seen.failed(explain(session, case, model, changed_by, log).failure)
+    seen = seen.failed(explain(session, model, changed_by, log).failure)
     if changed_by.broadcast is None:
         return seen
     return seen.with_line(
@@ -53,7 +53,7 @@ def check_import(
 ) -> Observation:
     """Hold each tensor's inferred type against its real ones, as far as the importer gets."""
     seen = Observation().prepared(model)
-    found = _infer(session, model, [inputs.dims for inputs, _ in traced], log)
+    found = infer_types(session, model, [inputs.dims for inputs, _ in traced], log)
     stop, inferred = (found, [{} for _ in traced]) if isinstance(found, Stop) else found
     mismatch, coverage = compare_inferred(traced[0][1], inferred[0])
     for (inputs, graph), types in zip(traced[1:], inferred[1:], strict=True):
@@ -61,12 +61,12 @@ def check_import(
             mismatch = replace(mismatch, message=f"{mismatch.message}\n{inputs.mention}")
     if stop is None:
         return replace(seen, inferred_types=coverage).failed(*filter(None, [mismatch]))
-    seen = seen.stopped(explain(session, case, model, stop, log))
+    seen = seen.stopped(explain(session, model, stop, log))
     return seen.with_line(f"earlier, at {mismatch.message}") if mismatch else seen
 
 
 @step
-def _infer(
+def infer_types(
     session: Session, model: PreparedModel, sizes: Sequence[dict[str, int]], log: Log
 ) -> tuple[Stop | None, list[dict[str, jobs.InferredType]]]:
     with importing_worker(session, model, log) as worker:

@@ -1,16 +1,19 @@
 """A model with symbolic dimensions is right at several sizes, built symbolic and built for each."""
 
+import itertools
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from tvm_harness.checks.suite import Suite
 from tvm_harness.core.case import Case, Sizes
 from tvm_harness.core.model import ModelSpec
 from tvm_harness.core.result import Failure, Outcome
-from tvm_harness.inputs.sizes import is_derived, symbols
+from tvm_harness.inputs.sizes import free_symbols, symbols
 from tvm_harness.matrix.matrix import THIS_CPU, Matrix, Selection
 from tvm_harness.processes.log import Log
-from tvm_harness.steps.build import hint_for
-from tvm_harness.steps.failures import Stop
+from tvm_harness.reference.jobs import FindSizes
+from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.model_files import describe_model
 from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.observe import observe
@@ -26,14 +29,22 @@ _QUICK_TO_READ = 16 * 2**20
 def _select(session: Session, matrix: Matrix, usual: Selection) -> Selection:
     """What it checks does not depend on the target, and each case is many builds."""
     levels = usual.levels if matrix.options.opt_level else [usual.levels[0], usual.levels[-1]]
-    return Selection([s for s in usual.models if _may_be_symbolic(session, s)], [THIS_CPU], levels)
+    models = [
+        # It tries sizes of its own, so a manifest's further sets would only repeat that.
+        replace(spec, manifest=replace(spec.manifest, sizes=spec.manifest.sizes[:1]))
+        for spec in usual.models
+        if _may_be_symbolic(session, spec)
+    ]
+    return Selection(models, [THIS_CPU], levels)
 
 
 def _may_be_symbolic(session: Session, spec: ModelSpec) -> bool:
     """As far as can be told without a download, a builder or much reading."""
     source = spec.manifest.source
     if spec.problem or source.builder or source.is_download:
-        return bool(spec.manifest.dims) or not (spec.problem or source.builder)
+        return bool(spec.manifest.dims or spec.manifest.sizes) or not (
+            spec.problem or source.builder
+        )
     path = spec.path.parent / str(source.file)
     if path.is_file() and path.stat().st_size > _QUICK_TO_READ:
         return True
@@ -71,25 +82,36 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
         seen = replace(seen, sizes_tried=(*seen.sizes_tried, f"{pair[0].sizes.label}: {outcomes}"))
     if not seen.failures:
         return seen
-    failures = tuple(replace(f, hint=hint_for(f.outcome, case, model)) for f in seen.failures)
-    return replace(seen, failures=failures).with_line("\n".join(seen.sizes_tried))
+    return seen.with_line("\n".join(seen.sizes_tried))
 
 
 def _cases_at(
     session: Session, case: Case, model: PreparedModel, row: tuple[int, ...]
 ) -> tuple[Case, Case] | str:
     """The symbolic case and the bound one; or why onnxruntime allows neither."""
-    names = symbols(model.original.info.inputs)
-    free = [name for name in names if not is_derived(name, names)] or names
+    inputs = model.original.info.inputs
+    free = free_symbols(inputs) or symbols(inputs)
     spread = {name: row[index % len(row)] for index, name in enumerate(free)}
     usual = case.model.manifest.dims | model.sizes.dims
-    for dims in [spread | usual] if row is _SIZES[-1] else [spread, dict.fromkeys(free, row[0])]:
+    wanted = [spread | usual] if row is _SIZES[-1] else [spread, dict.fromkeys(free, row[0])]
+    for dims in itertools.chain(wanted, _found_near(session, case, model, wanted[0])):
         symbolic = replace(case, sizes=Sizes(dims, model.sizes.shapes))
         with session.log_for(symbolic) as log:
             sized = prepare(session, symbolic, log)
         if not isinstance(sized, Stop):
             return symbolic, replace(case, sizes=Sizes({}, sized.input_sets[0].shapes))
     return f"not run at {symbolic.sizes.label}, which onnxruntime refuses"
+
+
+def _found_near(
+    session: Session, case: Case, model: PreparedModel, dims: dict[str, int]
+) -> Iterator[dict[str, int]]:
+    original, sizes = model.original, Sizes({}, model.sizes.shapes)
+    job = FindSizes(case.model, original.path, original.info, sizes, session.config.seed, dims)
+    with session.log_for(case) as log, session.reference_worker(log) as worker:
+        found = step(worker.call)(job)
+    if isinstance(found, dict):
+        yield found
 
 
 SIZES = Suite("sizes", _check, _select)

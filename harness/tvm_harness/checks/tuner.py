@@ -95,7 +95,7 @@ class Tuner:
         if isinstance(model, Stop):
             return model
         stop = self._tune(model, tooling, started)
-        return stop and explain(session, case, model, stop, self._log)
+        return stop and explain(session, model, stop, self._log)
 
     def reports(self) -> list[TaskReport]:
         reports = []
@@ -136,7 +136,8 @@ class Tuner:
         if model.is_symbolic:
             options = " ".join(model.shape_options) or "--shape"
             raise UsageError(
-                f"MetaSchedule tunes fixed sizes only; give the real ones in {options}"
+                f"MetaSchedule tunes fixed sizes only; give the real ones in {options}, "
+                "or fix those of --dim with --prepare=bind"
             )
         is_cpu = tooling.target["kind"] == "llvm"
         target = ({"num-cores": hardware.threads} if is_cpu else hardware.limits) | tooling.target

@@ -16,9 +16,11 @@ from tvm_harness.cli.context import (
     say,
     session_of,
 )
+from tvm_harness.core.errors import UsageError
 from tvm_harness.core.result import Outcome
 from tvm_harness.core.tuning import TaskReport
 from tvm_harness.core.units import format_seconds
+from tvm_harness.inputs.sizes import dim_option
 from tvm_harness.matrix.options import add_options, positive
 from tvm_harness.report.terminal import printable
 from tvm_harness.report.verdict import Exit, exit_code_of
@@ -48,7 +50,10 @@ def run(arguments: argparse.Namespace) -> Answer:
     trials = arguments.trials or (None if arguments.time else _DEFAULT_TRIALS)
     budget = Budget(trials and max(int(trials), 1), None, arguments.time, arguments.trial_timeout)
     with session_of(config) as session:
-        (case,) = one_model("tune", session)
+        case, *others = one_model("tune", session)
+        if others:
+            choices = " or ".join(dim_option(c.sizes.dims, "--sizes") for c in (case, *others))
+            raise UsageError(f"tune takes one set of sizes; give {choices}")
         refuse_to_time([case])
         folder = Path(str(case.level.database))
         case = tuning_case(case, folder, budget.trial_seconds)

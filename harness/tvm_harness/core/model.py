@@ -12,6 +12,9 @@ from tvm_harness.core.record import Record, Written
 
 MODEL_SUFFIXES = (".onnx", ".onnxtxt")
 MOST_COMBINATIONS = 10_000
+MOST_SIZE_SETS = 100
+# What `--prepare` can do to a model before TVM sees it, the least intrusive first.
+WAYS = ("bind", "inline", "fold")
 Size = Annotated[int, Meta(ge=0)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 
@@ -94,9 +97,11 @@ class Manifest(Written, frozen=True):
     licence: str = ""
     tags: tuple[str, ...] = ()
     suites: tuple[str, ...] | None = None
-    prepare: Literal["fold"] | None = None
+    prepare: Literal["bind", "inline", "fold"] | None = None
     source: Source = Source()
     dims: dict[str, Size] = {}
+    # Each is a case of its own.
+    sizes: Annotated[tuple[dict[str, Size], ...], Meta(max_length=MOST_SIZE_SETS)] = ()
     inputs: dict[str, InputRule] = {}
     outputs: dict[str, OutputRule] = {}
     comparators: tuple[Comparator, ...] = ()

@@ -42,6 +42,7 @@ class Reference(Record, frozen=True):
     seconds: float
     # The options that would bind the sizes that were guessed.
     shape_options: tuple[str, ...] = ()
+    guessed: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     # For each `top-k` comparator whose TopK node was found, by its first output: the node's axis.

@@ -20,6 +20,7 @@ from tvm_harness.in_onnx import (
     operator_tests,
     outputs,
     rewriting,
+    sizing,
     timing,
     varying,
 )
@@ -73,7 +74,8 @@ HANDLERS = (
     jobs.Inspect.answered_by(inspect),
     jobs.CallBuilder.answered_by(builders.call_builder),
     jobs.ComputeReference.answered_by(outputs.compute),
-    jobs.Fold.answered_by(rewriting.fold),
+    jobs.FindSizes.answered_by(sizing.find_sizes),
+    jobs.Rewrite.answered_by(rewriting.rewrite),
     jobs.DropDefaults.answered_by(rewriting.drop_defaults),
     jobs.VaryInputs.answered_by(varying.vary_inputs),
     jobs.MeasureNoise.answered_by(measure_noise),
@@ -83,6 +85,9 @@ HANDLERS = (
     jobs.TraceGraph.answered_by(exposing.trace_graph),
     jobs.OpenWhole.answered_by(cutting.open_whole),
     jobs.Cut.answered_by(cutting.cut),
+    jobs.ListEdits.answered_by(cutting.possible_edits),
+    jobs.WriteEdited.answered_by(cutting.write_edited),
+    jobs.WriteSizes.answered_by(cutting.write_sizes),
     jobs.PrintModel.answered_by(cutting.print_model),
 )
 

@@ -1,21 +1,26 @@
 """Cuts part of a graph out as a model of its own, feeding each cut edge its real value."""
 
 import re
-import zipfile
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from tvm_harness.core.graph import Graph
+from tvm_harness.core.graph import Edit, Graph
+from tvm_harness.in_onnx.edits import apply_edit, list_edits
 from tvm_harness.in_onnx.exposing import all_values, graph_of
-from tvm_harness.in_onnx.graphs import all_nodes, all_tensors, rename_inputs
+from tvm_harness.in_onnx.graphs import all_names, all_nodes, keep_only, reads, rename, unused_name
 from tvm_harness.in_onnx.loading import load_model
+from tvm_harness.in_onnx.relations import Relations
+from tvm_harness.in_onnx.saving import embed_data
 from tvm_harness.reference import jobs
+from tvm_harness.wire import tensors
+from tvm_harness.wire.archives import write_archive
 from tvm_harness.wire.recipe import Shapes
-from tvm_harness.wire.tensors import Tensor
+from tvm_harness.wire.tensors import Value
 
 _UNSAFE = r"[^A-Za-z0-9_]+"
 _opened: list["_Whole"] = []
@@ -30,6 +35,29 @@ def cut(job: jobs.Cut) -> bool:
     return _opened[0].cut(job.keep, job.expose, job.output)
 
 
+def possible_edits(_: jobs.ListEdits) -> list[Edit]:
+    whole = _opened[0]
+    tests = (node.inputs[0] for node in whole.graph.nodes if node.op == "If")
+    conditions = {name: bool(np.all(np.asarray(whole.value_of(name)))) for name in tests}
+    return list_edits(whole.model.graph, whole.graph, conditions)
+
+
+def write_edited(job: jobs.WriteEdited) -> None:
+    whole, model = _opened[0], onnx.ModelProto()
+    model.CopyFrom(whole.model)
+    apply_edit(model.graph, job.edit)
+    used = {name for node in model.graph.node for name in reads(node)}
+    keep_only(model.graph.input, lambda value: value.name in used)
+    _save(model, {value.name: whole.values[value.name] for value in model.graph.input}, job.output)
+
+
+def write_sizes(job: jobs.WriteSizes) -> list[str]:
+    whole = _opened[0]
+    names = sorted(whole.sizes & whole.graph.tensors.keys())
+    tensors.write(job.output, [whole.values[name] for name in names])
+    return names
+
+
 def print_model(job: jobs.PrintModel) -> str:
     proto = load_model(job.model)
     for tensor in [t for t in proto.graph.initializer if np.prod(t.dims) > 16]:
@@ -42,97 +70,121 @@ def print_model(job: jobs.PrintModel) -> str:
 
 class _Whole:
     def __init__(self, path: Path, shapes: Shapes, inputs: Path) -> None:
-        self.model = load_model(path)
-        self.values = all_values(self.model, path.parent, shapes, inputs)
-        self.graph = graph_of(self.model, self.values)
-        inferred = onnx.shape_inference.infer_shapes(self.model, data_prop=True).graph
-        self.types = {
-            v.name: v.type for v in (*inferred.value_info, *inferred.output, *inferred.input)
-        }
-        self.symbols = {dim for shape in shapes.values() for dim in shape if isinstance(dim, str)}
-        for tensor in all_tensors(self.model.graph):
-            if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                values = numpy_helper.to_array(tensor, str(path.parent))
-                tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
-        self.weights: dict[str, onnx.TensorProto] = {
+        self._folder, self._original = path.parent, load_model(path)
+        self.values = all_values(self._original, path.parent, shapes, inputs)
+        self.graph = graph_of(self._original, self.values)
+        self.model = self._original
+        if any(tensor.external_data for tensor in self.model.graph.initializer):
+            self.model = onnx.ModelProto()  # onnxruntime could not be given it, past 2 GiB
+            self.model.CopyFrom(self._original)
+        embed_data(self.model, path.parent)
+        self._weights: dict[str, onnx.TensorProto] = {
             tensor.name: tensor for tensor in self.model.graph.initializer
         }
+        self._inputs: dict[str, onnx.ValueInfoProto] = {
+            v.name: v for v in self.model.graph.input if v.name not in self._weights
+        }
+        keep_only(self.model.graph.input, lambda value: value.name in self._inputs)
+        self.model.ir_version = max(self.model.ir_version, 4)
         # TVM's importer needs these as constants, as they would be after folding.
         self.sizes: set[str] = set()
         for node in self.graph.nodes:
             live = [n for n in node.inputs if not self._is_constant(n)]
             if node.op in ("Shape", "Size") or not live:
                 self.sizes.update(node.outputs)
+        for value in self.model.graph.output:
+            if isinstance(real := self.values[value.name], np.ndarray):
+                value.type.tensor_type.shape.dim.extend([_NO_SIZE] * real.ndim)
+                value.type.tensor_type.shape.SetInParent()
+
+    def value_of(self, name: str) -> Value:
+        is_weight = name in self._weights
+        return numpy_helper.to_array(self._weights[name]) if is_weight else self.values[name]
 
     def cut(self, keep: Sequence[int], expose: Sequence[str], output: Path) -> bool:
         nodes = [self.graph.nodes[index] for index in keep]
         made = [name for node in nodes for name in node.outputs]
         read = dict.fromkeys(name for node in nodes for name in node.inputs)
         wanted = {*self.graph.outputs, *expose} | (self.graph.used - read.keys())
-        outputs = [name for name in made if name in wanted]
+        outputs = [self._output(name) for name in made if name in wanted]
         inside = set(made)
         edges = [name for name in read if name not in inside]
-        if not outputs or any(name not in self.graph.tensors for name in (*edges, *outputs)):
+        # TVM takes a sequence from a node, and not as an input.
+        if not outputs or any(n not in self.graph.tensors and n not in self._inputs for n in edges):
             return False
-        feeds = {
-            name: np.asarray(self.values[name]) for name in edges if not self._is_constant(name)
-        }
-        if any(value.dtype.kind not in "fiubc" for value in feeds.values()):
-            return False
+        feeds = {name: self.values[name] for name in edges if not self._is_constant(name)}
+        constants = [name for name in edges if name not in feeds]
+        shapes = self._relations.of_inputs([n for n in feeds if n in self.graph.tensors], constants)
         graph = helper.make_graph(
             [self.model.graph.node[index] for index in keep],
             self.model.graph.name or "reduced",
-            [self._describe(name) for name in feeds],
-            [self._describe(name) for name in outputs],
-            [self._constant(name) for name in edges if name not in feeds],
+            [self._input(name, shapes) for name in feeds],
+            outputs,
+            [self._constant(name) for name in constants],
         )
         names = self._plain_names(feeds)
-        rename_inputs(graph, names)
-        feeds = {names.get(name, name): value for name, value in feeds.items()}
+        rename(graph, names)
         model = helper.make_model(
-            graph, opset_imports=self.model.opset_import, functions=self.model.functions
+            graph,
+            opset_imports=self.model.opset_import,
+            ir_version=self.model.ir_version,
+            functions=self._called_from(graph),
         )
-        model.ir_version = max(self.model.ir_version, 4)
-        onnx.save(model, output)
-        _save_inputs(feeds, output.with_suffix(".inputs.npz"))
+        _save(model, {names.get(name, name): value for name, value in feeds.items()}, output)
         return True
+
+    @cached_property
+    def _relations(self) -> Relations:
+        return Relations(self._original, self._folder, self.values, self.sizes)
+
+    def _called_from(self, graph: onnx.GraphProto) -> list[onnx.FunctionProto]:
+        called, functions = {node.op_type for node in all_nodes(graph)}, self.model.functions
+        bodies = {f.name: onnx.GraphProto(node=f.node) for f in functions}
+        while (
+            more := {n.op_type for f in called & bodies.keys() for n in all_nodes(bodies[f])}
+            - called
+        ):
+            called |= more
+        return [function for function in functions if function.name in called]
 
     def _plain_names(self, edges: Iterable[str]) -> dict[str, str]:
         """TVM writes an input's name into CUDA source, where `/block/Add_output_0` is an error."""
-        inputs, names = {value.name for value in self.model.graph.input}, {}
-        taken = {name for node in all_nodes(self.model.graph) for name in node.output}
-        taken.update(inputs, self.weights)
-        for edge in (edge for edge in edges if edge not in inputs and re.search(_UNSAFE, edge)):
-            name = re.sub(_UNSAFE, "_", edge).strip("_") or "x"
-            while name in taken:
-                name += "_cut"
-            names[edge] = name
-            taken.add(name)
-        return names
+        unsafe = [edge for edge in edges if edge not in self._inputs and re.search(_UNSAFE, edge)]
+        taken = all_names(self.model.graph) if unsafe else set()
+        return {e: unused_name(re.sub(_UNSAFE, "_", e).strip("_") or "x", taken) for e in unsafe}
 
     def _is_constant(self, name: str) -> bool:
-        return name in self.weights or name in self.sizes
+        return name in self._weights or name in self.sizes
 
     def _constant(self, name: str) -> onnx.TensorProto:
-        if name in self.weights:
-            return self.weights[name]
+        if name in self._weights:
+            return self._weights[name]
         return numpy_helper.from_array(np.asarray(self.values[name]), name)
 
-    def _describe(self, name: str) -> onnx.ValueInfoProto:
-        """Sizes that are symbolic in the whole model stay so, since the defect may need that."""
-        value = np.asarray(self.values[name])
-        shape: list[int | str] = list(value.shape)
-        dims = self.types[name].tensor_type.shape.dim if name in self.types else []
-        if self.symbols and len(dims) == value.ndim:
-            shape = [dim.dim_param or size for dim, size in zip(dims, shape, strict=True)]
-        return helper.make_tensor_value_info(
-            name, helper.np_dtype_to_tensor_dtype(value.dtype), shape
-        )
+    def _input(self, name: str, shapes: Shapes) -> onnx.ValueInfoProto:
+        if name in self._inputs and not self._inputs[name].type.HasField("tensor_type"):
+            return self._inputs[name]
+        return helper.make_tensor_value_info(name, _element(self.values[name]), shapes[name])
+
+    def _output(self, name: str) -> onnx.ValueInfoProto:
+        value = self.values[name]
+        if isinstance(value, np.ndarray):
+            shape = self._relations.of_output(name)
+            return helper.make_tensor_value_info(name, _element(value), shape)
+        declared = next((v for v in self.model.graph.output if v.name == name), None)
+        if declared is None and value:
+            return helper.make_tensor_sequence_value_info(name, _element(value[0]), None)
+        return declared or helper.make_empty_tensor_value_info(name)
 
 
-def _save_inputs(feeds: dict[str, Tensor], path: Path) -> None:
-    # Not np.savez, which cannot take a tensor called "file".
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, value in feeds.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, value)
+_NO_SIZE = onnx.TensorShapeProto.Dimension()
+
+
+def _element(value: Value) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(np.asarray(value).dtype))
+
+
+def _save(model: onnx.ModelProto, feeds: dict[str, Value], output: Path) -> None:
+    onnx.save(model, output)
+    with output.with_suffix(".inputs.npz").open("wb") as file:
+        write_archive(file, feeds)

@@ -6,7 +6,15 @@ import numpy as np
 import onnx
 
 from tvm_harness.core.graph import Graph, Node, RealTensor
-from tvm_harness.in_onnx.graphs import declare, dtype_name, fed_inputs, feeds_of, reads
+from tvm_harness.in_onnx.graphs import (
+    all_nodes,
+    declare,
+    dtype_name,
+    fed_inputs,
+    feeds_of,
+    reads,
+    subgraphs,
+)
 from tvm_harness.in_onnx.loading import load_model
 from tvm_harness.in_onnx.references import Tracer
 from tvm_harness.reference import jobs
@@ -34,7 +42,9 @@ def graph_of(model: onnx.ModelProto, values: dict[str, Value]) -> Graph:
     nodes = []
     for node in graph.node:
         outputs = tuple(name for name in node.output if name)
-        nodes.append(Node(node.op_type, node.name or outputs[0], tuple(reads(node)), outputs))
+        inner = tuple(sorted({n.op_type for body in subgraphs(node) for n in all_nodes(body)}))
+        name = node.name or outputs[0]
+        nodes.append(Node(node.op_type, name, tuple(reads(node)), outputs, inner))
         if live.intersection(nodes[-1].inputs):
             live.update(outputs)
     real = {

@@ -14,12 +14,13 @@ from tvm_harness.core.errors import UsageError
 from tvm_harness.core.model import InputInfo, ModelSpec
 from tvm_harness.store.files import read_text, shown
 from tvm_harness.store.input_sets import input_set_paths, named_files
+from tvm_harness.wire.archives import values_in
 from tvm_harness.wire.tensors import Value, dtype_named
 from tvm_harness.wire.words import nearest, plural
 
 # For each input that is given: its value, and where that was read.
 Given = dict[str, tuple[Value, str]]
-_UNREADABLE = (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile, DecodeError)
+_UNREADABLE = (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile, DecodeError)
 
 
 def read_given(spec: ModelSpec, inputs: Sequence[InputInfo]) -> list[Given]:
@@ -79,7 +80,7 @@ def _read(path: Path, inputs: Sequence[InputInfo]) -> Any:
         loaded = np.load(path, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return {inputs[0].name: loaded} if len(inputs) == 1 else loaded
-        return dict(loaded)
+        return values_in(loaded)
     except _UNREADABLE as error:
         cause = "it is not a .npy, .npz, .json or .pb file" if "pickle" in str(error) else error
         raise UsageError(f"{shown(path)}: cannot be read: {cause}") from None

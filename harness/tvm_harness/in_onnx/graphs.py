@@ -1,6 +1,7 @@
 """Walks over an ONNX graph, and makes small changes to one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import onnx
 
@@ -31,13 +32,48 @@ def reads(node: onnx.NodeProto) -> list[str]:
     return names
 
 
-def rename_inputs(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
-    values = list(graph.input)
-    for node in all_nodes(graph):
-        node.input[:] = [names.get(name, name) for name in node.input]
-        values += [value for inner in subgraphs(node) for value in inner.output]
-    for value in values:
+def rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
+    """Wherever these tensors are made or read, in its subgraphs too."""
+    for value in (*graph.input, *graph.output, *graph.initializer, *graph.value_info):
         value.name = names.get(value.name, value.name)
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
+        for inner in subgraphs(node):
+            rename(inner, names)
+
+
+def all_names(graph: onnx.GraphProto) -> set[str]:
+    names = {value.name for value in (*graph.input, *graph.initializer)}
+    for node in graph.node:
+        names.update(node.output, *map(all_names, subgraphs(node)))
+    return names
+
+
+def unused_name(name: str, taken: set[str]) -> str:
+    """It is added to `taken`."""
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name
+
+
+def keep_only(field: Any, is_kept: Callable[[Any], bool]) -> None:
+    """For a repeated field of a proto, whose other items are not copied."""
+    for position in reversed([at for at, item in enumerate(field) if not is_kept(item)]):
+        del field[position]
+
+
+def drop_unused(graph: onnx.GraphProto) -> None:
+    """The nodes and the weights on which no output depends."""
+    needed = {value.name for value in graph.output}
+    for node in reversed(graph.node):
+        if not needed.isdisjoint(node.output):
+            for inner in subgraphs(node):
+                drop_unused(inner)
+            needed.update(reads(node))
+    keep_only(graph.node, lambda node: not needed.isdisjoint(node.output))
+    keep_only(graph.initializer, lambda tensor: tensor.name in needed)
 
 
 def all_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:

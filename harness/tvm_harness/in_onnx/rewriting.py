@@ -1,33 +1,51 @@
 """Writes the variants of a model that TVM is given in its place."""
 
-import onnx
+import contextlib
+from collections.abc import Sequence
 
+import onnx
+import onnx.inliner
+
+from tvm_harness.core.errors import UsageError
 from tvm_harness.core.model import ModelInfo
+from tvm_harness.in_onnx.folding import fold_constants
 from tvm_harness.in_onnx.given import names_given
-from tvm_harness.in_onnx.graphs import all_nodes, declare
+from tvm_harness.in_onnx.graphs import declare
 from tvm_harness.in_onnx.interface import describe
 from tvm_harness.in_onnx.loading import external_files, load_model
-from tvm_harness.in_onnx.runtime import Optimisation, open_session
+from tvm_harness.in_onnx.saving import save_model
+from tvm_harness.in_onnx.upgrading import opset_of
 from tvm_harness.reference import jobs
 
 
-def fold(job: jobs.Fold) -> None:
-    proto = load_model(job.model.file)
-    declare(proto, job.model.shapes)
-    # An initializer that is also an input could be overridden, so it would not be folded.
-    constants = {tensor.name for tensor in proto.graph.initializer}
-    for value in [value for value in proto.graph.input if value.name in constants]:
-        proto.graph.input.remove(value)
-    proto.ir_version = max(proto.ir_version, 4)
-    open_session(proto, job.model.file.parent, Optimisation.ORT_ENABLE_BASIC, save_to=job.output)
-    # onnxruntime writes out each default attribute, and TVM's importer refuses some of those.
-    stated = {(n.op_type, *n.output): {a.name for a in n.attribute} for n in all_nodes(proto.graph)}
-    folded = load_model(job.output)
-    for node in all_nodes(folded.graph):
-        known = stated.get((node.op_type, *node.output))
-        for added in [a for a in node.attribute if known is not None and a.name not in known]:
-            node.attribute.remove(added)
-    job.output.write_bytes(folded.SerializeToString())
+def rewrite(job: jobs.Rewrite) -> bool:
+    original, folder = load_model(job.model.file), job.model.file.parent
+    model = inlined(original, job.expanded)
+    is_changed = model is not original
+    if job.folds:
+        declare(model, job.model.shapes)
+        is_changed |= fold_constants(model, folder)
+    if is_changed:
+        save_model(model, folder, job.output)
+    return is_changed
+
+
+def inlined(model: onnx.ModelProto, expanded: Sequence[str] = ()) -> onnx.ModelProto:
+    """The very same model if there is nothing to inline."""
+    if model.functions:
+        try:
+            model = onnx.inliner.inline_local_functions(model, convert_version=True)
+        except (onnx.checker.ValidationError, RuntimeError) as error:
+            raise UsageError(f"ONNX cannot inline the model's functions: {error}") from None
+    opset = opset_of(model)
+    for name in (name for name in expanded if onnx.defs.has(name, opset)):
+        schema = onnx.defs.get_schema(name, opset)
+        if schema.has_function or schema.has_context_dependent_function:  # type: ignore[attr-defined]
+            # A definition can depend on the types of the inputs. One that fails is left a blocker.
+            with contextlib.suppress(onnx.checker.ValidationError, RuntimeError):
+                typed = onnx.shape_inference.infer_shapes(model)
+                model = onnx.inliner.inline_selected_functions(typed, [("", name)], False, True)
+    return model
 
 
 def drop_defaults(job: jobs.DropDefaults) -> ModelInfo | None:
@@ -38,7 +56,5 @@ def drop_defaults(job: jobs.DropDefaults) -> ModelInfo | None:
         return None
     for tensor in overridden:
         model.graph.initializer.remove(tensor)
-    has_data = bool(external_files(model, job.model))
-    onnx.load_external_data_for_model(model, str(job.model.parent))
-    onnx.save(model, job.output, save_as_external_data=has_data, location="model.data")
+    save_model(model, job.model.parent, job.output)
     return describe(model, external_files(model, job.output))

@@ -2,7 +2,7 @@
 
 import ctypes
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,9 @@ class Refused(Exception):
         # Its messages give the C++ file and the whole signature of the function that raised.
         text = re.sub(r"/\S+\.(?:cc|h):\d+ .*?\w\(.*?\)(?: const)?(?: \[with .*?\])? ", "", text)
         super().__init__(" ".join(text.split())[:400])
+        # The name of the node that refused, if a run got as far as one.
+        named = re.search(r"while running \S+ node\. Name:'(.*?)' Status", str(error))
+        self.node = named[1] if named else None
         # Whether the model may be sound, and only beyond onnxruntime.
         self.lacks_kernel = _NO_KERNEL.search(str(error)) is not None
         self.lacks_memory = isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
@@ -39,6 +42,7 @@ def open_session(
     optimisation: Any = Optimisation.ORT_DISABLE_ALL,
     threads: int = 1,
     save_to: Path | None = None,
+    without: Sequence[str] = (),
 ) -> Any:
     """`folder` holds the external data. The model's versions are lowered in place if need be."""
     options = onnxruntime.SessionOptions()
@@ -54,7 +58,9 @@ def open_session(
     while True:
         try:
             content = model.SerializeToString()
-            return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+            return onnxruntime.InferenceSession(
+                content, options, ["CPUExecutionProvider"], disabled_optimizers=set(without)
+            )
         except Exception as error:  # noqa: BLE001 (its errors share no other base)
             if not _lower_versions(model, str(error)):
                 raise Refused(error) from None

@@ -33,7 +33,7 @@ def describe_type(ty: Any, dims: dict[str, int]) -> InferredType:
         shape: tuple[int | None, ...] | None = None if ty.ndim < 0 else (None,) * ty.ndim
         if (values := getattr(ty.shape, "values", None)) is not None:
             shape = tuple(size_at(describe_size(value), dims) for value in values)
-        return InferredType(shape, dtype or None)
+        return InferredType(shape, dtype or None, is_shapeless=values is None)
     # The importer keeps small integer tensors as shapes and scalars, whose rank says nothing.
     if isinstance(ty, relax.ShapeType) and ty.ndim >= 0:
         return InferredType(count=ty.ndim)

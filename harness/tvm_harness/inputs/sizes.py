@@ -33,14 +33,21 @@ class Plan(Record, frozen=True):
     guessed: tuple[str, ...]
 
 
-def parse_sizes(dims: Sequence[str], shapes: Sequence[str]) -> Sizes:
-    parsed_dims, parsed_shapes = dict[str, int](), dict[str, Shape]()
-    for text in (part for item in dims for part in item.split(",")):
+def parse_dims(texts: Sequence[str], flag: str = "--dim") -> dict[str, int]:
+    dims = dict[str, int]()
+    for text in (part for item in texts for part in item.split(",")):
         match = re.fullmatch(r"\s*(.+?)\s*=\s*(\d+)\s*", text)
         if match is None:
-            raise UsageError(f"--dim={text}: write a name and a size, as in --dim=N=3")
-        if parsed_dims.setdefault(match[1], int(match[2])) != int(match[2]):
-            raise UsageError(f"--dim gives {match[1]} two sizes; run once for each")
+            raise UsageError(f"{flag}={text}: write a name and a size, as in {flag}=N=3")
+        if dims.setdefault(match[1], int(match[2])) != int(match[2]):
+            both = (dims[match[1]], match[2])
+            each = " ".join(dim_option({match[1]: size}, "--sizes") for size in both)
+            raise UsageError(f"{flag} gives {match[1]} two sizes; for a case at each, write {each}")
+    return dims
+
+
+def parse_sizes(dims: Sequence[str], shapes: Sequence[str]) -> Sizes:
+    parsed_dims, parsed_shapes = parse_dims(dims), dict[str, Shape]()
     for text in shapes:
         match = re.fullmatch(r"([^=]+)=\s*[\[(]?\s*((?:\d+\s*[,x]\s*)*\d*)\s*[\])]?", text)
         if match is None:
@@ -127,6 +134,17 @@ def shape_options(inputs: Sequence[InputInfo], plan: Plan) -> list[str]:
         for info in inputs
         if info.name in plan.shapes and set(info.dims or ()) & set(plan.guessed)
     ]
+
+
+def dim_option(dims: Mapping[str, object], flag: str = "--dim") -> str:
+    """All of them in one word, ready for a shell."""
+    return shlex.quote(f"{flag}={','.join(f'{name}={size}' for name, size in dims.items())}")
+
+
+def free_symbols(inputs: Sequence[InputInfo]) -> list[str]:
+    """Those that do not follow from the others."""
+    names = symbols(inputs)
+    return [name for name in names if not is_derived(name, names)]
 
 
 def is_derived(name: str, names: Sequence[str]) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tvm_harness.core.case import Case, Level, Pass, Target
+from tvm_harness.core.case import Case, Level, Pass, Sizes, Target
 from tvm_harness.core.conformance import PREFIX
 from tvm_harness.core.device import LOCAL, DeviceSpec
 from tvm_harness.core.errors import UsageError
@@ -16,7 +16,7 @@ from tvm_harness.core.record import Record
 from tvm_harness.core.settings import Settings
 from tvm_harness.core.units import slug
 from tvm_harness.devices.choosing import choose_devices, find_device
-from tvm_harness.inputs.sizes import parse_sizes
+from tvm_harness.inputs.sizes import parse_dims, parse_sizes
 from tvm_harness.matrix.config import Config
 from tvm_harness.matrix.levels import find_level, with_database
 from tvm_harness.matrix.sharding import parse_shard
@@ -50,6 +50,7 @@ class Matrix:
         if options.shard:
             parse_shard(options.shard)
         self._sizes = parse_sizes(options.dim, options.shape)
+        self._size_sets = [parse_dims([text], "--sizes") if text else {} for text in options.sizes]
         if options.rpc_tracker and options.rpc_server:
             raise UsageError("give --rpc-tracker or --rpc-server, not both")
         given = DeviceSpec(
@@ -100,13 +101,20 @@ class Matrix:
         for spec in selection.models:
             prepare = self.options.prepare or spec.manifest.prepare
             cells = [
-                self._with_database(Case(spec, target, level, self._sizes, prepare, device))
+                self._with_database(Case(spec, target, level, sizes, prepare, device))
+                for sizes in self._sizes_of(spec)
                 for device, target in selection.places
                 for level in levels
             ]
             # One message is enough for a manifest that cannot be read.
             cases += cells[:1] if spec.problem else cells
         return cases
+
+    def _sizes_of(self, spec: ModelSpec) -> list[Sizes]:
+        """`--sizes` replaces a manifest's sets, and `--dim` and `--shape` hold in every set."""
+        sets = self._size_sets or spec.manifest.sizes or [{}]
+        merged = (replace(self._sizes, dims=dims | self._sizes.dims) for dims in sets)
+        return list({sizes.label: sizes for sizes in merged}.values())
 
     @cached_property
     def _zoo(self) -> list[ModelSpec]:

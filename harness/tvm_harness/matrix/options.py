@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from tvm_harness.core.errors import UsageError
+from tvm_harness.core.model import WAYS
 from tvm_harness.core.record import Record
 
 
@@ -18,6 +19,7 @@ class Options(Record, frozen=True):
     model: tuple[str, ...] = ()
     dim: tuple[str, ...] = ()
     shape: tuple[str, ...] = ()
+    sizes: tuple[str, ...] = ()
     prepare: str | None = None
     device: tuple[str, ...] = ()
     rpc_tracker: str | None = None
@@ -69,7 +71,8 @@ _OPTIONS = {
     "model": _many("MODEL", "a zoo name, a glob, a tag or a path"),
     "dim": _many("NAME=N", "a size for a symbolic dimension, which stays symbolic in the build"),
     "shape": _many("INPUT=1,3,H,W", "an input's whole shape, bound in the build"),
-    "prepare": _one("fold", "bind shapes and fold constants before import", choices=["fold"]),
+    "sizes": _many("NAME=N,...", "one set of symbolic sizes; each set is a case of its own"),
+    "prepare": _one("WAY", "before import: bind shapes, inline functions, or fold", choices=WAYS),
     "device": _many("NAME", "a device in the settings, a preset, or loopback (default local)"),
     "rpc_tracker": _one("HOST:PORT", "an RPC tracker; also TVM_TRACKER_HOST and TVM_TRACKER_PORT"),
     "rpc_key": _one("KEY", "the device's key; also TVM_TRACKER_KEY"),

@@ -7,7 +7,7 @@ from typing import Any
 from tvm_harness.compare.rules import AnswerKey, FreeOrder, Rule
 from tvm_harness.core.case import Sizes
 from tvm_harness.core.conformance import OperatorTest
-from tvm_harness.core.graph import Graph
+from tvm_harness.core.graph import Edit, Graph
 from tvm_harness.core.model import ModelInfo, ModelSpec
 from tvm_harness.core.record import Record
 from tvm_harness.core.reference import InputSet, MoreInputs, Reference
@@ -68,10 +68,25 @@ class ComputeReference(Job[Reference]):
 
 
 @dataclass(frozen=True)
-class Fold(Job[None]):
-    """Bind the input shapes, and fold the graph with onnxruntime's basic optimisations."""
+class FindSizes(Job[dict[str, int] | None]):
+    """Sizes that onnxruntime takes, as near to these as can be found."""
+
+    spec: ModelSpec
+    file: Path
+    info: ModelInfo
+    sizes: Sizes
+    seed: int
+    near: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Rewrite(Job[bool]):
+    """Write the model with its functions inlined, and folded if asked. False if nothing changes."""
 
     model: BoundModel
+    # ONNX's operators that are to be replaced by their definitions, where they have one.
+    expanded: tuple[str, ...]
+    folds: bool
     output: Path
 
 
@@ -146,6 +161,26 @@ class Cut(Job[bool]):
 
     keep: tuple[int, ...]
     expose: tuple[str, ...]
+    output: Path
+
+
+@dataclass(frozen=True)
+class ListEdits(Job[list[Edit]]):
+    pass
+
+
+@dataclass(frozen=True)
+class WriteEdited(Job[None]):
+    """As `Cut` writes a part."""
+
+    edit: Edit
+    output: Path
+
+
+@dataclass(frozen=True)
+class WriteSizes(Job[list[str]]):
+    """Write the tensors that a cut would make constants, and give their names."""
+
     output: Path
 
 

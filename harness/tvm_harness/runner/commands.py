@@ -43,7 +43,9 @@ def _line(start: list[str], options: Options, case: Case) -> str:
     if options.target or case.target.text not in ("llvm", case.device.target):
         words.append(f"--target={case.target.text}")
     words.append(f"--opt-level={case.level.name}")
-    words += [f"--dim={name}={size}" for name, size in case.sizes.dims.items()]
+    dims = [f"{name}={size}" for name, size in case.sizes.dims.items()]
+    has_sets = bool(case.model.manifest.sizes)
+    words += [f"--sizes={','.join(dims)}"] if has_sets else [f"--dim={dim}" for dim in dims]
     words += [f"--shape={n}={','.join(map(str, s))}" for n, s in case.sizes.shapes.items()]
     if case.prepare != case.model.manifest.prepare:
         words.append(f"--prepare={case.prepare}")

@@ -35,8 +35,9 @@ def get_ready(session: Session, plan: Plan) -> Session:
     for case in (case for case in models if case.model.manifest.source.is_download):
         with contextlib.suppress(HarnessError):  # it is reported by the model's own cases
             session.sources.file_of(case.model)
+    sized = {(case.model.key, case.sizes.label): case for case in cases}.values()
     return replace(
-        session, timed_cases=plan.timed_cases, sizes_in_use=_sizes_in_use(session, models)
+        session, timed_cases=plan.timed_cases, sizes_in_use=_sizes_in_use(session, sized)
     )
 
 

@@ -22,32 +22,39 @@ from tvm_harness.in_tvm.importing import import_model
 from tvm_harness.in_tvm.pipeline import generate, lower, optimise
 from tvm_harness.in_tvm.tracing import Trace
 from tvm_harness.in_tvm.values import device_kind
+from tvm_harness.standalone.bisecting import CANNOT_TELL, MISMATCH, Tell
+from tvm_harness.wire.archives import values_in
+from tvm_harness.wire.endings import Position
 from tvm_harness.wire.recipe import BoundModel, Pipeline
 from tvm_harness.wire.runs import run_order
-from tvm_harness.wire.tensors import Value
-
-_CANNOT_TELL = 125
 
 
-def compile_model(model: BoundModel, pipeline: Pipeline, target: Any) -> Any:
+def compile_model(model: BoundModel, pipeline: Pipeline, target: Any, tell: Tell) -> Any:
     """`from_onnx`, then the passes, then the two halves of `tvm.compile`."""
-    module, trace = import_model(model, lambda _: None, {}), Trace(lambda _: None)
+    module, trace = import_model(model, tell, {}), Trace(tell)
     module = optimise(module, pipeline, target, trace)
     return generate(lower(module, pipeline, target, trace), target, trace)
 
 
-def check_outputs(executable: Any, target: Any, file: Path, inputs: Path, key: AnswerKey) -> None:
+def check_outputs(executable: Any, target: Any, file: Path, key: AnswerKey, tell: Tell) -> None:
     """Exit with the mismatch, unless TVM agrees with onnxruntime."""
-    model, given = onnx.load(file), np.load(inputs)
+    model, given = onnx.load(file), values_in(np.load(file.with_suffix(".inputs.npz")))
     feeds = {value.name: given[value.name] for value in fed_inputs(model.graph)}
-    values: list[Value] = list(feeds.values())
+    for value in fed_inputs(model.graph):
+        if element := value.type.tensor_type.elem_type:
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(element)
+            feeds[value.name] = np.asarray(feeds[value.name]).astype(dtype)
+    values = list(feeds.values())
     device = tvm.device(device_kind(target.kind.name), 0)
     if not device.exist:
         advice = "; with no GPU, run: tvm-harness emulate python repro.py"
         print(f"There is no {target.kind.name} device" + advice * (target.kind.name == "cuda"))
-        sys.exit(_CANNOT_TELL)
+        sys.exit(CANNOT_TELL)
+    tell(Position("load"))
     caller = Caller(relax.VirtualMachine(executable, device)["main"], device, len(key.names))
+    tell(Position("run"))
     runs = [caller.run(values) for _ in run_order(1)]
+    tell(Position("reference"))
     expose_top_k(model, key.groups)
     expected = ReferenceRunner(model, file.parent).run(feeds)
 
@@ -57,4 +64,5 @@ def check_outputs(executable: Any, target: Any, file: Path, inputs: Path, key: A
 
     judgement = judge_runs(key, runs, expected, measure)
     if judgement.aspect is not None:
-        sys.exit(judgement.message)
+        print(judgement.message, file=sys.stderr)
+        sys.exit(MISMATCH)

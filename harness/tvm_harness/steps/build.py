@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tvm_harness.compare.broadcast import trace_broadcast
 from tvm_harness.core.case import Case, Level
 from tvm_harness.core.record import Record
-from tvm_harness.core.result import BuildInfo, Outcome
+from tvm_harness.core.result import BuildInfo
 from tvm_harness.processes.log import Log
 from tvm_harness.processes.worker import LazyWorker, Worker
 from tvm_harness.steps.failures import Stop, step
@@ -63,7 +63,8 @@ def build(
     # Nothing shows what a user's function depends on, or what else it changes in its worker.
     # So its builds last for one run, and serve no other level.
     own = level.has_functions and (passes, session.run_id)
-    source = (original.digest, model.bound.shapes, case.prepare and model.bound.file)
+    rewritten = model.bound.file if model.bound.file != original.path else None
+    source = (original.digest, model.bound.shapes, rewritten)
     tools = (session.tvm.installation.identity, tooling.target, tooling.linking, tooling.versions)
     shared = (source, tools, own)
 
@@ -99,8 +100,8 @@ def build(
     return Build(entry.folder / _LIBRARY, info)
 
 
-def explain(session: Session, case: Case, model: PreparedModel, stop: Stop, log: Log) -> Stop:
-    """Add what TVM's message leaves out: the node behind a broadcast, and what to try."""
+def explain(session: Session, model: PreparedModel, stop: Stop, log: Log) -> Stop:
+    """Add what TVM's message leaves out: the node behind a broadcast."""
     failure = stop.failure
     if stop.broadcast is not None and failure.node is None:
         graph = trace_graph(session, model, model.input_sets[0], log)
@@ -108,19 +109,4 @@ def explain(session: Session, case: Case, model: PreparedModel, stop: Stop, log:
             others = f", or one of {len(nodes) - 1} more like it" if len(nodes) > 1 else ""
             message = f"{failure.message}\nONNX node: {nodes[0].label}{others}"
             failure = replace(failure, message=message, node=nodes[0].label)
-    hint = failure.hint or hint_for(failure.outcome, case, model)
-    return replace(stop, failure=replace(failure, hint=hint))
-
-
-def hint_for(outcome: Outcome, case: Case, model: PreparedModel) -> str | None:
-    # The options below do not reach ONNX's own tests.
-    if outcome not in (Outcome.IMPORT_ERROR, Outcome.COMPILE_ERROR) or model.key.is_definitive:
-        return None
-    shapes = " ".join(model.shape_options)
-    if outcome is Outcome.IMPORT_ERROR and not case.prepare:
-        info = model.original.info
-        if called := ", ".join(name for name in info.functions if name in info.operators):
-            return f"--prepare=fold, which inlines the model's local functions: {called}"
-        sized = f", with the real sizes in {shapes}" if shapes else ""
-        return f"--prepare=fold{sized}, if the node only computes shapes or constants"
-    return f"{shapes or '--shape'} binds the symbolic sizes" if model.is_symbolic else None
+    return replace(stop, failure=failure)

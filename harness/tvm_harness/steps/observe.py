@@ -38,7 +38,7 @@ def observe(session: Session, case: Case, log: Log, only_build: bool = False) ->
     with room, building_worker(session, model, log) as worker:
         built = build(session, case, model, tooling, worker)
         if isinstance(built, Stop):
-            return seen.stopped(explain(session, case, model, built, log))
+            return seen.stopped(explain(session, model, built, log))
         seen = replace(seen, build=built, changed_by=built.info.changed_by)
         if only_build:
             return seen

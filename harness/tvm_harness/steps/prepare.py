@@ -48,6 +48,7 @@ class PreparedModel(Record, frozen=True):
     stand_in: str | None = None
     # Why the harness could not run a build of it.
     limit: str | None = None
+    guessed: tuple[str, ...] = ()
 
     @property
     def dims(self) -> dict[str, int]:
@@ -74,7 +75,11 @@ def _for_any_build(session: Session, case: Case, log: Log) -> PreparedModel:
         original = _without_overridden_defaults(session, case.model, given, original, worker)
         _check_names(session, case, original.info)
         model = _with_reference(session, case, given, original, worker)
-        return _folded(session, model, worker) if case.prepare else model
+        if case.prepare in ("bind", "fold"):
+            model = _with_shapes_bound(model, case.prepare)
+        if case.prepare in ("inline", "fold"):
+            model = _rewritten(session, model, case.prepare == "fold", worker)
+        return model
 
 
 @step
@@ -141,26 +146,37 @@ def _with_reference(
         reference.notes + more.notes,
         reference.warnings + more.warnings,
         reference.stand_in,
+        guessed=reference.guessed,
     )
 
 
-def _folded(session: Session, model: PreparedModel, worker: LazyWorker) -> PreparedModel:
-    """Folding binds the shapes of the first input set, so a set of other shapes no longer fits."""
-    shapes = model.input_sets[0].shapes
-    unfolded = BoundModel(model.original.path, dict(shapes))
-    key = (session.onnx.versions, model.original.digest, shapes)
-    entry = session.cache.get(
-        "folded", key, type(None), lambda folder: worker.call(jobs.Fold(unfolded, folder / MODEL))
-    )
-    warnings = model.warnings
+def _with_shapes_bound(model: PreparedModel, way: str) -> PreparedModel:
+    """They are those of the first input set, so a set of other shapes no longer fits."""
+    shapes, warnings = model.input_sets[0].shapes, model.warnings
     if others := ", ".join(each.name for each in model.input_sets if each.shapes != shapes):
-        warnings += (f"not run with {others}: folding binds the shapes of the first input set",)
+        binds = "folding binds" if way == "fold" else "the build has"
+        warnings += (f"not run with {others}: {binds} the shapes of the first input set",)
     return replace(
         model,
-        bound=BoundModel(entry.folder / MODEL, unfolded.shapes),
+        bound=BoundModel(model.bound.file, dict(shapes)),
         input_sets=tuple(each for each in model.input_sets if each.shapes == shapes),
         warnings=warnings,
     )
+
+
+def _rewritten(
+    session: Session, model: PreparedModel, folds: bool, worker: LazyWorker
+) -> PreparedModel:
+    known, original = session.tvm.installation.operators, model.original
+    lacking = tuple(name for name in original.info.operators if name not in known)
+
+    def rewrite(folder: Path) -> bool:
+        return worker.call(jobs.Rewrite(model.bound, lacking, folds, folder / MODEL))
+
+    key = (session.onnx.versions, original.digest, model.bound.shapes, lacking, folds)
+    entry = session.cache.get("rewritten", key, bool, rewrite)
+    bound = BoundModel(entry.folder / MODEL, model.bound.shapes)
+    return replace(model, bound=bound) if entry.value else model
 
 
 def _operator_test(
@@ -209,7 +225,8 @@ def _check_names(session: Session, case: Case, info: ModelInfo) -> None:
     compared = [name for comparator in manifest.comparators for name in comparator.outputs]
     _require(case.model, "", "input", manifest.inputs, inputs)
     _require(case.model, "", "output", [*manifest.outputs, *compared], list(info.outputs))
-    _require(case.model, "", "dimension", manifest.dims, dims)
+    for stated in (manifest.dims, *manifest.sizes):
+        _require(case.model, "", "dimension", stated, dims)
     elsewhere = session.sizes_in_use
     _require(case.model, "--dim: ", "dimension", sorted(case.sizes.dims.keys() - elsewhere), dims)
     _require(case.model, "--shape: ", "input", sorted(case.sizes.shapes.keys() - elsewhere), inputs)

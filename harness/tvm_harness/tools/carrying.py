@@ -14,8 +14,11 @@ _OURS = "tvm_harness."
 _DIVIDER = "# What follows is the source of tvm-harness itself, so that this file needs none."
 
 
-def standalone(source: str) -> str:
-    """The script's docstring, the imports, its own code, what it carries, then its last `if`."""
+def standalone(source: str, code_if_missing: int | None = None) -> str:
+    """The script's docstring, the imports, its own code, what it carries, then its last `if`.
+
+    `code_if_missing` is the exit code for an environment in which one of the imports fails.
+    """
     script, carried = _Module(source), _Carried()
     docstring, *statements, entry = script.tree.body
     own = [node for node in statements if not isinstance(node, ast.Import | ast.ImportFrom)]
@@ -23,7 +26,12 @@ def standalone(source: str) -> str:
         carried.owners[name] = script.bindings[name]
     for node in own:
         carried.add_used_by(script, node)
-    imports = ["from __future__ import annotations", "", *carried.import_lines()]
+    imports = carried.import_lines()
+    if code_if_missing is not None:
+        said = ["    import traceback", "", "    traceback.print_exc()"]
+        imports = ["try:", *(f"    {line}" for line in imports), "except Exception:", *said]
+        imports.append(f"    raise SystemExit({code_if_missing}) from None")
+    imports = ["from __future__ import annotations", "", *imports]
     parts = [*map(script.text_of, own), _DIVIDER, *carried.texts, script.text_of(entry)]
     return (
         "\n\n".join([script.text_of(docstring), "\n".join(imports) + "\n", "\n\n\n".join(parts)])

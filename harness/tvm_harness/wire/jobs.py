@@ -132,6 +132,8 @@ class InferredType:
     dtype: str | None = None
     # For a small integer tensor that TVM holds as a shape or a scalar: its number of elements.
     count: int | None = None
+    # Whether it has not even a symbol for each size.
+    is_shapeless: bool = False
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ from tvm_harness.core.model import MODEL_SUFFIXES, Manifest, ModelSpec, Source
 from tvm_harness.store import files
 from tvm_harness.wire.words import nearest
 
-FORMAT = 1
+# Format 2 adds `sizes`, and `bind` and `inline` as values of `prepare`.
+FORMAT = 2
 
 
 def list_models(folders: Sequence[Path]) -> list[ModelSpec]:

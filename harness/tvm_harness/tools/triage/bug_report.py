@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import math
 from pathlib import Path
 
 import jinja2
@@ -24,6 +25,7 @@ from tvm_harness.wire.jobs import DumpIr
 from tvm_harness.wire.recipe import NO_FAST_MATH_VARIABLE
 
 _MODEL, _INPUTS = "reduced.onnx", "reduced.inputs.npz"
+_CANNOT_TELL = 125
 
 
 def write_bug_report(
@@ -42,14 +44,21 @@ def write_bug_report(
     if recipe.target["kind"] == "cuda":
         variables["TVM_CUDA_COMPILE_MODE"] = "nvcc" if find_nvcc() else "nvrtc"
         variables |= {} if session.has_fast_math(reduced.case) else {NO_FAST_MATH_VARIABLE: "1"}
+    failure = reduced.seen.failure
     context: dict[str, object] = {
         "variables": variables,
         "found": found,
-        "failure": reduced.seen.failure,
+        "failure": failure,
         "recipe": recipe,
         "takes_arch": variables and not session.target_of(reduced.case).has_arch,
         "key": reduced.model.key,
-        "time_limit": session.config.limits.seconds if found.outcome is Outcome.TIMEOUT else None,
+        "place": failure
+        and (
+            failure.pass_name
+            or (failure.stage == "import" and failure.node and failure.operator)
+            or None
+        ),
+        "time_limit": math.ceil(session.config.limits.seconds) * (found.outcome is Outcome.TIMEOUT),
         "model_text": text,
         "diff": diff,
     }
@@ -60,7 +69,7 @@ def write_bug_report(
         "before.txt": before,
         "after.txt": after,
         "ir.diff": diff,
-        "repro.py": standalone(_render("repro.py", context)),
+        "repro.py": standalone(_render("repro.py", context), _CANNOT_TELL),
         "report.md": _render("report.md", context),
     }
     for file, content in contents.items():

@@ -3,6 +3,7 @@
 from shlex import quote
 
 from tvm_harness.core.case import Level, Pass, level_label
+from tvm_harness.core.graph import LostShape
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Failure, Outcome
 from tvm_harness.store.toml_text import as_toml
@@ -14,6 +15,8 @@ class Findings(Record, frozen=True, kw_only=True):
     outcome: Outcome
     levels: dict[str, Outcome]
     target: str | None = None
+    sizes: str = ""
+    prepare: str | None = None
     failing_level: str | None = None
     passing_level: str | None = None
     failure: Failure | None = None
@@ -22,6 +25,7 @@ class Findings(Record, frozen=True, kw_only=True):
     guilty_pass: str | None = None
     workaround: Level | None = None
     first_wrong: FirstWrong | None = None
+    lost_shape: LostShape | None = None
     nodes: int | None = None
     reduced_nodes: tuple[str, ...] = ()
     ran_out_of_time: bool = False
@@ -55,12 +59,15 @@ def describe(found: Findings) -> str:
         return f"{found.model} {verb} at {levels}: there is nothing to triage."
     passes = f" ({verb} at {level_label(found.passing_level)})" if found.passing_level else ""
     passes += ", on the emulated GPU" * found.emulated
+    passes += f", with --prepare={found.prepare}" if found.prepare else ""
+    passes += f", at {found.sizes}" if found.sizes else ""
     first = found.first_wrong
     cut_short = "; the budget ran out, so fewer may do" if found.ran_out_of_time else ""
     cut_short = "; it was interrupted, so fewer may do" if found.was_interrupted else cut_short
     shown = ", ".join(found.reduced_nodes[:8]) + ", ..." * (len(found.reduced_nodes) > 8)
     rows = {
         "at fault": f"{found.culprit}: {found.reason}",
+        "shape lost": found.lost_shape,
         "first wrong": first and f"{first.tensor!r}, from {first.node} ({first.how})",
         "reduced": f"{found.nodes} nodes to {len(found.reduced_nodes)}: {shown}{cut_short}",
         "model": found.reduced_model,

@@ -1,9 +1,12 @@
 """Finds the first tensor that goes wrong, unless looking at the tensors changes the failure."""
 
+from collections.abc import Sequence
+
+from tvm_harness.core.graph import Node
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Outcome
 from tvm_harness.tools.triage.subgraphs import Subgraphs
-from tvm_harness.tools.triage.variations import Variation, vary
+from tvm_harness.tools.triage.variations import Variation
 
 _SAME_ERROR = 0.05
 
@@ -14,32 +17,33 @@ class FirstWrong(Record, frozen=True):
     how: str
 
 
-def first_wrong(subgraphs: Subgraphs, failing: Variation) -> FirstWrong | None:
+def first_wrong(
+    subgraphs: Subgraphs, failing: Variation, among: Sequence[int]
+) -> FirstWrong | None:
     """None if making every tensor an output gives a result that cannot be trusted."""
     graph, failure = subgraphs.graph, failing.seen.failure
+    nodes = [graph.nodes[index] for index in among]
     if failure is not None and not failing.seen.outcome.is_wrong_answer:
-        named = next((node for node in graph.nodes if node.label == failure.node), None)
+        named = next((node for node in nodes if node.label == failure.node), None)
         return (
             FirstWrong(named.outputs[0], named.label, "TVM stops at this node") if named else None
         )
     used = graph.used
     live = {n for n, tensor in graph.tensors.items() if n in used and not tensor.is_constant}
-    case = subgraphs.case(range(len(graph.nodes)), sorted(live))
-    exposed = vary(subgraphs.session, case) if case else None
-    if exposed is None or not _is_unchanged(failing, exposed, set(graph.outputs)):
+    exposed = subgraphs.part(among, sorted(live))
+    if exposed is None or not _is_unchanged(failing, exposed, set(failing.model.key.names)):
         return None
     how = "with every tensor exposed, the outputs are as wrong as before"
-    wrong = ((n, t) for n in graph.nodes for t in n.outputs if t in exposed.wrong_outputs)
+    wrong = ((n, t) for n in nodes for t in n.outputs if t in exposed.wrong_outputs)
     return next((FirstWrong(tensor, node.label, how) for node, tensor in wrong), None)
 
 
-def first_wrong_in(subgraphs: Subgraphs, reduced: Variation, keep: list[int]) -> FirstWrong:
+def first_wrong_in(reduced: Variation, nodes: Sequence[Node], was_found: bool) -> FirstWrong:
     """The reduced model shows the failure with nothing exposed, so it can always be believed."""
-    nodes = [subgraphs.graph.nodes[index] for index in keep]
+    how = "exposing every tensor changes the failure, so " * (not was_found)
     for node in nodes:
         for tensor in (tensor for tensor in node.outputs if tensor in reduced.wrong_outputs):
-            how = "exposing every tensor changes the failure, so this is from the reduced model"
-            return FirstWrong(tensor, node.label, how)
+            return FirstWrong(tensor, node.label, f"{how}this is from the reduced model")
     how = "no value is computed, so this is where the reduced model ends"
     return FirstWrong(nodes[-1].outputs[0], nodes[-1].label, how)
 

@@ -1,5 +1,6 @@
 """Takes a failing model through every step of triage."""
 
+import itertools
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from tvm_harness.core.case import Case, Level
 from tvm_harness.core.errors import UsageError
+from tvm_harness.core.result import Outcome
 from tvm_harness.matrix.levels import levels_below, without
 from tvm_harness.processes.threads import in_batches
 from tvm_harness.steps.session import Session
@@ -15,8 +17,9 @@ from tvm_harness.tools.triage.blame import Blame, find_blame
 from tvm_harness.tools.triage.bug_report import write_bug_report
 from tvm_harness.tools.triage.findings import Findings, culprit_of
 from tvm_harness.tools.triage.first_wrong import first_wrong, first_wrong_in
-from tvm_harness.tools.triage.shrinking import Nodes, Shrinking
-from tvm_harness.tools.triage.subgraphs import Subgraphs, subgraphs_of
+from tvm_harness.tools.triage.lost_shapes import lost_shape_in
+from tvm_harness.tools.triage.reduction import Reduction
+from tvm_harness.tools.triage.subgraphs import subgraphs_of
 from tvm_harness.tools.triage.variations import Variation, vary
 
 
@@ -27,43 +30,59 @@ def investigate(
     out: Path | None,
     say: Callable[[str], None],
 ) -> Findings:
-    """`cases` are one model and target at the levels that were asked for."""
-    variations = _climb(session, cases, say)
+    """`cases` are one model and target at the levels that were asked for, and in any sizes."""
+    for _, sized in itertools.groupby(cases, lambda case: case.sizes):
+        variations = _inside_functions(session, climb(session, list(sized), say), say)
+        if not all(variation.passed for variation in variations):
+            return trace_failure(session, variations, budget, out, say)
     outcomes = {variation.case.level.name: variation.seen.outcome for variation in variations}
-    failing = next((variation for variation in variations if not variation.passed), None)
-    if failing is None or failing.seen.failure is None:
-        return Findings(
-            model=cases[0].model.name, outcome=variations[0].seen.outcome, levels=outcomes
-        )
+    return Findings(model=cases[0].model.name, outcome=variations[0].seen.outcome, levels=outcomes)
+
+
+def trace_failure(
+    session: Session,
+    variations: Sequence[Variation],
+    budget: float,
+    out: Path | None,
+    say: Callable[[str], None],
+    also: Callable[[Session, Case], bool] = lambda *_: True,
+) -> Findings:
+    """Of the first level that fails. `also` is one more test that a part of the model must meet."""
+    failing = next(variation for variation in variations if not variation.passed)
+    assert failing.seen.failure is not None
     if not failing.seen.outcome.is_defect:
         raise UsageError(failing.seen.failure.message)
-    passing = next(
-        (variation for variation in reversed(variations[: variations.index(failing)])), None
-    )
+    passing = next(reversed(variations[: variations.index(failing)]), None)
     blame = find_blame(session, failing, passing, say)
     say(f"at fault: {culprit_of(blame.guilty_pass, blame.fault)}")
     with subgraphs_of(session, failing) as subgraphs:
-        first = first_wrong(subgraphs, failing)
         labels = [node.label for node in subgraphs.graph.nodes]
-        test = _Test(subgraphs, failing, passing, blame)
-        deadline, at_once = time.monotonic() + budget, session.config.at_once
-        search = Shrinking(subgraphs.graph, test.fails, test.confirms, deadline, at_once, say)
+        first = first_wrong(subgraphs, failing, range(len(labels)))
+
+        def confirms(part: Variation) -> bool:
+            is_alike = _has_same_cure(subgraphs.session, part, passing, blame)
+            return is_alike and also(subgraphs.session, part.case)
+
+        reduction = Reduction(subgraphs, failing, confirms, time.monotonic() + budget, say)
         was_interrupted = False
         try:
-            search.run(labels.index(first.node) if first else None)
+            reduction.run([labels.index(first.node)] if first else [])
         except KeyboardInterrupt:
             say("interrupted; writing the smallest model so far")
             was_interrupted = True
-        if first and first.node not in (labels[index] for index in search.best):
-            first = None
-        reduced = test.variation(search.best)
-        if reduced is None or not reduced.fails_like(failing):
+        if (reduced := reduction.best) is None or not reduced.fails_like(failing):
             raise UsageError(f"{failing.case.id} fails, but not when it is run again in a copy")
+        subgraphs.open(reduced)
+        nodes, is_only_built = subgraphs.graph.nodes, session.config.options.compile_only
+        if first is None or first.node not in (node.label for node in nodes):
+            first = first_wrong_in(reduced, nodes, first is not None)
         findings = Findings(
             model=failing.case.model.name,
             outcome=failing.seen.outcome,
-            levels=outcomes,
+            levels={each.case.level.name: each.seen.outcome for each in variations},
             target=failing.case.target.text,
+            sizes=failing.model.sizes.label,
+            prepare=failing.case.prepare,
             failing_level=failing.case.level.name,
             passing_level=passing.case.level.name if passing else None,
             failure=failing.seen.failure,
@@ -71,20 +90,33 @@ def investigate(
             reason=blame.reason,
             guilty_pass=blame.guilty_pass,
             workaround=blame.workaround,
-            first_wrong=first or first_wrong_in(subgraphs, reduced, search.best),
+            first_wrong=first,
+            lost_shape=lost_shape_in(subgraphs.session, reduced, subgraphs.graph),
             nodes=len(labels),
-            reduced_nodes=tuple(labels[index] for index in search.best),
-            ran_out_of_time=search.ran_out_of_time,
+            reduced_nodes=tuple(node.label for node in nodes),
+            ran_out_of_time=reduction.ran_out_of_time,
             was_interrupted=was_interrupted,
             versions=session.versions,
-            compile_only=session.config.options.compile_only,
-            emulated=failing.case.device.is_emulated_gpu
-            and not session.config.options.compile_only,
+            compile_only=is_only_built,
+            emulated=failing.case.device.is_emulated_gpu and not is_only_built,
         )
         return write_bug_report(subgraphs, reduced, findings, out, failing.case.id)
 
 
-def _climb(session: Session, cases: Sequence[Case], say: Callable[[str], None]) -> list[Variation]:
+def _inside_functions(
+    session: Session, variations: list[Variation], say: Callable[[str], None]
+) -> list[Variation]:
+    """TVM imports no local function. If the model also fails with them inlined, that is traced."""
+    case, seen = variations[0].case, variations[0].seen
+    has_functions = seen.model and seen.model.original.info.functions
+    if seen.outcome is not Outcome.IMPORT_ERROR or not has_functions or case.prepare:
+        return variations
+    say("TVM imports no local function, so they are inlined")
+    inlined = climb(session, [replace(each.case, prepare="inline") for each in variations], say)
+    return inlined if any(each.seen.outcome.is_defect for each in inlined) else variations
+
+
+def climb(session: Session, cases: Sequence[Case], say: Callable[[str], None]) -> list[Variation]:
     """Each level that matters, lowest first: those asked for, and any below one that fails."""
 
     def run(levels: list[Level]) -> dict[str, Variation]:
@@ -113,43 +145,20 @@ def _climb(session: Session, cases: Sequence[Case], say: Callable[[str], None]) 
     return [variations[name] for name in dict.fromkeys(level.name for level in (*below, *asked))]
 
 
-class _Test:
-    """A part must keep the outcome, the signature, the pass at fault and the level that passes."""
+def _has_same_cure(
+    session: Session, part: Variation, passing: Variation | None, blame: Blame
+) -> bool:
+    """A part must also keep the pass at fault, and the level that passes."""
+    must_pass, must_differ = [passing.case.level] if passing else [], list[Level]()
+    if blame.guilty_pass is not None:
+        cured = without(part.case.level, blame.guilty_pass)
+        (must_pass if cured == blame.workaround else must_differ).append(cured)
+    elif blame.workaround is not None:
+        must_pass.append(blame.workaround)
 
-    def __init__(
-        self, subgraphs: Subgraphs, failing: Variation, passing: Variation | None, blame: Blame
-    ) -> None:
-        self._subgraphs = subgraphs
-        self._failing = failing
-        self._variations: dict[tuple[int, ...], Variation | None] = {}
-        self._must_pass = [passing.case.level] if passing else []
-        self._must_differ: list[Level] = []
-        if blame.guilty_pass is not None:
-            cured = without(failing.case.level, blame.guilty_pass)
-            (self._must_pass if cured == blame.workaround else self._must_differ).append(cured)
-        elif blame.workaround is not None:
-            self._must_pass.append(blame.workaround)
+    def holds(level: Level) -> bool:
+        variation = vary(session, replace(part.case, level=level))
+        return variation.passed if level in must_pass else not variation.fails_like(part)
 
-    def variation(self, nodes: Nodes) -> Variation | None:
-        if tuple(nodes) not in self._variations:
-            case = self._subgraphs.case(nodes)
-            self._variations[tuple(nodes)] = vary(self._subgraphs.session, case) if case else None
-        return self._variations[tuple(nodes)]
-
-    def fails(self, nodes: Nodes) -> bool:
-        variation = self.variation(nodes)
-        return variation is not None and variation.fails_like(self._failing)
-
-    def confirms(self, nodes: Nodes) -> bool:
-        part = self.variation(nodes)
-        assert part is not None
-
-        def holds(level: Level) -> bool:
-            variation = vary(self._subgraphs.session, replace(part.case, level=level))
-            return variation.passed if level in self._must_pass else not variation.fails_like(part)
-
-        levels, at_once = (
-            self._must_pass + self._must_differ,
-            self._subgraphs.session.config.at_once,
-        )
-        return all(held for _, held in in_batches(holds, levels, at_once))
+    levels = must_pass + must_differ
+    return all(held for _, held in in_batches(holds, levels, session.config.at_once))

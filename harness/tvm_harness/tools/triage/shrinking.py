@@ -1,48 +1,54 @@
 """Searches for the fewest nodes that still show a failure."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
-from tvm_harness.core.graph import Graph
 from tvm_harness.processes.threads import in_batches
+from tvm_harness.tools.triage.subgraphs import Subgraphs
+from tvm_harness.tools.triage.variations import Variation
 
 Nodes = list[int]
 _WINDOWS = 8
 
 
 class Shrinking:
-    """`fails` is the quick half of the test that a part must meet, and `confirms` the rest."""
+    """`confirms` is asked only of a part that fails like `failing`, which is made of `among`."""
 
     def __init__(
         self,
-        graph: Graph,
-        fails: Callable[[Nodes], bool],
-        confirms: Callable[[Nodes], bool],
+        subgraphs: Subgraphs,
+        among: Iterable[int],
+        failing: Variation,
+        confirms: Callable[[Nodes, Variation], bool],
         deadline: float,
-        at_once: int,
-        say: Callable[[str], None],
     ) -> None:
-        self.best = list(range(len(graph.nodes)))
+        self.best, graph, failure = list(among), subgraphs.graph, failing.seen.failure
         self.ran_out_of_time = False
-        self._graph = graph
-        self._fails = fails
-        self._confirms = confirms
+        self._graph, self._failing, self._confirms = graph, failing, confirms
+        self._part = partial(subgraphs.part, as_far_as=failure)
         self._deadline = deadline
-        self._at_once = at_once
-        self._say = say
+        self._at_once = subgraphs.session.config.at_once
+        # What the importer makes of a node depends only on the nodes that lead to it.
+        stopped = failure.node if failure and failure.stage == "import" else None
+        named = [index for index in self.best if graph.nodes[index].label == stopped]
+        self._end = named[0] if len(named) == 1 else None
         self._tried: set[tuple[int, ...]] = set()
         # Whatever is constant becomes an initializer when its node is cut away.
         self._live = [
             index
-            for index, node in enumerate(graph.nodes)
+            for index in self.best
             if not all(
-                name in graph.tensors and graph.tensors[name].is_constant for name in node.outputs
+                name in graph.tensors and graph.tensors[name].is_constant
+                for name in graph.nodes[index].outputs
             )
         ]
 
-    def run(self, suspect: int | None) -> None:
+    def run(self, suspects: Sequence[int]) -> None:
         """Compile time follows the node count, so small guesses come before delta debugging."""
-        guesses = [self._around(suspect), self._windows(self._live), [self._live]]
+        alone = ([suspect] for suspect in suspects)
+        guesses = [alone, self._around(suspects[:1]), self._windows(self._live)]
+        guesses.append(iter([self._live, self.best]))
         any(self._take_first(guess) for guess in guesses)
         pieces = 2
         while len(self.best) > 1 and not self.ran_out_of_time:
@@ -60,15 +66,14 @@ class Shrinking:
                 pieces = 2 * count
 
     def _take_first(self, candidates: Iterable[Nodes]) -> bool:
-        for nodes, fails in in_batches(self._fails, self._untried(candidates), self._at_once):
-            if fails and self._confirms(nodes):
+        for nodes, part in in_batches(self._part, self._untried(candidates), self._at_once):
+            if part and part.fails_like(self._failing) and self._confirms(nodes, part):
                 self.best = nodes
-                self._say(f"{len(nodes)} of {len(self._graph.nodes)} nodes still fail the same way")
                 return True
         return False
 
     def _untried(self, candidates: Iterable[Nodes]) -> Iterator[Nodes]:
-        for nodes in candidates:
+        for nodes in map(self._leading_to_the_end, candidates):
             if time.monotonic() > self._deadline:
                 self.ran_out_of_time = True
                 return
@@ -76,9 +81,19 @@ class Shrinking:
                 self._tried.add(tuple(nodes))
                 yield nodes
 
-    def _around(self, suspect: int | None) -> Iterator[Nodes]:
+    def _leading_to_the_end(self, nodes: Nodes) -> Nodes:
+        if self._end is None:
+            return nodes
+        kept, needed = list[int](), set(self._graph.nodes[self._end].outputs)
+        for index in reversed(nodes):
+            if not needed.isdisjoint(self._graph.nodes[index].outputs):
+                kept.append(index)
+                needed.update(self._graph.nodes[index].inputs)
+        return kept[::-1]
+
+    def _around(self, suspects: Sequence[int]) -> Iterator[Nodes]:
         """Ever wider neighbourhoods of a node."""
-        nodes, near = self._graph.nodes, set() if suspect is None else {suspect}
+        nodes, near = self._graph.nodes, set(suspects)
         for _ in range(4):
             yield sorted(near)
             edges = {name for index in near for name in nodes[index].inputs + nodes[index].outputs}

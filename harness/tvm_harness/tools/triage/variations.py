@@ -1,13 +1,16 @@
 """Observes variations of a case, and says how they stand to the failure that is being traced."""
 
+from tvm_harness.checks.shapes import infer_types
 from tvm_harness.compare.origin import origin_of
 from tvm_harness.core.case import Case
 from tvm_harness.core.errors import InfrastructureError
 from tvm_harness.core.record import Record
-from tvm_harness.core.result import Outcome
+from tvm_harness.core.result import Failure, Outcome
+from tvm_harness.processes.log import Log
+from tvm_harness.steps.failures import Stop
 from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.observe import observe
-from tvm_harness.steps.prepare import PreparedModel
+from tvm_harness.steps.prepare import PreparedModel, prepare
 from tvm_harness.steps.session import Session
 
 
@@ -37,10 +40,23 @@ class Variation(Record, frozen=True):
         return origin_of(ours).in_any_subgraph == origin_of(theirs).in_any_subgraph
 
 
-def vary(session: Session, case: Case) -> Variation:
-    """A fault of the machine ends triage, which would otherwise take it for a cure."""
+def vary(session: Session, case: Case, as_far_as: Failure | None = None) -> Variation:
+    """With `as_far_as`, a case that gets past the place of that failure is taken to pass.
+
+    A fault of the machine ends triage, which would otherwise take it for a cure.
+    """
     with session.log_for(case) as log:
-        seen = observe(session, case, log).watched(log.from_the_device)
+        if as_far_as and as_far_as.stage == "import" and _imports(session, case, log):
+            return Variation(case, Observation())
+        only_build = as_far_as is not None and as_far_as.is_in_build
+        seen = observe(session, case, log, only_build).watched(log.from_the_device)
     if seen.failure is not None and seen.outcome in (Outcome.DEVICE_ERROR, Outcome.UNAVAILABLE):
         raise InfrastructureError(seen.failure.message)
     return Variation(case, seen)
+
+
+def _imports(session: Session, case: Case, log: Log) -> bool:
+    if isinstance(model := prepare(session, case, log), Stop):
+        return False
+    found = infer_types(session, model, [], log)
+    return not isinstance(found, Stop) and found[0] is None

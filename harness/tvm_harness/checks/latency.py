@@ -1,11 +1,9 @@
 """Each correct case is as fast on its device as its baseline."""
 
-import contextlib
-
 from msgspec.structs import replace
 
 from tvm_harness.checks.suite import Suite
-from tvm_harness.checks.timing import Timing, baseline_key
+from tvm_harness.checks.timing import Timing, baseline_key, machine_for_timing
 from tvm_harness.core.case import Case
 from tvm_harness.core.measurement import Baseline
 from tvm_harness.core.result import DEFAULT_SUITE, Failure, Outcome
@@ -33,8 +31,7 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
         bare = _read_baseline(session, case, "")
         if isinstance(bare, Baseline) and bare.model == baseline_key(seen.model):
             baseline = bare
-    is_here = session.devices.is_this_machine(case.device, session.target_of(case))
-    with session.machine.alone() if is_here else contextlib.nullcontext():
+    with machine_for_timing(session, case):
         timed = Timing(session, case, seen.model, seen.build, baseline, log).take()
     if isinstance(timed, Stop):
         # This failure is the timing's own, which the accuracy suite has not met.

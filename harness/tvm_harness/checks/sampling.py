@@ -3,7 +3,7 @@
 import math
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tvm_harness.compare.ratios import LOOKS
@@ -14,7 +14,7 @@ from tvm_harness.devices.lease import Lease
 # Short samples, so that most fit between two interruptions.
 _SAMPLE_SECONDS = 0.002
 _WARM_UP_SECONDS, _ALONE_SECONDS = 0.05, 3.0
-_FEWEST, _MOST_ALONE = 3, 40
+_FEWEST, _MOST_ALONE, _MOST_ROUNDS = 3, 40, 160
 # Fewer pairs than this can be alike by luck, so a model that allows it always gets as many.
 _ENOUGH_PAIRS, _QUICK_SECONDS = 40, 2.0
 
@@ -50,6 +50,18 @@ class Timer:
 def sample_alone(timer: Timer, budget: float) -> Samples:
     fitting = int(min(budget, _ALONE_SECONDS) / (timer.seconds * timer.runs))
     return Samples(timer.sample(timer.runs, min(max(fitting, _FEWEST), _MOST_ALONE)), timer.runs)
+
+
+def sample_in_rounds(timers: Sequence[Timer], budget: float) -> list[list[float]]:
+    """One sample of each in every round, in a new order each time."""
+    started, taken = time.monotonic(), {timer: list[float]() for timer in timers}
+    for count in range(1, _MOST_ROUNDS + 1):
+        for timer in random.sample(timers, len(timers)):
+            taken[timer] += timer.sample(timer.runs)
+        allowed = min(budget, _ALONE_SECONDS) if count >= _ENOUGH_PAIRS else budget
+        if count >= _FEWEST and time.monotonic() - started > allowed:
+            break
+    return list(taken.values())
 
 
 def sample_in_turns(

@@ -46,6 +46,45 @@ def baseline_key(model: PreparedModel) -> str:
     return key_of(model.original.digest, model.bound.shapes, model.dims)
 
 
+def machine_for_timing(session: Session, case: Case) -> contextlib.AbstractContextManager[None]:
+    is_here = session.devices.is_this_machine(case.device, session.target_of(case))
+    return session.machine.alone() if is_here else contextlib.nullcontext()
+
+
+def least_change(threshold: float, seconds: float) -> float:
+    return max(threshold, _LEAST_CHANGE_SECONDS / seconds)
+
+
+def threshold_of(session: Session, case: Case) -> float:
+    own = case.model.manifest.latency
+    choices = (own.devices.get(case.device.name), own.threshold, case.device.threshold)
+    usual = session.config.project.settings.latency.threshold
+    return next((choice for choice in choices if choice is not None), usual)
+
+
+def onnxruntime_seconds(
+    session: Session, case: Case, model: PreparedModel, fingerprint: DeviceFingerprint, log: Log
+) -> float | None:
+    is_here = session.devices.is_this_machine(case.device, session.target_of(case))
+    if fingerprint.emulated or not is_here:
+        return None
+    job = TimeOnnxruntime(model.original.path, model.input_sets[0].inputs, fingerprint.threads)
+    # A time is never reused by another run, but one serves all the levels of this one.
+    key = (session.run_id, job)
+    with contextlib.suppress(WorkerFailed), session.reference_worker(log) as worker:
+        return session.cache.get("onnxruntime-times", key, float, lambda _: worker.call(job)).value
+    return None
+
+
+def grown_kernels(before: dict[str, float], after: dict[str, float]) -> tuple[KernelChange, ...]:
+    if not before or not after:
+        return ()
+    growth = {name: seconds - before.get(name, 0) for name, seconds in after.items()}
+    worth = 0.02 * sum(gain for gain in growth.values() if gain > 0)
+    names = sorted((n for n in growth if growth[n] > worth), key=lambda name: -growth[name])
+    return tuple(KernelChange(n, before.get(n), after[n]) for n in names[:_MOST_KERNELS])
+
+
 class Timing:
     """One comparison, which may take several leases."""
 
@@ -60,11 +99,10 @@ class Timing:
     ) -> None:
         self._session, self._case, self._log = session, case, log
         self._model, self._build, self._inputs = model, build, model.input_sets[0].inputs
-        config, own = session.config, case.model.manifest.latency
+        config = session.config
         self._store, self._settings = Baselines(config.results), config.project.settings.latency
         self._baseline = None if config.options.update_baseline else baseline
-        choices = (own.devices.get(case.device.name), own.threshold, case.device.threshold)
-        self._threshold = next((c for c in choices if c is not None), self._settings.threshold)
+        self._threshold = threshold_of(session, case)
         self._old_library = self._store.build(self._baseline) if self._baseline else None
         self._why_stored = "the baseline's build is not in the store"
         self._is_loading_old = False
@@ -79,7 +117,9 @@ class Timing:
             fingerprint=fingerprint,
             model=baseline_key(self._model),
             library=file_digest(self._build.library),
-            onnxruntime_seconds=self._onnxruntime(fingerprint),
+            onnxruntime_seconds=onnxruntime_seconds(
+                self._session, self._case, self._model, fingerprint, self._log
+            ),
             verdict=self._mismatch(fingerprint) or Verdict.INCONCLUSIVE,
             threshold=self._threshold,
         )
@@ -151,7 +191,7 @@ class Timing:
     def _sample_on(self, lease: Lease) -> tuple[DeviceFingerprint, Samples]:
         session, fingerprint, budget = self._session, lease.fingerprint(), self._settings.budget
         new = Timer(lease, "new", self._build.library, self._inputs)
-        self._threshold = max(self._threshold, _LEAST_CHANGE_SECONDS / new.seconds)
+        self._threshold = least_change(self._threshold, new.seconds)
         if self._baseline is None or self._mismatch(fingerprint):
             return fingerprint, sample_alone(new, budget)
         if self._old_library is None:
@@ -194,13 +234,7 @@ class Timing:
     def _grown_kernels(self) -> tuple[KernelChange, ...]:
         if self._old_library is None:
             return ()
-        before, after = map(self._kernel_times, (self._old_library, self._build.library))
-        if not before or not after:
-            return ()
-        growth = {name: seconds - before.get(name, 0) for name, seconds in after.items()}
-        worth = 0.02 * sum(gain for gain in growth.values() if gain > 0)
-        names = sorted((n for n in growth if growth[n] > worth), key=lambda name: -growth[name])
-        return tuple(KernelChange(n, before.get(n), after[n]) for n in names[:_MOST_KERNELS])
+        return grown_kernels(*map(self._kernel_times, (self._old_library, self._build.library)))
 
     def _kernel_times(self, library: Path) -> dict[str, float]:
         seconds = time_kernels(self._session, self._case, self._model, library, self._log)
@@ -208,17 +242,3 @@ class Timing:
             self._notes.append(kernels_not_timed(seconds.failure.message))
             return {}
         return seconds
-
-    def _onnxruntime(self, fingerprint: DeviceFingerprint) -> float | None:
-        session = self._session
-        is_here = session.devices.is_this_machine(self._case.device, session.target_of(self._case))
-        if fingerprint.emulated or not is_here:
-            return None
-        job = TimeOnnxruntime(self._model.original.path, self._inputs, fingerprint.threads)
-        # A time is never reused by another run, but one serves all the levels of this one.
-        key = (session.run_id, job)
-        with contextlib.suppress(WorkerFailed), session.reference_worker(self._log) as worker:
-            return session.cache.get(
-                "onnxruntime-times", key, float, lambda _: worker.call(job)
-            ).value
-        return None

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from tvm_harness.cli import (
+    assess,
     build_server,
     bundle,
     cache,
@@ -24,6 +25,7 @@ from tvm_harness.cli import (
     serve,
     triage,
     tune,
+    upgrade,
 )
 from tvm_harness.cli.answer import Answer
 from tvm_harness.core.errors import HarnessError, UsageError
@@ -31,8 +33,10 @@ from tvm_harness.core.record import to_json
 from tvm_harness.report.verdict import Exit
 
 _COMMANDS = (
+    assess,
     check,
     triage,
+    upgrade,
     report,
     diff,
     gate,

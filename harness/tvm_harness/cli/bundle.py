@@ -35,7 +35,7 @@ def _collect(arguments: argparse.Namespace) -> Answer:
         versions = bundle.versions | {"device-tvm": machine.pop("tvm", "")}
         planned = (*(case.result.id for case in bundle.cases), *bundle.not_packed)
         recording.begin(Opening(versions, bundle.seed, planned))
-        recording.made_elsewhere(machine)
+        recording.note(machine=machine)
         for result, log in collect(session, bundle, arguments.folder):
             recording.add(result, log)
         return answer_for(session, recording)

@@ -50,9 +50,10 @@ def _describe(model: str, advice: OperatorAdvice) -> str:
     operators = [name for name in advice.unsupported if name not in advice.local_functions]
     lines = [f"TVM cannot import {', '.join(operators)}"] if operators else []
     for name in advice.local_functions:
-        lines.append(f"{name} is a local function, which TVM imports only after --prepare=fold")
-    for operator, tests in advice.known_wrong.items():
         lines.append(
-            f"{operator} is known to be wrong in {len(tests)} of ONNX's tests, such as {tests[0]}"
+            f"{name} is a local function, which TVM imports only after --prepare=inline or fold"
         )
+    for operator, tests in advice.known_wrong.items():
+        alike = f"{len(tests)} of ONNX's tests with like types and settings"
+        lines.append(f"{operator} is known to be wrong in {alike}, such as {tests[0]}")
     return "\n  ".join([f"Operators of {model}", *lines]) + "\n\n" if lines else ""

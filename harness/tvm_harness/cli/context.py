@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -57,6 +58,11 @@ def say(text: str) -> None:
     """In one write, since several threads may have something to say."""
     sys.stderr.write(f"{printable(text)}\n")
     sys.stderr.flush()
+
+
+def timed_say() -> Callable[[str], None]:
+    started = time.monotonic()
+    return lambda text: say(f"[{time.monotonic() - started:3.0f} s] {text}")
 
 
 def named_cases(session: Session) -> list[Case]:

@@ -9,10 +9,12 @@ from tvm_harness.store.scaffold import scaffold
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", type=Path)
+    bare = "with no shipped zoo, and no operator tests in its nightly run"
+    parser.add_argument("--bare", action="store_true", help=bare)
 
 
 def run(arguments: argparse.Namespace) -> Answer:
-    made = scaffold(arguments.folder)
+    made = scaffold(arguments.folder, arguments.bare)
     lines = [f"Wrote {len(made.written)} files in {arguments.folder.resolve()}"]
     lines += [f"Kept your {name}, which differs from the shipped one." for name in made.kept]
     lines += made.advice

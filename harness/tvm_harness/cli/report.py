@@ -1,6 +1,7 @@
 """Render a stored run for the terminal, or as Markdown, JSON, CSV or one HTML file."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -8,6 +9,7 @@ import msgspec
 from tvm_harness.cli.answer import Answer
 from tvm_harness.cli.context import config_of
 from tvm_harness.core.record import to_json
+from tvm_harness.core.run import Run
 from tvm_harness.matrix.options import add_options
 from tvm_harness.report import markdown, spreadsheet, terminal
 from tvm_harness.report.verdict import decide
@@ -20,6 +22,10 @@ _SUFFIXES = {".txt": "terminal", ".md": "markdown", ".json": "json", ".csv": "cs
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_runs(parser)
+    add_forms(parser)
+
+
+def add_forms(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format", choices=list(_SUFFIXES.values()), help="default: by --out, or terminal"
     )
@@ -37,8 +43,14 @@ def add_runs(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Answer:
-    results, out = config_of(arguments).results, arguments.out
-    parts = gather(results, arguments.runs)
+    results = config_of(arguments).results
+    return rendered(arguments, results, gather(results, arguments.runs))
+
+
+def rendered(
+    arguments: argparse.Namespace, results: Path, parts: Sequence[tuple[Path, Run]]
+) -> Answer:
+    out = arguments.out
     whole = merge([part for _, part in parts])
     data = {"gate": decide(whole), **msgspec.structs.asdict(whole)}
     form = arguments.format or _SUFFIXES.get(out.suffix.lower() if out else "", "terminal")

@@ -1,11 +1,17 @@
 """Find a failing model's smallest part and the pass at fault, and write a reproducer."""
 
 import argparse
-import time
 from pathlib import Path
 
 from tvm_harness.cli.answer import Answer
-from tvm_harness.cli.context import add_one_model, config_of, one_model, ready_for, say, session_of
+from tvm_harness.cli.context import (
+    add_one_model,
+    config_of,
+    one_model,
+    ready_for,
+    session_of,
+    timed_say,
+)
 from tvm_harness.core.units import slug
 from tvm_harness.matrix.options import add_options, positive
 from tvm_harness.report.terminal import printable
@@ -33,11 +39,7 @@ def run(arguments: argparse.Namespace) -> Answer:
     from tvm_harness.tools.triage.findings import describe
     from tvm_harness.tools.triage.investigation import investigate
 
-    config, started = config_of(arguments), time.monotonic()
-
-    def tell(text: str) -> None:
-        say(f"[{time.monotonic() - started:3.0f} s] {text}")
-
+    config, tell = config_of(arguments), timed_say()
     with session_of(config) as session:
         cases = one_model("triage", session)
         found = investigate(ready_for(session, cases), cases, arguments.budget, arguments.out, tell)

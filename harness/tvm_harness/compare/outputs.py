@@ -136,14 +136,14 @@ def _compare(
     if isinstance(subject, FreeOrder):
         return _compare_group(subject, key, actual, expected, evidence)
     index = key.names.index(subject)
-    allowances = _allowances(index, key.rules[subject], expected, evidence)
+    allowances = allowances_for(index, key.rules[subject], expected, evidence)
     sides = (tensors_in(actual[index]), tensors_in(expected[index]), allowances)
     found = [compare_values(*each) for each in zip(*sides, strict=True)]
     worst = max(found, key=lambda each: (bool(each.message), each.error), default=Difference(0.0))
     return Difference(worst.error, worst.message, worst.is_far, sum(each.free for each in found))
 
 
-def _allowances(
+def allowances_for(
     index: int, rule: Rule, expected: Sequence[Value], evidence: Evidence
 ) -> Iterator[Allowance]:
     """One for each tensor in the value that is expected at this index."""
@@ -162,7 +162,7 @@ def _allowances(
 def _bases(
     names: Sequence[str], key: AnswerKey, expected: Sequence[Value], evidence: Evidence
 ) -> list[str]:
-    each = (_allowances(key.names.index(n), key.rules[n], expected, evidence) for n in names)
+    each = (allowances_for(key.names.index(n), key.rules[n], expected, evidence) for n in names)
     return sorted({allowance.basis for allowances in each for allowance in allowances})
 
 
@@ -174,7 +174,7 @@ def _compare_group(
     evidence: Evidence,
 ) -> Difference:
     def amounts(index: int, name: str) -> Value:
-        return next(_allowances(index, key.rules[name], expected, evidence)).amounts
+        return next(allowances_for(index, key.rules[name], expected, evidence)).amounts
 
     places = {name: key.names.index(name) for name in group.outputs}
     ours, theirs = (

@@ -50,6 +50,18 @@ def verdict_of_stored(
     return (Verdict.UNCHANGED if value <= limit else Verdict.INCONCLUSIVE), ratio
 
 
+def interval_of(samples: Sequence[float], others: Sequence[float] | None = None) -> Ratio:
+    """Of a time; or of its ratio to another, whose samples were taken in the same rounds."""
+    return _interval(
+        np.log(np.divide(samples, 1.0 if others is None else others)), _DOUBT_OF_UNCHANGED
+    )
+
+
+def is_slower(ratio: Ratio, threshold: float) -> bool:
+    """Surely slower, and by enough to matter. Anything else is a tie."""
+    return ratio.low > 1 and ratio.value > 1 + threshold
+
+
 def quickest(samples: Sequence[float]) -> float:
     return float(np.quantile(samples, 0.1))
 

@@ -40,6 +40,11 @@ class Level(Record, frozen=True):
         return level_label(self.name)
 
     @property
+    def short(self) -> int | str:
+        """As results have it."""
+        return int(self.name) if self.name.isdigit() else self.name
+
+    @property
     def applies_database(self) -> bool:
         return any(step.name == APPLY_DATABASE for step in self.passes)
 

@@ -2,8 +2,10 @@
 
 from datetime import UTC, datetime
 
+from tvm_harness.core.assessment import Assessment
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import CaseResult, Outcome
+from tvm_harness.core.upgrade import Upgrade
 
 
 class Shard(Record, frozen=True):
@@ -51,6 +53,9 @@ class Run(Record, frozen=True, kw_only=True):
     # Users' own tests of a case that passed, and that record no result.
     own_tests: tuple[str, ...] = ()
     cases: tuple[CaseResult, ...] = ()
+    # What `assess` or `upgrade` made of them.
+    assessments: tuple[Assessment, ...] = ()
+    upgrade: Upgrade | None = None
 
     def __post_init__(self) -> None:
         datetime.fromisoformat(self.started)

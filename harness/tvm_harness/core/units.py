@@ -40,6 +40,10 @@ def format_seconds(seconds: float) -> str:
     return f"{seconds * 1e6:.3g} µs"
 
 
+def format_factor(factor: float) -> str:
+    return f"{factor:.0f}×" if factor >= 10 else f"{factor:.2g}×"
+
+
 def slug(text: str) -> str:
     """Text as one harmless part of an id or a path."""
     return re.sub(r"[^\w.=+]+", "-", text).strip("-.") or "unnamed"

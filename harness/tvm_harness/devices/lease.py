@@ -50,6 +50,9 @@ class Lease:
     def fingerprint(self) -> DeviceFingerprint:
         return fingerprint_of(self.hardware(), self._spec.emulated)
 
+    def memory(self) -> jobs.Memory | None:
+        return self._worker.call(jobs.ReadMemory(self._probe))
+
     def load(self, name: str, library: Path) -> None:
         self._worker.call(jobs.Load(name, library))
 

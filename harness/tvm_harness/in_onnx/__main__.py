@@ -22,6 +22,7 @@ from tvm_harness.in_onnx import (
     rewriting,
     sizing,
     timing,
+    traits,
     varying,
 )
 from tvm_harness.in_onnx.runtime import Refused
@@ -76,11 +77,14 @@ HANDLERS = (
     jobs.ComputeReference.answered_by(outputs.compute),
     jobs.FindSizes.answered_by(sizing.find_sizes),
     jobs.Rewrite.answered_by(rewriting.rewrite),
+    jobs.WriteBound.answered_by(rewriting.write_bound),
     jobs.DropDefaults.answered_by(rewriting.drop_defaults),
     jobs.VaryInputs.answered_by(varying.vary_inputs),
     jobs.MeasureNoise.answered_by(measure_noise),
     jobs.WriteOperatorTests.answered_by(operator_tests.write_operator_tests),
     jobs.ExamineOperatorTest.answered_by(operator_tests.examine_operator_test),
+    jobs.ListTraits.answered_by(traits.of_model),
+    jobs.ListTestTraits.answered_by(traits.of_tests),
     jobs.TimeOnnxruntime.answered_by(timing.time_onnxruntime),
     jobs.TraceGraph.answered_by(exposing.trace_graph),
     jobs.OpenWhole.answered_by(cutting.open_whole),

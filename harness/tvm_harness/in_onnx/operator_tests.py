@@ -40,20 +40,34 @@ def write_operator_tests(job: jobs.WriteOperatorTests) -> list[OperatorTest]:
     for case in cases:
         name = PREFIX + case.name.removeprefix("test_")
         operators[name] = _operator(name, case.model, operators)
-        inputs, outputs = ([_value(item) for item in part] for part in case.data_sets[0])
+        outputs = [_value(item) for item in case.data_sets[0][1]]
         is_random = any(
             RANDOM_OPERATORS.fullmatch(node.op_type) for node in all_nodes(case.model.graph)
         )
         is_random |= "training_dropout" in name and "zero_ratio" not in name
-        forms = {name: (case.model, inputs), f"{name}.const": _with_constants(case.model, inputs)}
-        for each, form in forms.items():
-            if form is not None:
-                (folder := job.folder / each).mkdir()
-                (folder / "model.onnx").write_bytes(form[0].SerializeToString())
-                tensors.write(InputSet.in_folder(folder, 0).inputs, form[1])
-                tensors.write(InputSet.in_folder(folder, 0).expected, outputs)
-                tests.append(OperatorTest(each, operators[name], case.rtol, case.atol, is_random))
+        for each, (model, inputs) in forms_of(name, case).items():
+            (folder := job.folder / each).mkdir()
+            (folder / "model.onnx").write_bytes(model.SerializeToString())
+            tensors.write(InputSet.in_folder(folder, 0).inputs, inputs)
+            tensors.write(InputSet.in_folder(folder, 0).expected, outputs)
+            tests.append(OperatorTest(each, operators[name], case.rtol, case.atol, is_random))
     return tests
+
+
+def forms_of(name: str, case: Any) -> dict[str, tuple[onnx.ModelProto, list[Value]]]:
+    inputs = [_value(item) for item in case.data_sets[0][0]]
+    bound = _with_constants(case.model, inputs)
+    return {name: (case.model, inputs)} | ({f"{name}.const": bound} if bound else {})
+
+
+def setting_names(node: onnx.NodeProto) -> set[str]:
+    formal = onnx.defs.get_schema(node.op_type).inputs if onnx.defs.has(node.op_type) else []
+    return {
+        name
+        for parameter, name in zip(formal, node.input, strict=False)
+        if node.op_type == "ConstantOfShape"
+        or (parameter.name in _SETTINGS and (parameter.name != "K" or node.op_type == "TopK"))
+    }
 
 
 def examine_operator_test(job: jobs.ExamineOperatorTest) -> tuple[ModelInfo, str | None]:
@@ -94,15 +108,7 @@ def _with_constants(
     model: onnx.ModelProto, inputs: list[Value]
 ) -> tuple[onnx.ModelProto, list[Value]] | None:
     values = feeds_of(model.graph, inputs)
-    settings = set()
-    for node in model.graph.node:
-        formal = onnx.defs.get_schema(node.op_type).inputs if onnx.defs.has(node.op_type) else []
-        for parameter, name in zip(formal, node.input, strict=False):
-            is_setting = parameter.name in _SETTINGS and (
-                parameter.name != "K" or node.op_type == "TopK"
-            )
-            if is_setting or node.op_type == "ConstantOfShape":
-                settings.add(name)
+    settings = {name for node in model.graph.node for name in setting_names(node)}
     constants = {n: v for n, v in values.items() if n in settings and isinstance(v, np.ndarray)}
     if not constants:
         return None

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 
+import numpy as np
 import onnx
 import onnx.inliner
 
@@ -16,6 +17,7 @@ from tvm_harness.in_onnx.loading import external_files, load_model
 from tvm_harness.in_onnx.saving import save_model
 from tvm_harness.in_onnx.upgrading import opset_of
 from tvm_harness.reference import jobs
+from tvm_harness.wire import tensors
 
 
 def rewrite(job: jobs.Rewrite) -> bool:
@@ -46,6 +48,19 @@ def inlined(model: onnx.ModelProto, expanded: Sequence[str] = ()) -> onnx.ModelP
                 typed = onnx.shape_inference.infer_shapes(model)
                 model = onnx.inliner.inline_selected_functions(typed, [("", name)], False, True)
     return model
+
+
+def write_bound(job: jobs.WriteBound) -> None:
+    model = load_model(job.model.file)
+    for value in (value for value in model.graph.input if value.name in job.model.shapes):
+        element, shape = value.type.tensor_type.elem_type, job.model.shapes[value.name]
+        value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shape))
+    # ONNX's checker asks every output for its rank.
+    for value, real in zip(model.graph.output, tensors.read(job.expected), strict=False):
+        if isinstance(real, np.ndarray) and not value.type.tensor_type.HasField("shape"):
+            element = onnx.helper.np_dtype_to_tensor_dtype(real.dtype)
+            value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, [None] * real.ndim))
+    save_model(model, job.model.file.parent, job.output)
 
 
 def drop_defaults(job: jobs.DropDefaults) -> ModelInfo | None:

@@ -11,6 +11,7 @@ import onnx
 import tvm
 import tvm_ffi
 from tvm.relax.frontend.onnx import onnx_frontend
+from tvm.target import codegen
 
 from tvm_harness.wire import jobs
 
@@ -41,6 +42,7 @@ def describe(_: jobs.DescribeInstallation) -> jobs.Installation:
             tvm_ffi.libinfo.find_include_path(),
             tvm_ffi.libinfo.find_dlpack_include_path(),
         ),
+        cpu=str(codegen.llvm_get_system_cpu()) if _has("target.build.llvm") else "generic",
     )
 
 

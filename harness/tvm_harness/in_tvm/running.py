@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import platform
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,22 @@ def identify(job: jobs.Identify) -> jobs.Hardware:
     }
     arch, memory = f"sm_{device.compute_version.replace('.', '')}", device.total_global_memory
     return replace(hardware, arch=arch, gpu_bytes=int(memory or 0), limits=limits)
+
+
+def read_memory(job: jobs.ReadMemory) -> jobs.Memory | None:
+    if _kind == "cuda" and (free := device.available_global_memory):
+        used = int(device.total_global_memory - free)
+        return jobs.Memory(used, used)  # TVM's pool gives nothing back
+    if _kind != "llvm":
+        return None
+    if job.probe is None:
+        status = Path("/proc/self/status").read_text()
+    else:
+        status = str(remote.load_library(job.probe)["status"]())
+    kibibytes = dict(re.findall(r"(VmRSS|VmHWM):\s+(\d+) kB", status))
+    if len(kibibytes) < 2:
+        return None
+    return jobs.Memory(int(kibibytes["VmRSS"]) * 1024, int(kibibytes["VmHWM"]) * 1024)
 
 
 def load_library(library: Path) -> Any:

@@ -95,6 +95,13 @@ _OPTIONS = {
 # pytest has -n for that.
 _USUAL = [name for name in _OPTIONS if name != "jobs"]
 
+# For the commands that need no baseline and no expectation, and run what they build.
+ONE_BUILD = (
+    *("target", "opt_level", "model", "dim", "shape", "sizes", "prepare", "tuning_db"),
+    *("device", "rpc_tracker", "rpc_key", "rpc_server", "results", "no_cache", "jobs"),
+    *("case_timeout", "memory_limit", "input_seed"),
+)
+
 
 def flag_of(name: str) -> str:
     return f"--{name.replace('_', '-')}"

@@ -91,6 +91,15 @@ class Rewrite(Job[bool]):
 
 
 @dataclass(frozen=True)
+class WriteBound(Job[None]):
+    """Write the model with the shapes that TVM is given, and with its data beside it."""
+
+    model: BoundModel
+    expected: Path
+    output: Path
+
+
+@dataclass(frozen=True)
 class VaryInputs(Job[MoreInputs]):
     """Write further input sets into the folder, until there are `count` like the first."""
 
@@ -132,6 +141,20 @@ class ExamineOperatorTest(Job[tuple[ModelInfo, str | None]]):
 
     folder: Path
     rule: Rule
+
+
+@dataclass(frozen=True)
+class ListTraits(Job[dict[str, list[list[str]]]]):
+    """For each operator, the traits of each kind of node that the model has."""
+
+    model: Path
+
+
+@dataclass(frozen=True)
+class ListTestTraits(Job[dict[str, list[str]]]):
+    """The traits of this operator's node in each of ONNX's tests of it."""
+
+    operator: str
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from tvm_harness.core.result import CaseResult, Outcome
 from tvm_harness.core.run import Run
 from tvm_harness.core.units import format_bytes, format_seconds
 from tvm_harness.report import latency, operators
+from tvm_harness.report.conclusions import conclusions
 from tvm_harness.report.grouping import by_origin, grids, in_order, same_program, tally
 from tvm_harness.report.verdict import TITLES, decide
 from tvm_harness.store.history import Digest, key_of_result
@@ -48,6 +49,7 @@ def render(run: Run, folders: Sequence[Path], history: Iterable[Digest | str]) -
         run=run,
         gate=decide(run),
         titles=TITLES,
+        conclusions=conclusions(run),
         tally=tally(cases),
         upgrades=latency.upgrades(cases, run.versions),
         improved=[(case, m) for case, m in timed if m.verdict == "improved"],

@@ -6,10 +6,12 @@ from tabulate import tabulate
 
 from tvm_harness.core.run import Run
 from tvm_harness.report import latency, operators
+from tvm_harness.report.conclusions import conclusions
 from tvm_harness.report.grouping import by_origin, grids, tally
 from tvm_harness.report.markdown_text import block, code
 from tvm_harness.report.terminal import cell_text
 from tvm_harness.report.verdict import TITLES, decide
+from tvm_harness.wire.words import shortened
 
 # GitHub refuses a comment of more than 65,536 characters.
 _MOST_CHARACTERS, _MOST_ROWS, _MOST_CAUSES = 60_000, 40, 15
@@ -28,6 +30,7 @@ def render(run: Run) -> str:
     ]
     if upgraded := latency.upgrades(run.cases, run.versions):
         parts.append(f"Since the baseline: {', '.join(map(code, upgraded))}")
+    parts += [block(shortened(text, _MOST_CHARACTERS // 4)) for text in conclusions(run)]
     for kind, reasons in gate.reasons.items():
         rows = [[code(reason.id), code(reason.text[:200])] for reason in reasons]
         parts += [f"### {TITLES[kind]}", _table(["case", "what"], rows, 15)] if rows else []

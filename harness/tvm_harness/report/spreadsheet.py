@@ -28,6 +28,7 @@ _COLUMNS = {
     "ratio_low": "measurement.ratio.low",
     "ratio_high": "measurement.ratio.high",
     "emulated": "emulated",
+    "news": "news",
 }
 
 

@@ -10,8 +10,9 @@ from tvm_harness.core.result import CaseResult, Outcome, Status
 from tvm_harness.core.run import Run
 from tvm_harness.core.units import format_seconds
 from tvm_harness.report import latency, operators
+from tvm_harness.report.conclusions import conclusions
 from tvm_harness.report.grouping import Alike, Grid, by_origin, grids, in_order, same_program, tally
-from tvm_harness.wire.words import plural
+from tvm_harness.wire.words import plural, some_of
 
 _MOST_ROWS, _MOST_NAMED, _MOST_KNOWN, _MOST_REMARKS = 45, 8, 40, 20
 _LARGE_MODEL = 50
@@ -42,6 +43,7 @@ def render(run: Run) -> str:
         _brief("Skipped", [cause for cause in quiet if cause.first.status is Status.SKIPPED]),
         _brief("Known failures", [cause for cause in quiet if cause.first.status is Status.KNOWN]),
         *(_in_full(cause) for cause in found if cause.first.status.fails),
+        *conclusions(run),
         _closing(run),
     ]
     return printable("\n\n".join(part for part in parts if part))
@@ -133,14 +135,14 @@ def _in_full(cause: Alike) -> str:
 
 
 def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+    return some_of(names, _MOST_NAMED)
 
 
 def _closing(run: Run) -> str:
     versions = [f"{n} {run.versions[n]}" for n in ("tvm", "onnxruntime") if n in run.versions]
     lines = [f"{tally(run.cases)} ({', '.join([*versions, f'seed {run.seed}'])})"]
-    if {Status.NEW, Status.DIFFERENT, Status.UNEXPECTED_PASS} & {case.status for case in run.cases}:
+    news = {Status.NEW, Status.DIFFERENT, Status.UNEXPECTED_PASS} & {c.status for c in run.cases}
+    if news and not conclusions(run):
         lines.append("To accept these outcomes as known, run again with --update-expectations.")
     if any(case.measurement and case.measurement.verdict == "no-baseline" for case in run.cases):
         lines.append("To record the missing baselines, run again with --update-baseline.")

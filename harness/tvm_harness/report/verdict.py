@@ -146,7 +146,9 @@ def describe_gate(gate: Gate) -> str:
 
 def _troubles(run: Run, demands: Demands) -> Iterator[tuple[_Trouble, Reason]]:
     for case in in_order(run.cases):
-        if trouble := _trouble_of(case):
+        trouble = _trouble_of(case)
+        # An upgrade has no baseline to keep up, so a timing that settles nothing is a note there.
+        if trouble and not (run.upgrade and trouble is _Trouble.UNSETTLED):
             yield trouble, Reason(case.title, case.summary)
     for test in run.other_failures:
         yield _Trouble.NEW_FAILURE, Reason(test, "failed in pytest")

@@ -3,6 +3,8 @@
 import shlex
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tvm_harness.core.case import Case
 from tvm_harness.matrix.options import Options, flag_of
 from tvm_harness.store.files import shown
@@ -36,13 +38,23 @@ def shrink_command(options: Options, case: Case) -> str:
     return _line(["tvm-harness", "triage", _argument(case)], options, case)
 
 
-def _line(start: list[str], options: Options, case: Case) -> str:
+def assess_command(options: Options, case: Case) -> str:
+    taken = replace(options, compile_only=False, baseline_python=None)
+    as_it_is = replace(case, prepare=case.model.manifest.prepare)
+    return _line(["tvm-harness", "assess", _argument(case)], taken, as_it_is, has_level=False)
+
+
+def tune_command(options: Options, case: Case) -> str:
+    return _line(["tvm-harness", "tune", _argument(case)], options, case, has_level=False)
+
+
+def _line(start: list[str], options: Options, case: Case, has_level: bool = True) -> str:
     words = list(start)
     if case.device.name != "local" and (options.device or case.device.preset):
         words.append(f"--device={case.device.name}")
     if options.target or case.target.text not in ("llvm", case.device.target):
         words.append(f"--target={case.target.text}")
-    words.append(f"--opt-level={case.level.name}")
+    words += [f"--opt-level={case.level.name}"] * has_level
     dims = [f"{name}={size}" for name, size in case.sizes.dims.items()]
     has_sets = bool(case.model.manifest.sizes)
     words += [f"--sizes={','.join(dims)}"] if has_sets else [f"--dim={dim}" for dim in dims]

@@ -18,6 +18,8 @@ class PlannedCase(Record, frozen=True):
     test: str | None = None
     test_file: str | None = None
     needs_device: bool = True
+    # Whether to try the ways round, if it fails to build.
+    wants_hint: bool = True
 
     @property
     def name(self) -> str:

@@ -76,9 +76,10 @@ class Recording:
         writer = self._open()
         writer.write(replace(writer.run, **asdict(opening)))
 
-    def made_elsewhere(self, machine: dict[str, str]) -> None:
+    def note(self, **fields: object) -> None:
+        """Of the run as a whole."""
         writer = self._open()
-        writer.write(replace(writer.run, machine=machine))
+        writer.write(replace(writer.run, **fields))
 
     def give_up(self, error: str) -> None:
         """Say why the run ended early."""

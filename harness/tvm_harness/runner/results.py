@@ -33,7 +33,7 @@ def result_of(
         model_key=case.model.key,
         target=case.target.label,
         target_kind=session.target_of(case).kind,
-        opt_level=int(case.level.name) if case.level.name.isdigit() else case.level.name,
+        opt_level=case.level.short,
         device=case.device.name,
         emulated=session.devices.is_emulated(case.device, session.target_of(case)),
         sizes=as_run.sizes.label,

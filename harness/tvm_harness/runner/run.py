@@ -7,8 +7,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from tvm_harness.core.record import Record
-from tvm_harness.core.result import CaseResult
+from tvm_harness.core.result import DEFAULT_SUITE, CaseResult
 from tvm_harness.processes.threads import as_finished
+from tvm_harness.runner.hints import with_hint
 from tvm_harness.runner.planning import PlannedCase
 from tvm_harness.runner.results import result_of
 from tvm_harness.steps.observation import Observation
@@ -37,6 +38,8 @@ def _run(session: Session, planned: PlannedCase) -> Finished:
         seen = suite.check(session, case, log).watched(log.from_the_device)
         result = result_of(session, planned, seen, log.retries, time.monotonic() - started)
         printed = log.text()
+        if planned.wants_hint and suite.name == DEFAULT_SUITE:
+            result = with_hint(session, case, seen, result)
     if not (result.outcome.is_defect or (printed and result.status.fails)):
         return Finished(seen, result, None)
     path = log_path(session.config.results, session.run_id, suite.name, case.id)

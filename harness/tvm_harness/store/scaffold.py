@@ -17,6 +17,7 @@ _COPIED = (
     "results/expectations",
     ".github/workflows/nightly.yml",
 )
+_NOT_BARE = ("models/", "results/", "suites/test_conformance.py")
 _SETTINGS = {
     "tvm-harness": {"targets": ["llvm"], "opt-levels": [0, 1, 2, 3]},
     "pytest": {"ini_options": {"testpaths": ["suites"]}},
@@ -29,7 +30,7 @@ class Scaffold(Record, frozen=True):
     advice: list[str]
 
 
-def scaffold(folder: Path) -> Scaffold:
+def scaffold(folder: Path, is_bare: bool = False) -> Scaffold:
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{shown(folder)}: it is a file, not a folder")
     shipped, made = shipped_project(), Scaffold([], [], [])
@@ -39,6 +40,9 @@ def scaffold(folder: Path) -> Scaffold:
         for path in [shipped / name, *sorted((shipped / name).rglob("*"))]
         if path.is_file() and "__pycache__" not in path.parts
     }
+    if is_bare:
+        contents = {name: text for name, text in contents.items() if not name.startswith(_NOT_BARE)}
+        contents["models/.gitkeep"] = b""
     contents["pyproject.toml"] = as_toml({"tool": _SETTINGS}).encode()
     contents["requirements.txt"] = _requirement().encode()
     contents[".gitignore"] = b"__pycache__/\n.pytest_cache/\n.benchmarks/\n"

@@ -1,20 +1,25 @@
 """What the conformance suite's expectations tell of the operators in a user's model."""
 
-from collections import defaultdict
 from collections.abc import Sequence
+from typing import TypeVar
 
 from tvm_harness.checks.conformance import CONFORMANCE
 from tvm_harness.compare.origin import mismatch_prefix
 from tvm_harness.core.case import Case
 from tvm_harness.core.expectation import Expectation
-from tvm_harness.core.model import ModelInfo
+from tvm_harness.core.model import ModelSpec
 from tvm_harness.core.record import Record
-from tvm_harness.steps.failures import Stop
-from tvm_harness.steps.model_files import describe_model
+from tvm_harness.processes.log import Log
+from tvm_harness.reference.jobs import ListTestTraits, ListTraits
+from tvm_harness.steps.failures import Stop, step
+from tvm_harness.steps.model_files import open_model
 from tvm_harness.steps.session import Session
 from tvm_harness.store.expectations import Expectations
 from tvm_harness.store.project import shipped_project
+from tvm_harness.wire.job import Job
 from tvm_harness.wire.releases import release_of
+
+R = TypeVar("R")
 
 
 class OperatorAdvice(Record, frozen=True):
@@ -29,8 +34,8 @@ def advise_on(session: Session, cases: Sequence[Case]) -> dict[str, OperatorAdvi
     """For each model that can be read."""
     advice, wrong = {}, _wrong_answers(session)
     for spec in {case.model.key: case.model for case in cases if case.model.test is None}.values():
-        if not isinstance(info := describe_model(session, spec), Stop):
-            advice[spec.name] = _advise(info, session.tvm.installation.operators, wrong)
+        if not isinstance(found := _advise(session, spec, wrong), Stop):
+            advice[spec.name] = found
     return advice
 
 
@@ -42,11 +47,28 @@ def _wrong_answers(session: Session) -> list[Expectation]:
     return [e for e in found if e.outcome.is_wrong_answer and e.first <= release <= e.last]
 
 
-def _advise(info: ModelInfo, importable: Sequence[str], wrong: list[Expectation]) -> OperatorAdvice:
-    tests = defaultdict(set)
-    for operator in info.operators:
-        for known in (e for e in wrong if e.signature.startswith(mismatch_prefix(operator))):
-            tests[operator].add(known.key.model)
+@step
+def _advise(session: Session, spec: ModelSpec, wrong: list[Expectation]) -> OperatorAdvice:
+    """A test counts only if one of the model's nodes has all the traits of the test's own."""
+    with Log(spec.name, session.progress) as log, session.reference_worker(log) as worker:
+        model, known_wrong = open_model(session, spec, worker, log), {}
+
+        def ask(job: Job[R], key: object) -> R:
+            kind: type[R] = job.result_type()
+            key = (session.onnx.versions, key)
+            return session.cache.get("traits", key, kind, lambda _: worker.call(job)).value
+
+        for operator in model.info.operators:
+            prefix = mismatch_prefix(operator)
+            if failing := sorted({e.key.model for e in wrong if e.signature.startswith(prefix)}):
+                nodes = ask(ListTraits(model.path), [model.digest]).get(operator, [])
+                tests = ask(ListTestTraits(operator), operator)
+                known_wrong[operator] = [
+                    name
+                    for name in failing
+                    if any(set(tests.get(name, ())) <= set(n) for n in nodes)
+                ]
+    importable, info = session.tvm.installation.operators, model.info
     unsupported = [name for name in info.operators if name not in importable]
-    known_wrong = {name: sorted(tests[name]) for name in sorted(tests)}
-    return OperatorAdvice(unsupported, known_wrong, [n for n in unsupported if n in info.functions])
+    met = {operator: names for operator, names in known_wrong.items() if names}
+    return OperatorAdvice(unsupported, met, [n for n in unsupported if n in info.functions])

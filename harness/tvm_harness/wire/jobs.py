@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tvm_harness.wire.endings import Ending
 from tvm_harness.wire.job import Job
 from tvm_harness.wire.recipe import BoundModel, Linking, Pipeline, Recipe
 
@@ -24,6 +25,8 @@ class Installation:
     operators: tuple[str, ...]
     runtime_folders: tuple[str, ...]
     include_folders: tuple[str, ...]
+    # LLVM's name for this machine's CPU.
+    cpu: str
 
 
 @dataclass(frozen=True)
@@ -144,6 +147,34 @@ class ListTypes(Job[dict[str, InferredType]]):
 
 
 @dataclass(frozen=True)
+class Survey:
+    # By the position of each node that raised.
+    stops: list[tuple[int, Ending]]
+    types: dict[str, InferredType]
+
+
+@dataclass(frozen=True)
+class SurveyImport(Job[Survey]):
+    """Import every node. One that raises gets stand-ins for its outputs, as a cut would give."""
+
+    model: BoundModel
+    # The real shape and dtype of each tensor, and the tensors whose values are in the file.
+    types: dict[str, tuple[tuple[int, ...], str]]
+    constants: tuple[str, ...]
+    constant_values: Path
+    dims: dict[str, int]
+
+
+@dataclass(frozen=True)
+class OutlineStages(Job[None]):
+    """Append a line of JSON for the importer and for each pass, as far as the build gets."""
+
+    recipe: Recipe
+    dims: dict[str, int]
+    output: Path
+
+
+@dataclass(frozen=True)
 class CheckPasses(Job[tuple[str, ...]]):
     """Fail at the first pass that breaks the module, or give those that changed it."""
 
@@ -187,6 +218,19 @@ class Hardware:
 
 @dataclass(frozen=True)
 class Identify(Job[Hardware]):
+    probe: Path | None
+
+
+@dataclass(frozen=True)
+class Memory:
+    now: int
+    peak: int
+
+
+@dataclass(frozen=True)
+class ReadMemory(Job[Memory | None]):
+    """Bytes in use: the process's resident ones, or on CUDA the whole GPU's."""
+
     probe: Path | None
 
 

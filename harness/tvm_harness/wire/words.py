@@ -34,3 +34,7 @@ def shortened(text: str, longest: int) -> str:
     """Without its middle, since a message tends to say where at its start and why at its end."""
     half = (longest - 3) // 2
     return text if len(text) <= longest else f"{text[:half]} … {text[-half:]}"
+
+
+def some_of(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)

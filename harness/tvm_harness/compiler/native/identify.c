@@ -1,15 +1,14 @@
-// Runs on a device, and gives two things that TVM's RPC server cannot hand over.
+// Runs on a device, and gives what TVM's RPC server cannot hand over.
+
 #include <stdio.h>
 #include <string.h>
 #include <sys/utsname.h>
 #include <tvm/ffi/c_api.h>
 
-// The machine's name, then /proc/cpuinfo.
-int __tvm_ffi_identify(void* self, const TVMFFIAny* arguments, int count, TVMFFIAny* result) {
-  static char text[1 << 20];
-  struct utsname system;
-  size_t length = snprintf(text, sizeof text, "%s\n", uname(&system) == 0 ? system.machine : "");
-  FILE* file = fopen("/proc/cpuinfo", "r");
+static char text[1 << 20];
+
+static int give_with_file(size_t length, const char* path, TVMFFIAny* result) {
+  FILE* file = fopen(path, "r");
   if (file) {
     length += fread(text + length, 1, sizeof text - length - 1, file);
     fclose(file);
@@ -18,6 +17,17 @@ int __tvm_ffi_identify(void* self, const TVMFFIAny* arguments, int count, TVMFFI
   result->type_index = kTVMFFIRawStr;
   result->v_c_str = text;
   return 0;
+}
+
+// The machine's name, then /proc/cpuinfo.
+int __tvm_ffi_identify(void* self, const TVMFFIAny* arguments, int count, TVMFFIAny* result) {
+  struct utsname system;
+  size_t length = snprintf(text, sizeof text, "%s\n", uname(&system) == 0 ? system.machine : "");
+  return give_with_file(length, "/proc/cpuinfo", result);
+}
+
+int __tvm_ffi_status(void* self, const TVMFFIAny* arguments, int count, TVMFFIAny* result) {
+  return give_with_file(0, "/proc/self/status", result);
 }
 
 // Weak, so that this library still loads where the runtime's symbols are not global.

@@ -5,26 +5,24 @@ import difflib
 import math
 from pathlib import Path
 
-import jinja2
 from msgspec.structs import replace
 
-from tvm_harness.compiler.cuda_toolkit import find_nvcc
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.result import Outcome
 from tvm_harness.core.units import slug
 from tvm_harness.processes.worker import WorkerFailed
-from tvm_harness.report import markdown_text
 from tvm_harness.steps.build import recipe_of
 from tvm_harness.steps.session import Session
 from tvm_harness.store import files
 from tvm_harness.tools.carrying import standalone
+from tvm_harness.tools.scripts import build_context, own_modules, render
 from tvm_harness.tools.triage.findings import Findings
 from tvm_harness.tools.triage.subgraphs import Subgraphs
 from tvm_harness.tools.triage.variations import Variation
 from tvm_harness.wire.jobs import DumpIr
-from tvm_harness.wire.recipe import NO_FAST_MATH_VARIABLE
 
 _MODEL, _INPUTS = "reduced.onnx", "reduced.inputs.npz"
+_PACKAGE = "tvm_harness.tools.triage"
 _CANNOT_TELL = 125
 
 
@@ -40,17 +38,10 @@ def write_bug_report(
     before, after = _ir(session, reduced, found, text)
     lines = (before.splitlines(keepends=True), after.splitlines(keepends=True))
     diff = "".join(difflib.unified_diff(*lines, "before", "after"))
-    recipe, variables = recipe_of(session, reduced.case, reduced.model), {}
-    if recipe.target["kind"] == "cuda":
-        variables["TVM_CUDA_COMPILE_MODE"] = "nvcc" if find_nvcc() else "nvrtc"
-        variables |= {} if session.has_fast_math(reduced.case) else {NO_FAST_MATH_VARIABLE: "1"}
     failure = reduced.seen.failure
-    context: dict[str, object] = {
-        "variables": variables,
+    context = build_context(session, reduced) | {
         "found": found,
         "failure": failure,
-        "recipe": recipe,
-        "takes_arch": variables and not session.target_of(reduced.case).has_arch,
         "key": reduced.model.key,
         "place": failure
         and (
@@ -65,12 +56,12 @@ def write_bug_report(
     contents: dict[str, str | bytes] = {
         _MODEL: path.read_bytes(),
         _INPUTS: path.with_suffix(".inputs.npz").read_bytes(),
-        **_own_modules(session, reduced),
+        **own_modules(session, reduced.case.level),
         "before.txt": before,
         "after.txt": after,
         "ir.diff": diff,
-        "repro.py": standalone(_render("repro.py", context), _CANNOT_TELL),
-        "report.md": _render("report.md", context),
+        "repro.py": standalone(render(_PACKAGE, "repro.py", context), _CANNOT_TELL),
+        "report.md": render(_PACKAGE, "report.md", context),
     }
     for file, content in contents.items():
         files.write_file(folder / file, content)
@@ -102,26 +93,3 @@ def _ir(session: Session, reduced: Variation, found: Findings, model_text: str) 
             worker.call(DumpIr(recipe, found.guilty_pass, *paths))
         before, after = (p.read_text("utf-8") + "\n" if p.exists() else missing for p in paths)
     return (model_text + "\n", before) if found.fault == "importer" else (before, after)
-
-
-def _own_modules(session: Session, reduced: Variation) -> dict[str, bytes]:
-    """The files of a user's pipeline functions, without which repro.py could not run."""
-    modules = {
-        step.name.partition(":")[0] for step in reduced.case.level.passes if ":" in step.name
-    }
-    names = (f"{module.removesuffix('.py').replace('.', '/')}.py" for module in modules)
-    root = session.config.project.root
-    return {name: (root / name).read_bytes() for name in names if (root / name).is_file()}
-
-
-def _render(name: str, context: dict[str, object]) -> str:
-    loader = jinja2.PackageLoader("tvm_harness.tools.triage", "templates")
-    environment = jinja2.Environment(
-        loader=loader,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.filters |= {"repr": repr, "code": markdown_text.code, "block": markdown_text.block}
-    return environment.get_template(f"{name}.jinja").render(context)

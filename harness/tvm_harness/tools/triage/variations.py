@@ -1,17 +1,18 @@
 """Observes variations of a case, and says how they stand to the failure that is being traced."""
 
-from tvm_harness.checks.shapes import infer_types
 from tvm_harness.compare.origin import origin_of
 from tvm_harness.core.case import Case
-from tvm_harness.core.errors import InfrastructureError
+from tvm_harness.core.errors import InfrastructureError, UsageError
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Failure, Outcome
 from tvm_harness.processes.log import Log
-from tvm_harness.steps.failures import Stop
+from tvm_harness.steps.build import importing_worker, recipe_of
+from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.observe import observe
 from tvm_harness.steps.prepare import PreparedModel, prepare
 from tvm_harness.steps.session import Session
+from tvm_harness.wire.jobs import Import, Lower
 
 
 class Variation(Record, frozen=True):
@@ -46,7 +47,7 @@ def vary(session: Session, case: Case, as_far_as: Failure | None = None) -> Vari
     A fault of the machine ends triage, which would otherwise take it for a cure.
     """
     with session.log_for(case) as log:
-        if as_far_as and as_far_as.stage == "import" and _imports(session, case, log):
+        if as_far_as and _gets_past(session, case, as_far_as.stage, log) is True:
             return Variation(case, Observation())
         only_build = as_far_as is not None and as_far_as.is_in_build
         seen = observe(session, case, log, only_build).watched(log.from_the_device)
@@ -55,8 +56,26 @@ def vary(session: Session, case: Case, as_far_as: Failure | None = None) -> Vari
     return Variation(case, seen)
 
 
-def _imports(session: Session, case: Case, log: Log) -> bool:
+@step
+def _gets_past(session: Session, case: Case, stage: str, log: Log) -> bool:
+    """Without generating code, which takes most of a build's time."""
+    if stage not in ("import", "passes", "lowering"):
+        return False
+    # A GPU's schedules depend on its architecture, which only a whole build asks it for.
+    if stage == "lowering" and session.target_of(case).is_gpu:
+        return False
     if isinstance(model := prepare(session, case, log), Stop):
         return False
-    found = infer_types(session, model, [], log)
-    return not isinstance(found, Stop) and found[0] is None
+    with importing_worker(session, model, log) as worker:
+        worker.call(Import(model.bound))
+        if stage != "import":
+            worker.call(Lower(recipe_of(session, case, model)))
+    return True
+
+
+def raise_unless_judged(failure: Failure | None) -> None:
+    """For a model's own case, whose bad file is the user's to mend."""
+    if failure is not None and failure.outcome is Outcome.BAD_INPUT:
+        raise UsageError(failure.message)
+    if failure is not None and failure.outcome in (Outcome.DEVICE_ERROR, Outcome.UNAVAILABLE):
+        raise InfrastructureError(failure.message + f"; {failure.hint}" * bool(failure.hint))

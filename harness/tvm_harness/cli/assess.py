@@ -1,0 +1,62 @@
+"""Say whether TVM can run a model, and how to build it; or list all that blocks it."""
+
+import argparse
+import itertools
+from pathlib import Path
+
+from msgspec.structs import asdict, replace
+
+from tvm_harness.checks.table import ACCURACY
+from tvm_harness.cli.answer import Answer
+from tvm_harness.cli.context import add_one_model, one_model, recorded_session, timed_say
+from tvm_harness.core.assessment import INTERRUPTED
+from tvm_harness.core.errors import UsageError
+from tvm_harness.core.units import slug
+from tvm_harness.matrix.options import ONE_BUILD, add_options, positive
+from tvm_harness.report.assessment import describe_assessment
+from tvm_harness.report.terminal import printable
+from tvm_harness.report.verdict import Exit
+from tvm_harness.runner.planning import Plan, PlannedCase
+from tvm_harness.runner.readiness import get_ready
+from tvm_harness.runner.recording import opening_of
+from tvm_harness.store.files import file_name, ignored_folder
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add, seconds = parser.add_argument, "for finding blockers (default 1200)"
+    add_one_model(parser)
+    add("--out", type=Path, metavar="DIR", help="default results/assess/MODEL/")
+    add("--budget", type=positive, default=1200, metavar="SECONDS", help=seconds)
+    add_options(add, [*ONE_BUILD, "tvm_python"])
+
+
+def run(arguments: argparse.Namespace) -> Answer:
+    from tvm_harness.tools.assess.assessing import assess
+    from tvm_harness.tools.assess.handover import refuse_to_overwrite, write_manifest
+
+    with recorded_session(arguments) as (session, recording):
+        cases, say, done = one_model("assess", session), timed_say(), []
+        if (spec := cases[0].model).test is not None:
+            raise UsageError(f"{spec.name} is one of ONNX's tests; use: tvm-harness check")
+        out = arguments.out or ignored_folder(session.config.results / "assess") / slug(spec.name)
+        refuse_to_overwrite(spec, out)
+        session = get_ready(session, Plan([PlannedCase(ACCURACY, case) for case in cases]))
+        recording.begin(opening_of(session, Plan([])))
+        sets = [list(sized) for _, sized in itertools.groupby(cases, lambda case: case.sizes)]
+        for sized in sets:
+            folder = out / file_name(sized[0].sizes.label.replace(",", "-")) if sets[1:] else out
+            done.append(assess(session, sized, arguments.budget, folder, say))
+            for result in done[-1].results:
+                recording.add(*result)
+            if was_interrupted := done[-1].assessment.unexamined == INTERRUPTED:
+                break
+        found = [each.assessment for each in done]
+        passed = [(each.assessment, each.best) for each in done if each.best]
+        if is_ready := len(passed) == len(sets):
+            found = [replace(each, manifest=str(write_manifest(passed, out))) for each in found]
+        recording.note(assessments=tuple(found))
+        recording.finish(session, complete=not was_interrupted)
+    first = next((each for each in found if each.verdict == "blocked"), found[0])
+    code = Exit.INTERRUPTED if was_interrupted else Exit.OK if is_ready else Exit.FINDINGS
+    text = printable("\n\n\n".join(map(describe_assessment, found)))
+    return Answer(text, asdict(first) | {"sets": found}, code)

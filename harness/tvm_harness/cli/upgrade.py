@@ -1,0 +1,72 @@
+"""Say whether moving from one TVM to another is safe: what breaks, is fixed, or gets slower."""
+
+import argparse
+import contextlib
+
+from msgspec.structs import asdict, replace
+
+from tvm_harness.cli.answer import Answer
+from tvm_harness.cli.context import recorded_session, timed_say
+from tvm_harness.cli.report import add_forms, rendered
+from tvm_harness.core.errors import UsageError
+from tvm_harness.matrix.options import ONE_BUILD, add_options, positive
+from tvm_harness.report.terminal import printable
+from tvm_harness.report.upgrade import describe_upgrade
+from tvm_harness.report.verdict import Exit, exit_code
+from tvm_harness.runner.planning import Plan
+from tvm_harness.runner.readiness import get_ready
+from tvm_harness.runner.recording import opening_of
+from tvm_harness.steps.session import open_session
+from tvm_harness.store.files import shown
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add, seconds = parser.add_argument, "for reducing each break (default 120)"
+    add("models", nargs="*", metavar="MODEL", help="default: the project's")
+    add("--from", dest="before", required=True, metavar="PYTHON", help="has the TVM that you use")
+    add("--to", dest="harness_tvm_python", metavar="PYTHON", help="default: the harness's own")
+    add("--budget", type=positive, default=120, metavar="SECONDS", help=seconds)
+    add_forms(parser)
+    add_options(add, [*ONE_BUILD, "nightly"])
+
+
+def run(arguments: argparse.Namespace) -> Answer:
+    from tvm_harness.tools.upgrade.comparing import compare_cases
+    from tvm_harness.tools.upgrade.upgrading import cases_of_upgrade, sum_up, with_traces
+
+    with recorded_session(arguments) as (new, recording), contextlib.ExitStack() as stack:
+        config = replace(
+            new.config, options=replace(new.config.options, tvm_python=arguments.before)
+        )
+        old = stack.enter_context(open_session(config, new.progress, new.run_id, onnx=new.onnx))
+        old = replace(old, machine=new.machine, memory=new.memory)
+        if not (planned := cases_of_upgrade(new)):
+            raise UsageError(
+                "there is no project here; name a model, as in: tvm-harness upgrade a.onnx"
+            )
+        plan, say, done, upgrade = Plan(planned, timed_cases=len(planned)), timed_say(), [], None
+        old, new = get_ready(old, plan), get_ready(new, plan)
+        opening = opening_of(new, plan)
+        recording.begin(replace(opening, warnings=(*opening.warnings, *old.tvm.problems)))
+        with contextlib.suppress(KeyboardInterrupt):
+            for each in compare_cases(old, new, planned, say):
+                recording.add(each.result, each.log)
+                done.append(each)
+            order = {id(each): position for position, each in enumerate(planned)}
+            done.sort(key=lambda each: order[id(each.planned)])
+            upgrade = with_traces(old, new, sum_up(old, new, done), done, arguments.budget, say)
+        was_interrupted, upgrade = upgrade is None, upgrade or sum_up(old, new, done)
+        recording.note(upgrade=upgrade)
+        whole = recording.finish(new, complete=not was_interrupted)
+        if (code := exit_code(whole, "command")) is Exit.OK:
+            recording.note(upgrade=(upgrade := replace(upgrade, verdict="safe")))
+    lines = [describe_upgrade(upgrade), *(f"Warning: {text}" for text in whole.warnings)]
+    text = printable("\n".join([*lines, f"Stored in {shown(recording.folder)}"]))
+    if arguments.format or arguments.out:
+        report = rendered(
+            arguments, config.results, [(recording.folder, replace(whole, upgrade=upgrade))]
+        )
+        text = f"{text}\n{report.text}" if arguments.out else report.text
+    return Answer(
+        text, asdict(upgrade) | {"run": whole.id}, Exit.INTERRUPTED if was_interrupted else code
+    )

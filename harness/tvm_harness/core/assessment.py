@@ -1,0 +1,78 @@
+"""What `assess` found of one model at one set of sizes."""
+
+from typing import Literal
+
+from tvm_harness.core.graph import LostShape
+from tvm_harness.core.measurement import Ratio
+from tvm_harness.core.record import Record
+from tvm_harness.core.result import Outcome
+
+INTERRUPTED = "it was interrupted"
+
+
+class Blocker(Record, frozen=True):
+    """One cause. `node` is the first of its `nodes`, and the message is that one's."""
+
+    operator: str
+    node: str
+    outcome: Outcome
+    message: str
+    nodes: tuple[str, ...] = ()
+    lost_shape: LostShape | None = None
+
+
+class FailedWay(Record, frozen=True):
+    """A way of preparing the model in which no level passed."""
+
+    prepare: str | None
+    outcome: Outcome
+    headline: str
+    message: str
+    lost_shape: LostShape | None = None
+
+
+class LevelTrial(Record, frozen=True):
+    opt_level: int | str
+    outcome: Outcome
+    # Why it failed, if it did.
+    message: str = ""
+    kernels: int | None = None
+    # The lowest level that came to the very same program, if that is another.
+    same_as: int | str | None = None
+    # Seconds for one run, and that over the quickest level's, each with its interval.
+    seconds: Ratio | None = None
+    ratio: Ratio | None = None
+    standing: Literal["quickest", "tie", "slower"] | None = None
+    # What loading and running it once added to the device's memory, in bytes.
+    peak_memory: int | None = None
+
+
+class Advice(Record, frozen=True):
+    text: str
+    was_tried: bool
+
+
+class Assessment(Record, frozen=True, kw_only=True):
+    verdict: Literal["ready", "blocked"]
+    name: str
+    target: str
+    device: str
+    # Each symbolic size, and whether any was a guess.
+    dims: dict[str, int] = {}
+    was_guessed: bool = False
+    prepare: str | None = None
+    failed_ways: tuple[FailedWay, ...] = ()
+    blockers: tuple[Blocker, ...] = ()
+    # Why there may be more blockers than are listed.
+    unexamined: str | None = None
+    opt_level: int | str | None = None
+    levels: tuple[LevelTrial, ...] = ()
+    untimed: str | None = None
+    onnxruntime_seconds: float | None = None
+    # Of the level to ship: seconds for all the calls of each kernel, the dearest first.
+    kernels: dict[str, float] = {}
+    advice: tuple[Advice, ...] = ()
+    warnings: tuple[str, ...] = ()
+    model: str | None = None
+    script: str | None = None
+    manifest: str | None = None

@@ -1,0 +1,52 @@
+"""What `upgrade` found between two TVMs."""
+
+from typing import Literal
+
+from tvm_harness.core.record import Record
+from tvm_harness.core.result import Outcome
+
+
+class Divergence(Record, frozen=True):
+    """The first stage after which the two versions' IR differs, and stays different."""
+
+    # None where that cannot be told.
+    stage: str | None
+    reason: str
+    only_before: tuple[str, ...] = ()
+    only_after: tuple[str, ...] = ()
+
+
+class Difference(Record, frozen=True):
+    id: str
+    suite: str
+    model: str
+    opt_level: int | str
+    before: Outcome
+    after: Outcome
+    # The same for all the cases of one cause.
+    cause: str
+    message: str = ""
+    # Of a break. Each cause is traced in its first case.
+    at_fault: str | None = None
+    reduced_nodes: tuple[str, ...] = ()
+    ran_out_of_time: bool = False
+    reduced_model: str | None = None
+    reproducer: str | None = None
+    divergence: Divergence | None = None
+    untraced: str | None = None
+
+
+class Upgrade(Record, frozen=True, kw_only=True):
+    verdict: Literal["safe", "unsafe"]
+    # The versions in each environment.
+    before: dict[str, str]
+    after: dict[str, str]
+    broke: tuple[Difference, ...] = ()
+    fixed: tuple[Difference, ...] = ()
+    slower: tuple[Difference, ...] = ()
+    faster: tuple[Difference, ...] = ()
+    # Such as more kernels in the same time. They do not bear on the verdict.
+    notes: tuple[Difference, ...] = ()
+    not_compared: tuple[Difference, ...] = ()
+    pass_under_both: int = 0
+    fail_under_both: int = 0

@@ -1,0 +1,61 @@
+"""Takes the importer through a whole graph, past each node at which it would stop."""
+
+import contextlib
+from types import SimpleNamespace
+from typing import Any
+
+import onnx
+from tvm import relax
+from tvm.relax.frontend.onnx import onnx_frontend
+
+from tvm_harness.in_tvm.importing import import_model
+from tvm_harness.in_tvm.relax_types import describe_type
+from tvm_harness.wire import jobs, tensors
+from tvm_harness.wire.answering import announce
+from tvm_harness.wire.endings import Ending, Position
+
+
+class _Surveyed(Exception):
+    """The stand-ins are no inputs, so no module can be made."""
+
+
+def survey_import(job: jobs.SurveyImport) -> jobs.Survey:
+    """It changes the importer, so the worker is to be closed after this job."""
+    importer, stops, expressions = (
+        onnx_frontend.ONNXGraphImporter,
+        dict[int, Ending](),
+        dict[str, Any](),
+    )
+    construct = importer._construct_nodes
+    constants = dict(zip(job.constants, tensors.read(job.constant_values), strict=True))
+
+    def stand_in(name: str) -> Any:
+        if name in constants:
+            return relax.const(constants[name])
+        shape, dtype = job.types[name]
+        return relax.Var("stand_in", relax.TensorType(list(shape), dtype))
+
+    def is_taken(self: Any, position: int, node: onnx.NodeProto) -> bool:
+        if any(name and name not in self._nodes for name in node.input):
+            return False  # it reads a sequence that could not be made
+        try:
+            construct(self, SimpleNamespace(node=[node]))
+        except Exception as error:  # noqa: BLE001 (as at the worker's boundary)
+            at = Position("import", operator=node.op_type)
+            stops[position] = Ending("raised", type(error).__name__, str(error), at)
+        return position not in stops
+
+    def construct_all(self: Any, graph: onnx.GraphProto) -> None:
+        for position, node in enumerate(graph.node):
+            if not is_taken(self, position, node):
+                self._nodes |= {name: stand_in(name) for name in node.output if name in job.types}
+        raise _Surveyed
+
+    importer._construct_nodes = construct_all
+    importer._check_for_unsupported_ops = lambda *_: None
+    with contextlib.suppress(_Surveyed):
+        import_model(job.model, announce, expressions)
+    typed = {name: expr for name, expr in expressions.items() if isinstance(expr, relax.Expr)}
+    return jobs.Survey(
+        list(stops.items()), {name: describe_type(e.ty, job.dims) for name, e in typed.items()}
+    )

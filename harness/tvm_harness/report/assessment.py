@@ -1,0 +1,98 @@
+"""Puts what `assess` found into words."""
+
+from tabulate import tabulate
+
+from tvm_harness.core.assessment import Assessment, Blocker, LevelTrial
+from tvm_harness.core.case import level_label, place_of
+from tvm_harness.core.units import format_bytes, format_factor, format_seconds
+from tvm_harness.inputs.sizes import dim_option
+from tvm_harness.wire.words import plural, some_of
+
+_WAYS = {None: "as it is", "bind": "shapes bound", "inline": "inlined", "fold": "folded"}
+_MOST_KERNELS, _MOST_NODES = 3, 4
+
+
+def headline_of(found: Assessment) -> str:
+    place = " ".join(place_of(found.device, found.target))
+    if found.verdict == "blocked":
+        return f"{found.name} is blocked on {place}, by {plural(len(found.blockers), 'cause')}"
+    way = f"--prepare={found.prepare} " * bool(found.prepare)
+    return f"{found.name} is ready on {place}, with {way}--opt-level={found.opt_level}"
+
+
+def describe_assessment(found: Assessment) -> str:
+    head = [headline_of(found)]
+    if found.dims:
+        guessed = ", a guess; give your own for times that mean something" * found.was_guessed
+        head.append(f"  sizes   {dim_option(found.dims)}{guessed}")
+    head += [f"  warning {text}" for text in found.warnings]
+    ways, said = [], None
+    for way in found.failed_ways:
+        lines = [
+            way.headline,
+            way.message,
+            *[f"shape lost: {way.lost_shape}"] * bool(way.lost_shape),
+        ]
+        ways.append(
+            f"  {_WAYS[way.prepare]}: " + "\n    ".join(["the same"] if lines == said else lines)
+        )
+        said = lines
+    ways += [f"  {_WAYS[found.prepare]}: passes"] * (found.verdict == "ready")
+    parts = ["\n".join(head), "\n".join(["Tried", *ways]) * bool(found.failed_ways)]
+    parts += map(_blocker, found.blockers)
+    parts += [f"There may be more: {found.unexamined}."] * bool(found.unexamined)
+    parts += [_levels(found), _next_steps(found)] if found.levels else []
+    paths = {"model": found.model, "script": found.script, "manifest": found.manifest}
+    parts.append("\n".join(f"{name:<9} {path}" for name, path in paths.items() if path))
+    return "\n\n".join(filter(None, parts))
+
+
+def _blocker(blocker: Blocker) -> str:
+    where = f" at {plural(len(blocker.nodes), 'node')}" * bool(blocker.nodes)
+    lines = [f"{blocker.operator or 'The model'}: {blocker.outcome}{where}"]
+    lines += blocker.message.splitlines()
+    lines += [f"shape lost: {blocker.lost_shape}"] * bool(blocker.lost_shape)
+    lines += [some_of(blocker.nodes, _MOST_NODES)] * bool(blocker.nodes)
+    return "\n  ".join(lines)
+
+
+def _levels(found: Assessment) -> str:
+    passing = [trial for trial in found.levels if trial.kernels is not None]
+    columns = ["level", "kernels", "time", "99% interval", "against the quickest", "memory"]
+    columns += ["× onnxruntime"] * bool(found.onnxruntime_seconds)
+    columns = columns[:2] if found.untimed else columns
+    rows = [_row(trial, found.onnxruntime_seconds)[: len(columns)] for trial in passing]
+    lines = [tabulate(rows, columns, disable_numparse=True)]
+    lines += [f"{level_label(t.opt_level)}: {t.message}" for t in found.levels if t not in passing]
+    tied = [level_label(t.opt_level) for t in passing if t.standing == "tie" and t.same_as is None]
+    if found.untimed:
+        lines.append(
+            f"Nothing was timed, so it is the level with the fewest kernels: {found.untimed}."
+        )
+    elif tied:
+        lines.append(f"{', '.join(tied[:-1])} and {tied[-1]} tie, so a lower one is preferred.")
+    if total := sum(found.kernels.values()):
+        dearest = list(found.kernels.items())[:_MOST_KERNELS]
+        lines += ["", "Kernels that take the time"]
+        lines += [f"  {seconds / total:4.0%}  {name}" for name, seconds in dearest]
+    return "\n".join(lines)
+
+
+def _row(trial: LevelTrial, theirs: float | None) -> list[str]:
+    twin = "" if trial.same_as is None else f" ={level_label(trial.same_as)}"
+    cells = [level_label(trial.opt_level) + twin, str(trial.kernels)]
+    if (seconds := trial.seconds) is None:
+        return cells
+    return [
+        *cells,
+        format_seconds(seconds.value),
+        f"{format_seconds(seconds.low)} to {format_seconds(seconds.high)}",
+        f"{trial.standing}, {trial.ratio}" if trial.ratio else str(trial.standing),
+        "" if trial.peak_memory is None else format_bytes(max(trial.peak_memory, 0)),
+        format_factor(seconds.value / theirs) if theirs else "",
+    ]
+
+
+def _next_steps(found: Assessment) -> str:
+    lines = [f"{'tried' if each.was_tried else 'a guess':<7}  {each.text}" for each in found.advice]
+    return "\n  ".join(["Next", *lines]) if lines else ""

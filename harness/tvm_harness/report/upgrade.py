@@ -1,0 +1,68 @@
+"""Puts what `upgrade` found into words."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from tvm_harness.core.upgrade import Difference, Upgrade
+from tvm_harness.wire.words import plural, some_of
+
+_MOST_NAMED, _MOST_NODES = 8, 3
+
+
+def headline_of(upgrade: Upgrade) -> str:
+    tvm = f"TVM {upgrade.before.get('tvm')} → {upgrade.after.get('tvm')}"
+    counts = [f"{len(found)} {title.lower()}" for title, found in _lists(upgrade)[:-1] if found]
+    return f"{tvm} is {upgrade.verdict}: {', '.join(counts) or 'nothing has changed'}"
+
+
+def describe_upgrade(upgrade: Upgrade) -> str:
+    was, now = upgrade.before, upgrade.after
+    others = [f"{n} {was[n]} → {now.get(n)}" for n in was if n != "tvm" and was[n] != now.get(n)]
+    parts = ["\n  also ".join([headline_of(upgrade), *others])]
+    for title, found in (pair for pair in _lists(upgrade) if pair[1]):
+        causes = defaultdict(list)
+        for each in found:
+            causes[each.cause].append(each)
+        lines = [line for members in causes.values() for line in _cause(title, members)]
+        parts.append("\n  ".join([title, *lines]))
+    same = f"Under both, {plural(upgrade.pass_under_both, 'case')} passed"
+    parts.append(f"{same} and {upgrade.fail_under_both} failed.")
+    if upgrade.fail_under_both and not (upgrade.pass_under_both or upgrade.fixed or upgrade.broke):
+        parts[-1] += " So this says little; `tvm-harness assess` looks for a way to build a model."
+    return "\n\n".join(parts)
+
+
+def _lists(upgrade: Upgrade) -> list[tuple[str, tuple[Difference, ...]]]:
+    return [
+        ("Broke", upgrade.broke),
+        ("Slower", upgrade.slower),
+        ("Not compared", upgrade.not_compared),
+        ("Fixed", upgrade.fixed),
+        ("Faster", upgrade.faster),
+        ("Notes", upgrade.notes),
+    ]
+
+
+def _cause(title: str, members: Sequence[Difference]) -> list[str]:
+    first, ids = members[0], some_of([each.id for each in members], _MOST_NAMED)
+    if title in ("Slower", "Faster"):
+        return [f"{each.id}: {each.message}" for each in members]
+    if title in ("Notes", "Not compared"):
+        said = [f"{each.id} ({each.message})" if each.message else each.id for each in members]
+        return [first.cause, f"  {some_of(said, _MOST_NAMED)}"]
+    rows = {
+        "cases": ids,
+        "at fault": first.at_fault,
+        "reduced to": some_of(first.reduced_nodes, _MOST_NODES)
+        + "; the budget ran out, so fewer may do" * first.ran_out_of_time,
+        "model": first.reduced_model,
+        "reproducer": first.reproducer,
+        "not reduced": first.untraced,
+    }
+    lines = [first.message, *(f"  {label:<12} {text}" for label, text in rows.items() if text)]
+    if apart := first.divergence:
+        where = f"in {apart.stage}" if apart.stage else "cannot be told"
+        lines.append(f"  {'IR differs':<12} {where}: {apart.reason}")
+        lines += [f"    - {call}" for call in apart.only_before]
+        lines += [f"    + {call}" for call in apart.only_after]
+    return lines

@@ -1,0 +1,46 @@
+"""Tries the ways round a new failure to build, so that only what works is suggested."""
+
+from msgspec.structs import replace
+
+from tvm_harness.compare.origin import origin_of
+from tvm_harness.core.case import Case
+from tvm_harness.core.result import CaseResult, Outcome
+from tvm_harness.runner.commands import assess_command
+from tvm_harness.steps.observation import Observation
+from tvm_harness.steps.observe import observe
+from tvm_harness.steps.prepare import PreparedModel
+from tvm_harness.steps.session import Session
+from tvm_harness.steps.ways import other_ways
+
+
+def with_hint(session: Session, case: Case, seen: Observation, result: CaseResult) -> CaseResult:
+    failure, model = result.failure, seen.model
+    if failure is None or model is None or failure.hint or not failure.is_in_build:
+        return result
+    if not result.status.fails or failure.outcome is Outcome.TIMEOUT:
+        return result
+    # The levels that fail alike share one trial, which is never kept for another run.
+    what = (case.model.key, case.sizes, case.prepare, case.target.text, case.device.name)
+    key = (session.run_id, what, origin_of(failure))
+    hint = session.cache.get("hints", key, str, lambda _: _tried(session, case, model)).value
+    if not hint and failure.outcome is Outcome.IMPORT_ERROR:
+        command = assess_command(session.config.options, replace(case, sizes=model.sizes))
+        hint = f"no --prepare gets past it; to list all that blocks the model, run: {command}"
+    return replace(result, failure=replace(failure, hint=hint or None))
+
+
+def _tried(session: Session, case: Case, model: PreparedModel) -> str:
+    info, working = model.original.info, []
+    for way in other_ways(session, case, model):
+        with session.log_for(other := replace(case, prepare=way)) as log:
+            outcome = observe(session, other, log).outcome
+        working += [way] * (outcome in (Outcome.PASS, Outcome.COMPILED))
+        if working and way != "inline":
+            break
+    if not working:
+        return ""
+    options = " or ".join(f"--prepare={way}" for way in dict.fromkeys(working))
+    if called := ", ".join(name for name in info.functions if name in info.operators):
+        options += f", which inlines the model's local functions: {called}"
+    verb = "compiles" if session.config.options.compile_only else "passes"
+    return f"{options} (tried: it {verb} at {case.level.label})"

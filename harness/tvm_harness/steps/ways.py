@@ -1,0 +1,22 @@
+"""The ways of preparing a model that would give TVM something else than it has had."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from tvm_harness.core.case import Case
+from tvm_harness.core.model import WAYS
+from tvm_harness.steps.failures import Stop
+from tvm_harness.steps.prepare import PreparedModel, prepare
+from tvm_harness.steps.session import Session
+
+
+def other_ways(session: Session, case: Case, model: PreparedModel) -> Iterator[str]:
+    """The least intrusive first. `model` is the case's own."""
+    had = [model.bound]
+    for way in WAYS[WAYS.index(case.prepare) + 1 :] if case.prepare else WAYS:
+        with session.log_for(case) as log:
+            other = prepare(session, replace(case, prepare=way), log)
+        if not isinstance(other, Stop) and other.bound not in had:
+            had.append(other.bound)
+            yield way

@@ -1,0 +1,162 @@
+"""Lists all that keeps a model from passing, by cutting each out and feeding its real outputs."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from tvm_harness.compare.origin import origin_of
+from tvm_harness.core.assessment import Blocker
+from tvm_harness.core.graph import LostShape, Node
+from tvm_harness.core.result import Failure, Outcome
+from tvm_harness.processes.threads import in_batches
+from tvm_harness.steps.failures import Stop, failure_of, step
+from tvm_harness.steps.session import Session
+from tvm_harness.tools.triage.first_wrong import first_wrong
+from tvm_harness.tools.triage.lost_shapes import lost_shape, lost_shape_in
+from tvm_harness.tools.triage.shrinking import Nodes, Shrinking
+from tvm_harness.tools.triage.subgraphs import Subgraphs, subgraphs_of
+from tvm_harness.tools.triage.variations import Variation
+from tvm_harness.wire.jobs import SurveyImport
+from tvm_harness.wire.words import plural
+
+# A failing part is built again for each of its blockers, so a large graph is first taken in parts.
+_NODES_AT_ONCE = 120
+
+
+class BlockerSearch:
+    def __init__(self, session: Session, deadline: float, say: Callable[[str], None]) -> None:
+        # Why there may be more.
+        self.unexamined: str | None = None
+        self._session, self._deadline, self._say = session, deadline, say
+        self._causes: dict[object, Blocker] = {}
+
+    @property
+    def blockers(self) -> tuple[Blocker, ...]:
+        return tuple(self._causes.values())
+
+    def run(self, whole: Variation) -> None:
+        count = sum(len(each.nodes) for each in self.blockers)
+        with subgraphs_of(self._session, whole) as subgraphs:
+            cut = self._survey(subgraphs, whole)
+            everything = range(len(subgraphs.graph.nodes))
+            if len(everything) > 2 * _NODES_AT_ONCE:
+                starts = everything[::_NODES_AT_ONCE]
+                self._clear(subgraphs, [everything[n : n + _NODES_AT_ONCE] for n in starts], cut)
+            for input_set in whole.model.input_sets:
+                subgraphs.open(whole, input_set)
+                self._clear(subgraphs, [everything], cut)
+            if count == sum(len(each.nodes) for each in self.blockers) and whole.seen.failure:
+                self.unexamined = "the model fails, and no copy of a part of it does"
+                self._note(subgraphs.graph.nodes[-1], whole.seen.failure)
+
+    def _survey(self, subgraphs: Subgraphs, whole: Variation) -> set[int]:
+        """One import finds all the nodes that raise in it. A crash is left to `_clear`."""
+        session, graph, model = self._session, subgraphs.graph, whole.model
+        types = {name: (real.shape, real.dtype) for name, real in graph.tensors.items()}
+        job = SurveyImport(model.bound, types, *subgraphs.sizes(), model.dims)
+        with (
+            session.log_for(whole.case) as log,
+            session.tvm.worker(log, session.config.limits) as worker,
+        ):
+            survey = step(worker.call)(job)
+        cut: set[int] = set()
+        if isinstance(survey, Stop):
+            return cut
+        for position, ending in survey.stops:
+            lost = lost_shape(graph, survey.types, graph.nodes[position])
+            self._cut_out(subgraphs, position, failure_of(ending), lost, cut)
+        return cut
+
+    def _clear(self, subgraphs: Subgraphs, stretches: Sequence[range], cut: set[int]) -> None:
+        """Until what is left of each stretch passes."""
+
+        def rest_of(stretch: range) -> tuple[Nodes, Variation | None]:
+            nodes = [index for index in stretch if index not in cut]
+            return nodes, subgraphs.part(nodes) if nodes and self._has_time() else None
+
+        at_once = self._session.config.at_once
+        for stretch, (nodes, part) in in_batches(rest_of, stretches, at_once):
+            while part is not None and part.seen.outcome.is_defect:
+                self._cut_out(subgraphs, *self._culprit(subgraphs, nodes, part), cut)
+                nodes, part = rest_of(stretch)
+            if part is not None and part.seen.failure and not part.passed and len(stretches) == 1:
+                self.unexamined = f"what is left cannot be judged: {part.seen.failure.first_line}"
+
+    def _culprit(
+        self, subgraphs: Subgraphs, nodes: Nodes, failing: Variation
+    ) -> tuple[int, Failure, LostShape | None]:
+        """The last node of the smallest part that fails like this."""
+        graph, smallest = subgraphs.graph, [failing]
+        first = first_wrong(subgraphs, failing, nodes)
+        suspects = [index for index in nodes if first and graph.nodes[index].label == first.node]
+        known = {each.operator for each in self.blockers if each.outcome is failing.seen.outcome}
+        suspects += [index for index in nodes if graph.nodes[index].op in known]
+
+        def confirms(_: Nodes, part: Variation) -> bool:
+            smallest.append(part)
+            return True
+
+        search = Shrinking(subgraphs, nodes, failing, confirms, self._deadline)
+        search.run(suspects)
+        failure = smallest[-1].seen.failures[0]
+        if others := [graph.nodes[index].label for index in search.best[:-1]]:
+            named = ", ".join(others) if len(others) <= 3 else plural(len(others), "other node")
+            failure = replace(failure, message=f"{failure.message}\ntogether with {named}")
+        kept = replace(graph, nodes=tuple(graph.nodes[index] for index in search.best))
+        return search.best[-1], failure, lost_shape_in(subgraphs.session, smallest[-1], kept)
+
+    def _cut_out(
+        self,
+        subgraphs: Subgraphs,
+        position: int,
+        failure: Failure,
+        lost: LostShape | None,
+        cut: set[int],
+    ) -> None:
+        graph, known = subgraphs.graph, self._session.tvm.installation.operators
+        node = graph.nodes[position]
+        if not (node.op == "If" and self._is_in_a_branch(subgraphs, position)) and node.op in known:
+            self._note(node, failure, lost)
+        listed = {each.operator for each in self.blockers}
+        for operator in (node.op, *(inner for inner in node.inner if inner not in listed)):
+            if operator not in known:
+                text = f"TVM's importer has no {operator}"
+                self._note(node, Failure(Outcome.IMPORT_ERROR, "import", text), None, operator)
+        cut.add(position)
+        unfed = set(node.outputs) - graph.tensors.keys()
+        for index, reader in enumerate(graph.nodes):
+            if not unfed.isdisjoint(reader.inputs):
+                self.unexamined = f"the nodes that read the sequence from {node.label} are untried"
+                unfed |= set(reader.outputs) - graph.tensors.keys()
+                cut.add(index)
+
+    def _is_in_a_branch(self, subgraphs: Subgraphs, position: int) -> bool:
+        """Search each branch of an If that fails by itself."""
+        if (alone := subgraphs.part([position])) is None or not alone.seen.outcome.is_defect:
+            return False
+        with subgraphs_of(self._session, alone) as inside:
+            edits = [edit for edit in inside.edits() if edit.kind in ("taken", "untaken")]
+            failing = [each for each in map(inside.edited, edits) if each.seen.outcome.is_defect]
+            for branch in failing:
+                self.run(branch)
+        return bool(failing)
+
+    def _note(
+        self, node: Node, failure: Failure, lost: LostShape | None = None, operator: str = ""
+    ) -> None:
+        operator = operator or node.op
+        cause = (operator, origin_of(failure).in_any_subgraph)
+        if cause not in self._causes:
+            self._say(f"blocked at {node.label}: {failure.outcome}")
+            # Which part's inputs it was given is nothing to the user.
+            lines = [line for line in failure.message.splitlines() if ".inputs.npz" not in line]
+            found = Blocker(operator, node.label, failure.outcome, "\n".join(lines), (), lost)
+            self._causes[cause] = found
+        nodes = tuple(dict.fromkeys([*self._causes[cause].nodes, node.label]))
+        self._causes[cause] = replace(self._causes[cause], nodes=nodes)
+
+    def _has_time(self) -> bool:
+        if time.monotonic() > self._deadline:
+            self.unexamined = "the budget ran out; give a larger --budget"
+        return time.monotonic() <= self._deadline

@@ -1,0 +1,1 @@
+"""Answers whether moving from one TVM to another is safe."""

@@ -182,13 +182,12 @@ def test_a_size_that_only_some_models_have(lab):
     ]
 
 
-def test_a_refused_guess_shows_the_shape_to_type(lab):
+def test_a_refused_guess_gives_way_to_sizes_that_work(lab):
     lab.model(
         "m", "g (float[1,1,H,W] x, float[1,1,5,5] w) => (float[1,1,?,?] y) { y = Conv(x, w) }"
     )
     result = lab.run()
-    assert result.outcome == "bad-input"
-    assert "--shape=x=1,1,3,3" in result.failure.message
+    assert (result.outcome, result.notes[0].endswith("--dim=H=6,W=6")) == ("pass", True)
     assert lab.run(shape=["x=1,1,8,9"]).outcome == "pass"
 
 

@@ -13,6 +13,8 @@ from support import DATA, needs_nvcc
 from tvm_harness.compare.messages import condense
 from tvm_harness.tools.triage.findings import describe
 from tvm_harness.tools.triage.investigation import investigate
+from tvm_harness.tools.triage.subgraphs import subgraphs_of
+from tvm_harness.tools.triage.variations import vary
 
 KNOWN = json.loads((DATA / "case_outcomes.json").read_text())
 GUILTY = {name: known["guilty_pass"] for name, known in KNOWN.items() if "guilty_pass" in known}
@@ -81,7 +83,7 @@ def test_a_real_segfault(lab):
     lab.shipped("conv_batch_norm")
     found = triage(lab, "3-no-FoldConstant")
     assert (found.outcome, found.guilty_pass) == ("crash", "ConvertLayout")
-    assert reproduce(found).returncode == -11
+    assert reproduce(found).returncode == 1
 
 
 def test_a_pass_inside_a_users_function(lab):
@@ -89,7 +91,7 @@ def test_a_pass_inside_a_users_function(lab):
     lab.settings(mine="segfault")
     found = triage(lab, "mine")
     assert (found.guilty_pass, len(found.reduced_nodes)) == ("Doomed", 1)
-    assert reproduce(found).returncode == -11
+    assert reproduce(found).returncode == 1
 
 
 def quick_or_slow(name):
@@ -223,3 +225,90 @@ def test_a_cut_edge_gets_a_plain_name_also_where_a_branch_reads_it(lab):
     reduced = onnx.load(Path(found.folder) / "reduced.onnx").graph
     assert "a_Neg" in [value.name for value in reduced.input]
     assert_reproduces(found)
+
+
+def reduced_operators(found):
+    return [node.op_type for node in onnx.load(found.reduced_model).graph.node]
+
+
+@pytest.mark.parametrize(
+    ("name", "operators"),
+    [
+        ("bf16_isinf", ["IsInf"]),
+        ("sequence_insert_output", ["SequenceConstruct", "SequenceInsert"]),
+        ("if_big_branch", ["Resize"]),
+    ],
+)
+def test_every_type_and_the_inside_of_an_if(lab, name, operators):
+    lab.odd(name)
+    found = triage(lab, "0")
+    assert reduced_operators(found) == operators
+    assert_reproduces(found)
+
+
+def test_the_inside_of_a_function(lab):
+    lab.write(
+        "models/m.onnxtxt",
+        """<ir_version: 9, opset_import: ["" : 18, "mine" : 1]>
+        g (float[1,1,8,8] x) => (float[1,1,4,4] y) { a = Tanh(x) y = mine.Half(a) }
+        <domain: "mine", opset_import: ["" : 18]>
+        Half (p) => (q) { s = Constant<value = int64[4] {1,1,4,4}>() n = Neg(p)
+            r = Resize<mode = "linear", antialias = 1>(n, , , s) q = Abs(r) }""",
+    )
+    found = triage(lab, "0")
+    assert (found.prepare, reduced_operators(found)) == ("inline", ["Resize"])
+
+
+def test_an_if_that_is_needed_is_emptied(lab):
+    graph = """g (float[4] x, bool c) => (float[4] y) { y = If(c) <
+        then_branch = t () => (float[4] p) { a = Neg(x) b = Exp(a) p = Add(b, x) },
+        else_branch = e () => (float[4] q) { d = Abs(x) q = Tanh(d) }> }"""
+    lab.model("m", graph)
+    lab.settings(mine="refusing_an_if")
+    (choice,) = onnx.load(triage(lab, "mine").reduced_model).graph.node
+    assert [n.op_type for a in choice.attribute for n in a.g.node] == ["Identity", "Identity"]
+
+
+def test_the_node_that_lost_a_shape_is_named_and_no_node_can_go(lab):
+    found = triage(lab, "0", models=DATA / "exports/bert_dynamo.onnx")
+    assert (found.lost_shape.node[:5], found.lost_shape.shapeless_at[:3]) == ("Range", "Add")
+    assert "shape lost   Range" in describe(found)
+    session, (case,) = lab.open(found.reduced_model)
+    with subgraphs_of(session, whole := vary(session, case)) as subgraphs:
+        every = range(len(subgraphs.graph.nodes))
+        parts = (
+            subgraphs.part([n for n in every if n != gone], (), found.failure) for gone in every
+        )
+        assert not any(part and part.fails_like(whole) for part in parts)
+
+
+def test_a_cut_edge_keeps_its_sizes_and_their_relations(lab):
+    graph = """g (float[N,M] x) => (float[?,?] y, float[?,?] z, float[?,?] t) {
+        s = Shape(x) a = Neg(x) same = Reshape(a, s) twice = Concat<axis = 0>(same, x)
+        y = Add(same, a) z = Concat<axis = 0>(twice, a) t = Abs(twice) }"""
+    lab.model("m", graph)
+    session, (case,) = lab.open(dim=["N=3,M=5"])
+    with subgraphs_of(session, vary(session, case)) as subgraphs:
+
+        def shapes(*keep):
+            return subgraphs.part(keep).model.bound.shapes
+
+        assert shapes(4) == {"same": ("N", "M"), "a": ("N", "M")}
+        assert shapes(6) == {"twice": ("n0", "M")}
+        assert shapes(5) == {"twice": (6, "M"), "a": (3, "M")}
+        assert shapes(2) == {"a": (3, 5)}
+
+
+def test_the_reproducer_serves_git_bisect(lab):
+    """1 is for this defect alone, and 125 for a TVM of which nothing can be told."""
+    lab.shipped("matmul_of_bias_sum")
+    script = Path(triage(lab, "3").reproducer)
+    text = script.read_text()
+    for old, new in (
+        ("import tvm\n", "import tvm_that_did_not_build\n"),
+        ("('ExpandMatmulOfSum')", "('RenamedSince')"),
+        ("('FoldBatchnormToConv2D')", "('VMShapeLower'), PassCall('BindParams', ('f', {}))"),
+    ):
+        assert old in text
+        script.write_text(text.replace(old, new))
+        assert subprocess.run([sys.executable, script], capture_output=True).returncode == 125

@@ -254,3 +254,9 @@ def nearest_resize(module):
 
 def in_half(module):
     return relax.transform.ToMixedPrecision("float16")(module)
+
+
+def refusing_an_if(module):
+    if " if " in module.script():
+        raise tvm.error.InternalError("this pipeline takes no branch")
+    return _plain(module)

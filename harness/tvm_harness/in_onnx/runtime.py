@@ -47,6 +47,9 @@ def open_session(
     """`folder` holds the external data. The model's versions are lowered in place if need be."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = optimisation
+    if optimisation == Optimisation.ORT_DISABLE_ALL:
+        # In the file's order, so that the node that refuses an input shows how far that got.
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     entries = {"session.model_external_initializers_file_folder_path": str(folder)}

@@ -4,12 +4,13 @@ import contextlib
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import onnx
 from tvm import relax
 from tvm.relax.frontend.onnx import onnx_frontend
 
 from tvm_harness.in_tvm.importing import import_model
-from tvm_harness.in_tvm.relax_types import describe_type
+from tvm_harness.in_tvm.relax_types import describe_size, describe_type
 from tvm_harness.wire import jobs, tensors
 from tvm_harness.wire.answering import announce
 from tvm_harness.wire.endings import Ending, Position
@@ -26,14 +27,26 @@ def survey_import(job: jobs.SurveyImport) -> jobs.Survey:
         dict[int, Ending](),
         dict[str, Any](),
     )
-    construct = importer._construct_nodes
+    construct, shapeless = importer._construct_nodes, list[int]()
     constants = dict(zip(job.constants, tensors.read(job.constant_values), strict=True))
 
-    def stand_in(name: str) -> Any:
-        if name in constants:
+    def stand_in(self: Any, node: onnx.NodeProto, name: str) -> Any:
+        real, dtype = job.types[name]
+        shape: list[Any] = list(real)
+        for source in (n for n in node.input if n in job.types and job.keeps_symbols):
+            kind = getattr(self._nodes.get(source), "ty", None)
+            is_shape = isinstance(kind, relax.ShapeType)
+            known = (
+                getattr(kind if is_shape else getattr(kind, "shape", None), "values", None) or ()
+            )
+            sizes = np.ravel(constants.get(source, ())) if is_shape else job.types[source][0]
+            # As in a broadcast, from the last axis on.
+            for axis in range(-min(len(real), len(sizes), len(known)), 0):
+                if sizes[axis] == real[axis] and not isinstance(describe_size(known[axis]), int):
+                    shape[axis] = known[axis]
+        if name in constants and all(isinstance(size, int) for size in shape):
             return relax.const(constants[name])
-        shape, dtype = job.types[name]
-        return relax.Var("stand_in", relax.TensorType(list(shape), dtype))
+        return relax.Var("stand_in", relax.TensorType(shape, dtype))
 
     def is_taken(self: Any, position: int, node: onnx.NodeProto) -> bool:
         if any(name and name not in self._nodes for name in node.input):
@@ -43,12 +56,17 @@ def survey_import(job: jobs.SurveyImport) -> jobs.Survey:
         except Exception as error:  # noqa: BLE001 (as at the worker's boundary)
             at = Position("import", operator=node.op_type)
             stops[position] = Ending("raised", type(error).__name__, str(error), at)
-        return position not in stops
+            return False
+        results = (self._nodes.get(name) for name in node.output if name in job.types)
+        if any(describe_type(getattr(r, "ty", None), job.dims).is_shapeless for r in results):
+            shapeless.append(position)
+            return False
+        return True
 
     def construct_all(self: Any, graph: onnx.GraphProto) -> None:
         for position, node in enumerate(graph.node):
             if not is_taken(self, position, node):
-                self._nodes |= {name: stand_in(name) for name in node.output if name in job.types}
+                self._nodes |= {n: stand_in(self, node, n) for n in node.output if n in job.types}
         raise _Surveyed
 
     importer._construct_nodes = construct_all
@@ -57,5 +75,7 @@ def survey_import(job: jobs.SurveyImport) -> jobs.Survey:
         import_model(job.model, announce, expressions)
     typed = {name: expr for name, expr in expressions.items() if isinstance(expr, relax.Expr)}
     return jobs.Survey(
-        list(stops.items()), {name: describe_type(e.ty, job.dims) for name, e in typed.items()}
+        list(stops.items()),
+        shapeless,
+        {name: describe_type(e.ty, job.dims) for name, e in typed.items()},
     )

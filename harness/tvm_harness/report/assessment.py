@@ -6,10 +6,10 @@ from tvm_harness.core.assessment import Assessment, Blocker, LevelTrial
 from tvm_harness.core.case import level_label, place_of
 from tvm_harness.core.units import format_bytes, format_factor, format_seconds
 from tvm_harness.inputs.sizes import dim_option
-from tvm_harness.wire.words import plural, some_of
+from tvm_harness.wire.words import plural, shortened, some_of
 
 _WAYS = {None: "as it is", "bind": "shapes bound", "inline": "inlined", "fold": "folded"}
-_MOST_KERNELS, _MOST_NODES = 3, 4
+_MOST_KERNELS, _MOST_NODES, _LONGEST_LINE = 3, 4, 200
 
 
 def headline_of(found: Assessment) -> str:
@@ -50,7 +50,7 @@ def describe_assessment(found: Assessment) -> str:
 def _blocker(blocker: Blocker) -> str:
     where = f" at {plural(len(blocker.nodes), 'node')}" * bool(blocker.nodes)
     lines = [f"{blocker.operator or 'The model'}: {blocker.outcome}{where}"]
-    lines += blocker.message.splitlines()
+    lines += [shortened(line, _LONGEST_LINE) for line in blocker.message.splitlines()]
     lines += [f"shape lost: {blocker.lost_shape}"] * bool(blocker.lost_shape)
     lines += [some_of(blocker.nodes, _MOST_NODES)] * bool(blocker.nodes)
     return "\n  ".join(lines)

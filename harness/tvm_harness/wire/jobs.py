@@ -150,12 +150,14 @@ class ListTypes(Job[dict[str, InferredType]]):
 class Survey:
     # By the position of each node that raised.
     stops: list[tuple[int, Ending]]
+    # The nodes whose results have no shape. They got stand-ins too.
+    shapeless: list[int]
     types: dict[str, InferredType]
 
 
 @dataclass(frozen=True)
 class SurveyImport(Job[Survey]):
-    """Import every node. One that raises gets stand-ins for its outputs, as a cut would give."""
+    """Import every node. One that raises gets stand-ins for its outputs."""
 
     model: BoundModel
     # The real shape and dtype of each tensor, and the tensors whose values are in the file.
@@ -163,6 +165,8 @@ class SurveyImport(Job[Survey]):
     constants: tuple[str, ...]
     constant_values: Path
     dims: dict[str, int]
+    # Whether a stand-in has the symbols of the node's inputs, as its real result would.
+    keeps_symbols: bool = False
 
 
 @dataclass(frozen=True)

@@ -120,6 +120,8 @@ def _failed(session: Session, tried: Tried) -> FailedWay:
         with session.log_for(variation.case) as log:
             graph = trace_graph(session, variation.model, variation.model.input_sets[0], log)
         lost = None if isinstance(graph, Stop) else lost_shape_in(session, variation, graph)
+    # In a whole model, a size that is only unrelated may have nothing to do with the error.
+    lost = lost if lost and lost.shapeless_at else None
     message = result.failure.first_line if result.failure else ""
     return FailedWay(result.prepare, result.outcome, result.headline, message, lost)
 

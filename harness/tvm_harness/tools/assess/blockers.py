@@ -10,14 +10,14 @@ from tvm_harness.core.assessment import Blocker
 from tvm_harness.core.graph import LostShape, Node
 from tvm_harness.core.result import Failure, Outcome
 from tvm_harness.processes.threads import in_batches
-from tvm_harness.steps.failures import Stop, failure_of, step
+from tvm_harness.steps.failures import failure_of
 from tvm_harness.steps.session import Session
+from tvm_harness.tools.assess.survey import survey_of, with_its_sizes
 from tvm_harness.tools.triage.first_wrong import first_wrong
 from tvm_harness.tools.triage.lost_shapes import lost_shape, lost_shape_in
 from tvm_harness.tools.triage.shrinking import Nodes, Shrinking
 from tvm_harness.tools.triage.subgraphs import Subgraphs, subgraphs_of
 from tvm_harness.tools.triage.variations import Variation
-from tvm_harness.wire.jobs import SurveyImport
 from tvm_harness.wire.words import plural
 
 # A failing part is built again for each of its blockers, so a large graph is first taken in parts.
@@ -51,27 +51,37 @@ class BlockerSearch:
                 self._note(subgraphs.graph.nodes[-1], whole.seen.failure)
 
     def _survey(self, subgraphs: Subgraphs, whole: Variation) -> set[int]:
-        """One import finds all the nodes that raise in it. A crash is left to `_clear`."""
-        session, graph, model = self._session, subgraphs.graph, whole.model
-        types = {name: (real.shape, real.dtype) for name, real in graph.tensors.items()}
-        job = SurveyImport(model.bound, types, *subgraphs.sizes(), model.dims)
-        with (
-            session.log_for(whole.case) as log,
-            session.tvm.worker(log, session.config.limits) as worker,
-        ):
-            survey = step(worker.call)(job)
-        cut: set[int] = set()
-        if isinstance(survey, Stop):
-            return cut
+        """An import finds all the nodes that raise or lose a shape. A crash is left to `_clear`."""
+        graph, cut = subgraphs.graph, set[int]()
+        survey, as_cut = survey_of(subgraphs, whole, True), survey_of(subgraphs, whole, False)
         for position, ending in survey.stops:
             lost = lost_shape(graph, survey.types, graph.nodes[position])
             self._cut_out(subgraphs, position, failure_of(ending), lost, cut)
-        return cut
 
-    def _clear(self, subgraphs: Subgraphs, stretches: Sequence[range], cut: set[int]) -> None:
+        def built(position: int) -> Variation | None:
+            return (
+                subgraphs.part(with_its_sizes(graph, survey, position))
+                if self._has_time()
+                else None
+            )
+
+        # As a rule no pass can lower a node that has no shape. To be sure, it is built.
+        for position, part in in_batches(built, survey.shapeless, self._session.config.at_once):
+            if part is not None and part.seen.outcome.is_defect:
+                lost = lost_shape(graph, survey.types, graph.nodes[position], is_shapeless=True)
+                self._cut_out(subgraphs, position, part.seen.failures[0], lost, cut)
+        # A cut edge has fixed sizes, and a node that meets both it and a symbol may fail for that
+        # alone. So those are tried apart from the rest, where all their sizes are fixed.
+        upset = {*dict(as_cut.stops), *as_cut.shapeless} - {*survey.shapeless, *cut}
+        self._clear(subgraphs, [sorted(upset)], cut)
+        return cut | upset
+
+    def _clear(
+        self, subgraphs: Subgraphs, stretches: Sequence[Sequence[int]], cut: set[int]
+    ) -> None:
         """Until what is left of each stretch passes."""
 
-        def rest_of(stretch: range) -> tuple[Nodes, Variation | None]:
+        def rest_of(stretch: Sequence[int]) -> tuple[Nodes, Variation | None]:
             nodes = [index for index in stretch if index not in cut]
             return nodes, subgraphs.part(nodes) if nodes and self._has_time() else None
 
@@ -151,7 +161,14 @@ class BlockerSearch:
             self._say(f"blocked at {node.label}: {failure.outcome}")
             # Which part's inputs it was given is nothing to the user.
             lines = [line for line in failure.message.splitlines() if ".inputs.npz" not in line]
-            found = Blocker(operator, node.label, failure.outcome, "\n".join(lines), (), lost)
+            found = Blocker(
+                operator,
+                node.label,
+                failure.outcome,
+                "\n".join(lines),
+                (),
+                lost if lost and lost.shapeless_at else None,
+            )
             self._causes[cause] = found
         nodes = tuple(dict.fromkeys([*self._causes[cause].nodes, node.label]))
         self._causes[cause] = replace(self._causes[cause], nodes=nodes)

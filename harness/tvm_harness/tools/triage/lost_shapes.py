@@ -24,15 +24,21 @@ def lost_shape_in(session: Session, failing: Variation, graph: Graph) -> LostSha
 
 
 def lost_shape(
-    graph: Graph, types: Mapping[str, InferredType], stopped: Node | None
+    graph: Graph,
+    types: Mapping[str, InferredType],
+    stopped: Node | None,
+    is_shapeless: bool = False,
 ) -> LostShape | None:
-    """Follows a tensor that has no shape back, and then the sizes that TVM could not relate."""
+    """Follows a tensor that has no shape back, and then the sizes that TVM could not relate.
+
+    `is_shapeless` says that `stopped` made the first such tensor, whatever `types` has for it.
+    """
     makers = {name: node for node in graph.nodes for name in node.outputs}
 
     def is_vague(name: str) -> bool:
         return name in makers and name in types and None in (types[name].shape or ())
 
-    def is_shapeless(name: str) -> bool:
+    def has_no_shape(name: str) -> bool:
         return name in makers and name in types and types[name].is_shapeless
 
     def first(name: str, is_so: Callable[[str], bool]) -> str:
@@ -41,7 +47,8 @@ def lost_shape(
         return name
 
     seen = stopped.inputs if stopped else list(makers)
-    shapeless = next((first(name, is_shapeless) for name in seen if is_shapeless(name)), None)
+    shapeless = next((first(name, has_no_shape) for name in seen if has_no_shape(name)), None)
+    shapeless = stopped.outputs[0] if stopped and is_shapeless else shapeless
     if shapeless is None and stopped is None:
         return None
     sources = makers[shapeless].inputs if shapeless else seen

@@ -307,7 +307,7 @@ def test_the_reproducer_serves_git_bisect(lab):
     for old, new in (
         ("import tvm\n", "import tvm_that_did_not_build\n"),
         ("('ExpandMatmulOfSum')", "('RenamedSince')"),
-        ("('FoldBatchnormToConv2D')", "('VMShapeLower'), PassCall('BindParams', ('f', {}))"),
+        ("('ExpandMatmulOfSum')", "('BindSymbolicVars', ({'absent': 1},))"),
     ):
         assert old in text
         script.write_text(text.replace(old, new))

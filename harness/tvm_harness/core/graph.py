@@ -53,6 +53,7 @@ class Edit(Record, frozen=True):
 
 
 class LostShape(Record, frozen=True):
+    operator: str
     node: str
     tensor: str
     # The first node whose result has no shape at all, if there is one.

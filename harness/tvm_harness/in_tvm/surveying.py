@@ -39,7 +39,9 @@ def survey_import(job: jobs.SurveyImport) -> jobs.Survey:
             known = (
                 getattr(kind if is_shape else getattr(kind, "shape", None), "values", None) or ()
             )
-            sizes = np.ravel(constants.get(source, ())) if is_shape else job.types[source][0]
+            sizes = (
+                np.asarray(constants.get(source, ())).ravel() if is_shape else job.types[source][0]
+            )
             # As in a broadcast, from the last axis on.
             for axis in range(-min(len(real), len(sizes), len(known)), 0):
                 if sizes[axis] == real[axis] and not isinstance(describe_size(known[axis]), int):

@@ -1,7 +1,9 @@
 """Lists all that keeps a model from passing, by cutting each out and feeding its real outputs."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -58,18 +60,18 @@ class BlockerSearch:
             lost = lost_shape(graph, survey.types, graph.nodes[position])
             self._cut_out(subgraphs, position, failure_of(ending), lost, cut)
 
-        def built(position: int) -> Variation | None:
-            return (
-                subgraphs.part(with_its_sizes(graph, survey, position))
-                if self._has_time()
-                else None
-            )
-
-        # As a rule no pass can lower a node that has no shape. To be sure, it is built.
-        for position, part in in_batches(built, survey.shapeless, self._session.config.at_once):
-            if part is not None and part.seen.outcome.is_defect:
-                lost = lost_shape(graph, survey.types, graph.nodes[position], is_shapeless=True)
-                self._cut_out(subgraphs, position, part.seen.failures[0], lost, cut)
+        by_source = defaultdict[str, list[tuple[int, LostShape]]](list)
+        for position in survey.shapeless:
+            if lost := lost_shape(graph, survey.types, graph.nodes[position], is_shapeless=True):
+                by_source[lost.node].append((position, lost))
+        for suspects in by_source.values():
+            # As a rule no pass can lower a node that has no shape. To be sure, one is built.
+            for first, lost in takewhile(lambda _: self._has_time(), suspects):
+                part = subgraphs.part(with_its_sizes(graph, survey, first))
+                if part and part.seen.outcome.is_defect and part.seen.failures[0].stage != "import":
+                    for position in dict.fromkeys([first, *dict(suspects)]):
+                        self._cut_out(subgraphs, position, part.seen.failures[0], lost, cut)
+                    break
         # A cut edge has fixed sizes, and a node that meets both it and a symbol may fail for that
         # alone. So those are tried apart from the rest, where all their sizes are fixed.
         upset = {*dict(as_cut.stops), *as_cut.shapeless} - {*survey.shapeless, *cut}
@@ -156,19 +158,14 @@ class BlockerSearch:
         self, node: Node, failure: Failure, lost: LostShape | None = None, operator: str = ""
     ) -> None:
         operator = operator or node.op
-        cause = (operator, origin_of(failure).in_any_subgraph)
+        lost = lost if lost and lost.shapeless_at else None
+        # Whichever nodes miss a shape, the cause is the operator that lost it.
+        cause = lost.operator if lost else (operator, origin_of(failure).in_any_subgraph)
         if cause not in self._causes:
             self._say(f"blocked at {node.label}: {failure.outcome}")
             # Which part's inputs it was given is nothing to the user.
             lines = [line for line in failure.message.splitlines() if ".inputs.npz" not in line]
-            found = Blocker(
-                operator,
-                node.label,
-                failure.outcome,
-                "\n".join(lines),
-                (),
-                lost if lost and lost.shapeless_at else None,
-            )
+            found = Blocker(operator, node.label, failure.outcome, "\n".join(lines), (), lost)
             self._causes[cause] = found
         nodes = tuple(dict.fromkeys([*self._causes[cause].nodes, node.label]))
         self._causes[cause] = replace(self._causes[cause], nodes=nodes)

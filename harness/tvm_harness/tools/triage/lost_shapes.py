@@ -55,4 +55,9 @@ def lost_shape(
     vague = next((first(name, is_vague) for name in sources if is_vague(name)), None)
     if (tensor := vague or shapeless) is None:
         return None
-    return LostShape(makers[tensor].label, tensor, makers[shapeless].label if shapeless else None)
+    return LostShape(
+        makers[tensor].op,
+        makers[tensor].label,
+        tensor,
+        makers[shapeless].label if shapeless else None,
+    )

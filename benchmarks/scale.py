@@ -5,6 +5,7 @@ build. The history is a year of invented runs.
 """
 
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import time
 from pathlib import Path
 
 import psutil
+from msgspec.structs import replace
 from tabulate import tabulate
 
 ROOT = Path(__file__).parents[1]
@@ -62,10 +64,11 @@ def a_year(root: Path) -> str:
 
     cases = [invented.case(f"m{n // 4}", n % 4) for n in range(8000)]
     cases += [invented.timed(f"m{n // 4}", n % 4, 1e-3 * (1 + n)) for n in range(2000)]
-    digest = to_json(digest_of(invented.run(*cases)))
+    digest = digest_of(invented.run(*cases))
     for day in range(364):
-        empty = invented.run(day=day)
-        dated = digest.replace(invented.run().started.encode(), empty.started.encode())
+        empty, ratios = invented.run(day=day), [random.gauss(1, 0.01) for _ in range(2000)]
+        digest.timings[0].ratios[:] = [round(r + d, 3) for r in ratios for d in (0, -0.02, 0.02)]
+        dated = to_json(replace(digest, run=empty.id, started=empty.started))
         (invented.store(root / "results", empty) / "digest.json").write_bytes(dated)
     invented.store(root / "results", invented.run(*cases, day=364))
     taken = seconds(root, "tvm_harness", "report", "--out=report.html")
@@ -84,11 +87,13 @@ def _in_browser(root: Path) -> str:
         page.goto((root / "report.html").as_uri())
         page.wait_for_selector(".cell")
         opened = time.perf_counter()
+        page.fill("#search", "m1999-")
+        page.wait_for_function("document.querySelectorAll('.cell').length < 10")
+        filtered = time.perf_counter()
         page.click(".cell")
         page.wait_for_selector(".strip span")
-        return (
-            f"opens in {opened - started:.1f} s, a history in {time.perf_counter() - opened:.1f} s"
-        )
+        times = (opened - started, filtered - opened, time.perf_counter() - filtered)
+        return "opens in {:.2f} s, filters in {:.2f} s, a history in {:.2f} s".format(*times)
 
 
 def main() -> None:

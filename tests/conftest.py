@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from browser import chromium, open_report  # noqa: F401 (fixtures)
 from farm import Farm
 from support import ROOT, Lab, UserProject, close_environments
 

@@ -2,6 +2,8 @@
 
 from datetime import date, timedelta
 
+from msgspec.structs import replace
+
 from tvm_harness.core.device import DeviceFingerprint
 from tvm_harness.core.measurement import Measurement, Ratio, Verdict
 from tvm_harness.core.result import CaseResult, Failure, Outcome, Status
@@ -25,7 +27,9 @@ def case(model="m", level=0, outcome="pass", status="ok", message="it broke", **
     return CaseResult(outcome=outcome, status=Status(status), failure=failure, **fields)
 
 
-def timed(model="m", level=0, seconds=0.001, verdict="unchanged", ratio=1.0, baseline="first"):
+def timed(
+    model="m", level=0, seconds=0.001, verdict="unchanged", ratio=1.0, baseline="first", **more
+):
     measurement = Measurement(
         samples=(seconds,) * 3,
         runs_per_sample=1,
@@ -36,9 +40,10 @@ def timed(model="m", level=0, seconds=0.001, verdict="unchanged", ratio=1.0, bas
         verdict=Verdict(verdict),
         threshold=0.05,
         method="paired",
-        ratio=Ratio(ratio, ratio - 0.02, ratio + 0.02),
+        ratio=ratio and Ratio(ratio, ratio - 0.005, ratio + 0.005),
         baseline=baseline,
     )
+    measurement = replace(measurement, **more)
     status = "regressed" if verdict == "regressed" else "ok"
     return case(model, level, status=status, suite="latency", measurement=measurement)
 

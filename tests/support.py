@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 import psutil
 import pytest
+from msgspec.structs import replace
 
 from tvm_harness.checks.table import ACCURACY, SUITES
 from tvm_harness.compiler.environment import TvmEnvironment
@@ -20,8 +21,9 @@ from tvm_harness.matrix.config import configure
 from tvm_harness.matrix.matrix import Matrix
 from tvm_harness.matrix.options import Options
 from tvm_harness.reference.environment import OnnxEnvironment
-from tvm_harness.runner.planning import Plan, PlannedCase
+from tvm_harness.runner.planning import Plan, PlannedCase, plan_run
 from tvm_harness.runner.readiness import get_ready
+from tvm_harness.runner.recording import Recording, opening_of
 from tvm_harness.runner.run import run_cases
 from tvm_harness.steps.observe import observe
 from tvm_harness.steps.prepare import prepare
@@ -169,6 +171,20 @@ class Lab(Folder):
     def run(self, *arguments, **options):
         (result,) = self.run_all(*arguments, **options)
         return result
+
+    def night(self, models="*", levels="0", suites=("accuracy",), **options):
+        """A whole run, stored as pytest or `check` would store it."""
+        session, cases = self.open(models, levels, **options)
+        recording = Recording(self.results, ["pytest"], session.config.options)
+        session = replace(session, run_id=recording.run_id)
+        plan = plan_run(
+            session.config,
+            [PlannedCase(SUITES[s], c, f"{s}[{c.id}]") for s in suites for c in cases],
+        )
+        recording.begin(opening_of(session := get_ready(session, plan), plan))
+        for finished in run_cases(session, plan.cases):
+            recording.add(finished.result, finished.log)
+        return recording.finish(session, complete=True)
 
     def prepared(self, *arguments, **options):
         session, (case,) = self.open(*arguments, **options)

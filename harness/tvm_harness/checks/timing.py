@@ -101,7 +101,7 @@ class Timing:
         self._model, self._build, self._inputs = model, build, model.input_sets[0].inputs
         config = session.config
         self._store, self._settings = Baselines(config.results), config.project.settings.latency
-        self._baseline = None if config.options.update_baseline else baseline
+        self._baseline = baseline
         self._threshold = threshold_of(session, case)
         self._old_library = self._store.build(self._baseline) if self._baseline else None
         self._why_stored = "the baseline's build is not in the store"
@@ -126,6 +126,10 @@ class Timing:
         if self._session.config.options.update_baseline:
             self._store.keep_build(self._build.library)
             measured = replace(measured, verdict=Verdict.RECORDED)
+            # How it stands to the baseline that it replaces is what joins their histories.
+            if baseline is not None and samples.old:
+                ratio = Ratio(1, 1, 1) if baseline.library == measured.library else samples.ratio
+                measured = replace(measured, method="paired", ratio=ratio, baseline=baseline.run)
         elif baseline is not None and samples.verdict is not None:
             measured = self._compared(measured, samples, baseline)
             stored = f"compared with stored samples, since {self._why_stored}"

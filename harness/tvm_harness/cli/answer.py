@@ -3,6 +3,7 @@
 from typing import Any
 
 from tvm_harness.core.record import Record
+from tvm_harness.report.story import story_in
 from tvm_harness.report.terminal import render
 from tvm_harness.report.verdict import Exit, exit_code
 from tvm_harness.runner.recording import Recording
@@ -19,7 +20,10 @@ class Answer(Record, frozen=True):
 def answer_for(session: Session, recording: Recording, was_interrupted: bool = False) -> Answer:
     """End the run, and sum it up."""
     run = recording.finish(session, complete=not was_interrupted)
-    lines = [render(run), *(f"Updated {shown(path)}" for path in recording.updated)]
+    lines = [
+        render(run, story_in(session.config.results, run)),
+        *(f"Updated {shown(path)}" for path in recording.updated),
+    ]
     lines.append(f"Stored in {shown(recording.folder)}")
     code = Exit.INTERRUPTED if was_interrupted else exit_code(run, "command")
     return Answer("\n".join(lines), run, code)

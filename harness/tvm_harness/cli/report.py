@@ -12,6 +12,8 @@ from tvm_harness.core.record import to_json
 from tvm_harness.core.run import Run
 from tvm_harness.matrix.options import add_options
 from tvm_harness.report import markdown, spreadsheet, terminal
+from tvm_harness.report.story import story_of
+from tvm_harness.report.timeline import Timeline
 from tvm_harness.report.verdict import decide
 from tvm_harness.store.files import write_file
 from tvm_harness.store.history import history_before
@@ -52,18 +54,22 @@ def rendered(
 ) -> Answer:
     out = arguments.out
     whole = merge([part for _, part in parts])
-    data = {"gate": decide(whole), **msgspec.structs.asdict(whole)}
+    folders = [folder for folder, _ in parts]
+    own = folders[0].parent.parent if folders[0].parent.name == "runs" else results
     form = arguments.format or _SUFFIXES.get(out.suffix.lower() if out else "", "terminal")
+    timeline = Timeline(whole, history_before(own, whole))
+    story = story_of(timeline)
+    data = {"gate": decide(whole), "story": story.as_data(), **msgspec.structs.asdict(whole)}
     if form == "html":
         from tvm_harness.report import html
 
-        folders = [folder for folder, _ in parts]
-        own = folders[0].parent.parent if folders[0].parent.name == "runs" else results
-        text = html.render(whole, folders, history_before(own, whole))
+        text = html.render(timeline, story, folders)
     elif form == "json":
         text = to_json(data).decode()
+    elif form == "csv":
+        text = spreadsheet.render(whole)
     else:
-        text = {"terminal": terminal, "markdown": markdown, "csv": spreadsheet}[form].render(whole)
+        text = {"terminal": terminal, "markdown": markdown}[form].render(whole, story)
     if out is None:
         return Answer(text.rstrip("\r\n"), data)
     write_file(out, text)

@@ -1,5 +1,6 @@
 """The one answer to whether two failures are the same."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from tvm_harness.core.result import CaseResult, Failure, Outcome, WrongOutput
 
 _STAGE = "compare"
 _ERROR_GROWTH = 10
+_MOST_PICTURES = 2
 
 
 class Origin(Record, frozen=True):
@@ -72,7 +74,12 @@ def mismatch_of(judgement: Judgement, operator: str | None = None) -> Failure | 
     signature = mismatch_prefix(operator) + judgement.subject
     outputs = tuple(_wrong_output(name, fault) for name, fault in judgement.faults.items())
     about = Failure(outcome, _STAGE, judgement.message, signature, operator=operator)
-    return replace(about, error=judgement.error, outputs=outputs)
+    worst = sorted(judgement.wrong, key=lambda name: -judgement.wrong[name])
+    drawn = ((name, judgement.faults[name].picture) for name in worst)
+    pictures = tuple(dataclasses.replace(each, output=name) for name, each in drawn if each)
+    return replace(
+        about, error=judgement.error, outputs=outputs, pictures=pictures[:_MOST_PICTURES]
+    )
 
 
 def _wrong_output(name: str, fault: Fault) -> WrongOutput:

@@ -1,7 +1,7 @@
 """The one judge of a model's outputs: their count, shapes and dtypes, then their values."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 import numpy as np
@@ -17,6 +17,7 @@ from tvm_harness.compare.free_order import compare_rows, compare_top_k
 from tvm_harness.compare.rules import AnswerKey, FreeOrder, Rule, is_text_tensor, widened
 from tvm_harness.compare.spread import Noise, tensors_in
 from tvm_harness.compare.values import Difference, compare_values, error_between
+from tvm_harness.wire.picture import Picture
 from tvm_harness.wire.tensors import Value
 from tvm_harness.wire.words import format_shape, plural
 
@@ -41,6 +42,7 @@ class Fault:
     found: str | float | None
     # Whether it has NaN or infinity only where it should.
     is_finite: bool | None
+    picture: Picture | None = None
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,9 @@ def judge_outputs(
             text = found.message
             if isinstance(evidence, str):
                 text += f"\nits allowance could not be measured: {evidence}"
-            faults[name] = Fault("values", text, found.error, _is_finite(ours, theirs))
+            faults[name] = Fault(
+                "values", text, found.error, _is_finite(ours, theirs), found.picture
+            )
         elif isinstance(evidence, str):
             rule = " or ".join(_bases(names, key, expected, evidence))
             remark = f"output {name} is held to {rule}; its allowance could not be measured"
@@ -140,7 +144,7 @@ def _compare(
     sides = (tensors_in(actual[index]), tensors_in(expected[index]), allowances)
     found = [compare_values(*each) for each in zip(*sides, strict=True)]
     worst = max(found, key=lambda each: (bool(each.message), each.error), default=Difference(0.0))
-    return Difference(worst.error, worst.message, worst.is_far, sum(each.free for each in found))
+    return replace(worst, free=sum(each.free for each in found))
 
 
 def allowances_for(

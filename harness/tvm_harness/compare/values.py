@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tvm_harness.compare.allowance import Allowance
+from tvm_harness.compare.pictures import picture_of
 from tvm_harness.compare.rules import distances, is_text_tensor, scale_of, widened
 from tvm_harness.compare.spread import DRIFTS, DriftMeter
+from tvm_harness.wire.picture import Picture
 from tvm_harness.wire.tensors import Tensor
 from tvm_harness.wire.words import format_shape
 
@@ -27,6 +29,7 @@ class Difference:
     is_far: bool = False
     # How many elements the allowance hardly held.
     free: int = 0
+    picture: Picture | None = None
 
 
 def compare_values(actual: Tensor, reference: Tensor, allowance: Allowance) -> Difference:
@@ -42,7 +45,8 @@ def compare_values(actual: Tensor, reference: Tensor, allowance: Allowance) -> D
         message += _worst(actual, reference, np.where(wrong, apart, 0.0), allowance)
         far = np.count_nonzero(apart > _FAR * amounts)
         is_far = bool(far > max(wrong.size // _FAR, 2) or apart.max() > _FAR * amounts.max())
-        return Difference(_share(apart[wrong], scale[wrong]), message, is_far)
+        picture = picture_of(apart, amounts, wrong) if wrong.ndim else None
+        return Difference(_share(apart[wrong], scale[wrong]), message, is_far, picture=picture)
     free = np.count_nonzero((amounts > _FREE * scale + 1e-30) | allowance.may_be_special)
     return Difference(_share(apart, scale), _drift(actual, reference, allowance), free=int(free))
 

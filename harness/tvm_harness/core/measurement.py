@@ -84,6 +84,8 @@ class Measurement(Record, frozen=True, kw_only=True, omit_defaults=True):
     # What has grown besides the time.
     growth: tuple[str, ...] = ()
     kernels: tuple[KernelChange, ...] = ()
+    # Whether it may settle nothing, as in an upgrade, which has no baseline to keep up.
+    is_advisory: bool = False
 
     @property
     def seconds(self) -> float:

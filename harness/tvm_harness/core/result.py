@@ -9,9 +9,12 @@ from tvm_harness.core.measurement import Measurement
 from tvm_harness.core.record import Record, Written
 from tvm_harness.core.tuning import TunedKernel
 from tvm_harness.wire.endings import Cause
+from tvm_harness.wire.picture import Picture
 from tvm_harness.wire.words import shortened
 
 DEFAULT_SUITE = "accuracy"
+# What the news of such a result begins with, which is all that stored runs have to show it.
+ACCEPTED = "accepted"
 _BUILD_STAGES = ("import", "passes", "lowering", "codegen", "export")
 _MOST_FURTHER = 3
 LONGEST_MESSAGE = 4000
@@ -98,6 +101,8 @@ class Failure(Record, frozen=True, omit_defaults=True):
     error: float | None = None
     hint: str | None = None
     outputs: tuple[WrongOutput, ...] = ()
+    # For wrong values, of the worst outputs.
+    pictures: tuple[Picture, ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.message) > LONGEST_MESSAGE:
@@ -204,6 +209,11 @@ class CaseResult(Record, frozen=True, kw_only=True):
         return is_beyond_us or self.outcome is Outcome.NO_REFERENCE
 
     @property
+    def was_accepted(self) -> bool:
+        """By `--update-expectations`, in this very run."""
+        return bool(self.news and self.news.startswith(ACCEPTED))
+
+    @property
     def can_be_expected(self) -> bool:
         return self.outcome.is_tested or self.outcome is Outcome.COMPILED or self.is_unjudged
 
@@ -217,6 +227,8 @@ class CaseResult(Record, frozen=True, kw_only=True):
         failure = self.failure
         if self.measurement is not None and self.status is Status.REGRESSED:
             return "regressed"
+        if self.measurement is not None and self.measurement.verdict.is_unsettled:
+            return f"{self.outcome}, and its timing is {self.measurement.verdict}"
         if failure is None or not self.outcome.is_defect or failure.stage == "compare":
             return str(self.outcome)
         if failure.pass_name and self.outcome in (Outcome.CRASH, Outcome.TIMEOUT):

@@ -8,6 +8,11 @@ from tvm_harness.core.result import CaseResult, Outcome
 from tvm_harness.core.upgrade import Upgrade
 
 
+def moment_of(text: str) -> datetime:
+    moment = datetime.fromisoformat(text)
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
 class Shard(Record, frozen=True):
     index: int
     count: int
@@ -62,8 +67,7 @@ class Run(Record, frozen=True, kw_only=True):
 
     @property
     def start(self) -> datetime:
-        moment = datetime.fromisoformat(self.started)
-        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return moment_of(self.started)
 
     @property
     def not_run(self) -> list[str]:

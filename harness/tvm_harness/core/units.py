@@ -41,7 +41,7 @@ def format_seconds(seconds: float) -> str:
 
 
 def format_factor(factor: float) -> str:
-    return f"{factor:.0f}×" if factor >= 10 else f"{factor:.2g}×"
+    return f"{factor:.0f}×" if factor >= 9.95 else f"{factor:.2g}×"
 
 
 def slug(text: str) -> str:

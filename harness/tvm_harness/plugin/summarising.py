@@ -121,10 +121,12 @@ class Summarising:
             if failed:
                 terminalreporter.stats["failed"] = failed
         if self._run is not None:
+            from tvm_harness.report.story import story_in
             from tvm_harness.report.terminal import render
 
             terminalreporter.section("tvm-harness")
-            terminalreporter.line(render(self._run))
+            story = story_in(self._recording.folder.parents[1], self._run)
+            terminalreporter.line(render(self._run, story))
             for path in self._recording.updated:
                 terminalreporter.line(f"Updated {shown(path)}")
             terminalreporter.line(f"Stored in {shown(self._recording.folder)}")

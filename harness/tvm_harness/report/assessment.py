@@ -59,7 +59,7 @@ def _blocker(blocker: Blocker) -> str:
 def _levels(found: Assessment) -> str:
     passing = [trial for trial in found.levels if trial.kernels is not None]
     columns = ["level", "kernels", "time", "99% interval", "against the quickest", "memory"]
-    columns += ["× onnxruntime"] * bool(found.onnxruntime_seconds)
+    columns += ["onnxruntime"] * bool(found.onnxruntime_seconds)
     columns = columns[:2] if found.untimed else columns
     rows = [_row(trial, found.onnxruntime_seconds)[: len(columns)] for trial in passing]
     lines = [tabulate(rows, columns, disable_numparse=True)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tvm_harness.core.result import Outcome
 from tvm_harness.core.run import ProjectCase, Run
 from tvm_harness.wire.words import plural
 
@@ -34,3 +35,16 @@ def describe_coverage(run: Run, cases: Sequence[ProjectCase] = ()) -> str:
     if emulated := sum(result.is_of_emulated_gpu for result in run.cases) * (not run.compile_only):
         text += f", {'all' if emulated == count else emulated} on the emulated GPU"
     return text + ", compile-only" * run.compile_only
+
+
+def what_it_did(run: Run) -> str:
+    """Empty for a run that only judged."""
+    recorded = sum(bool(c.measurement and c.measurement.verdict == "recorded") for c in run.cases)
+    accepted = sum(case.was_accepted for case in run.cases)
+    compiled = sum(case.outcome is Outcome.COMPILED for case in run.cases)
+    parts = {
+        f"recorded {plural(recorded, 'baseline')}": recorded,
+        f"accepted {plural(accepted, 'outcome')}": accepted,
+        f"only compiled {plural(compiled, 'case')}": compiled,
+    }
+    return "; ".join(text for text, count in parts.items() if count)

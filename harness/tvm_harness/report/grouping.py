@@ -5,13 +5,20 @@ from collections.abc import Iterable, Sequence
 
 from tvm_harness.checks.table import SUITES
 from tvm_harness.compare.origin import origin_of
+from tvm_harness.compare.standing import Standing, standing_of
 from tvm_harness.core.case import place_of
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import CaseResult, Outcome, Status
+from tvm_harness.core.units import format_seconds
 from tvm_harness.wire.words import plural
 
-_URGENCY = [Status.NEW, Status.DIFFERENT, Status.REGRESSED, Status.UNEXPECTED_PASS, Status.ERROR]
-_URGENCY += [Status.KNOWN, Status.SKIPPED, Status.OK]
+_MARKS = {
+    Standing.NEW: "new",
+    Standing.KNOWN: "known",
+    Standing.DIFFERENT: "different",
+    Standing.STALE: "unexpected",
+    Standing.ACCEPTED: "accepted",
+}
 _SUITE_ORDER = {name: position for position, name in enumerate(SUITES)}
 
 
@@ -33,6 +40,10 @@ class Alike(Record, frozen=True):
     @property
     def first(self) -> CaseResult:
         return self.results[0]
+
+    @property
+    def standing(self) -> Standing:
+        return standing_of(self.first)
 
     @property
     def remark(self) -> str:
@@ -62,7 +73,7 @@ def grids(results: Iterable[CaseResult]) -> list[Grid]:
         columns = {column: i for i, column in enumerate(sorted(set(map(_column, members))))}
         rows: dict[str, list[CaseResult | None]] = defaultdict(lambda: [None] * len(columns))  # noqa: B023
         # Where two tests ran one case, the worse result shows.
-        for result in sorted(members, key=lambda r: -_URGENCY.index(r.status)):
+        for result in sorted(members, key=lambda r: -standing_of(r).urgency):
             rows[row_of(result)][columns[_column(result)]] = result
         names = [f"{place} {label}" for place, _, label in columns]
         made.append(Grid(suite, names, dict(sorted(rows.items()))))
@@ -86,19 +97,18 @@ def by_origin(results: Iterable[CaseResult]) -> list[Alike]:
     for result in in_order(results):
         if result.outcome is Outcome.PASS:
             passes[_line(result)].append(result.level_label)
-        if result.status is not Status.OK:
-            groups[_likeness(result)].append(result)
+        if result.status is not Status.OK or standing_of(result).is_bad:
+            groups[likeness(result)].append(result)
     found = [Alike(members, passes[_line(members[0])]) for members in groups.values()]
-    return sorted(found, key=lambda cause: _URGENCY.index(cause.first.status))
+    return sorted(found, key=lambda cause: cause.standing.urgency)
 
 
 def tally(results: Sequence[CaseResult]) -> str:
-    counts = Counter(result.status for result in results)
-    words = {Status.OK: "passed", Status.SKIPPED: "skipped", Status.REGRESSED: "regressed"}
+    counts = Counter(map(standing_of, results))
     parts = [
-        f"{counts[s]} {words[s]}" if s in words else plural(counts[s], s.replace("-", " "))
-        for s in _URGENCY
-        if counts[s]
+        f"{counts[each]} {each}" if each.is_counted_as_it_is else plural(counts[each], each)
+        for each in Standing
+        if counts[each]
     ]
     return f"{plural(len(results), 'case')}: {', '.join(parts) or 'none ran'}"
 
@@ -112,8 +122,20 @@ def _line(result: CaseResult) -> tuple[str, ...]:
     return (result.suite, row_of(result), _column(result)[0])
 
 
-def _likeness(result: CaseResult) -> tuple[object, ...]:
-    failure = result.failure
-    if failure is None:
-        return (result.status, result.news, result.measurement and result.id)
-    return (result.status, origin_of(failure, result.model))
+def likeness(result: CaseResult) -> tuple[object, ...]:
+    """Results that are alike in this have one cause, whatever their suites."""
+    failure, measured, standing = result.failure, result.measurement, standing_of(result)
+    if failure is not None:
+        return (standing, origin_of(failure, result.model))
+    if measured and standing in (Standing.REGRESSED, Standing.UNSETTLED):
+        return (standing, result.id if measured.ratio else measured.verdict)
+    return (standing, result.news)
+
+
+def cell_words(result: CaseResult) -> tuple[str, str]:
+    """What happened, and whatever else tells how it stands."""
+    standing, measured = standing_of(result), result.measurement
+    if measured and standing not in (Standing.STALE, Standing.ACCEPTED):
+        time = format_seconds(measured.seconds) + " emulated" * measured.fingerprint.emulated
+        return time, str(measured.verdict) * (measured.verdict != "unchanged")
+    return str(result.outcome), _MARKS.get(standing, "")

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from tvm_harness.core.measurement import Measurement, Verdict
 from tvm_harness.core.result import CaseResult
-from tvm_harness.core.units import format_seconds
+from tvm_harness.core.units import format_factor, format_seconds
 
-COLUMNS = ("latency", "time", "against the baseline", "verdict", "× onnxruntime")
+COLUMNS = ("latency", "time", "against the baseline", "verdict", "against onnxruntime")
 _FIRST = [Verdict.REGRESSED, Verdict.INCONCLUSIVE, Verdict.IMPROVED]
 
 
@@ -23,8 +23,8 @@ def row(result: CaseResult, measured: Measurement) -> list[str]:
         result.id,
         format_seconds(measured.seconds) + " (emulated)" * measured.fingerprint.emulated,
         f"{measured.ratio or ''}{', stored samples' * (measured.method == 'stored')}",
-        str(measured.verdict),
-        f"{measured.seconds / theirs:.2g}" if theirs else "",
+        ": ".join([measured.verdict, *measured.growth[:1]]),
+        format_factor(measured.seconds / theirs) if theirs else "",
     ]
 
 

@@ -9,32 +9,48 @@ from tvm_harness.report import latency, operators
 from tvm_harness.report.conclusions import conclusions
 from tvm_harness.report.grouping import by_origin, grids, tally
 from tvm_harness.report.markdown_text import block, code
+from tvm_harness.report.story import OF_THE_RUN, Story, story_of
 from tvm_harness.report.terminal import cell_text
-from tvm_harness.report.verdict import TITLES, decide
-from tvm_harness.wire.words import shortened
+from tvm_harness.report.timeline import Timeline
+from tvm_harness.report.verdict import decide
+from tvm_harness.store.history import History
+from tvm_harness.wire.words import plural, shortened, some_of
 
 # GitHub refuses a comment of more than 65,536 characters.
 _MOST_CHARACTERS, _MOST_ROWS, _MOST_CAUSES = 60_000, 40, 15
 _ICONS = {"pass": "✅", "fail": "❌", "infrastructure": "⚠️"}
 
 
-def render(run: Run) -> str:
-    gate = decide(run)
+def render(run: Run, story: Story | None = None) -> str:
+    gate, story = decide(run), story or story_of(Timeline(run, History()))
     versions = ", ".join(
         f"{n} {code(run.versions[n])}" for n in ("tvm", "onnxruntime") if n in run.versions
     )
-    how = ", compile-only" * run.compile_only
+    how = f" It covered {gate.coverage}." * (gate.coverage != plural(len(run.cases), "case"))
     parts = [
         f"## {_ICONS[gate.verdict]} tvm-harness: {gate.headline}",
-        f"{tally(run.cases)}{how}, from {code(run.started)}. {versions}",
+        f"{tally(run.cases)}, from {code(run.started)}.{how} {versions}",
     ]
     if upgraded := latency.upgrades(run.cases, run.versions):
         parts.append(f"Since the baseline: {', '.join(map(code, upgraded))}")
     parts += [block(shortened(text, _MOST_CHARACTERS // 4)) for text in conclusions(run)]
-    for kind, reasons in gate.reasons.items():
-        rows = [[code(reason.id), code(reason.text[:200])] for reason in reasons]
-        parts += [f"### {TITLES[kind]}", _table(["case", "what"], rows, 15)] if rows else []
-    failing = [cause for cause in by_origin(run.cases) if cause.first.status.fails]
+    if story.before:
+        parts.append(
+            f"### What changed\n\n{' '.join(map(code, [story.compared_with, *story.differences]))}"
+        )
+    rows = [[code(reason.id), code(reason.text[:200])] for reason in story.troubles]
+    parts += [f"### {OF_THE_RUN}", _table(["what", "trouble"], rows, _MOST_CAUSES)] if rows else []
+    for section in story.sections:
+        rows = [
+            [
+                code(some_of([case.title for case in entry.cases], 4)),
+                code(". ".join(filter(None, [entry.text[:200], entry.since]))),
+            ]
+            for entry in section.entries
+        ]
+        parts += [f"### {section.title}", _table(["cases", "what"], rows, _MOST_CAUSES)]
+    parts += [story.calm] * (not story.sections and not story.troubles)
+    failing = [cause for cause in by_origin(run.cases) if cause.standing.is_bad]
     texts = [cause.first.describe(cause.remark) for cause in failing[:_MOST_CAUSES]]
     parts += [_folded("Failures by cause", block("\n\n".join(texts)))] if texts else []
     rows = [latency.row(*pair) for pair in latency.timed(run.cases)]

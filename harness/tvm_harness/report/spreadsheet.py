@@ -4,6 +4,7 @@ import csv
 import io
 from operator import attrgetter
 
+from tvm_harness.compare.standing import standing_of
 from tvm_harness.core.result import CaseResult
 from tvm_harness.core.run import Run
 from tvm_harness.report.grouping import in_order
@@ -35,9 +36,14 @@ _COLUMNS = {
 def render(run: Run) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(_COLUMNS)
+    writer.writerow([*_COLUMNS, "standing", "fails_gate"])
     writer.writerows(
-        [_cell(case, path) for path in _COLUMNS.values()] for case in in_order(run.cases)
+        [
+            *(_cell(case, path) for path in _COLUMNS.values()),
+            standing_of(case),
+            standing_of(case).is_bad,
+        ]
+        for case in in_order(run.cases)
     )
     return text.getvalue()
 

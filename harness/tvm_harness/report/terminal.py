@@ -6,27 +6,33 @@ from collections.abc import Sequence
 from tabulate import tabulate
 
 from tvm_harness.checks.table import SUITES
+from tvm_harness.compare.standing import Standing, standing_of
 from tvm_harness.core.result import CaseResult, Outcome, Status
 from tvm_harness.core.run import Run
-from tvm_harness.core.units import format_seconds
 from tvm_harness.report import latency, operators
 from tvm_harness.report.conclusions import conclusions
-from tvm_harness.report.grouping import Alike, Grid, by_origin, grids, in_order, same_program, tally
+from tvm_harness.report.coverage import what_it_did
+from tvm_harness.report.grouping import (
+    Alike,
+    Grid,
+    by_origin,
+    cell_words,
+    grids,
+    in_order,
+    same_program,
+    tally,
+)
+from tvm_harness.report.story import Story
 from tvm_harness.wire.words import plural, some_of
 
 _MOST_ROWS, _MOST_NAMED, _MOST_KNOWN, _MOST_REMARKS = 45, 8, 40, 20
 _LARGE_MODEL = 50
 _BY_OPERATOR = [name for name, suite in SUITES.items() if suite.is_by_operator]
-_MARKS = {
-    Status.KNOWN: "known",
-    Status.DIFFERENT: "different",
-    Status.UNEXPECTED_PASS: "unexpected",
-}
 
 
-def render(run: Run) -> str:
+def render(run: Run, story: Story | None = None) -> str:
     found = by_origin(run.cases)
-    quiet = [cause for cause in found if not cause.first.status.fails]
+    quiet = [cause for cause in found if not cause.standing.is_bad]
     parts = [_table(grid) for grid in grids(run.cases) if grid.suite not in _BY_OPERATOR]
     parts.append(_rows(operators.COLUMNS, operators.rows(run.cases), "operator"))
     moved = [
@@ -42,7 +48,8 @@ def render(run: Run) -> str:
         _remarks("Retries", run.cases, "retries", ()),
         _brief("Skipped", [cause for cause in quiet if cause.first.status is Status.SKIPPED]),
         _brief("Known failures", [cause for cause in quiet if cause.first.status is Status.KNOWN]),
-        *(_in_full(cause) for cause in found if cause.first.status.fails),
+        *(_in_full(cause) for cause in found if cause.standing.is_bad),
+        _changes(story) if story and story.before else "",
         *conclusions(run),
         _closing(run),
     ]
@@ -57,23 +64,24 @@ def printable(text: str) -> str:
 def cell_text(result: CaseResult | None, row: Sequence[CaseResult | None]) -> str:
     if result is None:
         return ""
-    text = str(result.outcome)
-    text = text.upper() if result.status.fails else text
-    text += f" ({_MARKS[result.status]})" if result.status in _MARKS else ""
-    if (measured := result.measurement) and result.status in (Status.OK, Status.REGRESSED):
-        verdict = measured.verdict.upper() if result.status.fails else measured.verdict
-        text = format_seconds(measured.seconds) + " emulated" * measured.fingerprint.emulated
-        text += f" {verdict}" * (measured.verdict != "unchanged")
+    (what, mark), is_bad = cell_words(result), standing_of(result).is_bad
+    if what == result.outcome:
+        # Capitals say that it is new.
+        text = (what.upper() if is_bad else what) + f" ({mark})" * (mark not in ("", "new"))
+    else:
+        text = f"{what} {mark.upper() if is_bad else mark}".strip()
     twin = same_program(result, row)
     return f"{text} ={twin}" if twin else text
 
 
 def _table(grid: Grid) -> str:
     rows, footer = grid.rows, []
-    for dull in ((Status.OK, Status.SKIPPED), (Status.OK, Status.SKIPPED, Status.KNOWN)):
+    for least in (Standing.ACCEPTED, Standing.UNSETTLED):
         if len(rows) > _MOST_ROWS:
             rows = {
-                n: row for n, row in rows.items() if any(r and r.status not in dull for r in row)
+                name: row
+                for name, row in rows.items()
+                if any(r and standing_of(r).urgency <= least.urgency for r in row)
             }
             footer = [f"and {plural(len(grid.rows) - len(rows), 'model')} with nothing new"]
     body = [[name, *(cell_text(result, row) for result in row)] for name, row in rows.items()]
@@ -134,6 +142,18 @@ def _in_full(cause: Alike) -> str:
     return f"{text}\n  also    {_some(others[1:])}" if others[1:] else text
 
 
+def _changes(story: Story) -> str:
+    lines = [f"What changed {story.compared_with}", *(f"  {text}" for text in story.differences)]
+    for section in story.sections:
+        lines.append(f"  {section.title}")
+        for entry in section.entries[:_MOST_REMARKS]:
+            lines += [f"    {entry.text}", f"      {_some([case.title for case in entry.cases])}"]
+            lines += [f"      {entry.since}"] * bool(entry.since)
+        more = len(section.entries) - _MOST_REMARKS
+        lines += [f"    and {plural(more, 'more cause')}"] * (more > 0)
+    return "\n".join(lines if story.sections else [*lines, f"  {story.calm}"])
+
+
 def _some(names: Sequence[str]) -> str:
     return some_of(names, _MOST_NAMED)
 
@@ -141,6 +161,7 @@ def _some(names: Sequence[str]) -> str:
 def _closing(run: Run) -> str:
     versions = [f"{n} {run.versions[n]}" for n in ("tvm", "onnxruntime") if n in run.versions]
     lines = [f"{tally(run.cases)} ({', '.join([*versions, f'seed {run.seed}'])})"]
+    lines += [f"This run {did}." for did in [what_it_did(run)] if did]
     news = {Status.NEW, Status.DIFFERENT, Status.UNEXPECTED_PASS} & {c.status for c in run.cases}
     if news and not conclusions(run):
         lines.append("To accept these outcomes as known, run again with --update-expectations.")

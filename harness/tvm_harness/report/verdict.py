@@ -5,11 +5,12 @@ from datetime import datetime
 from enum import Enum, IntEnum, auto
 from typing import Literal
 
+from tvm_harness.compare.standing import NOT_TVMS, Standing, standing_of
 from tvm_harness.core.record import Record
-from tvm_harness.core.result import CaseResult, Outcome, Status
+from tvm_harness.core.result import Outcome
 from tvm_harness.core.run import ProjectCase, Run
 from tvm_harness.core.units import format_duration
-from tvm_harness.report.coverage import describe_coverage, not_covered
+from tvm_harness.report.coverage import describe_coverage, not_covered, what_it_did
 from tvm_harness.report.grouping import in_order
 
 _MOST_SHOWN = 20
@@ -69,10 +70,16 @@ _MEANINGS = {
     _Trouble.NOTHING_TESTED: _Meaning("not_run", _FINDINGS, _FINDINGS, _FINDINGS, _FINDINGS),
     _Trouble.UNSETTLED: _Meaning("unsettled", _FINDINGS, None),
 }
-_NOT_TVMS = {
-    Outcome.DEVICE_ERROR: _Trouble.DEVICE_ERROR,
-    Outcome.BAD_INPUT: _Trouble.BAD_INPUT,
-    Outcome.UNAVAILABLE: _Trouble.UNAVAILABLE,
+_OF_STANDING = {
+    Standing.NEW: _Trouble.NEW_FAILURE,
+    Standing.DIFFERENT: _Trouble.NEW_FAILURE,
+    Standing.REGRESSED: _Trouble.REGRESSION,
+    Standing.STALE: _Trouble.STALE_EXPECTATION,
+    Standing.DEVICE_ERROR: _Trouble.DEVICE_ERROR,
+    Standing.BAD_INPUT: _Trouble.BAD_INPUT,
+    Standing.UNAVAILABLE: _Trouble.UNAVAILABLE,
+    Standing.UNJUDGED: _Trouble.NOT_RUN,
+    Standing.UNSETTLED: _Trouble.UNSETTLED,
 }
 
 
@@ -99,13 +106,15 @@ class Gate(Record, frozen=True):
     coverage: str
     # By the keys of TITLES.
     reasons: dict[str, list[Reason]]
+    # What it recorded, accepted or only compiled, instead of judging it.
+    did: str = ""
 
     @property
     def headline(self) -> str:
         counts = [
             f"{TITLES[kind].lower()}: {len(found)}" for kind, found in self.reasons.items() if found
         ]
-        return "; ".join(counts) or "nothing new"
+        return "; ".join([*counts, *filter(None, [self.did])]) or "nothing new"
 
 
 def exit_code(run: Run, asker: Asker, demands: Demands | None = None) -> Exit:
@@ -118,8 +127,18 @@ def exit_code_of(outcome: Outcome) -> Exit:
     """For a command that has one outcome and no expectations."""
     if outcome is Outcome.PASS:
         return Exit.OK
-    trouble = _Trouble.NEW_FAILURE if outcome.is_defect else _NOT_TVMS.get(outcome)
-    return _MEANINGS[trouble or _Trouble.DEVICE_ERROR].command or Exit.OK
+    standing = Standing.NEW if outcome.is_defect else NOT_TVMS.get(outcome, Standing.DEVICE_ERROR)
+    return _MEANINGS[_OF_STANDING[standing]].command or Exit.OK
+
+
+def title_of(standing: Standing) -> str:
+    """Of the gate's list that a case of this bad standing is in."""
+    return TITLES[_MEANINGS[_OF_STANDING[standing]].section]
+
+
+def troubles_of_the_run(run: Run) -> list[Reason]:
+    """Those that no case's result shows."""
+    return [reason for _, reason in _of_the_run(run, Demands())]
 
 
 def decide(run: Run, demands: Demands | None = None) -> Gate:
@@ -130,8 +149,8 @@ def decide(run: Run, demands: Demands | None = None) -> Gate:
     code, known = exit_code(run, "gate", demands), demands.project_cases
     about = (run.id, run.started, describe_coverage(run, () if isinstance(known, str) else known))
     if code is Exit.INFRASTRUCTURE:
-        return Gate("infrastructure", *about, reasons)
-    return Gate("pass" if code is Exit.OK else "fail", *about, reasons)
+        return Gate("infrastructure", *about, reasons, what_it_did(run))
+    return Gate("pass" if code is Exit.OK else "fail", *about, reasons, what_it_did(run))
 
 
 def describe_gate(gate: Gate) -> str:
@@ -145,25 +164,26 @@ def describe_gate(gate: Gate) -> str:
 
 
 def _troubles(run: Run, demands: Demands) -> Iterator[tuple[_Trouble, Reason]]:
+    yield from _of_the_run(run, demands)
     for case in in_order(run.cases):
-        trouble = _trouble_of(case)
-        # An upgrade has no baseline to keep up, so a timing that settles nothing is a note there.
-        if trouble and not (run.upgrade and trouble is _Trouble.UNSETTLED):
-            yield trouble, Reason(case.title, case.summary)
-    for test in run.other_failures:
-        yield _Trouble.NEW_FAILURE, Reason(test, "failed in pytest")
-    for name in run.missing_shards:
-        yield _Trouble.NOT_RUN, Reason(f"shard {name}", "is missing")
-    for test in run.not_run:
-        yield _Trouble.NOT_RUN, Reason(test, "has no result")
+        if (standing := standing_of(case)).is_bad:
+            yield _OF_STANDING[standing], Reason(case.title, case.summary)
+
+
+def _of_the_run(run: Run, demands: Demands) -> Iterator[tuple[_Trouble, Reason]]:
+    """What says most comes first, since a long list is cut."""
     if not run.complete:
-        yield (
-            _Trouble.NOT_RUN,
-            Reason("the run", "stopped before its end" + f": {run.error}" * bool(run.error)),
-        )
+        why = f": {run.error}" * bool(run.error)
+        yield _Trouble.NOT_RUN, Reason("the run", f"stopped before its end{why}")
     elif run.tested_nothing:
         yield _Trouble.NOTHING_TESTED, Reason("the run", "tested nothing")
+    for name in run.missing_shards:
+        yield _Trouble.NOT_RUN, Reason(f"shard {name}", "is missing")
+    for test in run.other_failures:
+        yield _Trouble.NEW_FAILURE, Reason(test, "failed in pytest")
     yield from ((_Trouble.NOT_RUN, reason) for reason in _unmet(run, demands))
+    for test in run.not_run:
+        yield _Trouble.NOT_RUN, Reason(test, "has no result")
 
 
 def _unmet(run: Run, demands: Demands) -> Iterator[Reason]:
@@ -180,17 +200,3 @@ def _unmet(run: Run, demands: Demands) -> Iterator[Reason]:
     else:
         missed = not_covered(run, demands.project_cases)
         yield from (Reason(case.test, "is not in the run") for case in missed)
-
-
-def _trouble_of(case: CaseResult) -> _Trouble | None:
-    if case.outcome in _NOT_TVMS:
-        return _NOT_TVMS[case.outcome]
-    if case.is_unjudged:
-        return _Trouble.NOT_RUN if case.status.fails else None
-    if case.status is Status.UNEXPECTED_PASS:
-        return _Trouble.STALE_EXPECTATION
-    if case.status.fails:
-        return _Trouble.REGRESSION if case.status is Status.REGRESSED else _Trouble.NEW_FAILURE
-    return (
-        _Trouble.UNSETTLED if case.measurement and case.measurement.verdict.is_unsettled else None
-    )

@@ -8,7 +8,7 @@ from tvm_harness.core.record import Record
 from tvm_harness.core.run import ProjectCase, Shard
 from tvm_harness.matrix.config import Config
 from tvm_harness.matrix.sharding import take_shard
-from tvm_harness.store.history import durations
+from tvm_harness.store.durations import durations
 
 
 class PlannedCase(Record, frozen=True):

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tvm_harness.compare.expectations import status_of
 from tvm_harness.core.measurement import Verdict
-from tvm_harness.core.result import CaseResult, Outcome, Status
+from tvm_harness.core.result import ACCEPTED, CaseResult, Outcome, Status
 from tvm_harness.runner.commands import repeat_command, shrink_command
 from tvm_harness.runner.planning import PlannedCase
 from tvm_harness.steps.observation import Observation
@@ -41,7 +41,7 @@ def result_of(
         outcome=seen.outcome,
         status=Status.ERROR,
         failure=seen.failure,
-        further_failures=seen.failures[1:],
+        further_failures=tuple(replace(each, pictures=()) for each in seen.failures[1:]),
         judged_as=seen.judged_as,
         retries=tuple(retries),
         error=seen.error,
@@ -75,9 +75,9 @@ def with_status(session: Session, result: CaseResult) -> CaseResult:
         return replace(result, status=Status.ERROR if is_error or is_missed else Status.SKIPPED)
     status, news = status_of(result, session.expectations.of_case(result))
     if options.update_expectations and status.fails:
-        status, news = _ACCEPTED.get(result.outcome, Status.KNOWN), f"accepted {news}"
+        status, news = _ACCEPTED.get(result.outcome, Status.KNOWN), f"{ACCEPTED} {news}"
         if result.is_unjudged:
-            status, news = Status.SKIPPED, "accepted without a judgement"
+            status, news = Status.SKIPPED, f"{ACCEPTED} without a judgement"
     if not status.fails and result.measurement and result.measurement.verdict is Verdict.REGRESSED:
         status = Status.REGRESSED
     return replace(result, status=status, news=news)

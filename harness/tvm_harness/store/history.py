@@ -3,93 +3,193 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import timedelta
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from tvm_harness.compare.origin import origin_of
+from tvm_harness.compare.standing import Standing, standing_of
 from tvm_harness.core.errors import HarnessError
 from tvm_harness.core.record import Record, to_json
 from tvm_harness.core.result import CaseResult, Outcome
-from tvm_harness.core.run import Run
+from tvm_harness.core.run import Run, Shard, moment_of
 from tvm_harness.store import files
+from tvm_harness.store.cache import key_of
+from tvm_harness.store.durations import note_durations
 from tvm_harness.store.runs import read_run, run_folders
 
-FORMAT = 1
-_DIGEST, _DURATIONS = "digest.json", "durations.json"
-_MOST_RUNS = 400
+# Format 1 has only outcomes and raw times. It is made again from its run when it is first read.
+FORMAT = 2
+# Shards that began further apart than this are of different nights.
+ONE_NIGHT = timedelta(hours=12)
+_DIGEST = "digest.json"
+_MOST_RUNS, _LONGEST_SUMMARY = 400, 200
 
 
-class Digest(Record, frozen=True, kw_only=True):
-    format: int = FORMAT
+class Lot(Record, frozen=True, omit_defaults=True):
+    """The cases that came to the same end, by `key_of_result`."""
+
+    standing: Standing
+    outcome: Outcome
+    cases: list[str]
+    # For a failure: a digest of its origin, and one case's summary.
+    origin: str = ""
+    summary: str = ""
+
+
+class Timings(Record, frozen=True, omit_defaults=True):
+    """The cases that were held against one baseline, or against none, in the same way."""
+
+    baseline: str | None
+    is_paired: bool
+    # Whether this run is their baseline from now on.
+    is_recorded: bool
+    cases: list[str]
+    # For each case: its ratio, then the two ends of the interval.
+    ratios: list[float] = []
+
+
+class Digest(Record, frozen=True, kw_only=True, omit_defaults=True):
+    format: int
     run: str
     started: str
     tvm: str
-    # Cases by `key_of_result`: grouped by outcome, then each timed one's median and baseline.
-    outcomes: dict[Outcome, list[str]]
-    seconds: dict[str, float]
-    baselines: dict[str, list[str]]
+    versions: dict[str, str] = {}
+    machine: dict[str, str] = {}
+    # Only runs of one kind are compared: see `_kind_of`.
+    kind: str = ""
+    shard: Shard | None = None
+    merged: tuple[str, ...] = ()
+    lots: list[Lot] = []
+    timings: list[Timings] = []
+    # Of format 1.
+    outcomes: dict[Outcome, list[str]] = {}
 
 
-class _Durations(Record, frozen=True):
-    format: int
-    seconds: dict[str, float]
+class History(Record, frozen=True):
+    # Of the comparable runs before this one, oldest first.
+    digests: list[Digest] = []
+    unreadable: list[str] = []
 
 
 def key_of_result(result: CaseResult) -> str:
-    return f"{result.suite} {result.id}"
+    """A file from outside the zoo does not share a namesake's history."""
+    return f"{result.suite} {result.id}" + f" {result.model_key}" * ("/" in result.model_key)
 
 
 def digest_of(run: Run) -> Digest:
-    outcomes, baselines, seconds = defaultdict(list), defaultdict(list), {}
+    lots, timings = dict[object, Lot](), dict[object, Timings]()
     for case in run.cases:
-        key, measured = key_of_result(case), case.measurement
-        outcomes[case.outcome].append(key)
-        if measured is not None:
-            seconds[key] = measured.seconds
-            if baseline := run.id if measured.verdict == "recorded" else measured.baseline:
-                baselines[baseline].append(key)
-    when = {"run": run.id, "started": run.started, "tvm": run.versions.get("tvm", "")}
-    return Digest(**when, outcomes=outcomes, seconds=seconds, baselines=baselines)  # type: ignore[arg-type]
+        key, measured, standing = key_of_result(case), case.measurement, standing_of(case)
+        origin = (
+            key_of(origin_of(case.failure, case.model))[:12]
+            if case.failure and case.outcome.is_defect
+            else ""
+        )
+        if (end := (standing, case.outcome, origin)) not in lots:
+            summary = case.summary[:_LONGEST_SUMMARY] if origin else ""
+            lots[end] = Lot(standing, case.outcome, [], origin, summary)
+        lots[end].cases.append(key)
+        if measured and (measured.ratio or measured.verdict == "recorded"):
+            how = (measured.baseline, measured.method == "paired", measured.verdict == "recorded")
+            alike = timings.setdefault(how, Timings(*how, [], []))
+            alike.cases.append(key)
+            ends = (
+                (measured.ratio.value, measured.ratio.low, measured.ratio.high)
+                if measured.ratio
+                else ()
+            )
+            alike.ratios.extend(float(f"{end:.4g}") for end in ends)
+    return Digest(
+        format=FORMAT,
+        run=run.id,
+        started=run.started,
+        tvm=run.versions.get("tvm", ""),
+        versions=run.versions | {"seed": str(run.seed)},
+        machine=run.machine,
+        kind=_kind_of(run),
+        shard=run.shard,
+        merged=run.merged,
+        lots=list(lots.values()),
+        timings=list(timings.values()),
+    )
 
 
 def remember(results: Path, run: Run) -> None:
     """Write the run's digest, and its durations unless other shards may still be reading them."""
     files.write_file(results / "runs" / run.id / _DIGEST, to_json(digest_of(run)))
-    if run.shard is not None:
-        return
-    seconds, compiled = defaultdict[str, float](float), dict[str, float]()
-    for case in run.cases:
-        seconds[case.id] += case.seconds
-        # What a cached build took the first time, since a shard may have to make it again.
-        if case.build is not None:
-            first = case.build.compile_seconds * case.build.cached
-            compiled[case.id] = min(first, compiled.get(case.id, first))
-    fresh = {name: round(spent + compiled.get(name, 0), 2) for name, spent in seconds.items()}
-    with files.results_lock(results, "durations"):
-        known = _Durations(FORMAT, durations(results) | fresh)
-        files.write_file(results / "runs" / _DURATIONS, to_json(known))
+    if run.shard is None:
+        note_durations(results, run)
 
 
-def durations(results: Path) -> dict[str, float]:
-    """Seconds for each case. They only steer the shards, so a damaged file counts as none."""
-    with contextlib.suppress(HarnessError):
-        return files.read_json(results / "runs" / _DURATIONS, _Durations, FORMAT).seconds
-    return {}
-
-
-def history_before(results: Path, run: Run) -> Iterator[Digest | str]:
-    """The digests of the runs up to this one, oldest first, or why one cannot be read."""
-    folders = [f for f in run_folders(results) if f.name != run.id and f.name not in run.merged]
-    for folder in folders[-_MOST_RUNS:]:
-        try:
-            digest = _read_digest(folder)
-        except HarnessError as error:
-            yield str(error)
+def history_before(results: Path, run: Run) -> History:
+    """A night counts once, whether as its shards or as their merged run."""
+    history, own = History([], []), {run.id, *run.merged}
+    for digest in () if _kind_of(run) == "apart" else _newest_first(results, history.unreadable):
+        is_earlier = (moment_of(digest.started), digest.run) < (run.start, min(own))
+        is_again = not own.isdisjoint((digest.run, *digest.merged))
+        if is_again or not is_earlier or digest.kind != _kind_of(run) or not digest.lots:
+            own.update(digest.merged if is_again else ())
+            continue
+        own.update(digest.merged)
+        if history.digests and _are_one_night(later := history.digests[-1], digest):
+            joined = {"lots": digest.lots + later.lots, "timings": digest.timings + later.timings}
+            history.digests[-1] = replace(digest, merged=(later.run, *later.merged), **joined)
+        elif len(history.digests) < _MOST_RUNS:
+            history.digests.append(digest)
         else:
-            if digest.started <= run.started:
-                yield digest
-    yield digest_of(run)
+            break
+    history.digests.sort(key=lambda each: (moment_of(each.started), each.run))
+    return history
+
+
+def _kind_of(run: Run) -> str:
+    """`assess` and `upgrade` judge their cases by rules of their own, so they stand apart."""
+    return "apart" if run.upgrade or run.assessments else "compile-only" * run.compile_only
+
+
+def _are_one_night(later: Digest, earlier: Digest) -> bool:
+    if not (later.shard and earlier.shard and later.shard.split == earlier.shard.split):
+        return False
+    theirs = {key for lot in later.lots for key in lot.cases}
+    is_near = moment_of(later.started) - moment_of(earlier.started) <= ONE_NIGHT
+    return is_near and all(theirs.isdisjoint(lot.cases) for lot in earlier.lots)
+
+
+def _newest_first(results: Path, unreadable: list[str]) -> Iterator[Digest]:
+    for folder in reversed(run_folders(results)):
+        try:
+            yield _read_digest(folder)
+        except HarnessError as error:
+            unreadable.append(str(error))
 
 
 def _read_digest(folder: Path) -> Digest:
+    stored = None
     with contextlib.suppress(HarnessError):
-        return files.read_json(folder / _DIGEST, Digest, FORMAT)
-    return digest_of(read_run(folder))
+        stored = files.read_json(folder / _DIGEST, Digest, FORMAT)
+    if stored and stored.format == FORMAT:
+        return stored
+    try:
+        run = read_run(folder)
+    except HarnessError:
+        if stored is None:
+            raise
+        return _from_outcomes(stored)
+    if stored and not run.cases:
+        return _from_outcomes(stored)
+    digest = digest_of(run)
+    if stored:
+        with contextlib.suppress(HarnessError):  # the folder may be another user's
+            files.write_file(folder / _DIGEST, to_json(digest))
+    return digest
+
+
+def _from_outcomes(old: Digest) -> Digest:
+    standings = defaultdict(lambda: Standing.SKIPPED, {Outcome.PASS: Standing.PASSED})
+    lots = [
+        Lot(Standing.FAILED if outcome.is_defect else standings[outcome], outcome, cases)
+        for outcome, cases in old.outcomes.items()
+    ]
+    return replace(old, versions={"tvm": old.tvm}, lots=lots)

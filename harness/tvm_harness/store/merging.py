@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Sequence
-from datetime import timedelta
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,11 +10,8 @@ from tvm_harness.core.errors import UsageError
 from tvm_harness.core.run import Run
 from tvm_harness.store import files
 from tvm_harness.store.baselines import Baselines
-from tvm_harness.store.history import remember
+from tvm_harness.store.history import ONE_NIGHT, remember
 from tvm_harness.store.runs import RunWriter, find_run, new_run_id, read_run, run_folders
-
-# Shards that began further apart than this are of different nights.
-_ONE_NIGHT = timedelta(hours=12)
 
 
 def gather(results: Path, names: Sequence[str]) -> list[tuple[Path, Run]]:
@@ -43,7 +39,7 @@ def gather(results: Path, names: Sequence[str]) -> list[tuple[Path, Run]]:
 
 def _apart(one: Run, other: Run) -> str | None:
     """Why two shards cannot be of one night."""
-    if abs(one.start - other.start) > _ONE_NIGHT:
+    if abs(one.start - other.start) > ONE_NIGHT:
         return f"it began at {one.started}, and {other.id} at {other.started}"
     pipelines = {run.shard.pipeline for run in (one, other) if run.shard}
     if len(pipelines - {None}) > 1:

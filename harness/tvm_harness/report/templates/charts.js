@@ -1,82 +1,114 @@
+// The charts of latency. The style sheet colours their text and lines, so they follow the theme.
+const MOST_ROWS = 30;
+// These read on both a light and a dark page.
+const INKS = { bad: "#e5484d", ok: "#2f9e5b", known: "#c98a04", skip: "#848d97", link: "#3b82e0" };
+const SHAPES = ["circle", "square", "diamond", "triangle-up", "triangle-down", "star", "hexagon", "cross"];
+let plotlySource;
 
-// The charts. Plotly is unpacked only when the first of them comes into view.
-const MOST_BARS = 30;
-const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
 // Plotly reads a few HTML tags in labels.
 const label = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
 
-async function draw(element, traces, layout) {
-  const source = await unpack("plotly");
-  if (!window.Plotly) document.head.append(make("script", { textContent: source }));
-  const axis = { gridcolor: colour("line"), zerolinecolor: colour("quiet"), automargin: true, fixedrange: true };
-  await Plotly.newPlot(element, traces, {
-    paper_bgcolor: "transparent", plot_bgcolor: "transparent", margin: { t: 24, r: 12, b: 30, l: 12 },
-    font: { color: colour("text"), size: innerWidth < 600 ? 9 : 12 }, ...layout,
+// A name may take two fifths of the chart, on two lines; its middle goes first.
+function rowLabel(text, element) {
+  const most = Math.max(Math.floor((0.4 * element.clientWidth) / 6.5), 14);
+  const short = text.length > 2 * most ? `${text.slice(0, most - 1)}…${text.slice(-most)}` : text;
+  return short.length > most ? `${label(short.slice(0, most))}<br>${label(short.slice(most))}` : label(short);
+}
+
+const rowAxis = (names, element) => ({
+  tickvals: names.map((_, row) => row), ticktext: names.map((name) => rowLabel(name, element)),
+  range: [names.length - 0.5, -0.5], zeroline: false,
+});
+
+// Round values between two ends: 1, 2 and 5 of each decade, or finer steps within one.
+function roundTicks(low, high, most) {
+  for (const digits of [[1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8], [1, 2, 5], [1, 3], [1]]) {
+    const ticks = [];
+    for (let power = Math.floor(Math.log10(low)); power <= Math.log10(high); power++) {
+      ticks.push(...digits.map((digit) => digit * 10 ** power).filter((tick) => low <= tick && tick <= high));
+    }
+    if (ticks.length <= most || digits.length === 1) return ticks.filter((_, i) => i % Math.ceil(ticks.length / most) === 0);
+  }
+}
+
+async function loadPlotly() {
+  plotlySource ??= await unpack("plotly");
+}
+
+function draw(element, traces, layout) {
+  if (!window.Plotly) document.head.append(make("script", { textContent: plotlySource }));
+  const axis = { automargin: true, fixedrange: true };
+  Plotly.newPlot(element, traces, {
+    paper_bgcolor: "transparent", plot_bgcolor: "transparent", margin: { t: 8, r: 16, b: 30, l: 8 },
+    font: { size: innerWidth < 600 ? 10 : 12 }, showlegend: true, hovermode: false,
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" }, ...layout,
     xaxis: { ...axis, ...layout.xaxis }, yaxis: { ...axis, ...layout.yaxis },
   }, { displayModeBar: false, responsive: true });
 }
 
-function drawHistory(element, dates, seconds, events) {
-  const line = { color: colour("quiet"), width: 1, dash: "dot" };
-  return draw(element, [{ x: dates, y: seconds, mode: "lines+markers", marker: { size: 4, color: colour("link") } }], {
-    height: 240, yaxis: { ticksuffix: "s", exponentformat: "SI", rangemode: "tozero" },
-    shapes: events.map(({ at }) => ({ type: "line", x0: at, x1: at, y0: 0, y1: 1, yref: "paper", line })),
-    annotations: events.slice(-12).map(({ at, text }) => ({
-      x: at, y: text.startsWith("TVM") ? 1.1 : 0.02, yref: "paper", text: label(text), showarrow: false,
-    })),
-  });
-}
-
 function drawAgainstBaseline(element, timed) {
-  const distance = (result) => Math.abs(Math.log(result.timing.ratio.value));
-  const shown = timed.filter((r) => r.timing.ratio).sort((a, b) => distance(b) - distance(a)).slice(0, MOST_BARS).reverse();
-  if (!shown.length) return element.append(make("p", { className: "quiet" }, "No case was compared with a baseline."));
-  const tones = { regressed: "bad", improved: "ok", inconclusive: "known", unchanged: "skip" };
-  const traces = Object.entries(tones).map(([verdict, tone]) => {
-    const own = shown.filter((result) => result.timing.verdict === verdict), ratios = own.map((r) => r.timing.ratio);
+  const kindOf = ({ timing }) => (timing.has_grown ? "regressed in size or kernels" : timing.verdict);
+  const kinds = {
+    regressed: ["bad", "x"], "regressed in size or kernels": ["bad", "square"], inconclusive: ["known", "diamond"],
+    improved: ["ok", "triangle-left"], unchanged: ["skip", "circle"], recorded: ["link", "star"],
+  };
+  const isBad = (result) => tones[result.standing] === "bad", distance = (r) => Math.abs(Math.log(r.timing.ratio.value));
+  const rank = (result) => (result.timing.verdict === "regressed" ? 2 : isBad(result) ? 1 : 0);
+  const compared = timed.filter((r) => r.timing.ratio).sort((a, b) => rank(b) - rank(a) || distance(b) - distance(a));
+  const shown = compared.slice(0, MOST_ROWS);
+  if (!shown.length) return element.append(quiet("No case was compared with a baseline."));
+  const band = Math.min(...shown.map((result) => result.timing.threshold));
+  const cut = shown.length < compared.length ? ` ${shown.length} of ${compared.length} cases are drawn: those that fail the gate, then those that moved most.` : "";
+  element.after(quiet(`The band is the threshold.${cut}`));
+  const traces = Object.entries(kinds).map(([kind, [tone, symbol]]) => {
+    const own = shown.filter((result) => kindOf(result) === kind), ratios = own.map((r) => r.timing.ratio);
     return {
-      name: verdict, mode: "markers", marker: { color: colour(tone), size: 8 },
-      y: own.map((result) => label(result.id)), x: ratios.map((ratio) => ratio.value - 1),
+      name: kind, mode: "markers", marker: { color: INKS[tone], symbol, size: 9 },
+      y: own.map((result) => shown.indexOf(result)), x: ratios.map((ratio) => ratio.value - 1),
       error_x: {
         array: ratios.map((ratio) => Math.min(ratio.high - ratio.value, 2 * ratio.value)),
         arrayminus: ratios.map((ratio) => ratio.value - ratio.low),
       },
     };
   });
-  const band = Math.min(...shown.map((result) => result.timing.threshold));
-  return draw(element, traces, {
-    height: 100 + 22 * shown.length, showlegend: true, legend: { orientation: "h", y: 1, yanchor: "bottom" },
-    xaxis: { tickformat: "+.0%" }, yaxis: { type: "category", categoryarray: shown.map((r) => label(r.id)) },
-    shapes: [{ type: "rect", x0: -band, x1: band, y0: 0, y1: 1, yref: "paper", layer: "below", line: { width: 0 }, fillcolor: colour("skip-back") }],
+  draw(element, traces.filter((trace) => trace.x.length), {
+    height: 100 + 28 * shown.length, xaxis: { tickformat: "+.0%", autorangeoptions: { include: [-1.3 * band, 1.3 * band] } }, yaxis: rowAxis(shown.map((r) => r.id), element),
+    shapes: [{ type: "rect", x0: -band, x1: band, y0: 0, y1: 1, yref: "paper", layer: "below", line: { width: 0 }, fillcolor: "#848d9733" }],
   });
 }
 
-function drawByLevel(element, timed) {
-  const rowOf = (r) => label(`${r.model}, ${r.place}${r.timing.emulated ? " (emulated)" : ""}`);
-  const rows = [...new Set(timed.toSorted((a, b) => b.timing.seconds - a.timing.seconds).map(rowOf))].slice(0, MOST_BARS);
-  const shown = timed.filter((result) => rows.includes(rowOf(result)));
-  const traces = [...new Set(shown.map((result) => result.level))].map((level) => {
-    const own = shown.filter((result) => result.level === level);
-    return { name: label(level), mode: "markers", marker: { size: 9, opacity: 0.8 }, y: own.map(rowOf), x: own.map((r) => r.timing.seconds) };
+function drawByLevel(element, timings) {
+  const rowOf = (timing) => `${timing.model}, ${timing.place}${timing.emulated ? " (emulated)" : ""}`;
+  const all = [...new Set(timings.toSorted((a, b) => b.seconds - a.seconds).map(rowOf))], rows = all.slice(0, MOST_ROWS);
+  const shown = timings.filter((timing) => rows.includes(rowOf(timing)));
+  if (rows.length < all.length) element.after(quiet(`The slowest ${rows.length} of ${all.length} models are drawn.`));
+  const trace = (name, own, field, marker) => ({
+    name, mode: "markers", marker, y: own.map((timing) => rows.indexOf(rowOf(timing))), x: own.map((timing) => timing[field]),
   });
-  traces.push({
-    name: "onnxruntime", mode: "markers", marker: { symbol: "x", size: 8, color: colour("text") },
-    y: shown.map(rowOf), x: shown.map((result) => result.timing.onnxruntime),
-  });
-  return draw(element, traces, {
-    height: 110 + 24 * rows.length, legend: { orientation: "h", y: 1, yanchor: "bottom" },
-    xaxis: { type: "log", ticksuffix: "s", exponentformat: "SI", dtick: 1 },
-    yaxis: { type: "category", categoryarray: rows.toReversed() },
+  const traces = [...new Set(shown.map((timing) => timing.level))].map((level, i) =>
+    trace(label(level), shown.filter((t) => t.level === level), "seconds", { size: 9, opacity: 0.8, symbol: SHAPES[i % SHAPES.length] }));
+  traces.push(trace("onnxruntime", shown.filter((t) => t.onnxruntime), "onnxruntime", { symbol: "x", size: 8, color: INKS.skip }));
+  const times = traces.flatMap((each) => each.x), low = Math.min(...times) / 1.35, high = Math.max(...times) * 1.35;
+  const ticks = roundTicks(low, high, Math.max(Math.floor(element.clientWidth / 110), 3));
+  draw(element, traces.filter((each) => each.x.length), {
+    height: 110 + 28 * rows.length, yaxis: rowAxis(rows, element),
+    xaxis: { type: "log", range: [low, high].map(Math.log10), tickvals: ticks, ticktext: ticks.map(duration) },
   });
 }
 
-if (byId("latency")) {
-  const watcher = new IntersectionObserver(async (entries) => {
-    if (!entries.some((entry) => entry.isIntersecting)) return;
-    watcher.disconnect();
+// Running Plotly's source takes a moment, so that waits until a chart is near, or is to be printed.
+async function watchLatency() {
+  let isDrawn = false;
+  const drawBoth = () => {
+    if (isDrawn) return;
+    isDrawn = true;
     const timed = cases.filter((result) => result.timing);
-    await drawAgainstBaseline(byId("against-baseline"), timed);
-    await drawByLevel(byId("by-level"), timed);
-  }, { rootMargin: "400px" });
+    drawAgainstBaseline(byId("against-baseline"), timed);
+    drawByLevel(byId("by-level"), timed.map((result) => result.timing));
+  };
+  await loadPlotly();
+  addEventListener("beforeprint", drawBoth);
+  const watcher = new IntersectionObserver((entries) => entries.some((e) => e.isIntersecting) && drawBoth(), { rootMargin: "400px" });
   watcher.observe(byId("latency"));
+  byId("latency").dataset.ready = "";
 }

@@ -72,6 +72,7 @@ def time_both(
             verdict=taken.verdict or Verdict.INCONCLUSIVE,
             threshold=threshold,
             method="paired",
+            is_advisory=True,
             ratio=taken.ratio,
             baseline_seconds=statistics.median(taken.old),
             baseline_versions={n: v for n, v in old.versions.items() if v != new.versions.get(n)},

@@ -1,0 +1,76 @@
+"""Joins each case's ratios to its changing baselines into one series, which no load can move."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tvm_harness.compare.trends import Step, creep_of, lasting_steps
+from tvm_harness.store.history import Digest, Timings
+from tvm_harness.wire.tensors import Tensor
+
+# What a run did to a case's baseline: it was replaced, and tied to the old one or not.
+TIED, UNTIED = 1, 2
+
+
+class Chains:
+    """Arrays with a row for each run and a column for each timed case. Sizes are logarithms."""
+
+    def __init__(self, runs: Sequence[Digest], timed: Mapping[str, int]) -> None:
+        """`timed` gives each timed case's number in its run."""
+        self._columns = {key: column for column, key in enumerate(timed)}
+        self.column_of = {number: column for column, number in enumerate(timed.values())}
+        shape, count = (len(runs), len(timed) + 1), len(timed) + 1
+        # Against the first baseline; and how far the interval reaches below and above that.
+        self.levels, self.below, self.above = (np.full(shape, np.nan) for _ in range(3))
+        self.is_paired, self.rebased = np.zeros(shape, bool), np.zeros(shape, np.int8)
+        self._doubts = np.zeros(shape)
+        self._trends: dict[int, tuple[list[Step], Step | None]] = {}
+        self._names: dict[str | None, int] = {}
+        # Each case's baseline, that one's level, the last level seen, and the doubt so far.
+        self._baseline = np.full(count, -1)
+        self._base, self._last, self._doubt = np.zeros(count), np.zeros(count), np.zeros(count)
+        for position, digest in enumerate(runs):
+            for timings in digest.timings:
+                self._add(position, digest.run, timings)
+            self._doubts[position] = self._doubt
+
+    def trends(self, case: int, threshold: float) -> tuple[list[Step], Step | None]:
+        """Its lasting steps and its creep, by the runs' positions. Only paired times count."""
+        if case not in self._trends:
+            self._trends[case] = self._trends_of(self.column_of[case], threshold)
+        return self._trends[case]
+
+    def _trends_of(self, column: int, threshold: float) -> tuple[list[Step], Step | None]:
+        nights = np.flatnonzero(self.is_paired[:, column])
+        levels, doubts = self.levels[nights, column], self._doubts[nights, column]
+        steps, creep = lasting_steps(levels, threshold), creep_of(levels, doubts, threshold)
+        placed = [replace(step, night=int(nights[step.night])) for step in steps]
+        return placed, creep and replace(creep, night=int(nights[creep.night]))
+
+    def _add(self, position: int, run: str, timings: Timings) -> None:
+        columns = np.array([self._columns.get(key, -1) for key in timings.cases])
+        if timings.ratios:
+            self._move_to(position, columns, timings.baseline, UNTIED)
+            value, low, high = np.log(np.reshape(timings.ratios, (-1, 3))).T
+            self.levels[position, columns] = self._base[columns] + value
+            self.below[position, columns], self.above[position, columns] = value - low, high - value
+            self.is_paired[position, columns] = timings.is_paired
+            if timings.is_paired:
+                self._last[columns] = self.levels[position, columns]
+        if timings.is_recorded:
+            if timings.ratios:
+                self._doubt[columns] += self.above[position, columns] ** 2
+            else:
+                # The first baseline is where the series begins.
+                first = columns[self._baseline[columns] < 0]
+                self.levels[position, first] = self.below[position, first] = 0
+                self.above[position, first], self.is_paired[position, first] = 0, True
+            self._move_to(position, columns, run, TIED if timings.ratios else UNTIED)
+
+    def _move_to(self, position: int, columns: Tensor, baseline: str | None, how: int) -> None:
+        """A baseline that was not timed against its forerunner is taken to be at the last level."""
+        name = self._names.setdefault(baseline, len(self._names))
+        moved = columns[self._baseline[columns] != name]
+        self.rebased[position, moved] = how * (self._baseline[moved] >= 0)
+        self._base[moved], self._baseline[moved] = self._last[moved], name

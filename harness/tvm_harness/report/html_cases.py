@@ -1,0 +1,98 @@
+"""What the page knows of each case, and of its log."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tvm_harness.compare.standing import Standing, standing_of
+from tvm_harness.core.case import place_of
+from tvm_harness.core.result import CaseResult
+from tvm_harness.core.units import format_bytes, format_seconds
+from tvm_harness.report import latency
+from tvm_harness.report.grouping import cell_words
+from tvm_harness.wire.words import plural
+
+_LOG_CHARACTERS, _ALL_LOGS_CHARACTERS = 8000, 8_000_000
+# Each tone has its sign, so that nothing is told by colour alone.
+SIGNS = {"bad": "✗", "known": "!", "ok": "✓", "skip": "–"}
+
+
+def tone_of(standing: Standing) -> str:
+    if standing.is_bad or standing is Standing.FAILED:
+        return "bad"
+    if standing in (Standing.KNOWN, Standing.ACCEPTED):
+        return "known"
+    return "ok" if standing in (Standing.PASSED, Standing.RECORDED) else "skip"
+
+
+def address_of(case: CaseResult) -> str:
+    return f"{case.suite}/{case.id}"
+
+
+def describe_case(case: CaseResult) -> dict[str, Any]:
+    """Whatever is empty is left out."""
+    measured, failure, (what, mark) = case.measurement, case.failure, cell_words(case)
+    remarks = [*case.warnings, *case.notes, *case.retries]
+    commands = {"Repeat": case.repeat, "Shrink": case.shrink}
+    described = {
+        "id": case.id,
+        "suite": case.suite,
+        "standing": standing_of(case),
+        "cell": f"{what} ({mark})" if mark else what,
+        "headline": case.headline,
+        "text": "\n".join([*case.explanation, *remarks]),
+        "advice": failure and failure.hint,
+        "facts": _facts(case),
+        "commands": {label: command for label, command in commands.items() if command},
+        "pictures": failure and failure.pictures,
+        "timing": measured
+        and {
+            "model": case.model + f" ({case.sizes})" * bool(case.sizes),
+            "place": " ".join(place_of(case.device, case.target)),
+            "level": case.level_label,
+            "seconds": measured.seconds,
+            "ratio": measured.ratio,
+            "verdict": measured.verdict,
+            "has_grown": bool(measured.growth),
+            "threshold": measured.threshold,
+            "onnxruntime": measured.onnxruntime_seconds,
+            "emulated": measured.fingerprint.emulated,
+        },
+    }
+    return {name: value for name, value in described.items() if value}
+
+
+def _facts(case: CaseResult) -> dict[str, str]:
+    facts, measured, build = {}, case.measurement, case.build
+    if case.is_of_emulated_gpu:
+        facts["Device"] = "the emulated GPU: this is a real CUDA build, run on the CPU"
+    elif measured is not None:
+        facts["Device"] = str(measured.fingerprint)
+    if build is not None:
+        first = ", when first built" * build.cached
+        facts["Build"] = (
+            f"{plural(build.kernels, 'kernel')}, {format_bytes(build.library_bytes)}; compiled in "
+            f"{format_seconds(build.compile_seconds)} and {format_bytes(build.peak_memory)}{first}"
+        )
+    if changed := case.changed_by or (build.changed_by if build else ()):
+        facts["Changed by"] = ", ".join(changed)
+    if case.error is not None:
+        facts["Error"] = f"{case.error:.2g} of the output's scale"
+    if measured is not None:
+        facts["Latency"] = ", ".join(part for part in latency.row(case, measured)[1:4] if part)
+    return facts | ({"Log file": case.log} if case.log else {})
+
+
+def logs_of(cases: Sequence[CaseResult], folders: Sequence[Path]) -> dict[int, str]:
+    logs, left, half = {}, _ALL_LOGS_CHARACTERS, _LOG_CHARACTERS // 2
+    for number, case in sorted(enumerate(cases), key=lambda pair: standing_of(pair[1]).urgency):
+        paths = (folder / Path(case.log).name for folder in folders) if case.log else ()
+        path = next((path for path in paths if path.is_file()), None)
+        if path is not None and left > 0:
+            text = path.read_text(encoding="utf-8", errors="replace")
+            if (excess := len(text) - _LOG_CHARACTERS) > 0:
+                gap = f"\n[{excess:,} characters are left out here; all are in {case.log}]\n"
+                text = text[:half] + gap + text[-half:]
+            logs[number] = text
+            left -= len(text)
+    return logs

@@ -1,0 +1,57 @@
+"""The page's histories, in parts, so that opening a cell unpacks only its own."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tvm_harness.report.dates import creep_words, since_words, step_words
+from tvm_harness.report.timeline import Timeline
+
+CASES_IN_A_PART = 100
+
+
+def runs_of(timeline: Timeline) -> dict[str, Any]:
+    return {
+        "runs": [[run.started, run.tvm] for run in timeline.runs],
+        "ends": [end and [end.standing, end.outcome] for end in timeline.ends],
+    }
+
+
+def parts_of(timeline: Timeline) -> Iterator[list[dict[str, Any]]]:
+    eventful, count = set(timeline.eventful), len(timeline.cases)
+    for start in range(0, count, CASES_IN_A_PART):
+        numbers = range(start, min(start + CASES_IN_A_PART, count))
+        yield [_history(timeline, number, number in eventful) for number in numbers]
+
+
+def _history(timeline: Timeline, number: int, is_eventful: bool) -> dict[str, Any]:
+    column = timeline.marks[:, number]
+    starts = np.flatnonzero(np.diff(column, prepend=-1))
+    words = [since_words(timeline, number)] if is_eventful else []
+    # Each stretch of runs with one end: where it starts, and that end.
+    found = {"stretches": np.column_stack([starts, column[starts]]).tolist(), "words": words}
+    if (measured := timeline.cases[number].measurement) is None:
+        return found
+    chains = timeline.chains
+    steps, creep = chains.trends(number, measured.threshold)
+    words += [step_words(timeline, step) for step in steps]
+    words += [f"Slow creep: {creep_words(timeline, creep)}."] if creep else []
+    place = chains.column_of[number]
+    nights = np.flatnonzero(np.isfinite(chains.levels[:, place]))
+
+    def thousandths(table: Any) -> list[int]:
+        return list(np.rint(1000 * table[nights, place]).astype(int).tolist())
+
+    return found | {
+        "steps": [step.night for step in steps],
+        "gaps": np.diff(nights, prepend=0).tolist(),
+        "levels": thousandths(chains.levels),
+        "below": thousandths(chains.below),
+        "above": thousandths(chains.above),
+        "unpaired": nights[~chains.is_paired[nights, place]].tolist(),
+        "rebased": [
+            [int(n), int(chains.rebased[n, place])]
+            for n in np.flatnonzero(chains.rebased[:, place])
+        ],
+    }

@@ -1,0 +1,81 @@
+// One case over the runs before this one: in words, as marks, and as a chart of its paired ratios.
+const MOST_STRETCHES = 8;
+
+function stretchLine(runs, { nights, standing, outcome }) {
+  const ends = (field) => [...new Set([nights[0], nights.at(-1)].map((night) => field(runs[night])))].join(" to ");
+  const what = outcome === "pass" || outcome === standing.replace(" ", "-") ? "" : ` ${outcome},`;
+  const count = `${nights.length} run${nights.length === 1 ? "" : "s"}`;
+  return make("li", {}, tagOf(standing), `${what} ${ends(([at]) => at.slice(0, 10))}: ${count}, TVM ${ends(([, tvm]) => tvm)}`);
+}
+
+// Runs in a row that came to one end, whether or not other runs without the case lie between them.
+function stretchesOf(past, runs, ends) {
+  const found = [];
+  past.stretches.forEach(([start, code], i) => {
+    if (!code) return;
+    const [standing, outcome] = ends[code], last = found.at(-1), stop = past.stretches[i + 1]?.[0] ?? runs.length;
+    if (last?.standing !== standing || last?.outcome !== outcome) found.push({ nights: [], standing, outcome });
+    for (let night = start; night < stop; night++) found.at(-1).nights.push(night);
+  });
+  return found;
+}
+
+function drawHistory(element, past, runs, standings) {
+  let night = 0;
+  const share = (thousandths) => Math.expm1(thousandths / 1000);
+  const points = past.gaps.map((gap, i) => {
+    const level = past.levels[i], y = share(level);
+    night += gap;
+    return { night, y, below: y - share(level - past.below[i]), above: share(level + Math.min(past.above[i], 1000)) - y };
+  });
+  const x = (each) => runs[each][0], isMany = points.length > 60;
+  const trace = (name, own, color, symbol) => ({
+    name, mode: "markers", marker: { color, symbol, size: isMany ? 4 : 8 }, x: own.map((p) => x(p.night)), y: own.map((p) => p.y),
+    error_y: { array: own.map((p) => p.above), arrayminus: own.map((p) => p.below), width: isMany ? 0 : 3, thickness: isMany ? 0.5 : 1.5 },
+  });
+  const isBad = (p) => tones[standings.get(p.night)] === "bad", isStored = (p) => past.unpaired.includes(p.night);
+  const traces = [
+    trace("run in turns", points.filter((p) => !isBad(p) && !isStored(p)), INKS.link, "circle"),
+    trace("against stored samples", points.filter((p) => !isBad(p) && isStored(p)), INKS.skip, "circle-open"),
+    trace("failed the gate", points.filter(isBad), INKS.bad, "x"),
+  ];
+  // Events are marks along the foot, and are named in the legend, where no two can overlap.
+  const event = (name, nights, y, symbol) => ({ name, mode: "markers", yaxis: "y2", x: nights.map(x), y: nights.map(() => y), marker: { symbol, size: 7, color: INKS.skip } });
+  const seen = [...standings.keys()], upgrades = seen.filter((each, i) => i > 0 && runs[each][1] !== runs[seen[i - 1]][1]);
+  const rebased = (isUntied) => past.rebased.filter(([, how]) => (how === UNTIED) === isUntied).map(([each]) => each);
+  traces.push(
+    event(upgrades.length === 1 ? label(`TVM ${runs[upgrades[0]][1]}`) : "another TVM", upgrades, 0.3, "triangle-up"),
+    event("new baseline", rebased(false), 0.75, "square"),
+    event("new baseline, assumed level", rebased(true), 0.75, "square-open"),
+  );
+  const line = { color: INKS.bad, width: 1, dash: "dot" }, heights = points.map((p) => p.y);
+  const top = Math.max(...heights, 0.05), bottom = Math.min(...heights, -0.05), room = (top - bottom) / 4;
+  draw(element, traces.filter((each) => each.x.length), {
+    height: 290, xaxis: { anchor: "y2", nticks: 6 },
+    yaxis: { tickformat: "+.0%", domain: [0.12, 1], range: [bottom - room, top + room] },
+    yaxis2: { domain: [0, 0.1], range: [0, 1], visible: false, fixedrange: true },
+    shapes: past.steps.map((each) => ({ type: "line", x0: x(each), x1: x(each), y0: 0, y1: 1, yref: "paper", line })),
+  });
+}
+
+async function showHistory(number, into) {
+  const [{ runs, ends }, part] = await Promise.all([unpack("runs"), unpack(`history-${Math.floor(number / PART)}`)]);
+  const past = part[number % PART], stretches = stretchesOf(past, runs, ends);
+  const standings = new Map(stretches.flatMap(({ nights, standing }) => nights.map((night) => [night, standing])));
+  const marks = [...standings].map(([night, standing]) =>
+    make("span", { className: tones[standing], title: `${runs[night][0]}, TVM ${runs[night][1]}: ${standing}` }, signs[tones[standing]]));
+  const earlier = stretches.length - MOST_STRETCHES;
+  const list = (some) => make("ul", { className: "stretches" }, ...some.map((each) => stretchLine(runs, each)));
+  into.append(
+    make("h3", {}, `History, oldest first (${marks.length})`),
+    ...past.words.filter(Boolean).map((text) => make("p", { className: "since" }, text)),
+    make("div", { className: "strip" }, ...marks),
+    earlier > 0 ? make("details", {}, make("summary", {}, `${earlier} earlier`), list(stretches.slice(0, earlier))) : "",
+    list(stretches.slice(-MOST_STRETCHES)),
+  );
+  if (!(past.levels?.length > 1)) return;
+  into.append(make("h3", {}, "Time against the first baseline"));
+  const chart = into.appendChild(make("div", { className: "chart", id: "history-chart" }));
+  await loadPlotly();
+  if (chart.isConnected) drawHistory(chart, past, runs, standings);
+}

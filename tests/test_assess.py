@@ -133,9 +133,9 @@ def test_a_slower_level_is_not_shipped_and_a_tie_is_called_one(lab):
         "tie",
         2,
     )
-    assert (found.opt_level, "O0 and O2 tie" in describe_assessment(found)) == (0, True)
+    assert (found.opt_level, "O0 and O2 tie" in describe_assessment(found)) == (2, True)
     assert zero.seconds.low < zero.seconds.value < zero.seconds.high
-    assert (next(iter(found.kernels)), found.onnxruntime_seconds > 0) == ("matmul", True)
+    assert (next(iter(found.kernels)), found.onnxruntime_seconds > 0) == ("fused_matmul_relu", True)
     assert [each.was_tried for each in found.advice if "CPU" in each.text] == [True]
 
 

@@ -69,6 +69,8 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
         if isinstance(pair, str):
             seen = seen.remarked([pair])
             continue
+        if any(line.startswith(f"{pair[0].sizes.label}: ") for line in seen.sizes_tried):
+            continue  # the search has come to sizes that were tried
         symbolic, bound = tried = [observe(session, sized, log) for sized in pair]
         for sized, each in zip(pair, tried, strict=True):
             if each.failures and not each.outcome.is_defect:

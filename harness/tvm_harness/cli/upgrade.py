@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Answer:
-    from tvm_harness.tools.upgrade.comparing import compare_cases
+    from tvm_harness.tools.upgrade.comparing import Compared, compare_cases
     from tvm_harness.tools.upgrade.upgrading import cases_of_upgrade, sum_up, with_traces
 
     with recorded_session(arguments) as (new, recording), contextlib.ExitStack() as stack:
@@ -44,10 +44,12 @@ def run(arguments: argparse.Namespace) -> Answer:
             raise UsageError(
                 "there is no project here; name a model, as in: tvm-harness upgrade a.onnx"
             )
-        plan, say, done, upgrade = Plan(planned, timed_cases=len(planned)), timed_say(), [], None
+        plan, say = Plan(planned, timed_cases=len(planned)), timed_say()
+        done, upgrade = list[Compared](), None
         old, new = get_ready(old, plan), get_ready(new, plan)
         opening = opening_of(new, plan)
         recording.begin(replace(opening, warnings=(*opening.warnings, *old.tvm.problems)))
+        recording.note(upgrade=sum_up(old, new, done))  # so that a killed one is no night's run
         with contextlib.suppress(KeyboardInterrupt):
             for each in compare_cases(old, new, planned, say):
                 recording.add(each.result, each.log)

@@ -23,6 +23,7 @@ from tvm_harness.wire.recipe import Shapes
 from tvm_harness.wire.tensors import Value
 
 _UNSAFE = r"[^A-Za-z0-9_]+"
+_NO_SIZE = onnx.TensorShapeProto.Dimension()
 _opened: list["_Whole"] = []
 
 
@@ -84,6 +85,7 @@ class _Whole:
         self._inputs: dict[str, onnx.ValueInfoProto] = {
             v.name: v for v in self.model.graph.input if v.name not in self._weights
         }
+        self._outputs: dict[str, onnx.ValueInfoProto] = {v.name: v for v in self.model.graph.output}
         keep_only(self.model.graph.input, lambda value: value.name in self._inputs)
         self.model.ir_version = max(self.model.ir_version, 4)
         # TVM's importer needs these as constants, as they would be after folding.
@@ -93,7 +95,8 @@ class _Whole:
             if node.op in ("Shape", "Size") or not live:
                 self.sizes.update(node.outputs)
         for value in self.model.graph.output:
-            if isinstance(real := self.values[value.name], np.ndarray):
+            real = self.values[value.name]
+            if isinstance(real, np.ndarray) and value.type.HasField("tensor_type"):
                 value.type.tensor_type.shape.dim.extend([_NO_SIZE] * real.ndim)
                 value.type.tensor_type.shape.SetInParent()
 
@@ -168,16 +171,15 @@ class _Whole:
 
     def _output(self, name: str) -> onnx.ValueInfoProto:
         value = self.values[name]
+        declared = self._outputs.get(name)
+        if declared is not None and not declared.type.HasField("tensor_type"):
+            return declared
         if isinstance(value, np.ndarray):
             shape = self._relations.of_output(name)
             return helper.make_tensor_value_info(name, _element(value), shape)
-        declared = next((v for v in self.model.graph.output if v.name == name), None)
-        if declared is None and value:
+        if value:
             return helper.make_tensor_sequence_value_info(name, _element(value[0]), None)
-        return declared or helper.make_empty_tensor_value_info(name)
-
-
-_NO_SIZE = onnx.TensorShapeProto.Dimension()
+        return helper.make_empty_tensor_value_info(name)
 
 
 def _element(value: Value) -> int:

@@ -11,7 +11,7 @@ from tvm_harness.core.errors import UsageError
 from tvm_harness.core.model import ModelInfo
 from tvm_harness.in_onnx.folding import fold_constants
 from tvm_harness.in_onnx.given import names_given
-from tvm_harness.in_onnx.graphs import declare
+from tvm_harness.in_onnx.graphs import all_nodes, declare
 from tvm_harness.in_onnx.interface import describe
 from tvm_harness.in_onnx.loading import external_files, load_model
 from tvm_harness.in_onnx.saving import save_model
@@ -22,7 +22,7 @@ from tvm_harness.wire import tensors
 
 def rewrite(job: jobs.Rewrite) -> bool:
     original, folder = load_model(job.model.file), job.model.file.parent
-    model = inlined(original, job.expanded)
+    model = inlined(original, job.importable)
     is_changed = model is not original
     if job.folds:
         declare(model, job.model.shapes)
@@ -32,7 +32,7 @@ def rewrite(job: jobs.Rewrite) -> bool:
     return is_changed
 
 
-def inlined(model: onnx.ModelProto, expanded: Sequence[str] = ()) -> onnx.ModelProto:
+def inlined(model: onnx.ModelProto, importable: Sequence[str]) -> onnx.ModelProto:
     """The very same model if there is nothing to inline."""
     if model.functions:
         try:
@@ -40,7 +40,8 @@ def inlined(model: onnx.ModelProto, expanded: Sequence[str] = ()) -> onnx.ModelP
         except (onnx.checker.ValidationError, RuntimeError) as error:
             raise UsageError(f"ONNX cannot inline the model's functions: {error}") from None
     opset = opset_of(model)
-    for name in (name for name in expanded if onnx.defs.has(name, opset)):
+    lacking = {node.op_type for node in all_nodes(model.graph) if not node.domain} - {*importable}
+    for name in (name for name in sorted(lacking) if onnx.defs.has(name, opset)):
         schema = onnx.defs.get_schema(name, opset)
         if schema.has_function or schema.has_context_dependent_function:  # type: ignore[attr-defined]
             # A definition can depend on the types of the inputs. One that fails is left a blocker.

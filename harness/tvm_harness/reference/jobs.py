@@ -84,8 +84,8 @@ class Rewrite(Job[bool]):
     """Write the model with its functions inlined, and folded if asked. False if nothing changes."""
 
     model: BoundModel
-    # ONNX's operators that are to be replaced by their definitions, where they have one.
-    expanded: tuple[str, ...]
+    # Any other of ONNX's operators is replaced by its definition, if it has one.
+    importable: tuple[str, ...]
     folds: bool
     output: Path
 

@@ -70,7 +70,7 @@ def _levels(found: Assessment) -> str:
             f"Nothing was timed, so it is the level with the fewest kernels: {found.untimed}."
         )
     elif tied:
-        lines.append(f"{', '.join(tied[:-1])} and {tied[-1]} tie, so a lower one is preferred.")
+        lines.append(f"{', '.join(tied[:-1])} and {tied[-1]} tie, so fewer kernels decide.")
     if total := sum(found.kernels.values()):
         dearest = list(found.kernels.items())[:_MOST_KERNELS]
         lines += ["", "Kernels that take the time"]

@@ -12,7 +12,7 @@ _MOST_NAMED, _MOST_NODES = 8, 3
 def headline_of(upgrade: Upgrade) -> str:
     tvm = f"TVM {upgrade.before.get('tvm')} → {upgrade.after.get('tvm')}"
     counts = [f"{len(found)} {title.lower()}" for title, found in _lists(upgrade)[:-1] if found]
-    return f"{tvm} is {upgrade.verdict}: {', '.join(counts) or 'nothing has changed'}"
+    return f"{tvm} is {upgrade.verdict}: {', '.join(counts) or 'nothing broke or got slower'}"
 
 
 def describe_upgrade(upgrade: Upgrade) -> str:

@@ -84,7 +84,7 @@ def build(
 
         entry = cache.get("libraries", (shared, lowered.program), jobs.Exported, export)
     program = lowered.program
-    if FAST_MATH in level.without:  # nvcc then makes other code of the same source
+    if (nvcc := tooling.linking.nvcc) and not nvcc.has_fast_math:  # other code of the same source
         program = key_of(program, FAST_MATH)[: len(program)]
     info = BuildInfo(
         program=program,

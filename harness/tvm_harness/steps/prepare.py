@@ -168,12 +168,11 @@ def _rewritten(
     session: Session, model: PreparedModel, folds: bool, worker: LazyWorker
 ) -> PreparedModel:
     known, original = session.tvm.installation.operators, model.original
-    lacking = tuple(name for name in original.info.operators if name not in known)
 
     def rewrite(folder: Path) -> bool:
-        return worker.call(jobs.Rewrite(model.bound, lacking, folds, folder / MODEL))
+        return worker.call(jobs.Rewrite(model.bound, known, folds, folder / MODEL))
 
-    key = (session.onnx.versions, original.digest, model.bound.shapes, lacking, folds)
+    key = (session.onnx.versions, original.digest, model.bound.shapes, known, folds)
     entry = session.cache.get("rewritten", key, bool, rewrite)
     bound = BoundModel(entry.folder / MODEL, model.bound.shapes)
     return replace(model, bound=bound) if entry.value else model

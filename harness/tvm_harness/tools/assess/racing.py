@@ -3,7 +3,6 @@
 import json
 import shlex
 from collections.abc import Sequence
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -21,6 +20,7 @@ from tvm_harness.devices.lease import Lease
 from tvm_harness.matrix.target_syntax import parse_target
 from tvm_harness.processes.log import Log
 from tvm_harness.runner.commands import tune_command
+from tvm_harness.steps.build import Build
 from tvm_harness.steps.execute import on_device, time_kernels
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.session import Session
@@ -33,7 +33,7 @@ _LEAST_WORTH_TUNING = 1e-4
 
 @step
 def race(session: Session, found: Assessment, passing: Sequence[Variation], log: Log) -> Assessment:
-    """`passing` has one level for each program. The first that is as quick as any is shipped."""
+    """`passing` has one level for each program. Of the quickest, the leanest is shipped."""
     fingerprint, samples = _sample(session, passing, log)
     seconds = [interval_of(each) for each in samples]
     quickest = min(range(len(passing)), key=lambda index: seconds[index].value)
@@ -57,13 +57,11 @@ def race(session: Session, found: Assessment, passing: Sequence[Variation], log:
             trial, **timed.get(trial.opt_level if trial.same_as is None else trial.same_as, {})
         )
 
-    near = (
-        n
-        for n, time in enumerate(seconds)
-        if time.value <= (1 + threshold) * seconds[quickest].value
-    )
-    best = next(passing[index] for index in near if passing[index] in tied)
-    kernels = time_kernels(session, best.case, best.model, _library(best), log)
+    most = (1 + threshold) * seconds[quickest].value
+    near = [each for each, time in zip(passing, seconds, strict=True) if time.value <= most]
+    # Fusion gains more at larger sizes than a guess's.
+    best = min((each for each in near if each in tied), key=lambda each: _build(each).info.kernels)
+    kernels = time_kernels(session, best.case, best.model, _build(best).library, log)
     kernels = {} if isinstance(kernels, Stop) else kernels
     with machine_for_timing(session, best.case):
         theirs = onnxruntime_seconds(session, best.case, best.model, fingerprint, log)
@@ -85,7 +83,9 @@ def _sample(
     case, inputs = builds[0].case, builds[0].model.input_sets[0].inputs
 
     def work(lease: Lease) -> tuple[DeviceFingerprint, list[list[float]]]:
-        timers = [Timer(lease, str(n), _library(each), inputs) for n, each in enumerate(builds)]
+        timers = [
+            Timer(lease, str(n), _build(each).library, inputs) for n, each in enumerate(builds)
+        ]
         budget = session.config.project.settings.latency.budget
         return lease.fingerprint(), sample_in_rounds(timers, budget)
 
@@ -99,7 +99,7 @@ def _peak_memory(session: Session, build: Variation, log: Log) -> int | None:
 
     def work(lease: Lease) -> int | None:
         before = lease.memory()
-        lease.load("model", _library(build))
+        lease.load("model", _build(build).library)
         lease.bind_inputs("model", inputs)
         lease.sample("model", 1, 1)
         after = lease.memory()
@@ -127,7 +127,9 @@ def _naming_the_cpu(session: Session, best: Variation, log: Log) -> Advice | Non
     change = interval_of(samples, generic_samples)
     if is_slower(interval_of(generic_samples, samples), threshold):
         return Advice(f"name the CPU: {option} passes, and takes {change}", was_tried=True)
-    return Advice(f"naming the CPU gains nothing: {option} takes {change}", was_tried=True)
+    return Advice(
+        f"naming the CPU gains too little to count: {option} takes {change}", was_tried=True
+    )
 
 
 def _tuning(session: Session, best: Variation, ours: float, theirs: float | None) -> Advice | None:
@@ -146,6 +148,6 @@ def _tuning(session: Session, best: Variation, ours: float, theirs: float | None
     )
 
 
-def _library(build: Variation) -> Path:
-    assert build.seen.build is not None
-    return build.seen.build.library
+def _build(variation: Variation) -> Build:
+    assert variation.seen.build is not None
+    return variation.seen.build

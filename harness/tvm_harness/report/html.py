@@ -49,7 +49,7 @@ def render(timeline: Timeline, story: Story, folders: Sequence[Path]) -> str:
     parts = {"data": data, "logs": logs_of(cases, folders), "runs": html_history.runs_of(timeline)}
     packed = {name: _packed(to_json(part)) for name, part in parts.items()}
     for number, part in enumerate(html_history.parts_of(timeline)):
-        packed[f"history-{number}"] = _packed(to_json(part))
+        packed[f"part-{number}"] = _packed(to_json(part))
     loader = jinja2.PackageLoader("tvm_harness.report", "templates")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined

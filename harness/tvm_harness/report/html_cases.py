@@ -30,10 +30,9 @@ def address_of(case: CaseResult) -> str:
 
 
 def describe_case(case: CaseResult) -> dict[str, Any]:
-    """Whatever is empty is left out."""
-    measured, failure, (what, mark) = case.measurement, case.failure, cell_words(case)
+    """What the matrix and the charts need. Whatever is empty is left out."""
+    measured, (what, mark) = case.measurement, cell_words(case)
     remarks = [*case.warnings, *case.notes, *case.retries]
-    commands = {"Repeat": case.repeat, "Shrink": case.shrink}
     described = {
         "id": case.id,
         "suite": case.suite,
@@ -41,10 +40,6 @@ def describe_case(case: CaseResult) -> dict[str, Any]:
         "cell": f"{what} ({mark})" if mark else what,
         "headline": case.headline,
         "text": "\n".join([*case.explanation, *remarks]),
-        "advice": failure and failure.hint,
-        "facts": _facts(case),
-        "commands": {label: command for label, command in commands.items() if command},
-        "pictures": failure and failure.pictures,
         "timing": measured
         and {
             "model": case.model + f" ({case.sizes})" * bool(case.sizes),
@@ -60,6 +55,17 @@ def describe_case(case: CaseResult) -> dict[str, Any]:
         },
     }
     return {name: value for name, value in described.items() if value}
+
+
+def details_of(case: CaseResult) -> dict[str, Any]:
+    """What only its open cell shows."""
+    commands = {"Repeat": case.repeat, "Shrink": case.shrink}
+    return {
+        "advice": case.failure and case.failure.hint,
+        "facts": _facts(case),
+        "commands": {label: command for label, command in commands.items() if command},
+        "pictures": case.failure.pictures if case.failure else (),
+    }
 
 
 def _facts(case: CaseResult) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The page's histories, in parts, so that opening a cell unpacks only its own."""
+"""The page's histories and details, in parts, so that opening a cell unpacks only its own."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tvm_harness.report.dates import creep_words, since_words, step_words
+from tvm_harness.report.html_cases import details_of
 from tvm_harness.report.timeline import Timeline
 
 CASES_IN_A_PART = 100
@@ -22,7 +23,9 @@ def parts_of(timeline: Timeline) -> Iterator[list[dict[str, Any]]]:
     eventful, count = set(timeline.eventful), len(timeline.cases)
     for start in range(0, count, CASES_IN_A_PART):
         numbers = range(start, min(start + CASES_IN_A_PART, count))
-        yield [_history(timeline, number, number in eventful) for number in numbers]
+        yield [
+            _history(timeline, n, n in eventful) | details_of(timeline.cases[n]) for n in numbers
+        ]
 
 
 def _history(timeline: Timeline, number: int, is_eventful: bool) -> dict[str, Any]:

@@ -48,4 +48,6 @@ document.onclick = (event) => {
 };
 onpopstate = showView;
 showView();
-if (byId("latency")) setTimeout(watchLatency);
+// So that the first letter is as quick as the next.
+setTimeout(() => cases.forEach(textOf), SETTLED_MS);
+if (byId("latency")) watchLatency();

@@ -1,5 +1,5 @@
 // The charts of latency. The style sheet colours their text and lines, so they follow the theme.
-const MOST_ROWS = 30;
+const MOST_ROWS = 30, TYPING_MS = 1000, SETTLED_MS = 300;
 // These read on both a light and a dark page.
 const INKS = { bad: "#e5484d", ok: "#2f9e5b", known: "#c98a04", skip: "#848d97", link: "#3b82e0" };
 const SHAPES = ["circle", "square", "diamond", "triangle-up", "triangle-down", "star", "hexagon", "cross"];
@@ -97,18 +97,23 @@ function drawByLevel(element, timings) {
 }
 
 // Running Plotly's source takes a moment, so that waits until a chart is near, or is to be printed.
-async function watchLatency() {
-  let isDrawn = false;
+function watchLatency() {
+  let isDrawn = false, wait;
   const drawBoth = () => {
-    if (isDrawn) return;
+    if (isDrawn || !plotlySource) return;
     isDrawn = true;
     const timed = cases.filter((result) => result.timing);
     drawAgainstBaseline(byId("against-baseline"), timed);
     drawByLevel(byId("by-level"), timed.map((result) => result.timing));
   };
-  await loadPlotly();
+  // A filter can bring the charts into view, and they must not hold up the next letter.
+  const drawInAPause = () => {
+    clearTimeout(wait);
+    wait = setTimeout(() => loadPlotly().then(drawBoth), document.activeElement === byId("search") ? TYPING_MS : 0);
+  };
+  new IntersectionObserver((entries) => entries.some((e) => e.isIntersecting) && drawInAPause(), { rootMargin: "400px" }).observe(byId("latency"));
+  byId("search").addEventListener("input", () => wait && drawInAPause());
+  // Printing cannot wait for the source to be unpacked.
+  setTimeout(() => loadPlotly().then(() => (byId("latency").dataset.ready = "")), SETTLED_MS);
   addEventListener("beforeprint", drawBoth);
-  const watcher = new IntersectionObserver((entries) => entries.some((e) => e.isIntersecting) && drawBoth(), { rootMargin: "400px" });
-  watcher.observe(byId("latency"));
-  byId("latency").dataset.ready = "";
 }

@@ -12,19 +12,21 @@ function commandRow(name, command) {
 
 async function showCase(number) {
   const result = cases[number], dialog = byId("detail"), log = make("div"), past = make("div");
-  const facts = Object.entries(result.facts ?? {}).flatMap(([name, text]) => [make("dt", {}, name), make("dd", {}, text)]);
+  const details = (await unpack(`part-${Math.floor(number / PART)}`))[number % PART];
+  if (shown.case !== addressOf(result)) return;
+  const facts = Object.entries(details.facts).flatMap(([name, text]) => [make("dt", {}, name), make("dd", {}, text)]);
   dialog.replaceChildren(
     make("button", { className: "plain close", onclick: () => dialog.close() }, "Close"),
     make("h2", { id: "detail-title" }, result.id, make("span", { className: "quiet" }, ` in the ${result.suite} suite`)),
     make("p", {}, tagOf(result.standing), ["pass", result.standing].includes(result.headline) ? "" : ` ${result.headline}`),
     result.text ? make("pre", {}, result.text) : "",
-    result.advice ? make("p", {}, make("b", {}, "Try: "), result.advice) : "",
-    ...Object.entries(result.commands ?? {}).map((pair) => commandRow(...pair)),
-    ...(result.pictures ?? []).map(showPicture),
+    details.advice ? make("p", {}, make("b", {}, "Try: "), details.advice) : "",
+    ...Object.entries(details.commands).map((pair) => commandRow(...pair)),
+    ...details.pictures.map(showPicture),
     make("dl", {}, ...facts), past, log,
   );
   if (!dialog.open) dialog.showModal();
-  await showHistory(number, past);
+  await showHistory(details, past);
   const text = (await unpack("logs"))[number];
   if (text) log.append(make("h3", {}, "Log"), make("pre", { className: "log" }, text));
 }

@@ -58,9 +58,8 @@ function drawHistory(element, past, runs, standings) {
   });
 }
 
-async function showHistory(number, into) {
-  const [{ runs, ends }, part] = await Promise.all([unpack("runs"), unpack(`history-${Math.floor(number / PART)}`)]);
-  const past = part[number % PART], stretches = stretchesOf(past, runs, ends);
+async function showHistory(past, into) {
+  const { runs, ends } = await unpack("runs"), stretches = stretchesOf(past, runs, ends);
   const standings = new Map(stretches.flatMap(({ nights, standing }) => nights.map((night) => [night, standing])));
   const marks = [...standings].map(([night, standing]) =>
     make("span", { className: tones[standing], title: `${runs[night][0]}, TVM ${runs[night][1]}: ${standing}` }, signs[tones[standing]]));

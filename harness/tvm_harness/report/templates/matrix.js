@@ -1,5 +1,6 @@
 // The matrix, a page of rows at a time.
 const PAGE = 60;
+const textOf = (r) => (r.searched ??= `${r.id} ${r.headline} ${r.standing} ${r.cell} ${r.text ?? ""}`.toLowerCase());
 
 function cell(entry, column) {
   if (!entry) return make("td");
@@ -29,11 +30,8 @@ function showTable(table, rows, matches) {
 
 function showMatrix({ search, suite, status }) {
   const words = search.toLowerCase().split(/\s+/).filter(Boolean);
-  const textOf = (r) => (r.searched ??= `${r.id} ${r.headline} ${r.standing} ${r.cell} ${r.text ?? ""}`.toLowerCase());
-  const matches = (entry) => {
-    const result = entry && cases[entry[0]];
-    return result && (!status || tones[result.standing] === status) && words.every((word) => textOf(result).includes(word));
-  };
+  const isMatch = cases.map((r) => (!status || tones[r.standing] === status) && words.every((word) => textOf(r).includes(word)));
+  const matches = (entry) => entry && isMatch[entry[0]];
   const isBad = ([, entries]) => entries.some((entry) => entry && tones[cases[entry[0]].standing] === "bad");
   const parts = tables.filter((table) => !suite || table.suite === suite).flatMap((table) => {
     const rows = table.rows.filter(([, entries]) => entries.some(matches));

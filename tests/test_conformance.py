@@ -52,8 +52,8 @@ def test_a_sample_is_green_against_the_shipped_expectations(project):
 
 def test_check_names_all_the_doubtful_operators_at_once(project):
     graph = """g (float[4] x) => (bool[4] y, float[4] z, float[4] w)
-        { y = IsInf(x) z = Celu(x) w = Neg(x) }"""
+        { y = IsInf<detect_negative = 0>(x) z = Celu(x) w = Neg(x) }"""
     answer = project.cli("check", project.model("m", graph), "--opt-level=0", "--json")
     advice = json.loads(answer.stdout)["operators"]["m"]
     assert advice["unsupported"] == ["Celu"]
-    assert advice["known_wrong"] == {"IsInf": ["onnx.isinf_negative", "onnx.isinf_positive"]}
+    assert advice["known_wrong"] == {"IsInf": ["onnx.isinf_positive"]}

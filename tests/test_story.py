@@ -121,7 +121,7 @@ def test_a_run_that_did_not_judge_says_what_it_did(lab, open_report, capsys, opt
     page = open_report()
     expect(page.locator("#changes")).to_contain_text(f"This run {did}.")
     expect(page.locator(".cell")).to_contain_text(cell)
-    assert all(did in said(capsys, form) for form in ("terminal", "markdown", "json"))
+    assert all(did in said(capsys, form).lower() for form in ("terminal", "markdown", "json"))
 
 
 def test_a_night_of_shards_is_one_mark(lab, open_report):

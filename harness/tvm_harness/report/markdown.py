@@ -28,7 +28,7 @@ def render(run: Run, story: Story | None = None) -> str:
     )
     how = f" It covered {gate.coverage}." * (gate.coverage != plural(len(run.cases), "case"))
     parts = [
-        f"## {_ICONS[gate.verdict]} tvm-harness: {gate.headline}",
+        f"## {_ICONS[gate.verdict]} tvm-harness: {gate.headline.capitalize()}",
         f"{tally(run.cases)}, from {code(run.started)}.{how} {versions}",
     ]
     if upgraded := latency.upgrades(run.cases, run.versions):

@@ -8,7 +8,6 @@ from tvm_harness.compare.standing import Standing, standing_of
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import CaseResult, Outcome
 from tvm_harness.core.run import Run
-from tvm_harness.report.coverage import what_it_did
 from tvm_harness.report.dates import creep_words, day_of, since_words, time_of
 from tvm_harness.report.grouping import likeness
 from tvm_harness.report.timeline import Timeline
@@ -87,14 +86,7 @@ def story_of(timeline: Timeline) -> Story:
         for title in _ORDER
         if title in entries
     ]
-    did = what_it_did(run)
-    calm = (
-        f"This run {did}."
-        if did
-        else "Nothing broke, and nothing was fixed."
-        if before
-        else "No case needs attention."
-    )
+    calm = "Nothing broke, and nothing was fixed." if before else "No case needs attention."
     return Story(
         before.run if before else None,
         f"since the run of {time_of(before.started)}"

@@ -22,7 +22,7 @@ from tvm_harness.report.grouping import (
     same_program,
     tally,
 )
-from tvm_harness.report.story import Story
+from tvm_harness.report.story import OF_THE_RUN, Story
 from tvm_harness.wire.words import plural, some_of
 
 _MOST_ROWS, _MOST_NAMED, _MOST_KNOWN, _MOST_REMARKS = 45, 8, 40, 20
@@ -144,6 +144,11 @@ def _in_full(cause: Alike) -> str:
 
 def _changes(story: Story) -> str:
     lines = [f"What changed {story.compared_with}", *(f"  {text}" for text in story.differences)]
+    lines += [f"  {OF_THE_RUN}"] * bool(story.troubles)
+    lines += [f"    {reason.id}: {reason.text}" for reason in story.troubles[:_MOST_NAMED]]
+    lines += [f"    and {len(story.troubles) - _MOST_NAMED} more"] * (
+        len(story.troubles) > _MOST_NAMED
+    )
     for section in story.sections:
         lines.append(f"  {section.title}")
         for entry in section.entries[:_MOST_REMARKS]:
@@ -151,7 +156,8 @@ def _changes(story: Story) -> str:
             lines += [f"      {entry.since}"] * bool(entry.since)
         more = len(section.entries) - _MOST_REMARKS
         lines += [f"    and {plural(more, 'more cause')}"] * (more > 0)
-    return "\n".join(lines if story.sections else [*lines, f"  {story.calm}"])
+    lines += [f"  {story.calm}"] * (not story.sections and not story.troubles)
+    return "\n".join(lines)
 
 
 def _some(names: Sequence[str]) -> str:

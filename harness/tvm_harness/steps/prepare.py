@@ -227,7 +227,8 @@ def _check_names(session: Session, case: Case, info: ModelInfo) -> None:
     for stated in (manifest.dims, *manifest.sizes):
         _require(case.model, "", "dimension", stated, dims)
     elsewhere = session.sizes_in_use
-    _require(case.model, "--dim: ", "dimension", sorted(case.sizes.dims.keys() - elsewhere), dims)
+    flag = "--sizes: " if session.config.options.sizes else "--dim: "
+    _require(case.model, flag, "dimension", sorted(case.sizes.dims.keys() - elsewhere), dims)
     _require(case.model, "--shape: ", "input", sorted(case.sizes.shapes.keys() - elsewhere), inputs)
 
 

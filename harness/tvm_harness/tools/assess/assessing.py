@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -106,11 +107,16 @@ def _levels(session: Session, cases: Sequence[Case], say: Say) -> list[Tried]:
     if failure and failure.stage in ("import", "reference"):
         return tried[:1]
     tried += run(cases[session.config.at_once :])
-    remedies = [FAST_MATH] * session.has_fast_math(cases[0])
-    for name in [*remedies, DLIGHT] * session.target_of(cases[0]).is_gpu:
+    remedies = [[DLIGHT]] * session.target_of(cases[0]).is_gpu
+    remedies = (
+        [[FAST_MATH], *remedies, [FAST_MATH, DLIGHT]]
+        if session.has_fast_math(cases[0])
+        else remedies
+    )
+    for names in remedies:
         if not any(each.variation.passed for each in tried):
-            others = [case for case in cases if name not in case.level.without]
-            tried += run([replace(case, level=without(case.level, name)) for case in others])
+            others = [case for case in cases if set(names).isdisjoint(case.level.without)]
+            tried += run([replace(c, level=reduce(without, names, c.level)) for c in others])
     return tried
 
 

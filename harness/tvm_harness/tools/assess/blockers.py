@@ -38,7 +38,6 @@ class BlockerSearch:
         return tuple(self._causes.values())
 
     def run(self, whole: Variation) -> None:
-        count = sum(len(each.nodes) for each in self.blockers)
         with subgraphs_of(self._session, whole) as subgraphs:
             cut = self._survey(subgraphs, whole)
             everything = range(len(subgraphs.graph.nodes))
@@ -48,9 +47,13 @@ class BlockerSearch:
             for input_set in whole.model.input_sets:
                 subgraphs.open(whole, input_set)
                 self._clear(subgraphs, [everything], cut)
-            if count == sum(len(each.nodes) for each in self.blockers) and whole.seen.failure:
-                self.unexamined = "the model fails, and no copy of a part of it does"
-                self._note(subgraphs.graph.nodes[-1], whole.seen.failure)
+        if not cut:
+            failure = whole.seen.failures[0]
+            self.unexamined = self.unexamined or "the model fails, and no copy of a part of it does"
+            whole_model = Blocker(
+                failure.operator or "", failure.node or "", failure.outcome, failure.message
+            )
+            self._causes.setdefault(origin_of(failure), whole_model)
 
     def _survey(self, subgraphs: Subgraphs, whole: Variation) -> set[int]:
         """An import finds all the nodes that raise or lose a shape. A crash is left to `_clear`."""
@@ -90,7 +93,10 @@ class BlockerSearch:
         at_once = self._session.config.at_once
         for stretch, (nodes, part) in in_batches(rest_of, stretches, at_once):
             while part is not None and part.seen.outcome.is_defect:
-                self._cut_out(subgraphs, *self._culprit(subgraphs, nodes, part), cut)
+                culprit = self._culprit(subgraphs, nodes, part)
+                if not self._has_time():
+                    return  # so the search may not have come down to the node at fault
+                self._cut_out(subgraphs, *culprit, cut)
                 nodes, part = rest_of(stretch)
             if part is not None and part.seen.failure and not part.passed and len(stretches) == 1:
                 self.unexamined = f"what is left cannot be judged: {part.seen.failure.first_line}"
@@ -163,9 +169,7 @@ class BlockerSearch:
         cause = lost.operator if lost else (operator, origin_of(failure).in_any_subgraph)
         if cause not in self._causes:
             self._say(f"blocked at {node.label}: {failure.outcome}")
-            # Which part's inputs it was given is nothing to the user.
-            lines = [line for line in failure.message.splitlines() if ".inputs.npz" not in line]
-            found = Blocker(operator, node.label, failure.outcome, "\n".join(lines), (), lost)
+            found = Blocker(operator, node.label, failure.outcome, failure.message, (), lost)
             self._causes[cause] = found
         nodes = tuple(dict.fromkeys([*self._causes[cause].nodes, node.label]))
         self._causes[cause] = replace(self._causes[cause], nodes=nodes)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from tvm_harness.compare.bounds import bounds_of
 from tvm_harness.core.assessment import Assessment
 from tvm_harness.core.errors import InfrastructureError, UsageError
-from tvm_harness.core.model import WAYS, InputRule, Manifest, ModelSpec, Source
+from tvm_harness.core.model import InputRule, Manifest, ModelSpec, Source
 from tvm_harness.core.units import slug
 from tvm_harness.processes.log import Log
 from tvm_harness.processes.worker import LazyWorker
@@ -58,8 +58,6 @@ def hand_over(session: Session, found: Assessment, best: Variation, folder: Path
     )
     machine = target.triple.partition("-")[0]
     context = build_context(session, best) | {
-        "found": found,
-        "level": level,
         "file": name,
         "is_plain": is_plain,
         "passes": [p for p in level.passes if not p.only_with or p.name in changed_by],
@@ -67,9 +65,9 @@ def hand_over(session: Session, found: Assessment, best: Variation, folder: Path
         "machine": machine if machine != platform.machine() else None,
     }
     script = render("tvm_harness.tools.assess", _SCRIPT, context)
-    contents = {_SCRIPT: script if is_plain else standalone(script), **own_modules(session, level)}
-    for file_name, content in contents.items():
-        files.write_file(folder / file_name, content)  # type: ignore[arg-type]
+    files.write_file(folder / _SCRIPT, script if is_plain else standalone(script))
+    for module, content in own_modules(session, level).items():
+        files.write_file(folder / module, content)
     return replace(
         found, model=str(folder.absolute() / name), script=str(folder.absolute() / _SCRIPT)
     )
@@ -100,8 +98,8 @@ def write_manifest(passed: Sequence[tuple[Assessment, Variation]], folder: Path)
     """For one set of sizes it fits the original and the prepared graph; for several, the first."""
     found, best = passed[0]
     spec, model, path = best.case.model, best.model, folder / f"{slug(found.name)}.toml"
-    ways = [each.prepare for each, _ in passed if each.prepare]
-    way = max(ways, key=WAYS.index) if len(set(ways)) < 2 and ways else "fold" if ways else None
+    ways = {each.prepare for each, _ in passed} - {None}
+    way = "fold" if len(ways) > 1 else next(iter(ways), None)
     rules = {name: replace(rule, file=None) for name, rule in spec.manifest.inputs.items()}
     is_bound = way in ("bind", "fold") and len(passed) == 1
     shapes = model.input_sets[0].shapes if is_bound else model.sizes.shapes

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from tvm_harness.checks.shapes import SHAPES
 from tvm_harness.compare.divergence import Stage, divergence_of
 from tvm_harness.core.case import Case, Sizes
 from tvm_harness.core.errors import HarnessError
@@ -35,10 +36,12 @@ def traced(
     def is_as_before(session: Session, part: Case) -> bool:
         return vary(replace(old, cache=session.cache), part).seen.outcome is broke.before
 
-    *below, failing = climb(new, [case], say)
-    if failing.passed:
-        return replace(broke, untraced="it passed when it was run again")
     try:
+        *below, failing = climb(new, [case], say)
+        if failing.passed:
+            is_of_types = broke.suite == SHAPES.name
+            why = "its outputs are right" if is_of_types else "it passed when it was run again"
+            return replace(broke, untraced=why)
         passing = [each for each in below if each.passed]
         found = trace_failure(new, [*passing, failing], budget, None, say, is_as_before)
     except HarnessError as error:

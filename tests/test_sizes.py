@@ -30,6 +30,10 @@ def with_weight(text, shape):
     ("graph", "found"),
     [
         (CACHED, "total=6,past=3,seq=3"),
+        (
+            "g (float[N] x) => (float[?] y) <int64[1] a={5}, int64[1] b={9}> {y = Slice(x, a, b)}",
+            "N=6",
+        ),
         (f"g (float[N,1,H,W] x) => (float[?,?,?,?] yx) {{ {down_and_up(32)} }}", "N=3,H=96,W=96"),
         (f"g (float[1,1,H,W] x) => (float[?,?,?,?] yx) {{ {down_and_up(14)} }}", "H=42,W=42"),
         (

@@ -7,6 +7,7 @@ from pathlib import Path
 import onnx
 
 from tvm_harness.core.errors import InfrastructureError, UsageError
+from tvm_harness.core.model import ModelInfo
 from tvm_harness.core.reference import STORED_OUTPUTS, STORED_SLACK, InputSet, Reference
 from tvm_harness.in_onnx.feeding import check_memory, feeds_for, plan_for
 from tvm_harness.in_onnx.given import Given, read_given
@@ -15,11 +16,11 @@ from tvm_harness.in_onnx.loading import load_model
 from tvm_harness.in_onnx.randomness import random_outputs
 from tvm_harness.in_onnx.references import ReferenceRunner
 from tvm_harness.in_onnx.runtime import Refused
-from tvm_harness.in_onnx.sizing import workable_plan
+from tvm_harness.in_onnx.sizing import is_emptied, workable_plan
 from tvm_harness.in_onnx.stored import check_stored, stored_for
 from tvm_harness.inputs.sizes import Plan, dim_option, shape_options
 from tvm_harness.reference import jobs
-from tvm_harness.reference.answer_keys import answer_key, groups_of
+from tvm_harness.reference.answer_keys import answer_key, groups_of, has_loose_shapes
 from tvm_harness.store.files import shown
 from tvm_harness.store.input_sets import input_set_paths
 from tvm_harness.wire import tensors
@@ -52,7 +53,7 @@ def compute(job: jobs.ComputeReference) -> Reference:
     was_searched = False
     for index, (given, plan) in enumerate(zip(sets, plans, strict=True)):
         tried = _try(job, model, runner, given, plan)
-        if _may_be_the_guess(tried) and (found := workable_plan(job, model, given, plan, {})):
+        if _may_be_the_guess(tried, info) and (found := workable_plan(job, model, given, plan, {})):
             tried, was_searched = _try(job, model, runner, given, found), was_searched or not index
         plans[index], inputs, outputs = tried.plan, list(tried.feeds.values()), tried.outputs
         if tried.refused and not (tried.refused.lacks_kernel and can_use_stored):
@@ -74,7 +75,7 @@ def compute(job: jobs.ComputeReference) -> Reference:
     notes = [f"guessed {guesses}; choose with --dim or --shape"] if guesses else []
     if was_searched:
         found_sizes = dim_option({name: plan.dims[name] for name in plan.guessed})
-        notes = [f"onnxruntime refuses the first guess, and takes {found_sizes}"]
+        notes = [f"the first guess does not suit the model, which takes {found_sizes}"]
     notes += [f"the reference is {stand_in}, since onnxruntime says: {refusal}"] if stand_in else []
     for name in sorted(random):
         warnings.append(f"output {name} is random, so its values are not compared")
@@ -109,8 +110,10 @@ def _try(
         return _Tried(plan, feeds, [], refused, time.process_time() - start)
 
 
-def _may_be_the_guess(tried: _Tried) -> bool:
-    return bool(tried.plan.guessed and tried.refused and tried.refused.node is not None)
+def _may_be_the_guess(tried: _Tried, info: ModelInfo) -> bool:
+    if tried.refused:
+        return bool(tried.plan.guessed) and tried.refused.node is not None
+    return bool(tried.plan.guessed) and is_emptied(tried.outputs) and not has_loose_shapes(info)
 
 
 def _explained(error: Refused, job: jobs.ComputeReference, given: Given, plan: Plan) -> Exception:
@@ -123,10 +126,9 @@ def _explained(error: Refused, job: jobs.ComputeReference, given: Given, plan: P
     if error.lacks_kernel:
         return error
     causes, advice = [], []
-    if plan.guessed:
+    if plan.guessed and error.node is not None:
         guesses = ", ".join(f"{name}={plan.dims[name]}" for name in plan.guessed)
-        around = "" if error.node is None else " and the sizes around it"
-        causes.append(f"the guess {guesses}{around}")
+        causes.append(f"the guess {guesses} and the sizes around it")
         advice.append(f"give the real sizes in {dim_option(dict.fromkeys(plan.guessed, 'N'))}")
     if whole := [
         repr(each.name) for each in inputs if "int" in each.dtype and each.name not in given

@@ -91,12 +91,17 @@ def _run_by_bytes(session: Any, feeds: Mapping[str, Any]) -> list[Value]:
     arrays = {name: np.array(value, order="C") for name, value in feeds.items()}
     wrap = onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type
     values = {n: wrap(a, onnx.helper.np_dtype_to_tensor_dtype(a.dtype)) for n, a in arrays.items()}
-    outputs: list[Value] = []
-    for output in session.run_with_ort_values(None, values):
+    names = [output.name for output in session.get_outputs()]
+    plain = [output.name for output in session.get_outputs() if output.type.startswith("tensor")]
+    outputs: dict[str, Value] = {}
+    for name, output in zip(plain, session.run_with_ort_values(plain, values), strict=False):
         dtype = onnx.helper.tensor_dtype_to_np_dtype(output.element_type())
         data = ctypes.string_at(output.data_ptr(), output.tensor_size_in_bytes())
-        outputs.append(np.frombuffer(data, dtype).reshape(output.shape()))
-    return outputs
+        outputs[name] = np.frombuffer(data, dtype).reshape(output.shape())
+    # A sequence comes back only through the usual call.
+    if others := [name for name in names if name not in outputs]:
+        outputs |= zip(others, map(_without_maps, session.run(others, values)), strict=True)
+    return [outputs[name] for name in names]
 
 
 def _lower_versions(model: onnx.ModelProto, complaint: str) -> bool:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
 import onnx
 from msgspec.structs import replace
 
@@ -19,6 +20,8 @@ from tvm_harness.in_onnx.runtime import Refused
 from tvm_harness.inputs.size_search import Dims, SizeSearch
 from tvm_harness.inputs.sizes import Plan, free_symbols
 from tvm_harness.reference import jobs
+from tvm_harness.reference.answer_keys import has_loose_shapes
+from tvm_harness.wire.tensors import Value
 
 _MOST_SECONDS = 30
 _MOST_INPUT_BYTES = 2**25
@@ -57,7 +60,8 @@ def workable_plan(
 
     start = {name: plan.dims[name] for name in free_symbols(info.inputs)}
     start |= {name: size for name, size in near.items() if name in plan.guessed}
-    found = Sizer(model, job.file.parent, info.inputs, feeds_at).near(start, plan.guessed)
+    sizer = Sizer(model, job.file.parent, info.inputs, feeds_at, not has_loose_shapes(info))
+    found = sizer.near(start, plan.guessed)
     return plan_at(found) if found else None
 
 
@@ -70,7 +74,9 @@ class Sizer:
         folder: Path,
         inputs: Sequence[InputInfo],
         feeds_at: Callable[[Dims], Feeds | None],
+        needs_elements: bool = False,
     ) -> None:
+        self._needs_elements, self._node_count = needs_elements, len(model.graph.node)
         numbered = onnx.ModelProto()
         numbered.CopyFrom(model)
         for position, node in enumerate(numbered.graph.node):
@@ -89,12 +95,17 @@ class Sizer:
         try:
             if (feeds := self._feeds_at(dims)) is None:
                 return -1
-            self._runner.run(feeds)
+            outputs = self._runner.run(feeds)
         except Refused as refused:
             return int(refused.node) if refused.node and refused.node.isdigit() else -1
         except UsageError:
             return -1
-        return None
+        return self._node_count if self._needs_elements and is_emptied(outputs) else None
+
+
+def is_emptied(outputs: Sequence[Value]) -> bool:
+    """As by strides that leave nothing of too small an input. Empty outputs always agree."""
+    return all(isinstance(value, np.ndarray) and not value.size for value in outputs)
 
 
 def _numbers_in(graph: onnx.GraphProto) -> list[int]:

@@ -25,6 +25,7 @@ _ELF_MACHINES = {3: "x86", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv"
 
 session: Any = None
 _expires = 0.0
+_uploaded: set[str] = set()
 
 
 def begin(stage: str, seconds: float | None = _ANSWER_SECONDS) -> None:
@@ -92,8 +93,11 @@ def load_library(library: Path) -> Any:
     content = bytearray(library.read_bytes())
     # A second library under a name that was used before would load as the first.
     name = f"{hashlib.sha256(content).hexdigest()[:24]}.so"
-    begin_upload(len(content))
-    session.upload(content, name)
+    # Writing over a library that is loaded kills the server.
+    if name not in _uploaded:
+        begin_upload(len(content))
+        session.upload(content, name)
+        _uploaded.add(name)
     begin("load", None)
     try:
         return session.load_module(name)

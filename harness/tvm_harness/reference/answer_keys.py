@@ -13,6 +13,10 @@ def groups_of(manifest: Manifest) -> tuple[FreeOrder, ...]:
     return tuple(FreeOrder(c.kind, c.outputs, c.scores, c.axis) for c in manifest.comparators)
 
 
+def has_loose_shapes(info: ModelInfo) -> bool:
+    return not _SHAPED_BY_VALUES.isdisjoint(info.operators)
+
+
 def answer_key(
     manifest: Manifest,
     info: ModelInfo,
@@ -33,7 +37,7 @@ def answer_key(
         groups_of(manifest),
         top_k_axes,
         inputs=tuple(each.name for each in info.inputs),
-        has_loose_shapes=not _SHAPED_BY_VALUES.isdisjoint(info.operators),
+        has_loose_shapes=has_loose_shapes(info),
     )
 
 

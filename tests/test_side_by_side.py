@@ -31,7 +31,9 @@ def wait_for_another(module):
 def stored(answer):
     """Less what depends on the moment, or on which case came first."""
     cases = json.loads(answer.stdout)["cases"]
-    programs = [(case.pop("build") or {}).get("program") for case in cases]
+    programs = {case["id"]: (case.pop("build") or {}).get("program") for case in cases}
+    # TVM's own hash of this model, once fused, varies from build to build.
+    del programs["dyn_resize-llvm-O2"], programs["dyn_resize-llvm-O3"]
     return [{**case, "seconds": 0, "log": None} for case in cases], programs
 
 

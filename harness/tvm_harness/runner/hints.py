@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from tvm_harness.compare.origin import origin_of
 from tvm_harness.core.case import Case
 from tvm_harness.core.result import CaseResult, Outcome
 from tvm_harness.runner.commands import assess_command
@@ -19,10 +18,7 @@ def with_hint(session: Session, case: Case, seen: Observation, result: CaseResul
         return result
     if not result.status.fails or failure.outcome is Outcome.TIMEOUT:
         return result
-    # The levels that fail alike share one trial, which is never kept for another run.
-    what = (case.model.key, case.sizes, case.prepare, case.target.text, case.device.name)
-    key = (session.run_id, what, origin_of(failure))
-    hint = session.cache.get("hints", key, str, lambda _: _tried(session, case, model)).value
+    hint = _tried(session, case, model)
     if not hint and failure.outcome is Outcome.IMPORT_ERROR:
         command = assess_command(session.config.options, replace(case, sizes=model.sizes))
         hint = f"no --prepare gets past it; to list all that blocks the model, run: {command}"

@@ -53,7 +53,8 @@ def run(arguments: argparse.Namespace) -> Answer:
         found = [each.assessment for each in done]
         passed = [(each.assessment, each.best) for each in done if each.best]
         if is_ready := len(passed) == len(sets):
-            found = [replace(each, manifest=str(write_manifest(passed, out))) for each in found]
+            manifest = str(write_manifest(passed, out))
+            found = [replace(each, manifest=manifest) for each in found]
         recording.note(assessments=tuple(found))
         recording.finish(session, complete=not was_interrupted)
     first = next((each for each in found if each.verdict == "blocked"), found[0])

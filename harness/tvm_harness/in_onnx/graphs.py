@@ -99,12 +99,16 @@ def dtype_name(element: int) -> str:
     return str(onnx.helper.tensor_dtype_to_np_dtype(element).name) if known else "float32"
 
 
-def declare(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int | str]]) -> None:
-    """Give the inputs these shapes, and forget those that were inferred from the old ones."""
-    for value in model.graph.input:
+def set_input_shapes(graph: onnx.GraphProto, shapes: Mapping[str, Sequence[int | str]]) -> None:
+    for value in graph.input:
         if value.name in shapes:
             element = value.type.tensor_type.elem_type
             value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shapes[value.name]))
+
+
+def declare(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int | str]]) -> None:
+    """Give the inputs these shapes, and forget those that were inferred from the old ones."""
+    set_input_shapes(model.graph, shapes)
     del model.graph.value_info[:]
     for value in model.graph.output:
         if value.type.HasField("tensor_type"):

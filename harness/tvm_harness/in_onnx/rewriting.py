@@ -11,7 +11,7 @@ from tvm_harness.core.errors import UsageError
 from tvm_harness.core.model import ModelInfo
 from tvm_harness.in_onnx.folding import fold_constants
 from tvm_harness.in_onnx.given import names_given
-from tvm_harness.in_onnx.graphs import all_nodes, declare
+from tvm_harness.in_onnx.graphs import all_nodes, declare, set_input_shapes
 from tvm_harness.in_onnx.interface import describe
 from tvm_harness.in_onnx.loading import external_files, load_model
 from tvm_harness.in_onnx.saving import save_model
@@ -53,9 +53,7 @@ def inlined(model: onnx.ModelProto, importable: Sequence[str]) -> onnx.ModelProt
 
 def write_bound(job: jobs.WriteBound) -> None:
     model = load_model(job.model.file)
-    for value in (value for value in model.graph.input if value.name in job.model.shapes):
-        element, shape = value.type.tensor_type.elem_type, job.model.shapes[value.name]
-        value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shape))
+    set_input_shapes(model.graph, job.model.shapes)
     # ONNX's checker asks every output for its rank.
     for value, real in zip(model.graph.output, tensors.read(job.expected), strict=False):
         if isinstance(real, np.ndarray) and not value.type.tensor_type.HasField("shape"):

@@ -35,7 +35,7 @@ def _tried(session: Session, case: Case, model: PreparedModel) -> str:
             break
     if not working:
         return ""
-    options = " or ".join(f"--prepare={way}" for way in dict.fromkeys(working))
+    options = " or ".join(f"--prepare={way}" for way in working)
     if called := ", ".join(name for name in info.functions if name in info.operators):
         options += f", which inlines the model's local functions: {called}"
     verb = "compiles" if session.config.options.compile_only else "passes"

@@ -34,6 +34,10 @@ class Graph(Record, frozen=True):
     def used(self) -> set[str]:
         return {name for node in self.nodes for name in node.inputs} | set(self.outputs)
 
+    @property
+    def has_empty_tensors(self) -> bool:
+        return any(0 in tensor.shape for tensor in self.tensors.values())
+
 
 class Edit(Record, frozen=True):
     """An If is replaced by a branch, a node of a branch is moved out, or a node is bypassed."""

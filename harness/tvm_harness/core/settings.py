@@ -18,6 +18,13 @@ class LatencySettings(Written, frozen=True):
     budget: Seconds = 30
 
 
+class HuntSettings(Written, frozen=True):
+    seconds: Seconds = 600
+    more_passes: bool = False
+    # Whether a new defect fails the nightly gate.
+    gate: bool = False
+
+
 class Settings(Written, frozen=True):
     models: tuple[str, ...] = ("models",)
     results: str = "results"
@@ -27,6 +34,7 @@ class Settings(Written, frozen=True):
     precisions: dict[str, Literal["float16", "bfloat16"]] = {}
     devices: dict[str, DeviceSpec] = {}
     latency: LatencySettings = LatencySettings()
+    hunt: HuntSettings = HuntSettings()
     case_timeout: Seconds = 600
     memory_limit: str | None = None
     allowance_timeout: Seconds | None = None

@@ -25,6 +25,7 @@ from tvm_harness.in_onnx import (
     traits,
     varying,
 )
+from tvm_harness.in_onnx.drawing import answers
 from tvm_harness.in_onnx.runtime import Refused
 from tvm_harness.reference import jobs
 from tvm_harness.wire import forking, tensors
@@ -93,6 +94,7 @@ HANDLERS = (
     jobs.WriteEdited.answered_by(cutting.write_edited),
     jobs.WriteSizes.answered_by(cutting.write_sizes),
     jobs.PrintModel.answered_by(cutting.print_model),
+    *answers.HANDLERS,
 )
 
 if __name__ == "__main__":

@@ -24,11 +24,11 @@ from tvm_harness.wire.tensors import Value
 
 _UNSAFE = r"[^A-Za-z0-9_]+"
 _NO_SIZE = onnx.TensorShapeProto.Dimension()
-_opened: list["_Whole"] = []
+_opened: list["Whole"] = []
 
 
 def open_whole(job: jobs.OpenWhole) -> Graph:
-    _opened[:] = [_Whole(job.model.file, job.model.shapes, job.inputs)]
+    _opened[:] = [Whole(job.model.file, job.model.shapes, job.inputs)]
     return _opened[0].graph
 
 
@@ -69,7 +69,7 @@ def print_model(job: jobs.PrintModel) -> str:
     return str(onnx.printer.to_text(proto))
 
 
-class _Whole:
+class Whole:
     def __init__(self, path: Path, shapes: Shapes, inputs: Path) -> None:
         self._folder, self._original = path.parent, load_model(path)
         self.values = all_values(self._original, path.parent, shapes, inputs)

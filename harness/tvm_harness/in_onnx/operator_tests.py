@@ -1,6 +1,8 @@
 """Writes out the operator tests that onnx generates, and tries them in onnxruntime."""
 
+import importlib
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -54,6 +56,17 @@ def write_operator_tests(job: jobs.WriteOperatorTests) -> list[OperatorTest]:
     return tests
 
 
+def tests_of(op: str) -> list[Any]:
+    """With some of other operators. onnx makes them as their module is imported, slowly."""
+    from onnx.backend.test.case import node as package
+
+    with warnings.catch_warnings(action="ignore"):
+        for path in sorted(Path(package.__file__).parent.glob("[a-z]*.py")):
+            if f'"{op}"' in path.read_text(encoding="utf-8"):
+                importlib.import_module(f"{package.__name__}.{path.stem}")
+    return [case for case in package._NodeTestCases if "_expanded" not in case.name]
+
+
 def forms_of(name: str, case: Any) -> dict[str, tuple[onnx.ModelProto, list[Value]]]:
     inputs = [_value(item) for item in case.data_sets[0][0]]
     bound = _with_constants(case.model, inputs)
@@ -62,12 +75,14 @@ def forms_of(name: str, case: Any) -> dict[str, tuple[onnx.ModelProto, list[Valu
 
 def setting_names(node: onnx.NodeProto) -> set[str]:
     formal = onnx.defs.get_schema(node.op_type).inputs if onnx.defs.has(node.op_type) else []
-    return {
-        name
-        for parameter, name in zip(formal, node.input, strict=False)
-        if node.op_type == "ConstantOfShape"
-        or (parameter.name in _SETTINGS and (parameter.name != "K" or node.op_type == "TopK"))
-    }
+    given = zip(formal, node.input, strict=False)
+    return {name for parameter, name in given if is_setting(node.op_type, parameter.name)}
+
+
+def is_setting(op: str, parameter: str) -> bool:
+    return op == "ConstantOfShape" or (
+        parameter in _SETTINGS and (parameter != "K" or op == "TopK")
+    )
 
 
 def examine_operator_test(job: jobs.ExamineOperatorTest) -> tuple[ModelInfo, str | None]:

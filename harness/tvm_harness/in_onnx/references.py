@@ -56,7 +56,7 @@ class ReferenceRunner:
             for node in all_nodes(model.graph)
         )
         if opset_of(model) >= SOUND_OPSET or not is_misread:
-            yield EVALUATOR, partial(_evaluate, model, self._folder)
+            yield EVALUATOR, partial(by_evaluator, model, self._folder)
 
 
 class Tracer:
@@ -78,7 +78,7 @@ class Tracer:
         return {**feeds, **dict(zip(self._names, self._runner.run(feeds), strict=True))}
 
 
-def _evaluate(model: onnx.ModelProto, folder: Path, feeds: Feeds) -> list[Value]:
+def by_evaluator(model: onnx.ModelProto, folder: Path, feeds: Feeds) -> list[Value]:
     from onnx.reference import ReferenceEvaluator
 
     try:

@@ -43,6 +43,7 @@ def open_session(
     threads: int = 1,
     save_to: Path | None = None,
     without: Sequence[str] = (),
+    is_quiet: bool = False,
 ) -> Any:
     """`folder` holds the external data. The model's versions are lowered in place if need be."""
     options = onnxruntime.SessionOptions()
@@ -51,7 +52,7 @@ def open_session(
         # In the file's order, so that the node that refuses an input shows how far that got.
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     options.intra_op_num_threads = threads
-    options.log_severity_level = 3
+    options.log_severity_level = 4 if is_quiet else 3
     entries = {"session.model_external_initializers_file_folder_path": str(folder)}
     if save_to is not None:
         options.optimized_model_filepath = str(save_to)

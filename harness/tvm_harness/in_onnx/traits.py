@@ -1,10 +1,7 @@
 """Describes a node by what can decide whether it meets a defect: its types and its settings."""
 
-import importlib
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 
 import onnx
 from onnx import AttributeProto, helper
@@ -12,7 +9,7 @@ from onnx import AttributeProto, helper
 from tvm_harness.core.conformance import PREFIX
 from tvm_harness.in_onnx.graphs import all_nodes, dtype_name, subgraphs
 from tvm_harness.in_onnx.loading import load_model
-from tvm_harness.in_onnx.operator_tests import forms_of, setting_names
+from tvm_harness.in_onnx.operator_tests import forms_of, setting_names, tests_of
 from tvm_harness.in_onnx.upgrading import opset_of
 from tvm_harness.reference import jobs
 
@@ -28,17 +25,10 @@ def of_model(job: jobs.ListTraits) -> dict[str, list[list[str]]]:
 
 
 def of_tests(job: jobs.ListTestTraits) -> dict[str, list[str]]:
-    """onnx makes an operator's tests when their module is imported, and all of them take long."""
-    from onnx.backend.test.case import node as package
-
-    with warnings.catch_warnings(action="ignore"):
-        for path in sorted(Path(package.__file__).parent.glob("[a-z]*.py")):
-            if f'"{job.operator}"' in path.read_text(encoding="utf-8"):
-                importlib.import_module(f"{package.__name__}.{path.stem}")
     found = {}
-    for case in package._NodeTestCases:
+    for case in tests_of(job.operator):
         name = PREFIX + case.name.removeprefix("test_")
-        for each, (model, _) in forms_of(name, case).items() if "_expanded" not in name else ():
+        for each, (model, _) in forms_of(name, case).items():
             own = (traits for node, traits in _nodes(model) if node.op_type == job.operator)
             found[each] = sorted(next(own, ()))
     return found

@@ -1,0 +1,1 @@
+"""Draws valid ONNX graphs at random, and makes failing ones simpler."""

@@ -1,0 +1,84 @@
+"""Computes every tensor of a draft, and refuses one that is not valid or could prove nothing."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from tvm_harness.compare.spread import tensors_in
+from tvm_harness.in_onnx.drawing.draft import Draft, Unfit
+from tvm_harness.in_onnx.drawing.legality import is_legal
+from tvm_harness.in_onnx.runtime import Refused, open_session, run_session
+from tvm_harness.wire.tensors import Tensor, Value
+
+MOST_ELEMENTS = 4096
+# Far enough from the end of every type that a step inside an operator does not overflow either.
+_LARGEST, _LARGEST_HALF = 1e4, 200.0
+_DTYPES = {"bool", "float16", "float32", "float64"}
+_DTYPES |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+
+
+def evaluate(draft: Draft) -> dict[str, Value]:
+    settings = draft.settings
+    if not draft.calls or not all(map(_is_plain, draft.leaves.values())):
+        raise Unfit("it has no node, or a tensor that is too large or of a rare type")
+    if not set(draft.made).issuperset(draft.outputs):
+        raise Unfit("no node makes one of its outputs")
+    # With fixed sizes, so that the checker holds its inferred shapes against the real ones.
+    whole = replace(draft, outputs=tuple(draft.made), symbols={})
+    values = {**draft.leaves, **dict(zip(whole.outputs, outputs_of(whole), strict=True))}
+    for name in (name for name in values if name not in settings):
+        if not all(_is_plain(each) and _is_tame(each) for each in tensors_in(values[name])):
+            raise Unfit(f"{name} is too large, or not finite")
+    for call in draft.calls:
+        inputs = [values.get(name) for name in call.inputs]
+        if not is_legal(call.op, inputs, call.attributes, values[call.outputs[0]]):
+            raise Unfit(f"the specification forbids this {call.op}")
+    held = {"Optional", "SequenceEmpty"}
+    names = (n for call in draft.calls if call.op not in held for n in call.outputs if n)
+    plain = tuple(name for name in names if isinstance(values[name], np.ndarray))
+    _check(replace(whole, outputs=plain).model(values))
+    if draft.symbols:
+        _check(draft.model(values))
+        outputs_of(_at_other_sizes(draft))
+    return values
+
+
+def outputs_of(draft: Draft) -> list[Value]:
+    try:
+        return run_session(open_session(draft.model(), Path(), is_quiet=True), draft.feeds)
+    except Refused as refused:
+        raise Unfit(f"onnxruntime refuses it: {refused}") from None
+
+
+def stretched(value: Tensor, axis: int, size: int) -> Tensor:
+    """Cut short, or with its values repeated."""
+    if not value.shape[axis]:
+        return value
+    return np.take(value, np.arange(size), axis, mode="wrap")
+
+
+def _check(model: onnx.ModelProto) -> None:
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise Unfit(f"ONNX's checker refuses it: {error}") from None
+
+
+def _at_other_sizes(draft: Draft) -> Draft:
+    """A graph that works at one value of a symbol only is no fair test of symbolic sizes."""
+    leaves = dict(draft.leaves)
+    for name, axes in draft.symbols.items():
+        for axis in axes:
+            leaves[name] = stretched(leaves[name], axis, 2 * leaves[name].shape[axis])
+    return draft.with_leaves(leaves)
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return tensor.size <= MOST_ELEMENTS and tensor.dtype.name in _DTYPES
+
+
+def _is_tame(tensor: Tensor) -> bool:
+    largest = _LARGEST_HALF if tensor.dtype == np.float16 else _LARGEST
+    return bool((np.abs(tensor.astype(np.float64)) <= largest).all())

@@ -78,9 +78,9 @@ def infer_types(
 def _check_passes(
     session: Session, case: Case, model: PreparedModel, graph: Graph, log: Log
 ) -> tuple[str, ...]:
-    has_empty = any(0 in tensor.shape for tensor in graph.tensors.values())
+    job = jobs.CheckPasses(recipe_of(session, case, model), model.dims, graph.has_empty_tensors)
     with importing_worker(session, model, log) as worker:
-        return worker.call(jobs.CheckPasses(recipe_of(session, case, model), model.dims, has_empty))
+        return worker.call(job)
 
 
 def _highest_level(session: Session, case: Case, model: PreparedModel, graph: Graph) -> str:

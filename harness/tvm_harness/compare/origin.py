@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tvm_harness.compare.outputs import Fault, Judgement
 from tvm_harness.compare.signatures import generalised, is_match
+from tvm_harness.core.hunt import Defect
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import CaseResult, Failure, Outcome, WrongOutput
 
@@ -33,6 +34,21 @@ def origin_of(failure: Failure, model: str = "") -> Origin:
     """`model` is needed only where the failures of several models are held together."""
     owner = model if failure.stage == _STAGE else ""
     return Origin(failure.outcome, generalised(failure.signature) or failure.message, owner)
+
+
+def is_alike(one: Failure | None, other: Failure | None) -> bool:
+    """For a model and a part of it."""
+    if one is None or other is None:
+        return False
+    return origin_of(one).in_any_subgraph == origin_of(other).in_any_subgraph
+
+
+def is_same_defect(one: Defect, other: Defect) -> bool:
+    """Once both are shrunk. One error of the compiler is one defect, whatever graph led to it."""
+    if (one.outcome, one.guilty_pass) != (other.outcome, other.guilty_pass):
+        return False
+    is_raised = one.outcome in (Outcome.IMPORT_ERROR, Outcome.COMPILE_ERROR)
+    return one.operators == other.operators or (is_raised and one.signature == other.signature)
 
 
 def is_recorded_as(failure: Failure, outcome: Outcome, signature: str) -> bool:

@@ -3,7 +3,7 @@
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TypeVar
 
@@ -60,3 +60,34 @@ def in_batches(work: Callable[[A], B], items: Iterable[A], at_once: int) -> Iter
     while batch := list(islice(remaining, at_once)):
         results = dict(as_finished(work, batch, at_once))
         yield from ((item, results[position]) for position, item in enumerate(batch))
+
+
+def in_order(
+    next_task: Callable[[], Callable[[], B] | None], at_once: int
+) -> Generator[B, None, None]:
+    """The tasks' results, in the order in which they were begun.
+
+    `next_task` gives None while no task can begin. It all ends when none is under way either.
+    """
+    finished = queue.SimpleQueue[tuple[int, B] | BaseException]()
+    begun, ended, given, ready = 0, 0, 0, dict[int, B]()
+
+    def serve(position: int, task: Callable[[], B]) -> None:
+        try:
+            finished.put((position, task()))
+        except BaseException as error:  # noqa: BLE001 (it is raised again in the caller's thread)
+            finished.put(error)
+
+    while True:
+        while begun - ended < at_once and (task := next_task()):
+            threading.Thread(target=serve, args=(begun, task), daemon=True).start()
+            begun += 1
+        if given == begun:
+            return
+        if given in ready and finished.empty():
+            yield ready.pop(given)
+            given += 1
+        elif isinstance(found := finished.get(), BaseException):
+            raise found
+        else:
+            ready[found[0]], ended = found[1], ended + 1

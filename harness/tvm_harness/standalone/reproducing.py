@@ -14,17 +14,20 @@ from tvm import relax
 from tvm_harness.compare.repeats import judge_runs
 from tvm_harness.compare.rules import AnswerKey
 from tvm_harness.compare.spread import Noise
+from tvm_harness.compare.types import type_fault
 from tvm_harness.in_onnx.graphs import expose_top_k, fed_inputs
 from tvm_harness.in_onnx.measuring import measure_noise
 from tvm_harness.in_onnx.references import ReferenceRunner
 from tvm_harness.in_tvm.calling import Caller
 from tvm_harness.in_tvm.importing import import_model
 from tvm_harness.in_tvm.pipeline import generate, lower, optimise
+from tvm_harness.in_tvm.relax_types import describe_type
+from tvm_harness.in_tvm.soundness import follow_passes
 from tvm_harness.in_tvm.tracing import Trace
 from tvm_harness.in_tvm.values import device_kind
 from tvm_harness.standalone.bisecting import CANNOT_TELL, MISMATCH, Tell
 from tvm_harness.wire.archives import values_in
-from tvm_harness.wire.endings import Position
+from tvm_harness.wire.endings import Position, Refusal
 from tvm_harness.wire.recipe import BoundModel, Pipeline
 from tvm_harness.wire.runs import run_order
 
@@ -34,6 +37,29 @@ def compile_model(model: BoundModel, pipeline: Pipeline, target: Any, tell: Tell
     module, trace = import_model(model, tell, {}), Trace(tell)
     module = optimise(module, pipeline, target, trace)
     return generate(lower(module, pipeline, target, trace), target, trace)
+
+
+def check_types(
+    model: BoundModel,
+    pipeline: Pipeline,
+    target: Any,
+    real: dict[str, tuple[tuple[int, ...], str]],
+    dims: dict[str, int],
+    tell: Tell,
+) -> None:
+    """Exit with the first type that the importer infers wrongly, or that a pass changes."""
+    module = import_model(model, tell, expressions := dict[str, Any]())
+    for name, expr in expressions.items():
+        is_typed = name in real and isinstance(expr, relax.Expr)
+        if fault := is_typed and type_fault(describe_type(expr.ty, dims), *real[name]):
+            print(f"TVM infers {fault[1]} for {name!r}", file=sys.stderr)
+            sys.exit(MISMATCH)
+    has_empty_tensors = any(0 in shape for shape, _ in real.values())
+    try:
+        follow_passes(module, pipeline, target, dims, has_empty_tensors, tell)
+    except Refusal as refusal:
+        print(refusal, file=sys.stderr)
+        sys.exit(MISMATCH)
 
 
 def check_outputs(executable: Any, target: Any, file: Path, key: AnswerKey, tell: Tell) -> None:

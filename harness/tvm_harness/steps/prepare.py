@@ -61,7 +61,11 @@ class PreparedModel(Record, frozen=True):
 
 @step
 def prepare(session: Session, case: Case, log: Log) -> PreparedModel:
-    model = _for_any_build(session, case, log)
+    return for_build(session, case, _for_any_build(session, case, log))
+
+
+def for_build(session: Session, case: Case, model: PreparedModel) -> PreparedModel:
+    """With an answer key that allows for the arithmetic of this case's level and target."""
     key = narrowed(model.key, precision_of(case.level, session.config.project.settings.precisions))
     return replace(model, key=dataclasses.replace(key, has_fast_math=session.has_fast_math(case)))
 

@@ -106,6 +106,11 @@ class Lower(Job[Lowered]):
 
 
 @dataclass(frozen=True)
+class ShareFolding(Job[None]):
+    """From now on, FoldConstant compiles each of its kernels once."""
+
+
+@dataclass(frozen=True)
 class Exported:
     kernels: int
     # The functions that the library expects of the runtime.

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tvm_harness.core.errors import UsageError
+from tvm_harness.core.graph import Graph
 from tvm_harness.core.result import Outcome
 from tvm_harness.core.units import slug
 from tvm_harness.processes.worker import WorkerFailed
@@ -17,24 +18,28 @@ from tvm_harness.store import files
 from tvm_harness.tools.carrying import standalone
 from tvm_harness.tools.scripts import build_context, own_modules, render
 from tvm_harness.tools.triage.findings import Findings
-from tvm_harness.tools.triage.subgraphs import Subgraphs
 from tvm_harness.tools.triage.variations import Variation
 from tvm_harness.wire.jobs import DumpIr
 
-_MODEL, _INPUTS = "reduced.onnx", "reduced.inputs.npz"
+MODEL, _INPUTS, REPRODUCER = "reduced.onnx", "reduced.inputs.npz", "repro.py"
 _PACKAGE = "tvm_harness.tools.triage"
 _CANNOT_TELL = 125
 
 
+def triage_folder(session: Session, name: str) -> Path:
+    return files.ignored_folder(session.config.results / "triage") / slug(name)
+
+
 def write_bug_report(
-    subgraphs: Subgraphs, reduced: Variation, found: Findings, out: Path | None, name: str
+    session: Session,
+    reduced: Variation,
+    text: str,
+    found: Findings,
+    folder: Path,
+    real_types: Graph | None = None,
 ) -> Findings:
-    session, path, text = (
-        subgraphs.session,
-        reduced.case.model.path,
-        subgraphs.text_of(reduced.case),
-    )
-    folder = out or files.ignored_folder(session.config.results / "triage") / slug(name)
+    """`text` is the model's. With `real_types`, the reproducer checks types, and not outputs."""
+    path = reduced.case.model.path
     before, after = _ir(session, reduced, found, text)
     lines = (before.splitlines(keepends=True), after.splitlines(keepends=True))
     diff = "".join(difflib.unified_diff(*lines, "before", "after"))
@@ -51,21 +56,23 @@ def write_bug_report(
         ),
         "time_limit": math.ceil(session.config.limits.seconds) * (found.outcome is Outcome.TIMEOUT),
         "model_text": text,
+        "real_types": real_types and _types_of(real_types),
+        "dims": reduced.model.dims,
         "diff": diff,
     }
     contents: dict[str, str | bytes] = {
-        _MODEL: path.read_bytes(),
+        MODEL: path.read_bytes(),
         _INPUTS: path.with_suffix(".inputs.npz").read_bytes(),
         **own_modules(session, reduced.case.level),
         "before.txt": before,
         "after.txt": after,
         "ir.diff": diff,
-        "repro.py": standalone(render(_PACKAGE, "repro.py", context), _CANNOT_TELL),
+        REPRODUCER: standalone(render(_PACKAGE, "repro.py", context), _CANNOT_TELL),
         "report.md": render(_PACKAGE, "report.md", context),
     }
     for file, content in contents.items():
         files.write_file(folder / file, content)
-    paths = {"reduced_model": _MODEL, "reproducer": "repro.py", "report": "report.md", "folder": ""}
+    paths = {"reduced_model": MODEL, "reproducer": REPRODUCER, "report": "report.md", "folder": ""}
     return replace(found, **{key: str(folder.absolute() / file) for key, file in paths.items()})
 
 
@@ -76,8 +83,13 @@ def add_to_zoo(found: Findings, models: Path, name: str) -> Findings:
         raise UsageError(f"{files.shown(models)} already has a model {name!r}; give --add=NAME")
     folder = Path(str(found.folder))
     files.write_file(target.with_suffix(".inputs.npz"), (folder / _INPUTS).read_bytes())
-    files.write_file(target, (folder / _MODEL).read_bytes())
+    files.write_file(target, (folder / MODEL).read_bytes())
     return replace(found, added=files.shown(target))
+
+
+def _types_of(graph: Graph) -> dict[str, tuple[tuple[int, ...], str]]:
+    used = graph.used
+    return {name: (real.shape, real.dtype) for name, real in graph.tensors.items() if name in used}
 
 
 def _ir(session: Session, reduced: Variation, found: Findings, model_text: str) -> tuple[str, str]:

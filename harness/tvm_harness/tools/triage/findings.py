@@ -6,6 +6,7 @@ from tvm_harness.core.case import Level, Pass, level_label
 from tvm_harness.core.graph import LostShape
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Failure, Outcome
+from tvm_harness.report.culprits import culprit_of
 from tvm_harness.store.toml_text import as_toml
 from tvm_harness.tools.triage.first_wrong import FirstWrong
 
@@ -28,6 +29,8 @@ class Findings(Record, frozen=True, kw_only=True):
     lost_shape: LostShape | None = None
     nodes: int | None = None
     reduced_nodes: tuple[str, ...] = ()
+    # For a graph of a hunt: which one it was.
+    drawn_by: str | None = None
     ran_out_of_time: bool = False
     was_interrupted: bool = False
     versions: dict[str, str] = {}
@@ -43,11 +46,6 @@ class Findings(Record, frozen=True, kw_only=True):
     @property
     def culprit(self) -> str:
         return culprit_of(self.guilty_pass, str(self.fault))
-
-
-def culprit_of(guilty_pass: str | None, fault: str) -> str:
-    in_words = {"fast-math": "fast math", "schedule": "the GPU's schedule"}
-    return guilty_pass or in_words.get(fault, f"the {fault}")
 
 
 def describe(found: Findings) -> str:

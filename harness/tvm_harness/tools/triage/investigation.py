@@ -12,10 +12,11 @@ from tvm_harness.core.errors import UsageError
 from tvm_harness.core.result import Outcome
 from tvm_harness.matrix.levels import levels_below, without
 from tvm_harness.processes.threads import in_batches
+from tvm_harness.report.culprits import culprit_of
 from tvm_harness.steps.session import Session
 from tvm_harness.tools.triage.blame import Blame, find_blame
-from tvm_harness.tools.triage.bug_report import write_bug_report
-from tvm_harness.tools.triage.findings import Findings, culprit_of
+from tvm_harness.tools.triage.bug_report import triage_folder, write_bug_report
+from tvm_harness.tools.triage.findings import Findings
 from tvm_harness.tools.triage.first_wrong import first_wrong, first_wrong_in
 from tvm_harness.tools.triage.lost_shapes import lost_shape_in
 from tvm_harness.tools.triage.reduction import Reduction
@@ -100,7 +101,9 @@ def trace_failure(
             compile_only=is_only_built,
             emulated=failing.case.device.is_emulated_gpu and not is_only_built,
         )
-        return write_bug_report(subgraphs, reduced, findings, out, failing.case.id)
+        folder = out or triage_folder(session, failing.case.id)
+        text = subgraphs.text_of(reduced.case)
+        return write_bug_report(subgraphs.session, reduced, text, findings, folder)
 
 
 def _inside_functions(

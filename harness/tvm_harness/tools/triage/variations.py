@@ -1,6 +1,6 @@
 """Observes variations of a case, and says how they stand to the failure that is being traced."""
 
-from tvm_harness.compare.origin import origin_of
+from tvm_harness.compare.origin import is_alike
 from tvm_harness.core.case import Case
 from tvm_harness.core.errors import InfrastructureError, UsageError
 from tvm_harness.core.record import Record
@@ -35,10 +35,7 @@ class Variation(Record, frozen=True):
         return mismatch.judgement.wrong if mismatch else {}
 
     def fails_like(self, other: "Variation") -> bool:
-        ours, theirs = self.seen.failure, other.seen.failure
-        if ours is None or theirs is None:
-            return False
-        return origin_of(ours).in_any_subgraph == origin_of(theirs).in_any_subgraph
+        return is_alike(self.seen.failure, other.seen.failure)
 
 
 def vary(session: Session, case: Case, as_far_as: Failure | None = None) -> Variation:

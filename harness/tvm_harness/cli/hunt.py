@@ -1,0 +1,64 @@
+"""Find defects of TVM in generated graphs. It exits 1 on one that is not yet known."""
+
+import argparse
+
+from tvm_harness.cli.answer import Answer
+from tvm_harness.cli.context import config_of, session_of, timed_say
+from tvm_harness.matrix.options import ONE_BUILD, add_options, positive
+from tvm_harness.report.hunt import describe_hunt
+from tvm_harness.report.terminal import printable
+from tvm_harness.report.verdict import Exit
+from tvm_harness.store.defects import KnownDefects
+from tvm_harness.store.files import shown
+
+_OPTIONS = (*ONE_BUILD, "shard", "compile_only", "tvm_python", "update_expectations")
+
+
+def _whole(text: str) -> int:
+    if not text.isdecimal() or len(text) > 18:
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number of at most 18 digits")
+    return int(text)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("models", nargs="*", metavar="MODEL", help="models to take parts of (default: the zoo's)")
+    add("--graphs", type=_whole, metavar="N", help="end after so many, over all shards")
+    add("--time", type=positive, metavar="SECONDS", help="end after so long (default 600)")
+    add("--seed", type=_whole, metavar="N", help="default: today's date, as YYYYMMDD")
+    add("--more-passes", action="store_true", help="also try other Relax passes, in varied orders")
+    add_options(add, [name for name in _OPTIONS if name != "tuning_db"])
+
+
+def run(arguments: argparse.Namespace) -> Answer:
+    from tvm_harness.tools.hunt.hunting import Wish
+    from tvm_harness.tools.hunt.places import hunt_everywhere
+
+    config = config_of(arguments)
+    settings = config.project.settings.hunt
+    seconds = arguments.time or (settings.seconds if arguments.graphs is None else None)
+    is_shuffling = arguments.more_passes or settings.more_passes
+    with session_of(config) as session:
+        wish = Wish(arguments.graphs, seconds, arguments.seed, is_shuffling)
+        try:
+            hunts = hunt_everywhere(session, wish, timed_say())
+        finally:
+            session.machine.forget()
+    parts = [describe_hunt(hunt, with_operators=True) for hunt in hunts]
+    has_news = any(hunt.new for hunt in hunts) and not config.options.update_expectations
+    code = Exit.FINDINGS if has_news else Exit.OK
+    if hunts[-1].was_interrupted:
+        parts.append("It was interrupted. The same command goes on from here.")
+        code = Exit.INTERRUPTED
+    elif any(hunt.new or hunt.mended for hunt in hunts):
+        path = KnownDefects(config.results).path
+        parts.append(f"Updated {shown(path)}; commit it with {shown(path.with_suffix(''))}/")
+    # A defect goes by the first place on which it stood, and is new only there.
+    defects = {each.name: each for hunt in reversed(hunts) for each in hunt.defects}
+    data = {
+        "seed": hunts[0].seed,
+        "graphs": sum(hunt.graphs for hunt in hunts),
+        "defects": list(defects.values()),
+        "hunts": hunts,
+    }
+    return Answer(printable("\n\n".join(parts)), data, code)

@@ -1,0 +1,26 @@
+"""Makes FoldConstant quick in a worker that takes one small graph through many levels."""
+
+from typing import Any
+
+import tvm
+import tvm_ffi
+
+from tvm_harness.wire import jobs
+
+_BUILD = "tirx.build"
+
+
+def share_folding(_: jobs.ShareFolding) -> None:
+    """The pass compiles a kernel for each call that it folds, anew each time that it runs."""
+    build, built = tvm.get_global_func(_BUILD), list[tuple[Any, Any]]()
+
+    def build_once(kernel: Any, target: Any, *more: Any) -> Any:
+        if more or not isinstance(kernel, tvm.tirx.PrimFunc) or target.kind.name != "llvm":
+            return build(kernel, target, *more)
+        for earlier, module in built:
+            if tvm_ffi.structural_equal(earlier, kernel):
+                return module
+        built.append((kernel, build(kernel, target)))
+        return built[-1][1]
+
+    tvm_ffi.register_global_func(_BUILD, build_once, override=True)

@@ -1,0 +1,7 @@
+"""Names what is at fault."""
+
+_IN_WORDS = {"fast-math": "fast math", "schedule": "the GPU's schedule"}
+
+
+def culprit_of(guilty_pass: str | None, fault: str) -> str:
+    return guilty_pass or _IN_WORDS.get(fault, f"the {fault}")

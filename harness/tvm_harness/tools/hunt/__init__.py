@@ -1,0 +1,1 @@
+"""Finds defects of TVM in generated graphs."""

@@ -1,0 +1,249 @@
+"""Judges one small graph at several levels, sharing all the work that those can share."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Collection, Sequence
+from functools import cache, partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tvm_harness.compare.inferred import compare_inferred
+from tvm_harness.compare.origin import mismatch_of
+from tvm_harness.compare.outputs import Measure
+from tvm_harness.compare.repeats import judge_runs
+from tvm_harness.compare.rules import AnswerKey
+from tvm_harness.compare.spread import Noise, noise_from_values
+from tvm_harness.core.case import Case, Level
+from tvm_harness.core.errors import InfrastructureError, UsageError
+from tvm_harness.core.model import Manifest, ModelSpec, Source
+from tvm_harness.core.record import Record
+from tvm_harness.core.reference import InputSet
+from tvm_harness.core.result import Failure, Outcome
+from tvm_harness.devices.lease import Lease
+from tvm_harness.matrix.matrix import Place
+from tvm_harness.processes.log import Log
+from tvm_harness.processes.worker import LazyWorker, Worker, WorkerFailed
+from tvm_harness.reference.answer_keys import answer_key
+from tvm_harness.reference.graph_jobs import Drawn
+from tvm_harness.reference.jobs import MeasureNoise
+from tvm_harness.steps.build import pipeline_of
+from tvm_harness.steps.execute import request_for
+from tvm_harness.steps.failures import Stop, step
+from tvm_harness.steps.model_files import ModelFile
+from tvm_harness.steps.prepare import PreparedModel, for_build
+from tvm_harness.steps.session import Session
+from tvm_harness.steps.tooling import Tooling
+from tvm_harness.wire import jobs, tensors
+from tvm_harness.wire.recipe import BoundModel, Recipe
+from tvm_harness.wire.runs import ModelRun, run_order
+
+_BEFORE_CODE = ("import", "passes", "lowering")
+_NOT_TVMS = {Outcome.BAD_INPUT: UsageError, Outcome.DEVICE_ERROR: InfrastructureError}
+
+
+class Seen(Record, frozen=True):
+    """What became of a graph at one level."""
+
+    level: Level
+    failure: Failure | None = None
+    # Whether only the shape suite's checks show the failure.
+    is_of_types: bool = False
+    # Whether LLVM optimised the code as the target asks.
+    is_optimised: bool = False
+    changed_by: tuple[str, ...] = ()
+    was_run: bool = False
+
+
+class Judge:
+    """It serves one thread. Its files are in `folder`."""
+
+    def __init__(
+        self, session: Session, place: Place, tooling: Tooling, reference: LazyWorker, folder: Path
+    ) -> None:
+        self.session, self.reference = session, reference
+        self._place, self._tooling, self._folder = place, tooling, folder
+        self._numbers = itertools.count()
+
+    def new_path(self, suffix: str = ".onnx") -> Path:
+        return self._folder / f"graph{next(self._numbers)}{suffix}"
+
+    def case_of(self, drawn: Drawn, level: Level) -> Case:
+        path, (device, target) = Path(drawn.file), self._place
+        spec = ModelSpec(path.stem, path, path.stem, Manifest(source=Source(file=path.name)))
+        return Case(spec, target, level, device=device)
+
+    def model_of(self, drawn: Drawn, level: Level) -> PreparedModel:
+        path, files = Path(drawn.file), map(drawn.beside, (".fed.tensors", ".expected.tensors"))
+        model = PreparedModel(
+            ModelFile(path, path.stem, drawn.info),
+            BoundModel(path, {each.name: each.dims or () for each in drawn.info.inputs}),
+            (InputSet(next(files), next(files), dims=drawn.dims),),
+            answer_key(Manifest(), drawn.info, {}, (), None),
+        )
+        return for_build(self.session, self.case_of(drawn, level), model)
+
+    def judge(
+        self,
+        drawn: Drawn,
+        levels: Sequence[Level],
+        optimised: Collection[str] = (),
+        as_far_as: Seen | None = None,
+    ) -> list[Seen]:
+        """LLVM's optimiser, which takes most of a build's time, runs for the `optimised` levels.
+
+        With `as_far_as`, nothing is done that comes after the place of that failure. A level is
+        left out if it has all the passes of one that could not be built.
+        """
+        with Log() as log, LazyWorker(lambda: self._builder(log)) as worker:
+            graph = _Graph(self, drawn, self._tooling, log, worker)
+            for level in levels:
+                graph.build(level, level.name in optimised, as_far_as)
+            if as_far_as is None or as_far_as.is_of_types:
+                graph.check_types()
+            graph.run()
+        for failure in (seen.failure for seen in graph.seen.values() if seen.failure):
+            if failure.outcome in _NOT_TVMS:
+                raise _NOT_TVMS[failure.outcome](failure.message)
+        return list(graph.seen.values())
+
+    def noise(self, drawn: Drawn, key: AnswerKey, runs: int) -> Noise | str:
+        seconds, output = self.session.config.project.settings.allowance_seconds, self.new_path("")
+        inputs = drawn.beside(".fed.tensors")
+        try:
+            job = MeasureNoise(Path(drawn.file), inputs, key, runs, seconds, output)
+            return self.reference.call(job) or noise_from_values(tensors.read(output))
+        except WorkerFailed as failed:
+            return f"{failed.ending.kind}: {failed.ending.text}"
+
+    def _builder(self, log: Log) -> Worker:
+        worker = self.session.tvm.worker(log, self.session.config.limits)
+        worker.call(jobs.ShareFolding())
+        return worker
+
+
+class _Graph:
+    """One graph on its way through the levels."""
+
+    def __init__(
+        self, judge: Judge, drawn: Drawn, tooling: Tooling, log: Log, worker: LazyWorker
+    ) -> None:
+        self.seen: dict[str, Seen] = {}
+        self._judge, self._session, self._drawn = judge, judge.session, drawn
+        self._tooling, self._log, self._worker = tooling, log, worker
+        # By program, and by level.
+        self._exported: dict[object, Path] = {}
+        self._libraries: dict[str, Path] = {}
+        self._type_faults: dict[str, Failure] = {}
+        self._measures: dict[str | None, Measure] = {}
+
+    def build(self, level: Level, is_optimised: bool, as_far_as: Seen | None) -> None:
+        if any(seen.failure and _is_within(seen.level, level) for seen in self.seen.values()):
+            return
+        self.seen[level.name] = Seen(level, is_optimised=is_optimised)
+        failure = as_far_as.failure if as_far_as else None
+        if isinstance(stop := self._build(level, is_optimised, failure), Stop):
+            changed_by = self.seen[level.name].changed_by or stop.changed_by
+            self._note(level.name, failure=stop.failure, changed_by=changed_by)
+        if level.has_functions:  # nothing shows what else they change in their worker
+            self._worker.close()
+
+    def check_types(self) -> None:
+        """A level whose passes begin another's is checked with that one."""
+        built = [seen.level for seen in self.seen.values() if seen.failure is None]
+        if built and isinstance(fault := self._inferred_fault(built[0]), Failure):
+            self._type_faults[built[0].name] = fault
+        for level in built:
+            count = len(level.passes)
+            if not any(o.passes[:count] == level.passes and o.passes[count:] for o in built):
+                if isinstance(stop := self._check_passes(level), Stop):
+                    self._type_faults.setdefault(level.name, stop.failure)
+                if level.has_functions:
+                    self._worker.close()
+
+    def run(self) -> None:
+        """Wrong outputs go before wrong types, since they are what a user would meet."""
+        waiting = list(dict.fromkeys(self._libraries.values()))
+        runs: dict[Path, list[ModelRun] | Stop] = {}
+        while waiting := [library for library in waiting if library not in runs]:
+            if isinstance(stop := self._run(waiting, runs), Stop):
+                runs[next(library for library in waiting if library not in runs)] = stop
+        for name, library in self._libraries.items():
+            if isinstance(done := runs[library], Stop):
+                self._note(name, failure=done.failure)
+            else:
+                self._note(name, failure=self._compare(self.seen[name].level, done), was_run=True)
+        if not any(seen.failure for seen in self.seen.values()):
+            for name, fault in self._type_faults.items():
+                self._note(name, failure=fault, is_of_types=True)
+
+    @step
+    def _build(self, level: Level, is_optimised: bool, as_far_as: Failure | None) -> None:
+        target, model = self._tooling.target, self._judge.model_of(self._drawn, level)
+        if target["kind"] == "llvm" and not is_optimised:
+            target = {"opt-level": 0} | target
+        self._worker.call(jobs.Import(model.bound))
+        if as_far_as and as_far_as.stage == "import":
+            return
+        recipe = Recipe(model.bound, target, pipeline_of(self._session, level))
+        lowered = self._worker.call(jobs.Lower(recipe))
+        self._note(level.name, changed_by=lowered.changed_by)
+        if as_far_as and as_far_as.stage in _BEFORE_CODE:
+            return
+        linking, has_fast_math = self._tooling.linking, model.key.has_fast_math
+        if linking.nvcc:
+            nvcc = dataclasses.replace(linking.nvcc, has_fast_math=has_fast_math)
+            linking = dataclasses.replace(linking, nvcc=nvcc)
+        own = level.has_functions and level.name
+        if (program := (lowered.program, repr(target), has_fast_math, own)) not in self._exported:
+            self._worker.call(jobs.Export(library := self._judge.new_path(".so"), linking, 0))
+            self._exported[program] = library
+        is_only_built = as_far_as.is_in_build if as_far_as else False
+        if not (is_only_built or self._session.config.options.compile_only):
+            self._libraries[level.name] = self._exported[program]
+
+    @step
+    def _inferred_fault(self, level: Level) -> Failure | None:
+        self._worker.call(jobs.Import(self._judge.model_of(self._drawn, level).bound))
+        inferred = self._worker.call(jobs.ListTypes(self._drawn.dims))
+        return compare_inferred(self._drawn.graph, inferred)[0]
+
+    @step
+    def _check_passes(self, level: Level) -> None:
+        bound, graph = self._judge.model_of(self._drawn, level).bound, self._drawn.graph
+        recipe = Recipe(bound, self._tooling.target, pipeline_of(self._session, level))
+        self._worker.call(jobs.CheckPasses(recipe, self._drawn.dims, graph.has_empty_tensors))
+
+    @step
+    def _run(self, libraries: Sequence[Path], runs: dict[Path, list[ModelRun] | Stop]) -> None:
+        inputs, count = self._drawn.beside(".fed.tensors"), len(self._drawn.info.outputs)
+
+        def work(lease: Lease) -> None:
+            for library in (library for library in libraries if library not in runs):
+                lease.load(library.stem, library)
+                runs[library] = [lease.execute(library.stem, inputs, count) for _ in run_order(1)]
+
+        case = self._judge.case_of(self._drawn, next(iter(self.seen.values())).level)
+        if not case.device.is_local or case.device.is_emulated_gpu:
+            self._worker.close()
+        spare = self._worker.hand_over()
+        with spare or contextlib.nullcontext():
+            request = replace(request_for(self._session, case, self._log), spare=spare)
+            self._session.devices.device(case.device).use(request, work)
+
+    def _compare(self, level: Level, runs: Sequence[ModelRun]) -> Failure | None:
+        model = self._judge.model_of(self._drawn, level)
+        key, expected = model.key, tensors.read(model.input_sets[0].expected)
+        measure = cache(partial(self._judge.noise, self._drawn, key))
+        arithmetic = f"{key.narrowed_to} {key.has_fast_math}"
+        measure_once = self._measures.setdefault(arithmetic, measure)
+        return mismatch_of(judge_runs(key, runs, expected, measure_once))
+
+    def _note(self, level: str, **fields: object) -> None:
+        self.seen[level] = replace(self.seen[level], **fields)
+
+
+def _is_within(level: Level, other: Level) -> bool:
+    is_numbered = level.name.isdigit() and other.name.isdigit()
+    return is_numbered and level.name < other.name

@@ -1,0 +1,41 @@
+"""Cuts small parts from the user's models, for graphs to start from."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tvm_harness.core.case import Case
+from tvm_harness.reference.graph_jobs import CutPieces
+from tvm_harness.steps.failures import Stop, step
+from tvm_harness.steps.prepare import prepare
+from tvm_harness.steps.session import Session
+
+_PIECES_OF_A_MODEL = 24
+
+
+class Pieces:
+    """A model is cut when it is first asked for, and its parts are kept in the cache."""
+
+    def __init__(self, session: Session, cases: Sequence[Case]) -> None:
+        self.cases = cases
+        self._session = session
+        self._cut: dict[str, list[Path] | Stop] = {}
+
+    def of(self, case: Case) -> list[Path] | Stop:
+        if case.model.key not in self._cut:
+            self._cut[case.model.key] = self._cut_up(case)
+        return self._cut[case.model.key]
+
+    @step
+    def _cut_up(self, case: Case) -> list[Path] | Stop:
+        session = self._session
+        with session.log_for(case) as log, session.reference_worker(log) as worker:
+            if isinstance(model := prepare(session, case, log), Stop):
+                return model
+            bound, inputs = model.bound, model.input_sets[0].inputs
+
+            def cut(folder: Path) -> list[str]:
+                return worker.call(CutPieces(bound, inputs, _PIECES_OF_A_MODEL, folder))
+
+            key = (session.onnx.versions, model.original.digest, bound, inputs)
+            entry = session.cache.get("pieces", key, list[str], cut)
+            return [entry.folder / name for name in entry.value]

@@ -1,0 +1,43 @@
+"""Draws a level from the Relax passes that should keep a model's meaning, in any order."""
+
+import random
+
+from tvm_harness.core.case import Level, Pass
+
+SHUFFLED = "shuffled"
+# Passes that change the precision, the signature or the way of calling a model are left out.
+_ON_OPERATORS = (
+    *("AdjustMatmulOrder", "CombineParallelMatmul", "ExpandMatmulOfSum", "FuseTransposeMatmul"),
+    *("FoldBatchnormToConv2D", "RemoveRedundantReshape", "ReorderPermuteDimsAfterConcat"),
+    *("ReorderTakeAfterMatmul", "OptimizeLayoutTransform", "DataflowUseInplaceCalls"),
+)
+_ON_ANY_MODULE = (
+    *("CanonicalizeBindings", "ConvertToDataflow", "DeadCodeElimination", "EliminateCommonSubexpr"),
+    *("ExpandTupleArguments", "FoldConstant", "InlinePrivateFunctions", "LambdaLift", "Normalize"),
+    *("NormalizeGlobalVar", "RemoveUnusedOutputs", "RemoveUnusedParameters", "TopologicalSort"),
+)
+_ON_KERNELS = ("RewriteDataflowReshape", "FuseOps")
+_SORTS = [(o, d) for o in ("depth-first", "breadth-first") for d in ("from-inputs", "from-outputs")]
+PASSES = (*_ON_OPERATORS, *_ON_ANY_MODULE, *_ON_KERNELS)
+
+
+def shuffled_level(dice: random.Random) -> Level:
+    early = dice.sample([*_ON_OPERATORS, *_ON_ANY_MODULE], dice.randint(4, 12))
+    # It must come before LegalizeOps, which would take batch normalisation to be in training.
+    early.insert(dice.randint(0, len(early)), "DecomposeOpsForInference")
+    late = dice.sample([*_ON_ANY_MODULE, *_ON_KERNELS, "FuseOps"], dice.randint(1, 5))
+    if "FuseOps" in late:
+        late.insert(late.index("FuseOps"), "AnnotateTIROpPattern")
+        late.append("FuseTIR")
+    names = (*early, "LegalizeOps", *dict.fromkeys(late))
+    passes = (
+        Pass(name, dice.choice(_SORTS) if name == "TopologicalSort" else ()) for name in names
+    )
+    return Level(SHUFFLED, tuple(passes))
+
+
+def is_needed(step: Pass, level: Level) -> bool:
+    """Whether the level would no longer be a sound one without it."""
+    needs = {"DecomposeOpsForInference": "", "LegalizeOps": ""}
+    needs |= dict.fromkeys(("AnnotateTIROpPattern", "FuseTIR"), "FuseOps")
+    return step.name in needs and needs[step.name] in ("", *(each.name for each in level.passes))

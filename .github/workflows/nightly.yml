@@ -74,6 +74,7 @@ jobs:
           name: shard-${{ matrix.shard }}
           path: |
             results/runs/2*
+            results/triage
             results/baselines
             ${{ inputs.update-baseline && 'results/builds' || '' }}
 

@@ -1,11 +1,14 @@
 """Find defects of TVM in generated graphs. It exits 1 on one that is not yet known."""
 
 import argparse
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from tvm_harness.cli.answer import Answer
 from tvm_harness.cli.context import config_of, session_of, timed_say
 from tvm_harness.matrix.options import ONE_BUILD, add_options, positive
-from tvm_harness.report.hunt import describe_hunt
+from tvm_harness.report.hunt import describe_hunts
 from tvm_harness.report.terminal import printable
 from tvm_harness.report.verdict import Exit
 from tvm_harness.store.defects import KnownDefects
@@ -27,24 +30,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--time", type=positive, metavar="SECONDS", help="end after so long (default 600)")
     add("--seed", type=_whole, metavar="N", help="default: today's date, as YYYYMMDD")
     add("--more-passes", action="store_true", help="also try other Relax passes, in varied orders")
+    add("--keep-graphs", type=Path, metavar="DIR", help="write every graph there, with its inputs")
     add_options(add, [name for name in _OPTIONS if name != "tuning_db"])
 
 
 def run(arguments: argparse.Namespace) -> Answer:
-    from tvm_harness.tools.hunt.hunting import Wish
     from tvm_harness.tools.hunt.places import hunt_everywhere
+    from tvm_harness.tools.hunt.wishes import wish_of
 
     config = config_of(arguments)
     settings = config.project.settings.hunt
-    seconds = arguments.time or (settings.seconds if arguments.graphs is None else None)
-    is_shuffling = arguments.more_passes or settings.more_passes
+    settings = replace(settings, more_passes=arguments.more_passes or settings.more_passes)
+    wish = wish_of(settings, arguments.graphs, arguments.time, arguments.seed)
+    wish = replace(wish, graphs_folder=arguments.keep_graphs)
     with session_of(config) as session:
-        wish = Wish(arguments.graphs, seconds, arguments.seed, is_shuffling)
         try:
             hunts = hunt_everywhere(session, wish, timed_say())
         finally:
             session.machine.forget()
-    parts = [describe_hunt(hunt, with_operators=True) for hunt in hunts]
+    parts = describe_hunts(hunts, with_operators=True)
     has_news = any(hunt.new for hunt in hunts) and not config.options.update_expectations
     code = Exit.FINDINGS if has_news else Exit.OK
     if hunts[-1].was_interrupted:

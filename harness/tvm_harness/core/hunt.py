@@ -1,6 +1,6 @@
 """What a hunt found, and how it recognises a defect in a graph."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated
 
 from msgspec import Meta
@@ -127,9 +127,20 @@ class Hunt(Record, frozen=True, kw_only=True):
     passes: dict[str, int]
     operators: dict[str, Exercise]
     warnings: tuple[str, ...] = ()
-    # Whether a new defect fails the gate.
+    # Whether the file of known defects took in the new ones, and whether they fail the gate.
+    was_kept: bool = False
     is_gated: bool = False
+    # Whether pytest was asked for it by its file, and not only as a part of a nightly run.
+    was_named: bool = False
 
     @property
     def new(self) -> list[Reported]:
         return [defect for defect in self.defects if not defect.known]
+
+
+def new_defects(hunts: Iterable[Hunt]) -> list[Reported]:
+    """Each once, though several shards or places met it."""
+    found: dict[object, Reported] = {}
+    for defect in (defect for hunt in hunts for defect in hunt.new):
+        found.setdefault(defect.name, defect)
+    return list(found.values())

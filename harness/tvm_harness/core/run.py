@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from tvm_harness.core.assessment import Assessment
+from tvm_harness.core.hunt import Hunt
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import CaseResult, Outcome
 from tvm_harness.core.upgrade import Upgrade
@@ -61,6 +62,7 @@ class Run(Record, frozen=True, kw_only=True):
     # What `assess` or `upgrade` made of them.
     assessments: tuple[Assessment, ...] = ()
     upgrade: Upgrade | None = None
+    hunts: tuple[Hunt, ...] = ()
 
     def __post_init__(self) -> None:
         datetime.fromisoformat(self.started)
@@ -76,6 +78,9 @@ class Run(Record, frozen=True, kw_only=True):
 
     @property
     def tested_nothing(self) -> bool:
+        """A night's hunt is no excuse for a night without cases."""
+        if not self.cases and any(hunt.was_named for hunt in self.hunts):
+            return False
         return not any(
             case.outcome.is_tested or (self.compile_only and case.outcome is Outcome.COMPILED)
             for case in self.cases

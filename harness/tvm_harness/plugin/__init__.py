@@ -13,7 +13,7 @@ from tvm_harness.core.errors import HarnessError
 from tvm_harness.matrix.config import configure
 from tvm_harness.matrix.matrix import Matrix
 from tvm_harness.matrix.options import add_options, read_options, refuse_repeats
-from tvm_harness.plugin import fixtures, selecting, stash
+from tvm_harness.plugin import fixtures, hunting, selecting, stash
 from tvm_harness.plugin.executing import Executing
 from tvm_harness.plugin.locating import root_of
 from tvm_harness.plugin.starting import begin_recording, record_if_refused, words_of
@@ -60,7 +60,8 @@ def pytest_configure(config: pytest.Config) -> None:
             recording.give_up(str(error))
         raise pytest.UsageError(str(error)) from None
     config.stash[stash.SESSION] = session
-    plugins = {"fixtures": fixtures, "selecting": selecting, "executing": Executing(config)}
+    plugins: dict[str, object] = {"fixtures": fixtures, "hunting": hunting, "selecting": selecting}
+    plugins["executing"] = Executing(config)
     if recording is not None:
         plugins["summarising"] = Summarising(session, recording, config)
     for name, plugin in plugins.items():

@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from tvm_harness.checks.suite import Suite
 from tvm_harness.core.case import Case
 from tvm_harness.core.errors import HarnessError
+from tvm_harness.core.hunt import Hunt
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import CaseFailed, CaseResult, Status
 from tvm_harness.plugin import stash
-from tvm_harness.plugin.selecting import case_of, planned_case
+from tvm_harness.plugin.selecting import case_of, is_hunt, planned_case
 from tvm_harness.runner.planning import PlannedCase
 from tvm_harness.runner.readiness import get_ready
 from tvm_harness.runner.recording import Opening, opening_of
@@ -31,6 +32,7 @@ class Carried(Record, frozen=True):
     is_verdict: bool
     # Whether it is a user's own test of a case, which tests something and records no result.
     is_own: bool
+    hunts: list[Hunt]
 
 
 class Executing:
@@ -40,6 +42,7 @@ class Executing:
         self._opening: Opening | None = None
         self._item: pytest.Item | None = None
         config.stash[stash.RUNNER] = Runner(self._take)
+        self._hunts = config.stash.setdefault(stash.HUNTS, [])
 
     def _take(self, suite: Suite, case: Case) -> CaseResult:
         planned = planned_case(self._item, suite, case) if self._item else PlannedCase(suite, case)
@@ -56,7 +59,7 @@ class Executing:
         shared, kept = self._config.stash, {item.nodeid for item in session.items if case_of(item)}
         if hasattr(self._config, "workeroutput"):
             self._config.workeroutput["harness_has_suites"] = stash.HAS_SUITES in shared
-        if not kept or self._config.option.collectonly:
+        if not (kept or any(map(is_hunt, session.items))) or self._config.option.collectonly:
             return
         # Another plugin, such as that of --lf, may have dropped tests since the plan was made.
         plan = replace(
@@ -94,7 +97,7 @@ class Executing:
             pytest.xfail(f"{result.headline}: {summary}")
         if result.status is Status.SKIPPED:
             raise pytest.skip.Exception(f"{result.outcome}: {summary}", _use_item_location=True)
-        raise _Verdict(result.describe(), pytrace=False)
+        raise Verdict(result.describe(), pytrace=False)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -102,17 +105,18 @@ class Executing:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         is_own = call.when == "call" and report.passed and case_of(item) and not self._results
-        if self._results or self._opening or is_own:
-            is_verdict = call.excinfo is not None and call.excinfo.errisinstance(_Verdict)
-            carried = Carried(self._results, self._opening, is_verdict, bool(is_own))
+        if self._results or self._opening or is_own or self._hunts:
+            is_verdict = call.excinfo is not None and call.excinfo.errisinstance(Verdict)
+            carried = Carried(self._results, self._opening, is_verdict, bool(is_own), self._hunts)
             report.harness = msgspec.json.encode(carried).decode()  # type: ignore[attr-defined]
             self._results, self._opening = [], None
+            self._hunts.clear()
         return report
 
 
-class _Verdict(pytest.fail.Exception):  # type: ignore[misc,name-defined]
+class Verdict(pytest.fail.Exception):  # type: ignore[misc,name-defined]
     """A failure that the summary explains in full."""
 
 
-_Verdict.__name__ = _Verdict.__qualname__ = "Failed"
-_Verdict.__module__ = "builtins"
+Verdict.__name__ = Verdict.__qualname__ = "Failed"
+Verdict.__module__ = "builtins"

@@ -29,6 +29,10 @@ def case_of(item: pytest.Item) -> Case | None:
     return case if isinstance(case, Case) else None
 
 
+def is_hunt(item: pytest.Item) -> bool:
+    return "defect_hunt" in getattr(item, "fixturenames", ())
+
+
 def planned_case(
     item: pytest.Item, suite: Suite, case: Case, needs_device: bool = True
 ) -> PlannedCase:
@@ -42,7 +46,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     session, matrix = metafunc.config.stash[stash.SESSION], metafunc.config.stash[stash.MATRIX]
     try:
         suite, marker = _marked(metafunc.definition)
-        is_wanted = not suite.is_opt_in or matrix.options.nightly or _is_named(metafunc)
+        is_wanted = not suite.is_opt_in or matrix.options.nightly or is_named(metafunc.definition)
         cases = suite.cases(session, matrix, marker.extra_levels) if is_wanted else []
     except HarnessError as error:
         raise pytest.Collector.CollectError(f"{metafunc.definition.nodeid}: {error}") from None
@@ -57,19 +61,22 @@ def pytest_collection_modifyitems(
 ) -> Generator[None, None, None]:
     # pytest makes a skipped test where a suite has no case.
     items[:] = [item for item in items if not _is_placeholder(item)]
+    if not config.stash[stash.MATRIX].options.nightly:
+        items[:] = [item for item in items if not is_hunt(item) or is_named(item)]
     yield
     cases, others = [], []
     for item in items:
         if case := case_of(item):
             suite, marker = _marked(item)
             cases.append(planned_case(item, suite, case, marker.needs_device))
-        else:
+        elif not is_hunt(item):
             others.append(item.nodeid)
     plan = config.stash[stash.PLAN] = plan_run(config.stash[stash.SESSION].config, cases, others)
     if listing := config.option.harness_list_cases:
         listing.write_bytes(to_json([each.as_project_case() for each in cases]))
     if plan.shard is not None:
         mine = {*(each.name for each in plan.cases), *plan.other_tests}
+        mine.update(item.nodeid for item in items if is_hunt(item))  # it draws this shard's graphs
         config.hook.pytest_deselected(items=[item for item in items if item.nodeid not in mine])
         items[:] = [item for item in items if item.nodeid in mine]
 
@@ -84,13 +91,13 @@ def _marked(node: Any) -> tuple[Suite, _Marker]:
     return find_suite(marker.suite), marker
 
 
-def _is_named(metafunc: pytest.Metafunc) -> bool:
+def is_named(test: pytest.Item) -> bool:
     """Whether the test's file was named on the command line, and not only its folder."""
-    config = metafunc.config
+    config = test.config
     named = (
         (config.invocation_params.dir / word.partition("::")[0]).resolve() for word in config.args
     )
-    return metafunc.definition.path.resolve() in named
+    return test.path.resolve() in named
 
 
 def _is_placeholder(item: pytest.Item) -> bool:

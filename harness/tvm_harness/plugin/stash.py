@@ -2,6 +2,7 @@
 
 import pytest
 
+from tvm_harness.core.hunt import Hunt
 from tvm_harness.matrix.matrix import Matrix
 from tvm_harness.runner.planning import Plan
 from tvm_harness.runner.runner import Runner
@@ -10,6 +11,8 @@ from tvm_harness.steps.session import Session
 SESSION = pytest.StashKey[Session]()
 MATRIX = pytest.StashKey[Matrix]()
 PLAN = pytest.StashKey[Plan]()
+# The hunts of the test that is running, until its report takes them.
+HUNTS = pytest.StashKey[list[Hunt]]()
 RUNNER = pytest.StashKey[Runner]()
 WAS_CONFIGURED = pytest.StashKey[bool]()
 # Set once a test that takes a `case` is found, even one that is then deselected.

@@ -67,6 +67,9 @@ class Summarising:
                 self._recording.add(result, log)
                 self._has_results = True
                 add_benchmark(self._config, result)
+            for hunt in carried.hunts:
+                self._recording.add_hunt(hunt)
+                self._has_results = True
         except HarnessError as error:
             self._errors[str(error)] = pytest.ExitCode.INTERNAL_ERROR
             if self._session is not None:
@@ -100,7 +103,7 @@ class Summarising:
             self._run = run if run.versions else None
         except HarnessError as problem:
             self._errors[str(problem)] = pytest.ExitCode.INTERNAL_ERROR
-        if self._own_tests and self._run is not None and not self._run.cases:
+        if self._own_tests and self._run is not None and not (self._run.cases or self._run.hunts):
             self._run = None
         if self._errors:
             session.exitstatus = max(self._errors.values())

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tvm_harness.core.hunt import new_defects
 from tvm_harness.core.result import Outcome
 from tvm_harness.core.run import ProjectCase, Run
 from tvm_harness.wire.words import plural
@@ -42,9 +43,11 @@ def what_it_did(run: Run) -> str:
     recorded = sum(bool(c.measurement and c.measurement.verdict == "recorded") for c in run.cases)
     accepted = sum(case.was_accepted for case in run.cases)
     compiled = sum(case.outcome is Outcome.COMPILED for case in run.cases)
+    found = len(new_defects(hunt for hunt in run.hunts if not hunt.is_gated))
     parts = {
         f"recorded {plural(recorded, 'baseline')}": recorded,
         f"accepted {plural(accepted, 'outcome')}": accepted,
         f"only compiled {plural(compiled, 'case')}": compiled,
+        f"found {plural(found, 'new defect')} in generated graphs": found,
     }
     return "; ".join(text for text, count in parts.items() if count)

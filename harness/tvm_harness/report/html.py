@@ -16,6 +16,7 @@ from tvm_harness.report.conclusions import conclusions
 from tvm_harness.report.dates import time_of
 from tvm_harness.report.grouping import by_origin, grids, same_program, tally
 from tvm_harness.report.html_cases import SIGNS, address_of, describe_case, logs_of, tone_of
+from tvm_harness.report.hunt import describe_hunts
 from tvm_harness.report.story import OF_THE_RUN, Story
 from tvm_harness.report.timeline import Timeline
 from tvm_harness.report.verdict import decide
@@ -63,6 +64,7 @@ def render(timeline: Timeline, story: Story, folders: Sequence[Path]) -> str:
         of_the_run=OF_THE_RUN,
         signs=SIGNS,
         conclusions=[text.partition("\n") for text in conclusions(run)],
+        hunts=[text.partition("\n") for text in describe_hunts(run.hunts)],
         tally=tally(cases),
         emulated=sum(case.is_of_emulated_gpu for case in cases) * (not run.compile_only),
         upgrades=[] if run.upgrade else latency.upgrades(cases, run.versions),

@@ -1,10 +1,12 @@
-"""Puts a hunt into words."""
+"""Puts hunts into words."""
 
 import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from tvm_harness.core.case import level_label
-from tvm_harness.core.hunt import Defect, Hunt, Reported
+from tvm_harness.core.hunt import Defect, Hunt, Reported, new_defects
 from tvm_harness.core.units import format_duration
 from tvm_harness.report.culprits import culprit_of
 from tvm_harness.store.files import shown
@@ -18,40 +20,70 @@ def headline_of(defect: Defect | Reported) -> str:
     return f"{defect.outcome} by {culprit}, with {', '.join(defect.operators)}"
 
 
-def describe_hunt(hunt: Hunt, with_operators: bool = False) -> str:
-    """Its first line is a headline."""
-    shard = f", shard {hunt.shard}" if hunt.shard else ""
-    found = plural(len(hunt.new), "new defect") if hunt.new else "no new defect"
-    effort = f"{plural(hunt.graphs, 'graph')} and {format_duration(hunt.seconds)}"
-    lines = [f"Hunt on {hunt.place} with the seed {hunt.seed}{shard}: {found} in {effort}"]
-    for defect in hunt.new:
-        lines += [
-            "",
-            f"{headline_of(defect)} (at {level_label(defect.level)}, from graph {defect.graph})",
-            f"  {defect.message}",
-            f"  {shown(Path(defect.reproducer))}",
-        ]
-    known = len(hunt.defects) - len(hunt.new)
-    lines += ["", f"Known defects that stand: {known}. Graphs that failed: {hunt.failed}."]
-    lines += [f"Mended: {some_of(hunt.mended, _MOST_NAMED)}"] * bool(hunt.mended)
-    lines += [
-        f"Not reported, since {why}: {plural(n, 'graph')}" for why, n in hunt.set_aside.items()
+def describe_hunts(hunts: Sequence[Hunt], with_operators: bool = False) -> list[str]:
+    """One text for each place, whose first line is a headline. Its shards count as one."""
+    places = defaultdict[str, list[Hunt]](list)
+    for hunt in hunts:
+        places[hunt.place].append(hunt)
+    return [
+        "\n".join([*_findings(shards), *_remarks(shards), *_exercise(shards, with_operators)])
+        for shards in places.values()
     ]
-    lines += [f"Begun from a part of a model: {plural(hunt.from_models, 'graph')}"] * bool(
-        hunt.from_models
-    )
-    lines += [f"Warning: {warning}" for warning in hunt.warnings]
-    lines += _counts("Graphs in which each pass changed the module", hunt.passes)
-    run = {op: counts.run for op, counts in hunt.operators.items()}
+
+
+def _findings(shards: Sequence[Hunt]) -> list[str]:
+    first, new = shards[0], new_defects(shards)
+    seeds = " and ".join(dict.fromkeys(str(hunt.seed) for hunt in shards))
+    shard = f", shard {first.shard}" if first.shard and len(shards) == 1 else ""
+    found = plural(len(new), "new defect") if new else "no new defect"
+    graphs, seconds = sum(h.graphs for h in shards), sum(h.seconds for h in shards)
+    effort = f"{plural(graphs, 'graph')} and {format_duration(seconds)}"
+    lines = [f"Hunt on {first.place} with the seed {seeds}{shard}: {found} in {effort}"]
+    for defect in new:
+        where = f"at {level_label(defect.level)}, from graph {defect.graph}"
+        lines += ["", f"{headline_of(defect)} ({where})", f"  {defect.message}"]
+        lines.append(f"  {shown(Path(defect.reproducer))}")
+    if unkept := [hunt for hunt in shards if hunt.new and not hunt.was_kept]:
+        lines += ["", "To make them known, hunt again, at the same levels and on the same target:"]
+        lines += [f"  {_repeat(hunt)}" for hunt in unkept]
+    return lines
+
+
+def _repeat(hunt: Hunt) -> str:
+    shard = f" --shard={hunt.shard}" if hunt.shard else ""
+    graphs = 1 + max((d.graph for d in hunt.new if d.seed == hunt.seed), default=-1)
+    return f"tvm-harness hunt --seed={hunt.seed} --graphs={graphs}{shard}"
+
+
+def _remarks(shards: Sequence[Hunt]) -> list[str]:
+    known = {defect.name for hunt in shards for defect in hunt.defects if defect.known}
+    failed, from_models = sum(h.failed for h in shards), sum(h.from_models for h in shards)
+    lines = ["", f"Known defects that stand: {len(known)}. Graphs that failed: {failed}."]
+    if mended := list(dict.fromkeys(name for hunt in shards for name in hunt.mended)):
+        lines.append(f"Mended: {some_of(mended, _MOST_NAMED)}")
+    for why, count in _sums(hunt.set_aside for hunt in shards).items():
+        lines.append(f"Not reported, since {why}: {plural(count, 'graph')}")
+    lines += [f"Begun from a part of a model: {plural(from_models, 'graph')}"] * bool(from_models)
+    return [*lines, *dict.fromkeys(f"Warning: {text}" for h in shards for text in h.warnings)]
+
+
+def _exercise(shards: Sequence[Hunt], with_operators: bool) -> list[str]:
+    passes = _sums(hunt.passes for hunt in shards)
+    lines = _counts("Graphs in which each pass changed the module", passes)
+    run = _sums({op: counts.run for op, counts in hunt.operators.items()} for hunt in shards)
     if with_operators:
-        return "\n".join(lines + _counts("Graphs in which each operator was run and compared", run))
-    return "\n".join(
-        [*lines, f"Operators run and compared: {sum(map(bool, run.values()))} of {len(run)}"]
-    )
+        return lines + _counts("Graphs in which each operator was run and compared", run)
+    return [*lines, f"Operators run and compared: {sum(map(bool, run.values()))} of {len(run)}"]
 
 
-def _counts(title: str, counts: dict[str, int]) -> list[str]:
-    names = sorted(counts, key=lambda name: -counts[name])
-    text = ", ".join(f"{name}\0{counts[name]}" for name in names)
+def _sums(parts: Iterable[Mapping[str, int]]) -> Counter[str]:
+    total = Counter[str]()
+    for part in parts:
+        total.update(part)
+    return total
+
+
+def _counts(title: str, counts: Counter[str]) -> list[str]:
+    text = ", ".join(f"{name}\0{count}" for name, count in counts.most_common())
     wrapped = textwrap.wrap(text, _WIDTH, initial_indent="  ", subsequent_indent="  ")
     return [f"{title}:", *(line.replace("\0", " ") for line in wrapped)] if counts else []

@@ -8,6 +8,7 @@ from tvm_harness.core.run import Run
 from tvm_harness.report import latency, operators
 from tvm_harness.report.conclusions import conclusions
 from tvm_harness.report.grouping import by_origin, grids, tally
+from tvm_harness.report.hunt import describe_hunts
 from tvm_harness.report.markdown_text import block, code
 from tvm_harness.report.story import OF_THE_RUN, Story, story_of
 from tvm_harness.report.terminal import cell_text
@@ -50,6 +51,8 @@ def render(run: Run, story: Story | None = None) -> str:
         ]
         parts += [f"### {section.title}", _table(["cases", "what"], rows, _MOST_CAUSES)]
     parts += [story.calm] * (not story.sections and not story.troubles)
+    for text in describe_hunts(run.hunts):
+        parts += ["### Hunt", block(shortened(text, _MOST_CHARACTERS // 4))]
     failing = [cause for cause in by_origin(run.cases) if cause.standing.is_bad]
     texts = [cause.first.describe(cause.remark) for cause in failing[:_MOST_CAUSES]]
     parts += [_folded("Failures by cause", block("\n\n".join(texts)))] if texts else []

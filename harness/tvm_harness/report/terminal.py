@@ -22,6 +22,7 @@ from tvm_harness.report.grouping import (
     same_program,
     tally,
 )
+from tvm_harness.report.hunt import describe_hunts
 from tvm_harness.report.story import OF_THE_RUN, Story
 from tvm_harness.wire.words import plural, some_of
 
@@ -51,6 +52,7 @@ def render(run: Run, story: Story | None = None) -> str:
         *(_in_full(cause) for cause in found if cause.standing.is_bad),
         _changes(story) if story and story.before else "",
         *conclusions(run),
+        *describe_hunts(run.hunts),
         _closing(run),
     ]
     return printable("\n\n".join(part for part in parts if part))

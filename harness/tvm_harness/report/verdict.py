@@ -6,12 +6,14 @@ from enum import Enum, IntEnum, auto
 from typing import Literal
 
 from tvm_harness.compare.standing import NOT_TVMS, Standing, standing_of
+from tvm_harness.core.hunt import new_defects
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Outcome
 from tvm_harness.core.run import ProjectCase, Run
 from tvm_harness.core.units import format_duration
 from tvm_harness.report.coverage import describe_coverage, not_covered, what_it_did
 from tvm_harness.report.grouping import in_order
+from tvm_harness.report.hunt import headline_of
 
 _MOST_SHOWN = 20
 TITLES = {
@@ -181,6 +183,8 @@ def _of_the_run(run: Run, demands: Demands) -> Iterator[tuple[_Trouble, Reason]]
         yield _Trouble.NOT_RUN, Reason(f"shard {name}", "is missing")
     for test in run.other_failures:
         yield _Trouble.NEW_FAILURE, Reason(test, "failed in pytest")
+    for defect in new_defects(hunt for hunt in run.hunts if hunt.is_gated):
+        yield _Trouble.NEW_FAILURE, Reason(f"hunt-{defect.name}", headline_of(defect))
     yield from ((_Trouble.NOT_RUN, reason) for reason in _unmet(run, demands))
     for test in run.not_run:
         yield _Trouble.NOT_RUN, Reason(test, "has no result")

@@ -12,6 +12,7 @@ from pathlib import Path
 from msgspec.structs import asdict, replace
 
 from tvm_harness.core.errors import HarnessError
+from tvm_harness.core.hunt import Hunt
 from tvm_harness.core.measurement import Verdict
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import CaseResult
@@ -21,6 +22,7 @@ from tvm_harness.runner.leftovers import leftovers
 from tvm_harness.runner.planning import Plan
 from tvm_harness.steps.session import Session
 from tvm_harness.store.baselines import Baselines
+from tvm_harness.store.defects import KnownDefects
 from tvm_harness.store.expectations import Expectations
 from tvm_harness.store.history import remember
 from tvm_harness.store.runs import RunWriter, new_run_id
@@ -100,6 +102,11 @@ class Recording:
             baselines = Baselines(self._results)
             baselines.record(result, writer.run)
             self.updated.append(baselines.path(result.device, result.id, result.model_key).parent)
+
+    def add_hunt(self, hunt: Hunt) -> None:
+        self.note(hunts=(*self._open().run.hunts, hunt))
+        if hunt.was_kept and (hunt.new or hunt.mended):
+            self.updated.append(KnownDefects(self._results).path)
 
     def finish(
         self,

@@ -145,8 +145,9 @@ def history_before(results: Path, run: Run) -> History:
 
 
 def _kind_of(run: Run) -> str:
-    """`assess` and `upgrade` judge their cases by rules of their own, so they stand apart."""
-    return "apart" if run.upgrade or run.assessments else "compile-only" * run.compile_only
+    """`assess`, `upgrade` and a hunt by itself judge by rules of their own, and stand apart."""
+    is_apart = run.upgrade or run.assessments or (run.hunts and not run.cases)
+    return "apart" if is_apart else "compile-only" * run.compile_only
 
 
 def _are_one_night(later: Digest, earlier: Digest) -> bool:

@@ -88,6 +88,7 @@ def merge(runs: Sequence[Run]) -> Run:
         planned=tuple(test for run in runs for test in run.planned),
         other_failures=tuple(test for run in runs for test in run.other_failures),
         cases=tuple(case for run in runs for case in run.cases),
+        hunts=tuple(hunt for run in runs for hunt in run.hunts),
     )
 
 

@@ -6,6 +6,7 @@ from tvm_harness.core.hunt import Defect, Reported
 from tvm_harness.reference.graph_jobs import Drawn
 from tvm_harness.reference.jobs import PrintModel
 from tvm_harness.steps.session import Session
+from tvm_harness.store import files
 from tvm_harness.tools.triage.bug_report import MODEL, REPRODUCER, triage_folder, write_bug_report
 from tvm_harness.tools.triage.findings import Findings
 from tvm_harness.tools.triage.variations import Variation
@@ -13,6 +14,11 @@ from tvm_harness.tools.triage.variations import Variation
 
 def folder_of(session: Session, defect: Defect) -> Path:
     return triage_folder(session, f"hunt-{defect.name}").absolute()
+
+
+def copy_graph(drawn: Drawn, path: Path) -> None:
+    for suffix in (".inputs.npz", ".onnx"):
+        files.copy_file(drawn.beside(suffix), path.with_suffix(suffix))
 
 
 def write_folder(

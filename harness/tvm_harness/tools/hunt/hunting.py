@@ -3,7 +3,6 @@
 import contextlib
 import time
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
 
@@ -11,7 +10,6 @@ from msgspec.structs import replace
 
 from tvm_harness.core.case import Case, place_of
 from tvm_harness.core.hunt import Defect, Hunt, Tried
-from tvm_harness.core.record import Record
 from tvm_harness.matrix.sharding import parse_shard
 from tvm_harness.processes.threads import as_finished, in_order
 from tvm_harness.reference.graph_jobs import ListDrawable
@@ -20,7 +18,7 @@ from tvm_harness.steps.session import Session
 from tvm_harness.store.cache import key_of
 from tvm_harness.store.defects import KnownDefects
 from tvm_harness.store.hunt_journal import HuntJournal
-from tvm_harness.tools.hunt.folders import folder_of, reported
+from tvm_harness.tools.hunt.folders import copy_graph, folder_of, reported
 from tvm_harness.tools.hunt.judges import Judges, judges_for
 from tvm_harness.tools.hunt.ledger import Ledger
 from tvm_harness.tools.hunt.lessons import Lessons
@@ -29,22 +27,13 @@ from tvm_harness.tools.hunt.regressions import Rerun, level_for, rerun
 from tvm_harness.tools.hunt.searching import Search, Searched
 from tvm_harness.tools.hunt.shuffling import PASSES
 from tvm_harness.tools.hunt.tracing import DISPUTED, HIDDEN, NOT_AGAIN
+from tvm_harness.tools.hunt.wishes import Wish, todays_seed
 from tvm_harness.tools.scripts import own_modules
 from tvm_harness.tools.triage.bug_report import MODEL
 from tvm_harness.wire.words import plural
 
 _LESSON_EVERY, _LONGEST_LAG = 8, 1000
 _SILENT_SECONDS = 15
-
-
-class Wish(Record, frozen=True):
-    """A hunt ends at the first of its limits."""
-
-    graphs: int | None = None
-    seconds: float | None = None
-    # By default, that of an interrupted hunt, or else today's date.
-    seed: int | None = None
-    is_shuffling: bool = False
 
 
 def hunt_at(
@@ -58,8 +47,8 @@ def hunt_at(
             hunting.search()
         except KeyboardInterrupt:
             return replace(hunting.result(), was_interrupted=True)
-        hunting.store()
-        return hunting.result()
+        hunting.finish()
+        return replace(hunting.result(), was_kept=wish.is_kept)
 
 
 def _taught_by(position: int) -> int:
@@ -84,11 +73,11 @@ class _Hunting:
         self._started = self._spoke = time.monotonic()
         self._session, self._judges, self._wish, self._say = session, judges, wish, say
         self._case, levels = cases[0], [case.level for case in cases]
-        config, today = session.config, int(f"{datetime.now(UTC):%Y%m%d}")
+        config = session.config
         self._known = KnownDefects(config.results)
         self._entries = self._known.read()
         self._journal = HuntJournal(config.results, self._key(cases, pieces))
-        seed, self._earlier = self._journal.open(today if wish.seed is None else wish.seed)
+        seed, self._earlier = self._journal.open(todays_seed() if wish.seed is None else wish.seed)
         self._search = Search(seed, levels, wish.is_shuffling, pieces)
         self._ledger = Ledger(judges.session, (defect.name for defect in self._entries))
         self._reruns: list[Rerun] = []
@@ -143,12 +132,15 @@ class _Hunting:
         with contextlib.closing(in_order(next_task, self._session.config.at_once)) as graphs:
             for graph in graphs:
                 tried = ledger.settle(graph, self._spent, self._search.seed)
+                if folder := self._wish.graphs_folder:
+                    name = f"graph-{self._search.seed}-{graph.number:05}.onnx"
+                    copy_graph(graph.drawn, folder / name)
                 self._journal.add(tried)
                 self._count(tried)
                 self._judges.clear(str(graph.number))
                 self._tell(tried.defects)
 
-    def store(self) -> None:
+    def finish(self) -> None:
         """A defect that was mended is new if it comes back, so its model stays."""
         changed = {d.name: replace(d, mended_in=self._session.tvm.version) for d in self._mended()}
         changed |= {d.name: replace(d, mended_in=None) for d in self._new()}
@@ -156,7 +148,7 @@ class _Hunting:
         models = {
             d.name: folder_of(self._session, d) / MODEL for d in self._new() if d.name not in had
         }
-        self._known.update(changed.values(), models)
+        self._known.update(changed.values() if self._wish.is_kept else (), models)
         self._journal.remove()
 
     def result(self) -> Hunt:
@@ -183,7 +175,7 @@ class _Hunting:
             set_aside={reason: ledger.met[reason] for reason in reasons if ledger.met[reason]},
             passes={name: ledger.passes[name] for name in (*passes, *ledger.passes)},
             operators=ledger.exercised(drawable),
-            warnings=self._judges.tooling.warnings,
+            warnings=(*self._judges.tooling.warnings, *search.pieces.warnings),
         )
 
     @property

@@ -40,6 +40,8 @@ from tvm_harness.wire.recipe import BoundModel, Recipe
 from tvm_harness.wire.runs import ModelRun, run_order
 
 _BEFORE_CODE = ("import", "passes", "lowering")
+# A variation that hangs would hold up the hunt. What is reported is confirmed with the full limit.
+_SECONDS_BEFORE_CODE = 10
 _NOT_TVMS = {Outcome.BAD_INPUT: UsageError, Outcome.DEVICE_ERROR: InfrastructureError}
 
 
@@ -96,7 +98,7 @@ class Judge:
         With `as_far_as`, nothing is done that comes after the place of that failure. A level is
         left out if it has all the passes of one that could not be built.
         """
-        with Log() as log, LazyWorker(lambda: self._builder(log)) as worker:
+        with Log() as log, LazyWorker(lambda: self._builder(log, as_far_as)) as worker:
             graph = _Graph(self, drawn, self._tooling, log, worker)
             for level in levels:
                 graph.build(level, level.name in optimised, as_far_as)
@@ -117,8 +119,11 @@ class Judge:
         except WorkerFailed as failed:
             return f"{failed.ending.kind}: {failed.ending.text}"
 
-    def _builder(self, log: Log) -> Worker:
-        worker = self.session.tvm.worker(log, self.session.config.limits)
+    def _builder(self, log: Log, as_far_as: Seen | None) -> Worker:
+        limits = self.session.config.limits
+        if as_far_as and as_far_as.failure and as_far_as.failure.stage in _BEFORE_CODE:
+            limits = replace(limits, seconds=min(limits.seconds, _SECONDS_BEFORE_CODE))
+        worker = self.session.tvm.worker(log, limits)
         worker.call(jobs.ShareFolding())
         return worker
 

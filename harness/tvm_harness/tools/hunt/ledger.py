@@ -10,8 +10,7 @@ from tvm_harness.compare.origin import origin_of
 from tvm_harness.core.hunt import Defect, Exercise, Sign, Tried
 from tvm_harness.core.units import slug
 from tvm_harness.steps.session import Session
-from tvm_harness.store import files
-from tvm_harness.tools.hunt.folders import folder_of, write_folder
+from tvm_harness.tools.hunt.folders import copy_graph, folder_of, write_folder
 from tvm_harness.tools.hunt.lessons import Learner
 from tvm_harness.tools.hunt.searching import Searched
 from tvm_harness.tools.hunt.shuffling import SHUFFLED
@@ -112,6 +111,5 @@ class Ledger:
         self.learner.add([defect], ())
         shrunk, folder = traced.shrunk, folder_of(self._session, defect)
         write_folder(self._session, defect, traced.confirmed, shrunk.drawn, shrunk.seen.is_of_types)
-        for suffix in (".onnx", ".inputs.npz"):
-            files.copy_file(graph.drawn.beside(suffix), folder / f"drawn{suffix}")
+        copy_graph(graph.drawn, folder / "drawn.onnx")
         return defect

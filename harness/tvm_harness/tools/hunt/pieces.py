@@ -8,6 +8,7 @@ from tvm_harness.reference.graph_jobs import CutPieces
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.prepare import prepare
 from tvm_harness.steps.session import Session
+from tvm_harness.tools.triage.variations import raise_unless_judged
 
 _PIECES_OF_A_MODEL = 24
 
@@ -17,6 +18,7 @@ class Pieces:
 
     def __init__(self, session: Session, cases: Sequence[Case]) -> None:
         self.cases = cases
+        self.warnings: list[str] = []
         self._session = session
         self._cut: dict[str, list[Path] | Stop] = {}
 
@@ -24,6 +26,14 @@ class Pieces:
         if case.model.key not in self._cut:
             self._cut[case.model.key] = self._cut_up(case)
         return self._cut[case.model.key]
+
+    def require(self, case: Case) -> None:
+        """For a model that was asked for by name."""
+        if isinstance(found := self.of(case), Stop):
+            raise_unless_judged(found.failure)
+            self.warnings.append(f"{case.model.name} is not used: {found.failure.first_line}")
+        elif not found:
+            self.warnings.append(f"{case.model.name} has no part that a hunt can vary")
 
     @step
     def _cut_up(self, case: Case) -> list[Path] | Stop:

@@ -12,25 +12,22 @@ from tvm_harness.core.result import DEFAULT_SUITE
 from tvm_harness.matrix.matrix import THIS_CPU, Matrix, Selection
 from tvm_harness.runner.planning import Plan, PlannedCase
 from tvm_harness.runner.readiness import get_ready
-from tvm_harness.steps.failures import Stop
 from tvm_harness.steps.session import Session
-from tvm_harness.store.files import shown
 from tvm_harness.tools.doctor import probe_case
-from tvm_harness.tools.hunt.hunting import Wish, hunt_at
+from tvm_harness.tools.hunt.hunting import hunt_at
 from tvm_harness.tools.hunt.pieces import Pieces
 from tvm_harness.tools.hunt.shuffling import SHUFFLED
-from tvm_harness.tools.triage.variations import raise_unless_judged
+from tvm_harness.tools.hunt.wishes import Wish
 
 
 def hunt_everywhere(session: Session, wish: Wish, say: Callable[[str], None]) -> list[Hunt]:
     """One after another, each with an equal share of the time."""
     matrix = Matrix(session.config, SUITES)
     levels = sorted(matrix.levels, key=lambda level: (not level.name.isdigit(), level.name))
-    for level in levels:
-        if level.applies_database:
-            raise UsageError(f"level {level.name} needs tuning records, which no drawn graph has")
-        if level.name == SHUFFLED:
-            raise UsageError(f"a hunt keeps the name {SHUFFLED!r} for itself; rename that pipeline")
+    if not (levels := [level for level in levels if not level.applies_database]):
+        raise UsageError("a hunt needs a level without tuning records, which no drawn graph has")
+    if any(level.name == SHUFFLED for level in levels):
+        raise UsageError(f"a hunt keeps the name {SHUFFLED!r} for itself; rename that pipeline")
     places = [[replace(probe_case(*p), level=level) for level in levels] for p in matrix.places]
     sources = _sources(session, matrix)
     planned = [PlannedCase(ACCURACY, case) for cases in places for case in cases]
@@ -38,7 +35,7 @@ def hunt_everywhere(session: Session, wish: Wish, say: Callable[[str], None]) ->
     session = get_ready(session, Plan(planned))
     pieces = Pieces(session, sources)
     for case in sources if session.config.options.model else ():
-        _require_pieces(case, pieces)
+        pieces.require(case)
     wish, hunts = replace(wish, seconds=wish.seconds and wish.seconds / len(places)), []
     for cases in places:
         hunts.append(hunt_at(session, cases, pieces, wish, say))
@@ -57,9 +54,3 @@ def _sources(session: Session, matrix: Matrix) -> list[Case]:
     ]
     cases = matrix.cases(Selection(models, [THIS_CPU], matrix.find_levels([0])))
     return list({case.model.key: case for case in cases}.values())
-
-
-def _require_pieces(case: Case, pieces: Pieces) -> None:
-    if isinstance(found := pieces.of(case), Stop):
-        raise_unless_judged(found.failure)
-        raise UsageError(f"{shown(case.model.path)}: {found.failure.message}")

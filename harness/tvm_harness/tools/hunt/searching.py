@@ -41,13 +41,16 @@ class Search(Record, frozen=True):
 
     def graph(self, judge: Judge, number: int, lessons: Lessons) -> Searched:
         drawn, is_from_a_model = self.draw(judge, number, lessons)
+        seen = self.judge(judge, number, drawn)
+        return self.sort_out(judge, Searched(number, drawn, seen, is_from_a_model, (), ()), lessons)
+
+    def judge(self, judge: Judge, number: int, drawn: Drawn) -> list[Seen]:
         levels = list(self.levels)
         optimised = [levels[-1].name] * (
             self._dice(number, "optimise").random() < 1 / OPTIMISED_EVERY
         )
         levels += [shuffled_level(self._dice(number, "passes"))] * self.is_shuffling
-        seen = judge.judge(drawn, levels, optimised)
-        return self.sort_out(judge, Searched(number, drawn, seen, is_from_a_model, (), ()), lessons)
+        return judge.judge(drawn, levels, optimised)
 
     def sort_out(self, judge: Judge, graph: Searched, lessons: Lessons) -> Searched:
         met, traced, names = [], [], [seen.level.name for seen in graph.seen]

@@ -1,0 +1,83 @@
+"""Measures how many narrow faults a hunt finds, and how fast it judges beside `check`."""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
+
+HERE = Path(__file__).parent
+SETTINGS = """[tool.tvm-harness.pipelines]
+planted = ["narrow_faults:passes", "DecomposeOpsForInference", "LegalizeOps"]
+"""
+
+
+def run(project: Path, *arguments: object) -> tuple[Any, float]:
+    """What it prints, and the CPU-seconds of all its processes."""
+    environment = os.environ | {"TVM_HARNESS_CACHE": str(project / "cache")}
+    command, before = [sys.executable, *map(str, arguments)], os.times()
+    done = subprocess.run(command, cwd=project, env=environment, stdout=subprocess.PIPE)
+    after = os.times()
+    assert done.returncode in (0, 1), done.stdout[-2000:]
+    spent = (after.children_user - before.children_user) + (
+        after.children_system - before.children_system
+    )
+    return json.loads(done.stdout), spent
+
+
+def faults(project: Path, seed: int, graphs: int = 1500) -> str:
+    source = Path(shutil.copy(HERE / "narrow_faults.py", project)).read_text()
+    options = (f"--seed={seed}", f"--graphs={graphs}", "--opt-level=planted", "--json")
+    report, _ = run(project, "-m", "tvm_harness", "hunt", *options)
+    rows = []
+    for name in re.findall(r'^@_fault\("(\w+)"', source, re.MULTILINE):
+        own = [defect for defect in report["defects"] if defect["guilty_pass"] == name]
+        first = min(own, key=lambda defect: defect["graph"], default={})
+        rows.append([name, len(own), first.get("graph"), first.get("nodes"), first.get("outcome")])
+    table = tabulate(rows, ["planted fault", "reports", "first graph", "nodes", "outcome"])
+    return f"{table}\n{sum(bool(row[1]) for row in rows)} of {len(rows)} found in {graphs} graphs"
+
+
+def speed(project: Path, seed: int, graphs: int = 300) -> str:
+    options = (f"--seed={seed}", f"--graphs={graphs}", "--keep-graphs=graphs", "--json")
+    _, whole = run(project, "-m", "tvm_harness", "hunt", *options)
+    checked, check = run(project, "-m", "tvm_harness", "check", "graphs", "--json")
+    judged, judging = run(project, HERE / "judge_files.py", "graphs", seed)
+    theirs = {case["model"] for case in checked["cases"] if case["outcome"] != "pass"}
+    ours = {name for name, has_failed in judged.items() if has_failed}
+    spent = {
+        "check": check,
+        "hunt, judging alone": judging,
+        "hunt from no known defect, with drawing, shrinking and reports": whole,
+    }
+    rows = [[name, seconds, graphs / seconds, check / seconds] for name, seconds in spent.items()]
+    table = tabulate(
+        rows, [f"{graphs} graphs", "CPU-seconds", "graphs each", "ratio"], floatfmt=".2f"
+    )
+    return (
+        f"{table}\nBoth fail {len(ours & theirs)} graphs. Only the hunt: {sorted(ours - theirs)}. "
+        f"Only check: {sorted(theirs - ours)}."
+    )
+
+
+def main() -> None:
+    parts = {"faults": faults, "speed": speed}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help="faults or speed (default: both)")
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    for part in arguments.parts or parts:
+        with tempfile.TemporaryDirectory() as project:
+            Path(project, "pyproject.toml").write_text(SETTINGS)
+            print(parts[part](Path(project), arguments.seed))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""The fixture that hunts, and records the hunt in the run."""
+
+from collections.abc import Callable, Sequence
+
+import pytest
+from msgspec.structs import replace
+
+from tvm_harness.core.hunt import Hunt, new_defects
+from tvm_harness.plugin import stash
+from tvm_harness.plugin.executing import Verdict
+from tvm_harness.plugin.selecting import is_named
+from tvm_harness.wire.words import plural, some_of
+
+_MOST_NAMED = 8
+
+
+class HuntResult:
+    def __init__(self, hunts: Sequence[Hunt], is_excused: bool, is_accepted: bool) -> None:
+        self.graphs = sum(hunt.graphs for hunt in hunts)
+        self.new_defects = [defect.name for defect in new_defects(hunts)]
+        self._is_excused, self._is_accepted = is_excused, is_accepted
+
+    def assert_ok(self) -> None:
+        """A new defect fails the test. A nightly run has an xfail, unless the gate minds it."""
+        if not (names := self.new_defects) or self._is_accepted:
+            return
+        text = f"{plural(len(names), 'new defect')}: {some_of(names, _MOST_NAMED)}"
+        if self._is_excused:
+            pytest.xfail(text)
+        raise Verdict(text, pytrace=False)
+
+
+@pytest.fixture
+def defect_hunt(request: pytest.FixtureRequest) -> Callable[..., HuntResult]:
+    """Call it to hunt on the chosen targets and devices, by default for the settings' time."""
+    from tvm_harness.tools.hunt.places import hunt_everywhere
+    from tvm_harness.tools.hunt.wishes import todays_seed, wish_of
+
+    session = request.config.stash[stash.SESSION]
+    options, settings = session.config.options, session.config.project.settings.hunt
+    is_accepted = options.update_expectations
+
+    def hunt(
+        *, graphs: int | None = None, seconds: float | None = None, seed: int | None = None
+    ) -> HuntResult:
+        wish = wish_of(settings, graphs, seconds, todays_seed() if seed is None else seed)
+        hunts = hunt_everywhere(session, replace(wish, is_kept=is_accepted), lambda _: None)
+        if hunts[-1].was_interrupted:
+            raise KeyboardInterrupt
+        how = {"is_gated": settings.gate and not is_accepted, "was_named": is_named(request.node)}
+        request.config.stash[stash.HUNTS].extend(replace(each, **how) for each in hunts)
+        return HuntResult(hunts, options.nightly and not settings.gate, is_accepted)
+
+    return hunt

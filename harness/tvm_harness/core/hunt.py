@@ -71,6 +71,7 @@ class Tried(Record, frozen=True, kw_only=True):
     is_from_a_model: bool
     was_run: bool
     has_failed: bool
+    is_slightly_off: bool = False
     # Those that it was the first to show.
     defects: tuple[Defect, ...]
     signs: tuple[Sign, ...]

@@ -107,6 +107,22 @@ class Draft:
         constants = self.constants.intersection(leaves)
         return Draft(self.opset, tuple(calls), leaves, constants, self.outputs, symbols)
 
+    def renamed(self) -> "Draft":
+        """With names such as Relax's own, which a failure's signature leaves out."""
+        new = {name: f"v{place}" for place, name in enumerate((*self.leaves, *self.made))}
+
+        def each(names: Iterable[str]) -> tuple[str, ...]:
+            return tuple(name and new[name] for name in names)
+
+        return Draft(
+            self.opset,
+            tuple(replace(c, inputs=each(c.inputs), outputs=each(c.outputs)) for c in self.calls),
+            {new[name]: value for name, value in self.leaves.items()},
+            frozenset(each(self.constants)),
+            each(self.outputs),
+            {new[name]: axes for name, axes in self.symbols.items()},
+        )
+
     def model(self, values: Mapping[str, Value] | None = None) -> onnx.ModelProto:
         """With `values`, the outputs are declared as those have them."""
 

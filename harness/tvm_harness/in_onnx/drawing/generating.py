@@ -113,7 +113,7 @@ def _finished(d: Canvas) -> Draft:
     held = {name for call in d.draft.calls if call.op == "Optional" for name in call.outputs}
     if (inner := [name for name in inner if name not in held]) and d.chance(0.15):
         outputs.insert(d.dice.randint(0, len(outputs)), d.pick(*inner))
-    draft = replace(d.draft, outputs=tuple(outputs)).pruned()
+    draft = replace(d.draft, outputs=tuple(outputs)).pruned().renamed()
     if not draft.feeds:
         raise Unfit("it has no input")
     for _ in range(_ATTEMPTS // 2 if d.chance(_SYMBOLIC) else 0):

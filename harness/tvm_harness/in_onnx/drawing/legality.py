@@ -97,12 +97,17 @@ def _elements(x: Sequence[Any], given: Mapping[str, Any], _: Any) -> bool:
 def _scatter_elements(x: Sequence[Any], given: Mapping[str, Any], y: Any) -> bool:
     axis = given.get("axis", 0)
     is_distinct = bool(np.diff(np.sort(x[1] % x[0].shape[axis], axis), axis=axis).all())
-    return _elements(x, given, y) and (is_distinct or given.get("reduction", "none") != "none")
+    return _elements(x, given, y) and _is_settled(x[0], given, is_distinct)
 
 
 def _scatter_nd(x: Sequence[Any], given: Mapping[str, Any], _: Any) -> bool:
     rows = x[1].reshape(-1, x[1].shape[-1]) % x[0].shape[: x[1].shape[-1]]
-    return len(np.unique(rows, axis=0)) == len(rows) or given.get("reduction", "none") != "none"
+    return _is_settled(x[0], given, len(np.unique(rows, axis=0)) == len(rows))
+
+
+def _is_settled(data: Tensor, given: Mapping[str, Any], is_distinct: bool) -> bool:
+    """A place that is written twice needs a reduction, and none is defined on booleans."""
+    return is_distinct if given.get("reduction", "none") == "none" else data.dtype.kind != "b"
 
 
 def _power(x: Sequence[Any], *_: Any) -> bool:

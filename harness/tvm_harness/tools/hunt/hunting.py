@@ -26,7 +26,7 @@ from tvm_harness.tools.hunt.pieces import Pieces
 from tvm_harness.tools.hunt.regressions import Rerun, level_for, rerun
 from tvm_harness.tools.hunt.searching import Search, Searched
 from tvm_harness.tools.hunt.shuffling import PASSES
-from tvm_harness.tools.hunt.tracing import DISPUTED, HIDDEN, NOT_AGAIN
+from tvm_harness.tools.hunt.tracing import REASONS
 from tvm_harness.tools.hunt.wishes import Wish, todays_seed
 from tvm_harness.tools.scripts import own_modules
 from tvm_harness.tools.triage.bug_report import MODEL
@@ -157,7 +157,6 @@ class _Hunting:
         passes = [step.name for level in search.levels for step in level.passes]
         passes += PASSES if search.is_shuffling else ()
         drawable = session.onnx.ask(ListDrawable(session.tvm.installation.operators))
-        reasons = (DISPUTED, NOT_AGAIN, HIDDEN)
         return Hunt(
             place="-".join(place_of(self._case.device.name, self._case.target.label)),
             seed=search.seed,
@@ -172,7 +171,7 @@ class _Hunting:
                 for name, defect in ledger.learner.defects.items()
             ),
             mended=tuple(defect.name for defect in self._mended()),
-            set_aside={reason: ledger.met[reason] for reason in reasons if ledger.met[reason]},
+            set_aside={reason: ledger.met[reason] for reason in REASONS if ledger.met[reason]},
             passes={name: ledger.passes[name] for name in (*passes, *ledger.passes)},
             operators=ledger.exercised(drawable),
             warnings=(*self._judges.tooling.warnings, *search.pieces.warnings),

@@ -7,13 +7,14 @@ from collections.abc import Collection, Sequence
 from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
 from msgspec.structs import replace
 
 from tvm_harness.compare.inferred import compare_inferred
 from tvm_harness.compare.origin import mismatch_of
-from tvm_harness.compare.outputs import Measure
+from tvm_harness.compare.outputs import Fault, Judgement, Measure
 from tvm_harness.compare.repeats import judge_runs
-from tvm_harness.compare.rules import AnswerKey
+from tvm_harness.compare.rules import TOLERANCES, AnswerKey
 from tvm_harness.compare.spread import Noise, noise_from_values
 from tvm_harness.core.case import Case, Level
 from tvm_harness.core.errors import InfrastructureError, UsageError
@@ -38,6 +39,7 @@ from tvm_harness.steps.tooling import Tooling
 from tvm_harness.wire import jobs, tensors
 from tvm_harness.wire.recipe import BoundModel, Recipe
 from tvm_harness.wire.runs import ModelRun, run_order
+from tvm_harness.wire.tensors import Value
 
 _BEFORE_CODE = ("import", "passes", "lowering")
 # A variation that hangs would hold up the hunt. What is reported is confirmed with the full limit.
@@ -56,6 +58,8 @@ class Seen(Record, frozen=True):
     is_optimised: bool = False
     changed_by: tuple[str, ...] = ()
     was_run: bool = False
+    # Whether its values differ, but by too little to tell a defect from rounding.
+    is_slight: bool = False
 
 
 class Judge:
@@ -178,7 +182,7 @@ class _Graph:
             if isinstance(done := runs[library], Stop):
                 self._note(name, failure=done.failure)
             else:
-                self._note(name, failure=self._compare(self.seen[name].level, done), was_run=True)
+                self._compare(self.seen[name].level, done)
         if not any(seen.failure for seen in self.seen.values()):
             for name, fault in self._type_faults.items():
                 self._note(name, failure=fault, is_of_types=True)
@@ -237,16 +241,36 @@ class _Graph:
             request = replace(request_for(self._session, case, self._log), spare=spare)
             self._session.devices.device(case.device).use(request, work)
 
-    def _compare(self, level: Level, runs: Sequence[ModelRun]) -> Failure | None:
+    def _compare(self, level: Level, runs: Sequence[ModelRun]) -> None:
         model = self._judge.model_of(self._drawn, level)
         key, expected = model.key, tensors.read(model.input_sets[0].expected)
         measure = cache(partial(self._judge.noise, self._drawn, key))
         arithmetic = f"{key.narrowed_to} {key.has_fast_math}"
         measure_once = self._measures.setdefault(arithmetic, measure)
-        return mismatch_of(judge_runs(key, runs, expected, measure_once))
+        judgement = judge_runs(key, runs, expected, measure_once)
+        is_slight = _is_slight(judgement, key, expected)
+        failure = None if is_slight else mismatch_of(judgement)
+        self._note(level.name, failure=failure, is_slight=is_slight, was_run=True)
 
     def _note(self, level: str, **fields: object) -> None:
         self.seen[level] = replace(self.seen[level], **fields)
+
+
+def _is_slight(judgement: Judgement, key: AnswerKey, expected: Sequence[Value]) -> bool:
+    """Among thousands of graphs, some exceed the measured allowance by rounding alone.
+
+    Shrinking would then look for the sizes at which that is at its worst.
+    """
+
+    def is_small(name: str, fault: Fault) -> bool:
+        reference = expected[key.names.index(name)]
+        if not isinstance(reference, np.ndarray) or not isinstance(fault.found, float):
+            return False
+        usual = key.rules[name].usual_tolerance(reference.dtype)
+        # The attributes of a node in float64 have only the digits of a float32.
+        return bool(usual and fault.is_finite and fault.found < max(usual, TOLERANCES["float32"]))
+
+    return judgement.aspect == "values" and all(is_small(*f) for f in judgement.faults.items())
 
 
 def _is_within(level: Level, other: Level) -> bool:

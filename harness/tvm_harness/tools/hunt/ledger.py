@@ -14,7 +14,7 @@ from tvm_harness.tools.hunt.folders import copy_graph, folder_of, write_folder
 from tvm_harness.tools.hunt.lessons import Learner
 from tvm_harness.tools.hunt.searching import Searched
 from tvm_harness.tools.hunt.shuffling import SHUFFLED
-from tvm_harness.tools.hunt.tracing import Traced
+from tvm_harness.tools.hunt.tracing import SLIGHT, Traced
 from tvm_harness.wire.words import shortened
 
 _LONGEST_MESSAGE, _LONGEST_NAME = 200, 120
@@ -57,6 +57,7 @@ class Ledger:
             is_from_a_model=graph.is_from_a_model,
             was_run=any(seen.was_run for seen in graph.seen),
             has_failed=any(seen.failure for seen in graph.seen),
+            is_slightly_off=any(seen.is_slight for seen in graph.seen),
             defects=tuple(defects),
             signs=tuple(signs),
         )
@@ -68,6 +69,7 @@ class Ledger:
         self.failed += tried.has_failed
         self.from_models += tried.is_from_a_model
         self.met.update({sign.cause for sign in tried.signs})
+        self.met[SLIGHT] += tried.is_slightly_off
         self.passes.update(tried.changed_by)
         self._drawn.update(tried.operators)
         self._run.update(tried.operators if tried.was_run else ())

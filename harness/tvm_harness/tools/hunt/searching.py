@@ -54,12 +54,15 @@ class Search(Record, frozen=True):
 
     def sort_out(self, judge: Judge, graph: Searched, lessons: Lessons) -> Searched:
         met, traced, names = [], [], [seen.level.name for seen in graph.seen]
-        for seen in _distinct_failures(graph.seen):
+        waiting = [(graph.drawn, seen) for seen in _distinct_failures(graph.seen)]
+        while waiting:
+            drawn, seen = waiting.pop(0)
             assert seen.failure is not None
-            if sign := lessons.explain(seen.failure, seen.level.name, graph.drawn.features, names):
+            if sign := lessons.explain(seen.failure, seen.level.name, drawn.features, names):
                 met.append(sign)
-            else:
-                traced.append(trace(judge, graph.drawn, seen, lessons))
+            elif seen.failure.outcome.is_defect:
+                traced.append(trace(judge, drawn, seen, lessons))
+                waiting += filter(None, [traced[-1].shrunk.rival])
         return Searched(graph.number, graph.drawn, graph.seen, graph.is_from_a_model, met, traced)
 
     def draw(self, judge: Judge, number: int, lessons: Lessons) -> tuple[Drawn, bool]:

@@ -25,6 +25,8 @@ class Shrunk(Record, frozen=True):
     seen: Seen
     # Of the smallest graph that still had the operators and the types that were drawn.
     as_drawn: Features
+    # A part of it, or a lower level, that fails in another way, and may be all that is wrong.
+    rival: tuple[Drawn, Seen] | None = None
 
 
 def again(judge: Judge, drawn: Drawn, like: Seen, level: Level | None = None) -> Seen:
@@ -58,12 +60,20 @@ def shrink(judge: Judge, drawn: Drawn, seen: Seen, known: Sequence[Features]) ->
             if (part := simpler.drawn) is None:
                 break
             is_clear = simpler.is_swap or not any(contains(part.features, p) for p in avoided)
-            if is_clear and fails_like(now := again(judge, part, best.seen), best.seen):
+            if not is_clear:
+                continue
+            if fails_like(now := again(judge, part, best.seen), best.seen):
                 has_swapped |= simpler.is_swap
                 best = Shrunk(part, now, best.as_drawn if has_swapped else part.features)
                 stale = set(tried)
+            elif now.failure and now.failure.outcome.is_defect and _is_part(part, best.drawn):
+                best = replace(best, rival=(part, now))
         tried, stale = tried - stale, set()
     return _with_fewer_passes(judge, best)
+
+
+def _is_part(part: Drawn, whole: Drawn) -> bool:
+    return len(part.features) < len(whole.features) and contains(whole.features, part.features)
 
 
 def _with_fewer_passes(judge: Judge, best: Shrunk) -> Shrunk:

@@ -25,7 +25,9 @@ from tvm_harness.wire import tensors
 
 DISPUTED = "ONNX's reference evaluator disagrees with onnxruntime"
 NOT_AGAIN = "it passes when built as `check` builds it"
-HIDDEN = "a lower level fails in another way"
+HIDDEN = "a part of it, or a lower level, fails in another way"
+SLIGHT = "its values are within the usual tolerance of their type"
+REASONS = (SLIGHT, DISPUTED, NOT_AGAIN, HIDDEN)
 
 
 class Traced(Record, frozen=True):
@@ -52,7 +54,7 @@ def trace(judge: Judge, drawn: Drawn, seen: Seen, lessons: Lessons) -> Traced:
         quick = again(judge, drawn, replace(seen, is_optimised=False))
         seen = quick if fails_like(quick, seen) else seen
     shrunk = shrink(judge, drawn, seen, [sign.part for sign in lessons.telling])
-    traced = _at_lowest_level(judge, shrunk)
+    traced = Traced(shrunk, HIDDEN) if shrunk.rival else _at_lowest_level(judge, shrunk)
     if traced.cause:
         return traced
     if cause := _known_without_blame(traced, lessons.defects):
@@ -72,7 +74,7 @@ def _at_lowest_level(judge: Judge, shrunk: Shrunk) -> Traced:
             passing = level
         elif is_numbered or passing is None:
             # Level 3's defects say nothing of a pipeline that may not have its passes.
-            return Traced(shrunk, HIDDEN)
+            return Traced(replace(shrunk, rival=(shrunk.drawn, lower)), HIDDEN)
     return Traced(shrunk, passing=passing)
 
 

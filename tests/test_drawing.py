@@ -1,0 +1,148 @@
+"""Drawn graphs are valid, varied and a function of their seed."""
+
+import hashlib
+import os
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support import parse
+from tvm_harness.compiler.environment import TvmEnvironment
+from tvm_harness.core.hunt import contains
+from tvm_harness.in_onnx.drawing import answers
+from tvm_harness.in_onnx.drawing.draft import Unfit, draft_of
+from tvm_harness.in_onnx.drawing.evaluating import evaluate
+from tvm_harness.in_onnx.drawing.generating import drawable
+from tvm_harness.reference.graph_jobs import Draw, Simplify
+from tvm_harness.wire import tensors
+
+SEEDS = st.integers(0, 2**32)
+
+
+def seeded(count):
+    return settings(max_examples=count, derandomize=True, deadline=None, database=None)
+
+
+@pytest.fixture(scope="module")
+def operators():
+    environment = TvmEnvironment.at(None)
+    yield tuple(environment.installation.operators)
+    environment.close()
+
+
+@pytest.fixture(scope="module")
+def draw(operators, tmp_path_factory):
+    path = tmp_path_factory.mktemp("drawn") / "graph.onnx"
+    return lambda seed, **more: answers.draw(Draw(str(seed), operators, path, **more))
+
+
+def assert_sound(drawn):
+    """By onnx and onnxruntime alone, on the files that a user would get."""
+    model = onnx.load(drawn.file)
+    onnx.checker.check_model(model, full_check=True)
+    onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True, data_prop=False)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level, options.intra_op_num_threads = 3, 1
+    session = onnxruntime.InferenceSession(drawn.file, options)
+    outputs = session.run(None, dict(np.load(drawn.beside(".inputs.npz"))))
+    expected = tensors.read(drawn.beside(".expected.tensors"))
+    for declared, output, stored in zip(model.graph.output, outputs, expected, strict=True):
+        assert np.isfinite(output).all()
+        np.testing.assert_array_equal(output, stored, strict=True)
+        sizes = declared.type.tensor_type.shape.dim
+        for size, real in zip(sizes, output.shape, strict=True):
+            assert not size.HasField("dim_value") or size.dim_value == real
+    read = {name for node in model.graph.node for name in node.input}
+    assert all(value.name in read for value in (*model.graph.input, *model.graph.initializer))
+
+
+@seeded(250)
+@given(SEEDS)
+def test_a_drawn_graph_is_valid_and_finite(draw, seed):
+    assert_sound(draw(seed))
+
+
+@seeded(25)
+@given(SEEDS)
+def test_every_simpler_graph_is_valid_too(draw, seed):
+    drawn, tried = draw(seed), frozenset()
+    whole = drawn.beside(".onnx")
+    while (simpler := answers.simplify(Simplify(whole, tried, whole.with_stem("part")))).drawn:
+        assert_sound(simpler.drawn)
+        assert len(simpler.drawn.features) <= len(drawn.features)
+        tried = tried.union(simpler.changes)
+
+
+@seeded(60)
+@given(SEEDS)
+def test_a_graph_keeps_clear_of_what_it_is_told_to(draw, seed):
+    part = draw(seed).features[:1]
+    assert not contains(draw(seed, avoided=(part,)).features, part)
+
+
+def test_the_same_seed_gives_the_same_files_in_any_process(draw, operators, tmp_path):
+    script = f"""
+import hashlib, pathlib
+from tvm_harness.in_onnx.drawing.answers import draw, jobs
+for seed in reversed(range(40)):
+    drawn = draw(jobs.Draw(str(seed), {operators!r}, pathlib.Path("g.onnx")))
+    files = (drawn.beside(suffix).read_bytes() for suffix in (".onnx", ".inputs.npz"))
+    print(hashlib.sha256(b"".join(files)).hexdigest())
+"""
+
+    def digest(seed):
+        drawn = draw(seed)
+        files = (drawn.beside(suffix).read_bytes() for suffix in (".onnx", ".inputs.npz"))
+        return hashlib.sha256(b"".join(files)).hexdigest()
+
+    environment = os.environ | {"PYTHONHASHSEED": "12345"}
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment)
+    ours = [digest(seed) for seed in range(40)]
+    assert printed.decode().split()[::-1] == ours
+    assert len(set(ours)) == len(ours)
+
+
+def test_graphs_cover_the_operators_and_their_rare_forms(draw, operators):
+    nodes = [node for seed in range(700) for node in draw(seed).features]
+    forms = [
+        *({"Conv", form} for form in ("group", "dilations", "pads", "strides", "0 of rank 3")),
+        {"MaxPool", "ceil_mode"},
+        {"ReduceSum", "negative axes"},
+        *({"MatMul", f"{side} of rank 1"} for side in (0, 1)),
+        *({"Add", form} for form in ("unlike shapes", "1 of rank 0", "1 constant", "0 symbolic")),
+        *({f"0 {kind}"} for kind in ("float16", "float64", "signed", "unsigned", "bool")),
+        {"1 repeated"},
+        {"0 of rank 5"},
+    ]
+    assert [form for form in forms if not contains(nodes, (frozenset(form),))] == []
+    assert len(drawable(operators)) > 0.9 * len(operators)
+    assert sum(contains(nodes, (frozenset([op]),)) for op in operators) > 0.8 * len(operators)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body"),
+    [
+        ("float[3] x, float[2,3] s", "y = PRelu(x, s)"),
+        ("float[2,3] x, float[1] s", "y = Clip(x, s)"),
+        ("int32[2,3] x", "y = ReduceMean(x)"),
+        ("float[2,3] x", "a = Constant<value_ints=[1, -1]>() y = ReduceSum(x, a)"),
+        ("float[1,1,2] x", "y = MaxPool<kernel_shape=[3]>(x)"),
+        ("float[3] x, float[2] u", "i = Constant<value_ints=[1, 1]>() y = ScatterElements(x,i,u)"),
+    ],
+)
+def test_what_onnxruntime_runs_and_onnx_leaves_undefined_is_refused(inputs, body):
+    model = parse(f"g ({inputs}) => (y) {{ {body} }}")
+    feeds = {}
+    for value in model.graph.input:
+        declared = value.type.tensor_type
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type)
+        feeds[value.name] = np.ones([size.dim_value for size in declared.shape.dim], dtype)
+    with pytest.raises(Unfit, match="the specification forbids"):
+        evaluate(draft_of(model, feeds))

@@ -260,3 +260,14 @@ def refusing_an_if(module):
     if " if " in module.script():
         raise tvm.error.InternalError("this pipeline takes no branch")
     return _plain(module)
+
+
+def refusing_products():
+    """For as long as there is no file `mended`."""
+
+    def transform(module, _context):
+        if "R.matmul(" in module.script() and not Path(__file__).with_name("mended").exists():
+            raise ValueError("this pass takes no <b>product</b>")
+        return module
+
+    return tvm.transform.module_pass(transform, opt_level=0, name="NoProducts")

@@ -1,6 +1,7 @@
 """The one answer to whether two failures are the same."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from tvm_harness.core.result import CaseResult, Failure, Outcome, WrongOutput
 _STAGE = "compare"
 _ERROR_GROWTH = 10
 _MOST_PICTURES = 2
+_INTRINSIC = re.compile(r"\btirx?\.\w+")
 
 
 class Origin(Record, frozen=True):
@@ -44,11 +46,21 @@ def is_alike(one: Failure | None, other: Failure | None) -> bool:
 
 
 def is_same_defect(one: Defect, other: Defect) -> bool:
-    """Once both are shrunk. One error of the compiler is one defect, whatever graph led to it."""
+    """Once both are shrunk. One error, raised in one place, is one defect whatever led to it."""
     if (one.outcome, one.guilty_pass) != (other.outcome, other.guilty_pass):
         return False
+    if one.operators == other.operators:
+        return True
     is_raised = one.outcome in (Outcome.IMPORT_ERROR, Outcome.COMPILE_ERROR)
-    return one.operators == other.operators or (is_raised and one.signature == other.signature)
+    # An index out of bounds in two unrelated operators is two defects.
+    is_related = one.guilty_pass or set(one.operators).intersection(other.operators)
+    is_in_one_place = bool(is_related or _INTRINSIC.search(one.signature))
+    return is_raised and is_in_one_place and _complaint(one) == _complaint(other)
+
+
+def _complaint(defect: Defect) -> str:
+    """Without the operator at which it came to light."""
+    return _INTRINSIC.sub("_", defect.signature.rpartition(" | ")[2])
 
 
 def is_recorded_as(failure: Failure, outcome: Outcome, signature: str) -> bool:

@@ -40,6 +40,8 @@ def evaluate(draft: Draft) -> dict[str, Value]:
     plain = tuple(name for name in names if isinstance(values[name], np.ndarray))
     _check(replace(whole, outputs=plain).model(values))
     if draft.symbols:
+        if _has_open_rank(draft):
+            raise Unfit("the rank of a tensor depends on a symbolic size")
         _check(draft.model(values))
         outputs_of(_at_other_sizes(draft))
     return values
@@ -64,6 +66,15 @@ def _check(model: onnx.ModelProto) -> None:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise Unfit(f"ONNX's checker refuses it: {error}") from None
+
+
+def _has_open_rank(draft: Draft) -> bool:
+    symbolic = draft.reached_from(draft.symbols)
+    return any(
+        call.op == "Squeeze" and call.inputs[0] in symbolic
+        for call in draft.calls
+        if not (call.attributes or any(call.inputs[1:]))
+    )
 
 
 def _at_other_sizes(draft: Draft) -> Draft:

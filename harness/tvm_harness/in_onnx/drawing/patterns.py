@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from onnx import numpy_helper
@@ -17,13 +18,15 @@ _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 # ConvertLayout has a rule for each of these.
 _CHANGING_RANK = ("Unsqueeze", "Unsqueeze", "Squeeze", "ReduceSum", "ReduceMax", "Transpose")
 _WITH_LAYOUT = (
-    *("LayerNormalization", "LayerNormalization", "LayerNormalization", "RMSNormalization"),
+    *("LayerNormalization", "RMSNormalization"),
     *("BatchNormalization", "InstanceNormalization", "GroupNormalization", "Softmax", "LogSoftmax"),
     *("Concat", "Split", "Slice", "Tile", "Pad", "Resize", "MaxPool", "AveragePool", "PRelu"),
     *("GlobalAveragePool", "ReduceMean", "ArgMax", "Gather", "GatherElements", "ScatterElements"),
     *("ScatterND", "Conv", "ConvTranspose", "Max", "Where", "Clip", "Cast", "Greater", "CumSum"),
     *_ARITHMETIC,
 )
+# These work on several axes at once, whose order a new layout changes.
+_ACROSS = ("LayerNormalization",) * 3 + ("RMSNormalization", "ReduceMean")
 _ATTEMPTS = 6
 
 
@@ -71,11 +74,12 @@ def _parallel_products(d: Canvas, x: Operand) -> None:
 
 def _product_of_selection(d: Canvas, x: Operand) -> None:
     table = matrix_for(d, x, 0.2)
-    axis = d.pick(-1, table.rank - 1, 0)
+    # The pass takes the last axis only where it is counted from the start.
+    axis = 0 if x.rank == 3 and d.chance(0.6) else d.pick(-1, 0, *[table.rank - 1] * 4)
     if axis == 0:
         table = d.fresh((d.size(), *table.shape[-2:]), x.dtype, constant=0.2)
     count = x.shape[0] if axis == 0 and x.rank > 2 else d.size()
-    indices = d.indices(d.pick((count,), (count,), ()), table.shape[axis])
+    indices = d.indices((count,) if d.chance(0.85) else (), table.shape[axis])
     d.add("MatMul", [x, d.add("Gather", [table, indices], axis=axis)])
 
 
@@ -105,10 +109,10 @@ def _normalised_convolution(d: Canvas, x: Operand) -> None:
         _one_of(d, _ACTIVATIONS, y)
 
 
-def _after_convolution(d: Canvas, x: Operand) -> None:
+def _after_convolution(readers: tuple[str, ...], d: Canvas, x: Operand) -> None:
     y = _convolved(d, x)
     y = _one_of(d, _CHANGING_RANK, y) if d.chance(0.45) else y
-    _one_of(d, _WITH_LAYOUT, y)
+    _one_of(d, readers, y)
 
 
 def _twice(d: Canvas, x: Operand) -> None:
@@ -192,7 +196,8 @@ PATTERNS = {
     "product of a selection": Pattern(_product_of_selection, weight=2),
     "product of transposes": Pattern(_product_of_transposes),
     "normalised convolution": Pattern(_normalised_convolution, (4,), 2),
-    "after a convolution": Pattern(_after_convolution, (4,), 10),
+    "after a convolution": Pattern(partial(_after_convolution, _WITH_LAYOUT), (4,), 9),
+    "across the axes of a convolution": Pattern(partial(_after_convolution, _ACROSS), (4,), 3),
     "a node twice": Pattern(_twice, weight=2),
     "constants alone": Pattern(_of_constants, weight=2),
     "constant node": Pattern(_constant_node),

@@ -11,7 +11,7 @@ from tvm_harness.core.case import Level
 from tvm_harness.core.hunt import Features, contains
 from tvm_harness.core.record import Record
 from tvm_harness.processes.worker import WorkerFailed
-from tvm_harness.reference.graph_jobs import Drawn, Simplify
+from tvm_harness.reference.graph_jobs import Drawn, Simpler, Simplify
 from tvm_harness.tools.hunt.judging import Judge, Seen
 from tvm_harness.tools.hunt.shuffling import SHUFFLED, is_needed
 
@@ -49,15 +49,7 @@ def shrink(judge: Judge, drawn: Drawn, seen: Seen, known: Sequence[Features]) ->
     tried, stale = set[str](), set[str]()
     for _ in range(_MOST_SWEEPS):
         while time.monotonic() < deadline:
-            job = Simplify(Path(best.drawn.file), frozenset(tried), judge.new_path())
-            try:
-                simpler = judge.reference.call(job)
-            except WorkerFailed as failed:
-                if failed.ending.how == "raised":
-                    raise
-                return best  # onnxruntime has crashed on a graph that is not valid
-            tried.update(simpler.changes)
-            if (part := simpler.drawn) is None:
+            if (part := (simpler := _simpler(judge, best, tried)).drawn) is None:
                 break
             is_clear = simpler.is_swap or not any(contains(part.features, p) for p in avoided)
             if not is_clear:
@@ -66,10 +58,40 @@ def shrink(judge: Judge, drawn: Drawn, seen: Seen, known: Sequence[Features]) ->
                 has_swapped |= simpler.is_swap
                 best = Shrunk(part, now, best.as_drawn if has_swapped else part.features)
                 stale = set(tried)
-            elif now.failure and now.failure.outcome.is_defect and _is_part(part, best.drawn):
-                best = replace(best, rival=(part, now))
+            else:
+                best = _noting_rival(best, part, now)
         tried, stale = tried - stale, set()
     return _with_fewer_passes(judge, best)
+
+
+def with_any_rival(judge: Judge, best: Shrunk) -> Shrunk:
+    """Shrinking stops each part at the failure's stage, and so misses one that fails later."""
+    tried = set[str]()
+    while len(best.drawn.features) > 1 and best.rival is None:
+        part = _simpler(judge, best, tried).drawn
+        if part is None or len(part.features) == len(best.drawn.features):
+            break
+        (now,) = judge.judge(part, [best.seen.level])
+        best = _noting_rival(best, part, now)
+    return best
+
+
+def _simpler(judge: Judge, best: Shrunk, tried: set[str]) -> Simpler:
+    """It adds to `tried`."""
+    try:
+        job = Simplify(Path(best.drawn.file), frozenset(tried), judge.new_path())
+        simpler = judge.reference.call(job)
+    except WorkerFailed as failed:
+        if failed.ending.how == "raised":
+            raise
+        return Simpler(())  # onnxruntime has crashed on a graph that is not valid
+    tried.update(simpler.changes)
+    return simpler
+
+
+def _noting_rival(best: Shrunk, part: Drawn, now: Seen) -> Shrunk:
+    is_rival = now.failure and now.failure.outcome.is_defect and _is_part(part, best.drawn)
+    return replace(best, rival=(part, now)) if is_rival else best
 
 
 def _is_part(part: Drawn, whole: Drawn) -> bool:

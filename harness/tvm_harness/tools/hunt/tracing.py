@@ -18,7 +18,7 @@ from tvm_harness.reference.graph_jobs import AskEvaluator, Drawn
 from tvm_harness.steps.observation import Observation
 from tvm_harness.tools.hunt.judging import Judge, Seen
 from tvm_harness.tools.hunt.lessons import Lessons
-from tvm_harness.tools.hunt.shrinking import Shrunk, again, fails_like, shrink
+from tvm_harness.tools.hunt.shrinking import Shrunk, again, fails_like, shrink, with_any_rival
 from tvm_harness.tools.triage.blame import Blame, find_blame
 from tvm_harness.tools.triage.variations import Variation, raise_unless_judged, vary
 from tvm_harness.wire import tensors
@@ -59,8 +59,11 @@ def trace(judge: Judge, drawn: Drawn, seen: Seen, lessons: Lessons) -> Traced:
         return traced
     if cause := _known_without_blame(traced, lessons.defects):
         return replace(traced, cause=cause)
-    if traced.passing is None and _is_disputed(judge, traced.shrunk):
-        return replace(traced, cause=DISPUTED)
+    if traced.passing is None:
+        if (shrunk := with_any_rival(judge, traced.shrunk)).rival:
+            return Traced(shrunk, HIDDEN)
+        if _is_disputed(judge, shrunk):
+            return replace(traced, cause=DISPUTED)
     return _blamed(judge, traced)
 
 

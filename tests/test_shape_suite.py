@@ -36,6 +36,11 @@ def test_a_pass_that_breaks_the_module(lab, function, outcome, words):
     assert words in result.failure.message
 
 
+def test_the_shape_of_a_scalar_is_no_empty_tensor_of_a_pass(lab):
+    lab.model("m", "g (float x) => (int64 y) { y = Size(x) }")
+    assert shapes(lab).outcome == "pass"
+
+
 def test_a_broadcast_failure_is_explained_with_no_gpu(lab):
     lab.shipped("spatial_gate")
     result = shapes(lab, levels="blocked", target=["cuda"])

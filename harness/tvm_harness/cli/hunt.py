@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("models", nargs="*", metavar="MODEL", help="models to take parts of (default: the zoo's)")
     add("--graphs", type=_whole, metavar="N", help="end after so many, over all shards")
-    add("--time", type=positive, metavar="SECONDS", help="end after so long (default 600)")
+    add("--time", type=positive, metavar="SECONDS", help="draw for so long (default 600)")
     add("--seed", type=_whole, metavar="N", help="default: today's date, as YYYYMMDD")
     add("--more-passes", action="store_true", help="also try other Relax passes, in varied orders")
     add("--keep-graphs", type=Path, metavar="DIR", help="write every graph there, with its inputs")

@@ -45,6 +45,15 @@ def is_alike(one: Failure | None, other: Failure | None) -> bool:
     return origin_of(one).in_any_subgraph == origin_of(other).in_any_subgraph
 
 
+def is_alike_in_any_operator(one: Failure | None, other: Failure | None) -> bool:
+    """For a model, and that model with another operator in the place of one."""
+    if one is None or other is None:
+        return False
+    said = (_complaint(origin_of(each).in_any_subgraph.signature) for each in (one, other))
+    where = ((each.outcome, each.stage, each.pass_name) for each in (one, other))
+    return len(set(zip(said, where, strict=True))) == 1
+
+
 def is_same_defect(one: Defect, other: Defect) -> bool:
     """Once both are shrunk. One error, raised in one place, is one defect whatever led to it."""
     if (one.outcome, one.guilty_pass) != (other.outcome, other.guilty_pass):
@@ -55,12 +64,14 @@ def is_same_defect(one: Defect, other: Defect) -> bool:
     # An index out of bounds in two unrelated operators is two defects.
     is_related = one.guilty_pass or set(one.operators).intersection(other.operators)
     is_in_one_place = bool(is_related or _INTRINSIC.search(one.signature))
-    return is_raised and is_in_one_place and _complaint(one) == _complaint(other)
+    return (
+        is_raised and is_in_one_place and _complaint(one.signature) == _complaint(other.signature)
+    )
 
 
-def _complaint(defect: Defect) -> str:
+def _complaint(signature: str) -> str:
     """Without the operator at which it came to light."""
-    return _INTRINSIC.sub("_", defect.signature.rpartition(" | ")[2])
+    return _INTRINSIC.sub("_", signature.rpartition(" | ")[2])
 
 
 def is_recorded_as(failure: Failure, outcome: Outcome, signature: str) -> bool:

@@ -63,7 +63,10 @@ def _check_extents(module: Any, dims: dict[str, int], least: int) -> None:
     for block in getattr(module["main"].body, "blocks", ()):
         for binding in block.bindings:
             for leaf in leaves(binding.var.ty):
-                shape = list(describe_type(leaf, dims).shape or ())
+                inferred = describe_type(leaf, dims)
+                shape = list(inferred.shape or ())
+                if (shape, inferred.dtype) == ([0], "int64"):
+                    continue  # the shape of a scalar, as a tensor
                 if any(size is not None and size < least for size in shape):
                     made = f"the pass made a tensor of shape {shape}"
                     call = str(binding.value).splitlines()[0][:120]

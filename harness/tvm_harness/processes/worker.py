@@ -236,6 +236,15 @@ class LazyWorker:
             self.close()
             raise
 
+    def call_within(self, job: Job[R], seconds: float) -> R:
+        worker = self._worker = self._worker or self._fork()
+        usual = worker.limits
+        worker.limits = replace(usual, seconds=min(usual.seconds, seconds))
+        try:
+            return self.call(job)
+        finally:
+            worker.limits = usual
+
     def hand_over(self) -> Worker | None:
         """The worker, if there is one, which the caller must now close."""
         worker, self._worker = self._worker, None

@@ -60,6 +60,13 @@ class KnownDefects:
                 entries[defect.name] = defect
             parts = [f"{heading}\nformat = {FORMAT}\n".lstrip()]
             for name in sorted(entries):
-                entry = as_toml(msgspec.to_builtins(entries[name]))
+                entry = _as_toml(entries[name])
                 parts.append(f"{comments.get(name, '')}\n[[defect]]\n{entry}".lstrip())
             files.write_file(self.path, "\n".join(parts))
+
+
+def _as_toml(defect: Defect) -> str:
+    entry = msgspec.to_builtins(defect)
+    if defect.passes:
+        entry["passes"] = [{k: v for k, v in step.items() if v} for step in entry["passes"]]
+    return as_toml(entry)

@@ -5,6 +5,7 @@ names, not modules, and no two of its definitions share a name.
 """
 
 import ast
+import threading
 from functools import cache
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from tvm_harness.store.project import PACKAGE
 
 _OURS = "tvm_harness."
 _DIVIDER = "# What follows is the source of tvm-harness itself, so that this file needs none."
+# A definition is known by its node, so two threads must not each parse a module.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def standalone(source: str, code_if_missing: int | None = None) -> str:
@@ -19,13 +22,14 @@ def standalone(source: str, code_if_missing: int | None = None) -> str:
 
     `code_if_missing` is the exit code for an environment in which one of the imports fails.
     """
-    script, carried = _Module(source), _Carried()
-    docstring, *statements, entry = script.tree.body
-    own = [node for node in statements if not isinstance(node, ast.Import | ast.ImportFrom)]
-    for name in {name for node in own for name in _names_bound(node)}:
-        carried.owners[name] = script.bindings[name]
-    for node in own:
-        carried.add_used_by(script, node)
+    with _ONE_AT_A_TIME:
+        script, carried = _Module(source), _Carried()
+        docstring, *statements, entry = script.tree.body
+        own = [node for node in statements if not isinstance(node, ast.Import | ast.ImportFrom)]
+        for name in {name for node in own for name in _names_bound(node)}:
+            carried.owners[name] = script.bindings[name]
+        for node in own:
+            carried.add_used_by(script, node)
     imports = carried.import_lines()
     if code_if_missing is not None:
         said = ["    import traceback", "", "    traceback.print_exc()"]

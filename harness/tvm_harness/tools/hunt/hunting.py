@@ -17,6 +17,7 @@ from tvm_harness.report.hunt import headline_of
 from tvm_harness.steps.session import Session
 from tvm_harness.store.cache import key_of
 from tvm_harness.store.defects import KnownDefects
+from tvm_harness.store.files import shown
 from tvm_harness.store.hunt_journal import HuntJournal
 from tvm_harness.tools.hunt.folders import copy_graph, folder_of, reported
 from tvm_harness.tools.hunt.judges import Judges, judges_for
@@ -26,14 +27,16 @@ from tvm_harness.tools.hunt.pieces import Pieces
 from tvm_harness.tools.hunt.regressions import Rerun, level_for, rerun
 from tvm_harness.tools.hunt.searching import Search, Searched
 from tvm_harness.tools.hunt.shuffling import PASSES
-from tvm_harness.tools.hunt.tracing import REASONS
+from tvm_harness.tools.hunt.tracing import LATE, REASONS
 from tvm_harness.tools.hunt.wishes import Wish, todays_seed
 from tvm_harness.tools.scripts import own_modules
-from tvm_harness.tools.triage.bug_report import MODEL
+from tvm_harness.tools.triage.bug_report import MODEL, triage_folder
 from tvm_harness.wire.words import plural
 
 _LESSON_EVERY, _LONGEST_LAG = 8, 1000
 _SILENT_SECONDS = 15
+# Past the hunt's time, for the failures that are being traced. To trace a hang takes minutes.
+_GRACE_SECONDS = 20
 
 
 def hunt_at(
@@ -83,6 +86,7 @@ class _Hunting:
         self._reruns: list[Rerun] = []
         self._lessons: dict[int, Lessons] = {}
         self._resumed = 0
+        self._warnings: list[str] = []
 
     def rerun_known(self) -> None:
         search, learner = self._search, self._ledger.learner
@@ -111,6 +115,7 @@ class _Hunting:
     def search(self) -> None:
         index, count = parse_shard(self._session.config.options.shard or "1/1")
         ledger, most = self._ledger, self._wish.graphs
+        self._started = time.monotonic()  # or many known defects would leave no time for a graph
         self._lessons[0] = ledger.learner.lessons()
         for tried in (t for t in self._earlier if most is None or t.number < most):
             self._count(tried)
@@ -137,8 +142,10 @@ class _Hunting:
                     copy_graph(graph.drawn, folder / name)
                 self._journal.add(tried)
                 self._count(tried)
-                self._judges.clear(str(graph.number))
                 self._tell(tried.defects)
+                if any(traced.cause == LATE for traced in graph.traced):
+                    self._warnings.append(self._how_to_finish(graph))
+                self._judges.clear(str(graph.number))
 
     def finish(self) -> None:
         """A defect that was mended is new if it comes back, so its model stays."""
@@ -155,6 +162,8 @@ class _Hunting:
         session, ledger, search = self._session, self._ledger, self._search
         new = {defect.name for defect in self._new()}
         passes = [step.name for level in search.levels for step in level.passes]
+        # A function goes by the names of the passes that it gives.
+        passes = [name for name in passes if ":" not in name]
         passes += PASSES if search.is_shuffling else ()
         drawable = session.onnx.ask(ListDrawable(session.tvm.installation.operators))
         return Hunt(
@@ -174,7 +183,7 @@ class _Hunting:
             set_aside={reason: ledger.met[reason] for reason in REASONS if ledger.met[reason]},
             passes={name: ledger.passes[name] for name in (*passes, *ledger.passes)},
             operators=ledger.exercised(drawable),
-            warnings=(*self._judges.tooling.warnings, *search.pieces.warnings),
+            warnings=(*self._judges.tooling.warnings, *search.pieces.warnings, *self._warnings),
         )
 
     @property
@@ -183,6 +192,8 @@ class _Hunting:
 
     def _graph(self, number: int, lessons: Lessons) -> Searched:
         with self._judges.one(str(number)) as judge:
+            if self._wish.seconds:
+                judge.deadline = self._started + self._wish.seconds + _GRACE_SECONDS
             return self._search.graph(judge, number, lessons)
 
     def _count(self, tried: Tried) -> None:
@@ -199,6 +210,15 @@ class _Hunting:
             if not found:
                 new = plural(len(self._new()), "new defect")
                 self._say(f"{plural(self._ledger.graphs, 'graph')}, {new}")
+
+    def _how_to_finish(self, graph: Searched) -> str:
+        """Its number alone would not bring it back, since what is known changes what is drawn."""
+        name = f"hunt-graph-{self._search.seed}-{graph.number}"
+        copy_graph(graph.drawn, path := triage_folder(self._session, name) / "drawn.onnx")
+        outcomes = dict.fromkeys(seen.failure.outcome for seen in graph.seen if seen.failure)
+        return (
+            f"graph {graph.number} has an untraced {' and '.join(outcomes)}; triage {shown(path)}"
+        )
 
     def _new(self) -> list[Defect]:
         known = {defect.name for defect in self._entries if defect.mended_in is None}

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from tvm_harness.compiler.held_modules import HeldModules
 from tvm_harness.core.case import Case
 from tvm_harness.core.errors import InfrastructureError
 from tvm_harness.processes.log import Log
@@ -37,7 +38,8 @@ class Judges:
         # The builds of throwaway models do not belong in the user's cache.
         cache = stack.enter_context(contextlib.closing(Cache(folder / "cache")))
         config = replace(config, limits=limits, at_once=1)
-        self.session = replace(session, config=config, cache=cache, progress=None)
+        modules = stack.enter_context(contextlib.closing(HeldModules(session.tvm, limits)))
+        self.session = replace(session, config=config, cache=cache, modules=modules, progress=None)
         tooling = choose_tooling(session, case, not config.options.compile_only)
         if isinstance(tooling, Stop):
             raise_unless_judged(tooling.failure)

@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import itertools
+import math
+import time
 from collections.abc import Collection, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -42,8 +44,9 @@ from tvm_harness.wire.runs import ModelRun, run_order
 from tvm_harness.wire.tensors import Value
 
 _BEFORE_CODE = ("import", "passes", "lowering")
-# A variation that hangs would hold up the hunt. What is reported is confirmed with the full limit.
-_SECONDS_BEFORE_CODE = 10
+# A hang would hold up the hunt. These are for any import, and for the passes on a variation.
+# What is reported is confirmed with the full limit.
+_SECONDS_TO_IMPORT, _SECONDS_BEFORE_CODE = 3, 10
 _NOT_TVMS = {Outcome.BAD_INPUT: UsageError, Outcome.DEVICE_ERROR: InfrastructureError}
 
 
@@ -62,6 +65,10 @@ class Seen(Record, frozen=True):
     is_slight: bool = False
 
 
+class OutOfTime(Exception):
+    """The hunt's time is over, and its grace too."""
+
+
 class Judge:
     """It serves one thread. Its files are in `folder`."""
 
@@ -71,6 +78,11 @@ class Judge:
         self.session, self.reference = session, reference
         self._place, self._tooling, self._folder = place, tooling, folder
         self._numbers = itertools.count()
+        self.deadline = math.inf
+
+    def heed_deadline(self) -> None:
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
 
     def new_path(self, suffix: str = ".onnx") -> Path:
         return self._folder / f"graph{next(self._numbers)}{suffix}"
@@ -192,7 +204,7 @@ class _Graph:
         target, model = self._tooling.target, self._judge.model_of(self._drawn, level)
         if target["kind"] == "llvm" and not is_optimised:
             target = {"opt-level": 0} | target
-        self._worker.call(jobs.Import(model.bound))
+        self._worker.call_within(jobs.Import(model.bound), _SECONDS_TO_IMPORT)
         if as_far_as and as_far_as.stage == "import":
             return
         recipe = Recipe(model.bound, target, pipeline_of(self._session, level))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tvm_harness.compare.origin import is_alike
+from tvm_harness.compare.origin import is_alike, is_alike_in_any_operator
 from tvm_harness.core.case import Level
 from tvm_harness.core.hunt import Features, contains
 from tvm_harness.core.record import Record
@@ -23,28 +23,31 @@ _MOST_SWEEPS = 3
 class Shrunk(Record, frozen=True):
     drawn: Drawn
     seen: Seen
-    # Of the smallest graph that still had the operators and the types that were drawn.
-    as_drawn: Features
+    # The smallest graph that still had the operators and the types that were drawn.
+    as_drawn: tuple[Features, Seen]
     # A part of it, or a lower level, that fails in another way, and may be all that is wrong.
     rival: tuple[Drawn, Seen] | None = None
 
 
 def again(judge: Judge, drawn: Drawn, like: Seen, level: Level | None = None) -> Seen:
     """Another graph or level, judged in the way that showed this failure."""
+    judge.heed_deadline()
     level = level or like.level
     (seen,) = judge.judge(drawn, [level], [level.name] * like.is_optimised, like)
     return seen
 
 
-def fails_like(seen: Seen, other: Seen) -> bool:
-    return seen.is_of_types == other.is_of_types and is_alike(seen.failure, other.failure)
+def fails_like(seen: Seen, other: Seen, is_swap: bool = False) -> bool:
+    alike = is_alike_in_any_operator if is_swap else is_alike
+    return seen.is_of_types == other.is_of_types and alike(seen.failure, other.failure)
 
 
 def shrink(judge: Judge, drawn: Drawn, seen: Seen, known: Sequence[Features]) -> Shrunk:
     """It keeps clear of the `known` parts, which would make it fail for their own reasons."""
     deadline = time.monotonic() + _MOST_SECONDS
     avoided = [part for part in known if not contains(drawn.features, part)]
-    best, has_swapped = _with_fewer_passes(judge, Shrunk(drawn, seen, drawn.features)), False
+    best = _with_fewer_passes(judge, Shrunk(drawn, seen, (drawn.features, seen)))
+    has_swapped = False
     # A change that failed may work after a later one, so those before the last gain come again.
     tried, stale = set[str](), set[str]()
     for _ in range(_MOST_SWEEPS):
@@ -54,9 +57,9 @@ def shrink(judge: Judge, drawn: Drawn, seen: Seen, known: Sequence[Features]) ->
             is_clear = simpler.is_swap or not any(contains(part.features, p) for p in avoided)
             if not is_clear:
                 continue
-            if fails_like(now := again(judge, part, best.seen), best.seen):
+            if fails_like(now := again(judge, part, best.seen), best.seen, simpler.is_swap):
                 has_swapped |= simpler.is_swap
-                best = Shrunk(part, now, best.as_drawn if has_swapped else part.features)
+                best = Shrunk(part, now, best.as_drawn if has_swapped else (part.features, now))
                 stale = set(tried)
             else:
                 best = _noting_rival(best, part, now)

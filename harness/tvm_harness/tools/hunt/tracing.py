@@ -1,5 +1,6 @@
 """Takes one failure to its origin: a small graph, the lowest level, and the pass at fault."""
 
+import math
 from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -16,7 +17,7 @@ from tvm_harness.matrix.levels import levels_below
 from tvm_harness.processes.worker import WorkerFailed
 from tvm_harness.reference.graph_jobs import AskEvaluator, Drawn
 from tvm_harness.steps.observation import Observation
-from tvm_harness.tools.hunt.judging import Judge, Seen
+from tvm_harness.tools.hunt.judging import Judge, OutOfTime, Seen
 from tvm_harness.tools.hunt.lessons import Lessons
 from tvm_harness.tools.hunt.shrinking import Shrunk, again, fails_like, shrink, with_any_rival
 from tvm_harness.tools.triage.blame import Blame, find_blame
@@ -24,10 +25,11 @@ from tvm_harness.tools.triage.variations import Variation, raise_unless_judged, 
 from tvm_harness.wire import tensors
 
 DISPUTED = "ONNX's reference evaluator disagrees with onnxruntime"
-NOT_AGAIN = "it passes when built as `check` builds it"
+NOT_AGAIN = "`check` does not fail it in the same way"
 HIDDEN = "a part of it, or a lower level, fails in another way"
 SLIGHT = "its values are within the usual tolerance of their type"
-REASONS = (SLIGHT, DISPUTED, NOT_AGAIN, HIDDEN)
+LATE = "the time ran out while it was traced"
+REASONS = (SLIGHT, DISPUTED, NOT_AGAIN, HIDDEN, LATE)
 
 
 class Traced(Record, frozen=True):
@@ -40,16 +42,26 @@ class Traced(Record, frozen=True):
     passing: Level | None = None
 
     def signs(self, cause: str) -> list[Sign]:
-        seen = self.shrunk.seen
-        assert seen.failure is not None
-        origin = origin_of(seen.failure).in_any_subgraph
-        return [
-            Sign(cause, origin.outcome, origin.signature, seen.level.name, part, bool(self.passing))
-            for part in dict.fromkeys((self.shrunk.as_drawn, self.shrunk.drawn.features))
-        ]
+        shrunk, signs = self.shrunk, list[Sign]()
+        for part, seen in (shrunk.as_drawn, (shrunk.drawn.features, shrunk.seen)):
+            assert seen.failure is not None
+            origin = origin_of(seen.failure).in_any_subgraph
+            where = (shrunk.seen.level.name, part, bool(self.passing))
+            signs.append(Sign(cause, origin.outcome, origin.signature, *where))
+        return list(dict.fromkeys(signs))
 
 
 def trace(judge: Judge, drawn: Drawn, seen: Seen, lessons: Lessons) -> Traced:
+    assert seen.failure is not None
+    if all(defect.outcome is not seen.failure.outcome for defect in lessons.defects):
+        judge.deadline = math.inf  # it cannot be a known one, so the hunt must not end without it
+    try:
+        return _trace(judge, drawn, seen, lessons)
+    except OutOfTime:
+        return Traced(Shrunk(drawn, seen, (drawn.features, seen)), LATE)
+
+
+def _trace(judge: Judge, drawn: Drawn, seen: Seen, lessons: Lessons) -> Traced:
     if seen.is_optimised:
         quick = again(judge, drawn, replace(seen, is_optimised=False))
         seen = quick if fails_like(quick, seen) else seen
@@ -110,6 +122,7 @@ def _is_disputed(judge: Judge, shrunk: Shrunk) -> bool:
 
 
 def _blamed(judge: Judge, traced: Traced) -> Traced:
+    judge.heed_deadline()
     session, seen = judge.session, traced.shrunk.seen
     case = judge.case_of(traced.shrunk.drawn, seen.level)
     if seen.is_of_types:
@@ -123,7 +136,7 @@ def _blamed(judge: Judge, traced: Traced) -> Traced:
     if not seen.is_of_types:
         level = traced.passing
         passing = Variation(replace(case, level=level), Observation()) if level else None
-        blame = find_blame(session, confirmed, passing, lambda _: None)
+        blame = find_blame(session, confirmed, passing, lambda _: judge.heed_deadline())
     elif failure.pass_name:
         blame = Blame("pass", "the module is sound before it, and not after", failure.pass_name)
     else:

@@ -95,6 +95,8 @@ def _types_of(graph: Graph) -> dict[str, tuple[tuple[int, ...], str]]:
 def _ir(session: Session, reduced: Variation, found: Findings, model_text: str) -> tuple[str, str]:
     """Around the pass at fault; or around the importer, or all the passes, where none is."""
     missing = f"# No module came out of {found.culprit}.\n"
+    if reduced.seen.failure and reduced.seen.failure.stage == "import":
+        return model_text + "\n", missing
     recipe = recipe_of(session, reduced.case, reduced.model)
     with (
         session.log_for(reduced.case) as log,

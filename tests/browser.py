@@ -29,7 +29,7 @@ def open_report(chromium, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def open_it(*runs, **settings):
-        assert main(["report", *runs, "--out=report.html"]) == 0
+        assert main(["report", *runs, f"--out={tmp_path}/report.html"]) == 0
         contexts.append(chromium.new_context(offline=True, **settings))
         page = contexts[-1].new_page()
         page.on("pageerror", problems.append)

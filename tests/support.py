@@ -233,3 +233,13 @@ def _heed_ctrl_c():
 def cli(folder, *arguments):
     command = [sys.executable, "-m", "tvm_harness", *map(str, arguments)]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+
+
+def run_reproducer(folder):
+    """In a Python that cannot import this package."""
+    script = (
+        "import runpy, sys; sys.modules['tvm_harness'] = None; "
+        "sys.path.insert(0, '.'); runpy.run_path('repro.py', run_name='__main__')"
+    )
+    command = [sys.executable, "-c", script]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 from haystack import planted
-from support import DATA, needs_nvcc
+from support import DATA, needs_nvcc, run_reproducer
 from tvm_harness.compare.messages import condense
 from tvm_harness.tools.triage.findings import describe
 from tvm_harness.tools.triage.investigation import investigate
@@ -18,10 +18,6 @@ from tvm_harness.tools.triage.variations import vary
 
 KNOWN = json.loads((DATA / "case_outcomes.json").read_text())
 GUILTY = {name: known["guilty_pass"] for name, known in KNOWN.items() if "guilty_pass" in known}
-WITHOUT_THIS_PACKAGE = (
-    "import runpy, sys; sys.modules['tvm_harness'] = None; "
-    "sys.path.insert(0, '.'); runpy.run_path('repro.py', run_name='__main__')"
-)
 
 
 def triage(lab, levels="0,1,2,3", budget=300, **options):
@@ -30,8 +26,7 @@ def triage(lab, levels="0,1,2,3", budget=300, **options):
 
 
 def reproduce(found):
-    command = [sys.executable, "-c", WITHOUT_THIS_PACKAGE]
-    return subprocess.run(command, cwd=found.folder, capture_output=True, text=True, check=False)
+    return run_reproducer(found.folder)
 
 
 def assert_reproduces(found):

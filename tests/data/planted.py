@@ -71,6 +71,10 @@ def segfault():
     return _pass("Doomed", lambda: (print("last words"), ctypes.string_at(0)))
 
 
+def sleeping_pass():
+    return _pass("Endless", lambda: time.sleep(1000))
+
+
 def hang():
     def wait():
         helper = subprocess.Popen(["sleep", "1000"])

@@ -132,6 +132,8 @@ def test_graphs_cover_the_operators_and_their_rare_forms(draw, operators):
         ("float[3] x, float[2,3] s", "y = PRelu(x, s)"),
         ("float[2,3] x, float[1] s", "y = Clip(x, s)"),
         ("int32[2,3] x", "y = ReduceMean(x)"),
+        ("float[2,3] x, bool[1,2] c", "y = Compress(x, c)"),
+        ("float[3] x", 'p = Constant<value_ints=[1, 1]>() y = Pad<mode="wrap">(x, p)'),
         ("float[2,3] x", "a = Constant<value_ints=[1, -1]>() y = ReduceSum(x, a)"),
         ("float[1,1,2] x", "y = MaxPool<kernel_shape=[3]>(x)"),
         ("float[3] x, float[2] u", "i = Constant<value_ints=[1, 1]>() y = ScatterElements(x,i,u)"),

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from tvm_harness.compare.outputs import Fault, Judgement
+from tvm_harness.compare.repeats import SECOND_RUN
 from tvm_harness.compare.signatures import generalised, is_match
 from tvm_harness.core.hunt import Defect
 from tvm_harness.core.record import Record
@@ -58,7 +59,9 @@ def is_same_defect(one: Defect, other: Defect) -> bool:
     """Once both are shrunk. One error, raised in one place, is one defect whatever led to it."""
     if (one.outcome, one.guilty_pass) != (other.outcome, other.guilty_pass):
         return False
-    if one.operators == other.operators:
+    if one.operators == other.operators or (
+        one.guilty_pass and one.keeps_state and other.keeps_state
+    ):
         return True
     is_raised = one.outcome in (Outcome.IMPORT_ERROR, Outcome.COMPILE_ERROR)
     # An index out of bounds in two unrelated operators is two defects.
@@ -67,6 +70,11 @@ def is_same_defect(one: Defect, other: Defect) -> bool:
     return (
         is_raised and is_in_one_place and _complaint(one.signature) == _complaint(other.signature)
     )
+
+
+def keeps_state(failure: Failure) -> bool:
+    """Whether the build's first run is right, and its second is not."""
+    return SECOND_RUN in failure.signature
 
 
 def _complaint(signature: str) -> str:

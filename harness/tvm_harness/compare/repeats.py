@@ -9,6 +9,8 @@ from tvm_harness.compare.spread import tensors_in
 from tvm_harness.wire.runs import ModelRun
 from tvm_harness.wire.tensors import Value
 
+SECOND_RUN = "second run | "
+
 
 def judge_runs(
     key: AnswerKey, runs: Sequence[ModelRun], expected: Sequence[Value], measure: Measure
@@ -36,7 +38,7 @@ def _with_second(first: Judgement, second: Judgement, changed: Sequence[str]) ->
         return replace(first, notes=(*first.notes, f"{disagree}, but only as far as rounding goes"))
     if first.aspect is None:
         message = f"the first run is right, and the second run is wrong: {second.message}"
-        return replace(second, message=message, subject=f"second run | {second.subject}")
+        return replace(second, message=message, subject=f"{SECOND_RUN}{second.subject}")
     # What memory happened to hold is no measure of a failure.
     faults = {
         name: replace(fault, found=None, is_finite=None)

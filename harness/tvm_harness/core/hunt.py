@@ -32,6 +32,8 @@ class Defect(Written, frozen=True, kw_only=True, omit_defaults=True):
     nodes: int
     signature: str = ""
     message: str = ""
+    # Only the second run is wrong, which says more of the pass at fault than of the operators.
+    keeps_state: bool = False
     # The kind of target, and the lowest level at which it shows.
     target: str
     level: str

@@ -32,8 +32,7 @@ def evaluate(draft: Draft) -> dict[str, Value]:
         if not all(_is_plain(each) and _is_tame(each) for each in tensors_in(values[name])):
             raise Unfit(f"{name} is too large, or not finite")
     for call in draft.calls:
-        inputs = [values.get(name) for name in call.inputs]
-        if not is_legal(call.op, inputs, call.attributes, values[call.outputs[0]]):
+        if not is_legal(call, draft.opset, values):
             raise Unfit(f"the specification forbids this {call.op}")
     held = {"Optional", "SequenceEmpty"}
     names = (n for call in draft.calls if call.op not in held for n in call.outputs if n)

@@ -3,17 +3,21 @@
 Also where the specification leaves a result open, so that two right answers could differ.
 """
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from onnx import helper
 
+from tvm_harness.in_onnx.drawing.draft import Call, schema_of
 from tvm_harness.wire.tensors import Tensor, Value
 
 # Takes a node's inputs, with None for one that is left out, its attributes, and its first output.
 Rule = Callable[[Sequence[Any], Mapping[str, Any], Any], bool]
 _MOST_INPUTS = 5
+# How the description of an input begins.
+_AT_MOST_A_VECTOR = re.compile(r"(\(?optional\)?,? |an? )*(scalar|1-?d|rank 1)\b", re.IGNORECASE)
 # The specification does not say how these round an integer.
 _ONLY_FOR_FLOATS = {
     *("ReduceMean", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"),
@@ -21,11 +25,32 @@ _ONLY_FOR_FLOATS = {
 }
 
 
-def is_legal(op: str, inputs: Sequence[Any], attributes: Mapping[str, Any], output: Any) -> bool:
-    if op in _ONLY_FOR_FLOATS and inputs[0].dtype.kind != "f":
+def is_legal(call: Call, opset: int, values: Mapping[str, Any]) -> bool:
+    inputs: list[Any] = [*map(values.get, call.inputs), *[None] * _MOST_INPUTS]
+    if call.op in _ONLY_FOR_FLOATS and inputs[0].dtype.kind != "f":
         return False
-    rule = _RULES.get("Reduce" if op.startswith("Reduce") else op)
-    return rule is None or bool(rule([*inputs, *[None] * _MOST_INPUTS], attributes, output))
+    if not (_has_its_opsets_modes(call, opset) and _has_the_stated_ranks(call, opset, values)):
+        return False
+    rule = _RULES.get("Reduce" if call.op.startswith("Reduce") else call.op)
+    return rule is None or bool(rule(inputs, call.attributes, values[call.outputs[0]]))
+
+
+def _has_its_opsets_modes(call: Call, opset: int) -> bool:
+    """onnxruntime takes those of later opsets too."""
+    schema = schema_of(call.op, opset)
+    return all(
+        mode in f"{schema.attributes[name].description} {schema.doc}"
+        for name, mode in call.attributes.items()
+        if isinstance(mode, str) and name != "equation"
+    )
+
+
+def _has_the_stated_ranks(call: Call, opset: int, values: Mapping[str, Any]) -> bool:
+    return all(
+        np.ndim(values[name]) < 2
+        for _, formal, name in call.formals(opset)
+        if _AT_MOST_A_VECTOR.match(formal.description)
+    )
 
 
 def _spread_to(shape: Sequence[int], *values: Value) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from tvm_harness.compare.origin import origin_of
+from tvm_harness.compare.origin import keeps_state, origin_of
 from tvm_harness.core.hunt import Defect, Exercise, Sign, Tried
 from tvm_harness.core.units import slug
 from tvm_harness.steps.session import Session
@@ -89,6 +89,7 @@ class Ledger:
             nodes=len(traced.shrunk.drawn.graph.nodes),
             signature=origin_of(failure).in_any_subgraph.signature,
             message=shortened(failure.first_line, _LONGEST_MESSAGE),
+            keeps_state=keeps_state(failure),
             target=self._session.target_of(case).kind,
             level=case.level.name,
             passes=case.level.passes if case.level.name == SHUFFLED else (),

@@ -40,6 +40,7 @@ def level_for(defect: Defect, levels: Sequence[Level], is_shuffling: bool) -> Le
     """None if this hunt could not meet the defect."""
     if defect.level == SHUFFLED:
         return Level(SHUFFLED, defect.passes) if is_shuffling else None
+    levels = [*levels, *[Level(SHUFFLED, ())] * is_shuffling]
     reached = (each for level in levels for each in (level, *levels_below(level)))
     return next((level for level in reached if level.name == defect.level), None)
 

@@ -16,7 +16,9 @@ _ON_ANY_MODULE = (
     *("ExpandTupleArguments", "FoldConstant", "InlinePrivateFunctions", "LambdaLift", "Normalize"),
     *("NormalizeGlobalVar", "RemoveUnusedOutputs", "RemoveUnusedParameters", "TopologicalSort"),
 )
-_ON_KERNELS = ("RewriteDataflowReshape", "FuseOps")
+# It makes calls that FuseTIR does not take, so it has no place between the halves of fusion.
+_AFTER_FUSING = "RewriteDataflowReshape"
+_ON_KERNELS = (_AFTER_FUSING, "FuseOps")
 _SORTS = [(o, d) for o in ("depth-first", "breadth-first") for d in ("from-inputs", "from-outputs")]
 PASSES = (*_ON_OPERATORS, *_ON_ANY_MODULE, *_ON_KERNELS)
 
@@ -29,6 +31,8 @@ def shuffled_level(dice: random.Random) -> Level:
     if "FuseOps" in late:
         late.insert(late.index("FuseOps"), "AnnotateTIROpPattern")
         late.append("FuseTIR")
+        if _AFTER_FUSING in late[late.index("FuseOps") :]:
+            late.append(late.pop(late.index(_AFTER_FUSING)))
     names = (*early, "LegalizeOps", *dict.fromkeys(late))
     passes = (
         Pass(name, dice.choice(_SORTS) if name == "TopologicalSort" else ()) for name in names

@@ -63,7 +63,7 @@ def is_same_defect(one: Defect, other: Defect) -> bool:
         one.guilty_pass and one.keeps_state and other.keeps_state
     ):
         return True
-    is_raised = one.outcome in (Outcome.IMPORT_ERROR, Outcome.COMPILE_ERROR)
+    is_raised = one.outcome in (Outcome.IMPORT_ERROR, Outcome.COMPILE_ERROR, Outcome.RUN_ERROR)
     # An index out of bounds in two unrelated operators is two defects.
     is_related = one.guilty_pass or set(one.operators).intersection(other.operators)
     is_in_one_place = bool(is_related or _INTRINSIC.search(one.signature))

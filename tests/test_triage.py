@@ -94,7 +94,13 @@ def quick_or_slow(name):
     return name if is_quick else pytest.param(name, marks=pytest.mark.slow)
 
 
-@pytest.mark.parametrize("name", [quick_or_slow(n) for n in (*GUILTY, "resize_antialias")])
+NEEDLES = (
+    *("deconv_after_conv", "matmul_of_bias_sum", "matmul_of_row_sum", "max_after_conv"),
+    *("parallel_matmul_bias", "resize_antialias"),
+)
+
+
+@pytest.mark.parametrize("name", [quick_or_slow(name) for name in NEEDLES])
 def test_a_defect_among_200_nodes(lab, name):
     model = planted(name)
     assert len(model.graph.node) == 200

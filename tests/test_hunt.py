@@ -1,6 +1,7 @@
 """`tvm-harness hunt`, on the real TVM and its real defects, and on a planted one."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -9,7 +10,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from support import DATA, Folder, cli, needs_nvcc, run_reproducer, wait_until
+from support import DATA, ROOT, Folder, cli, needs_nvcc, run_reproducer, wait_until
 from tvm_harness.cli import main
 from tvm_harness.store.defects import KnownDefects
 
@@ -169,6 +170,14 @@ def test_a_hunt_on_the_emulated_gpu(project):
     (details,) = hunt(project.root, "hunt", *options)["hunts"]
     assert "cuda" in details["place"]
     assert any(counts["run"] for counts in details["operators"].values())
+
+
+def test_the_manual_lists_defects_that_the_repository_keeps():
+    known = KnownDefects(ROOT / "results")
+    kept = {defect.name for defect in known.read() if known.model_of(defect).exists()}
+    rows = re.findall(r"^\| (`[A-Z][^|]+)", (ROOT / "docs/hunt.md").read_text(), re.MULTILINE)
+    listed = set(re.findall(r"`(\w+-[\w-]+)`", " ".join(rows)))
+    assert (listed - kept, len(listed) > len(kept) / 2) == (set(), True)
 
 
 @pytest.fixture

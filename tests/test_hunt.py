@@ -165,6 +165,7 @@ def test_a_board_that_is_gone_is_no_defect(project, farm):
 
 
 @needs_nvcc
+@pytest.mark.slow
 def test_a_hunt_on_the_emulated_gpu(project):
     options = ("--seed=1", "--graphs=2", "--opt-level=2", "--device=emulated-cuda")
     (details,) = hunt(project.root, "hunt", *options)["hunts"]

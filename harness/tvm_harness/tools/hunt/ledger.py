@@ -1,6 +1,7 @@
 """Counts what the graphs of one hunt did, and names the defects that they found."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -18,6 +19,8 @@ from tvm_harness.tools.hunt.tracing import SLIGHT, Traced
 from tvm_harness.wire.words import shortened
 
 _LONGEST_MESSAGE, _LONGEST_NAME = 200, 120
+# nvcc names a temporary file, whose folders have no place in a committed message.
+_FOLDERS = re.compile(r"(?<!\S)/\S+/")
 
 
 class Ledger:
@@ -88,7 +91,7 @@ class Ledger:
             operators=traced.shrunk.drawn.operators,
             nodes=len(traced.shrunk.drawn.graph.nodes),
             signature=origin_of(failure).in_any_subgraph.signature,
-            message=shortened(failure.first_line, _LONGEST_MESSAGE),
+            message=shortened(_FOLDERS.sub("", failure.first_line), _LONGEST_MESSAGE),
             keeps_state=keeps_state(failure),
             target=self._session.target_of(case).kind,
             level=case.level.name,

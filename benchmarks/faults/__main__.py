@@ -13,14 +13,14 @@ from pathlib import Path
 from tabulate import tabulate
 
 from collecting import MODELS, collect
-from judging import RULES, Tally, export_release, judge
+from judging import RULES, Tally, judge
 
 
 def one_model(name: str, scratch: Path, seeds: int) -> Tally:
     stored = scratch / f"{name}-{seeds}.pickle"
     if not stored.exists():
         stored.write_bytes(pickle.dumps(collect(name, scratch, seeds)))
-    tally = judge(pickle.loads(stored.read_bytes()), scratch)
+    tally = judge(pickle.loads(stored.read_bytes()))
     print(name, *tally.remarks, sep="\n  ", flush=True)
     return tally
 
@@ -34,7 +34,6 @@ def main() -> None:
     names = arguments.model or list(MODELS)
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor() as pool:
         scratch = (arguments.scratch or Path(folder)).absolute()
-        export_release(scratch)
         how = ([scratch] * len(names), [arguments.seeds] * len(names))
         tallies = dict(zip(names, pool.map(one_model, names, *how), strict=True))
     rows = []

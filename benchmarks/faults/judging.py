@@ -2,22 +2,16 @@
 
 import contextlib
 import math
-import os
-import pickle
-import subprocess
-import sys
-import tarfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 
-from collecting import ROOT, Collected, Look
+from collecting import Collected, Look
 from kinds import OF_GRAPHS, OF_OUTPUTS
 from tvm_harness.compare.outputs import judge_outputs
 from tvm_harness.compare.rules import distances
@@ -27,8 +21,7 @@ from tvm_harness.in_onnx.measuring import measure_noise
 from tvm_harness.in_onnx.runtime import Refused, open_session, run_session
 from tvm_harness.wire.tensors import Value
 
-RELEASE = "0608118"
-RULES = ("allowance", "release 0.1.0", "allclose 1e-3", "allclose 1e-5")
+RULES = ("allowance", "allclose 1e-3", "allclose 1e-5")
 _SEEDS_WITH_FAULTS, _PLACES = 2, 2
 Outputs = list[Value]
 
@@ -40,48 +33,33 @@ class Tally:
     remarks: list[str] = field(default_factory=list)
 
 
-def export_release(scratch: Path) -> None:
-    command = ["git", "archive", RELEASE, "harness"]
-    with (
-        subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as git,
-        tarfile.open(fileobj=git.stdout, mode="r|") as archive,
-    ):
-        archive.extractall(scratch / "release", filter="data")
-
-
-def judge(collected: Collected, scratch: Path) -> Tally:
+def judge(collected: Collected) -> Tally:
     """A build is one level with one seed. It fails a rule if any of its input sets does."""
     onnxruntime.set_default_logger_severity(4)  # it refuses some of the spoilt graphs
     tally, of_tvm = Tally(), _rounding(collected)
     rounding = _with_onnxruntimes(collected, of_tvm)
-    command = [sys.executable, str(Path(__file__).with_name("released_rule.py"))]
-    environment = os.environ | {"PYTHONPATH": str(scratch / "release/harness")}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, env=environment, **pipes) as release:
-        for seed, looks in enumerate(collected.looks):
-            rules = _Rules(collected, looks, release)
-            for level in looks[0].outputs:
-                tally.counts["builds", ""] += 1
-                failed = rules.failed_by([look.outputs[level] for look in looks])
-                tally.counts.update(("false alarms", rule) for rule in failed)
-                if RULES[0] in failed:
-                    tally.remarks.append(f"false alarm, seed {seed}, {level}: {rules.message}")
-            for kind, clean, spoilt in (
-                _faults(collected, seed) if seed < _SEEDS_WITH_FAULTS else ()
-            ):
-                excess, over_tvm = (
-                    max(map(_excess, clean, spoilt, (by_set[look.name] for look in looks)))
-                    for by_set in (rounding, of_tvm)
-                )
-                failed = rules.failed_by(spoilt) if over_tvm > 1 else []
-                tally.counts["faults" if excess > 1 else "within rounding", ""] += 1
-                if over_tvm > 1:
-                    tally.counts["past TVM's rounding", RULES[0] * (RULES[0] in failed)] += 1
-                if excess > 1:
-                    tally.kinds.add(kind)
-                    tally.counts.update(("caught", rule) for rule in failed)
-                    if RULES[0] not in failed:
-                        tally.remarks.append(f"missed: {kind}, {excess:.2f} times the rounding")
+    for seed, looks in enumerate(collected.looks):
+        rules = _Rules(collected, looks)
+        for level in looks[0].outputs:
+            tally.counts["builds", ""] += 1
+            failed = rules.failed_by([look.outputs[level] for look in looks])
+            tally.counts.update(("false alarms", rule) for rule in failed)
+            if RULES[0] in failed:
+                tally.remarks.append(f"false alarm, seed {seed}, {level}: {rules.message}")
+        for kind, clean, spoilt in _faults(collected, seed) if seed < _SEEDS_WITH_FAULTS else ():
+            excess, over_tvm = (
+                max(map(_excess, clean, spoilt, (by_set[look.name] for look in looks)))
+                for by_set in (rounding, of_tvm)
+            )
+            failed = rules.failed_by(spoilt) if over_tvm > 1 else []
+            tally.counts["faults" if excess > 1 else "within rounding", ""] += 1
+            if over_tvm > 1:
+                tally.counts["past TVM's rounding", RULES[0] * (RULES[0] in failed)] += 1
+            if excess > 1:
+                tally.kinds.add(kind)
+                tally.counts.update(("caught", rule) for rule in failed)
+                if RULES[0] not in failed:
+                    tally.remarks.append(f"missed: {kind}, {excess:.2f} times the rounding")
     return tally
 
 
@@ -157,9 +135,8 @@ def _faults(collected: Collected, seed: int) -> Iterator[tuple[str, list[Outputs
 
 
 class _Rules:
-    def __init__(self, collected: Collected, looks: list[Look], release: subprocess.Popen) -> None:
+    def __init__(self, collected: Collected, looks: list[Look]) -> None:
         self._model, self._key, self._looks = collected.model, collected.key, looks
-        self._release = release
         self._noise = cache(self._measure)
         self.message = ""
 
@@ -172,12 +149,6 @@ class _Rules:
                 )
                 self.message = f"{look.name}: {found.message}"
                 return found.aspect is not None
-            if rule == RULES[1]:
-                groups = [vars(group) for group in self._key.groups]
-                question = (str(self._model), groups, look.inputs, actual, look.expected)
-                pickle.dump(question, self._release.stdin)
-                self._release.stdin.flush()
-                return pickle.load(self._release.stdout)
             tolerance = float(rule.split()[1])
             return not all(
                 np.shape(a) == np.shape(b) and np.allclose(a, b, tolerance, tolerance)

@@ -8,11 +8,11 @@ from tvm_harness.checks.table import SUITES
 from tvm_harness.matrix.config import configure
 from tvm_harness.matrix.matrix import Matrix
 from tvm_harness.matrix.options import Options
+from tvm_harness.matrix.probe import probe_case
 from tvm_harness.processes.threads import as_finished
 from tvm_harness.reference.graph_jobs import Adopt
 from tvm_harness.steps.session import open_session
 from tvm_harness.store.project import load_project
-from tvm_harness.tools.doctor import probe_case
 from tvm_harness.tools.hunt.judges import judges_for
 from tvm_harness.tools.hunt.pieces import Pieces
 from tvm_harness.tools.hunt.searching import Search

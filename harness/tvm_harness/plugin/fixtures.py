@@ -10,6 +10,7 @@ import pytest
 from tvm_harness.core.case import Case
 from tvm_harness.core.errors import UsageError
 from tvm_harness.devices.rpc import RpcDevice
+from tvm_harness.matrix.probe import probe_case
 from tvm_harness.plugin.selecting import case_of
 from tvm_harness.plugin.stash import MATRIX, RUNNER, SESSION
 from tvm_harness.runner.handles import CompiledModel, LeasedDevice, Tracker, or_raise
@@ -18,7 +19,6 @@ from tvm_harness.steps.execute import request_for
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.observe import observe
 from tvm_harness.steps.tooling import choose_tooling
-from tvm_harness.tools.doctor import probe_case
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,7 @@ from tvm_harness.plugin.executing import Carried
 from tvm_harness.report.verdict import exit_code
 from tvm_harness.runner.recording import Recording
 from tvm_harness.steps.session import Session
+from tvm_harness.store.defects import KnownDefects
 from tvm_harness.store.files import shown
 
 
@@ -69,6 +70,8 @@ class Summarising:
                 add_benchmark(self._config, result)
             for hunt in carried.hunts:
                 self._recording.add_hunt(hunt)
+                if hunt.was_kept and (hunt.new or hunt.mended):
+                    self._recording.updated.append(KnownDefects(self._shared.config.results).path)
                 self._has_results = True
         except HarnessError as error:
             self._errors[str(error)] = pytest.ExitCode.INTERNAL_ERROR

@@ -16,7 +16,7 @@ R = TypeVar("R")
 
 class OnnxEnvironment:
     def __init__(self) -> None:
-        command = [sys.executable, "-P", "-m", "tvm_harness.in_onnx"]
+        command = [sys.executable, "-P", "-m", "tvm_harness.onnx_server"]
         self._forks = ForkServer(command, "import onnxruntime")
         self._shared = LazyWorker(self._unlogged_worker)
         self._asking = threading.Lock()

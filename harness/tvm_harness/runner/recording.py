@@ -22,7 +22,6 @@ from tvm_harness.runner.leftovers import leftovers
 from tvm_harness.runner.planning import Plan
 from tvm_harness.steps.session import Session
 from tvm_harness.store.baselines import Baselines
-from tvm_harness.store.defects import KnownDefects
 from tvm_harness.store.expectations import Expectations
 from tvm_harness.store.history import remember
 from tvm_harness.store.runs import RunWriter, new_run_id
@@ -105,8 +104,6 @@ class Recording:
 
     def add_hunt(self, hunt: Hunt) -> None:
         self.note(hunts=(*self._open().run.hunts, hunt))
-        if hunt.was_kept and (hunt.new or hunt.mended):
-            self.updated.append(KnownDefects(self._results).path)
 
     def finish(
         self,

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -14,7 +13,7 @@ from tvm_harness.core.record import Record
 from tvm_harness.core.result import Outcome
 from tvm_harness.devices.choosing import find_device
 from tvm_harness.devices.rpc import RpcDevice
-from tvm_harness.matrix.levels import find_level
+from tvm_harness.matrix.probe import probe_case
 from tvm_harness.matrix.target_syntax import parse_target
 from tvm_harness.steps.execute import on_device
 from tvm_harness.steps.failures import Stop, step
@@ -22,9 +21,7 @@ from tvm_harness.steps.observe import observe
 from tvm_harness.steps.session import Session
 from tvm_harness.steps.tooling import CannotRunHere, check_runs_here
 from tvm_harness.wire.jobs import ExamineCuda, ListQueues, Queue
-from tvm_harness.zoo.catalogue import select_models
 
-_PROBE = Path(__file__).with_name("probe.onnxtxt")
 _TOOLS = {
     "g++": ("link libraries", "install g++"),
     "aarch64-linux-gnu-g++": ("link for aarch64 boards", "install g++-aarch64-linux-gnu"),
@@ -57,12 +54,6 @@ class DeviceReport(Record, frozen=True):
     fingerprint: DeviceFingerprint | None = None
     problem: str | None = None
     hint: str | None = None
-
-
-def probe_case(device: DeviceSpec, target: Target) -> Case:
-    """A tiny model that any working target gets right."""
-    (spec,) = select_models([], [str(_PROBE)], _PROBE.parent)
-    return Case(spec, target, find_level("2", {}), device=device)
 
 
 def examine_device(session: Session, spec: DeviceSpec, target: Target) -> DeviceReport:

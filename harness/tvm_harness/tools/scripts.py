@@ -6,21 +6,21 @@ from typing import Any
 import jinja2
 
 from tvm_harness.compiler.cuda_toolkit import find_nvcc
-from tvm_harness.core.case import Level
+from tvm_harness.core.case import Case, Level
 from tvm_harness.report import markdown_text
 from tvm_harness.steps.build import recipe_of
+from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
-from tvm_harness.tools.triage.variations import Variation
 from tvm_harness.wire.recipe import NO_FAST_MATH_VARIABLE
 
 
-def build_context(session: Session, built: Variation) -> dict[str, Any]:
-    recipe, variables = recipe_of(session, built.case, built.model), {}
+def build_context(session: Session, case: Case, model: PreparedModel) -> dict[str, Any]:
+    recipe, variables = recipe_of(session, case, model), {}
     target = dict(recipe.target)
     if target["kind"] == "cuda":
         variables["TVM_CUDA_COMPILE_MODE"] = "nvcc" if find_nvcc() else "nvrtc"
-        variables |= {} if session.has_fast_math(built.case) else {NO_FAST_MATH_VARIABLE: "1"}
-        if not session.target_of(built.case).has_arch:
+        variables |= {} if session.has_fast_math(case) else {NO_FAST_MATH_VARIABLE: "1"}
+        if not session.target_of(case).has_arch:
             del target["arch"]  # TVM then takes it from the GPU
     return {"recipe": recipe, "variables": variables, "target": target}
 

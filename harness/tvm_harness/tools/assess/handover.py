@@ -57,7 +57,7 @@ def hand_over(session: Session, found: Assessment, best: Variation, folder: Path
         target.is_gpu or level.has_functions or level.applies_database or level.is_stock
     )
     machine = target.triple.partition("-")[0]
-    context = build_context(session, best) | {
+    context = build_context(session, best.case, model) | {
         "file": name,
         "is_plain": is_plain,
         "passes": [p for p in level.passes if not p.only_with or p.name in changed_by],

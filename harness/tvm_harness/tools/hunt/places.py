@@ -10,10 +10,10 @@ from tvm_harness.core.errors import UsageError
 from tvm_harness.core.hunt import Hunt
 from tvm_harness.core.result import DEFAULT_SUITE
 from tvm_harness.matrix.matrix import THIS_CPU, Matrix, Selection
+from tvm_harness.matrix.probe import probe_case
 from tvm_harness.runner.planning import Plan, PlannedCase
 from tvm_harness.runner.readiness import get_ready
 from tvm_harness.steps.session import Session
-from tvm_harness.tools.doctor import probe_case
 from tvm_harness.tools.hunt.hunting import hunt_at
 from tvm_harness.tools.hunt.pieces import Pieces
 from tvm_harness.tools.hunt.shuffling import SHUFFLED

@@ -44,7 +44,7 @@ def write_bug_report(
     lines = (before.splitlines(keepends=True), after.splitlines(keepends=True))
     diff = "".join(difflib.unified_diff(*lines, "before", "after"))
     failure = reduced.seen.failure
-    context = build_context(session, reduced) | {
+    context = build_context(session, reduced.case, reduced.model) | {
         "found": found,
         "failure": failure,
         "key": reduced.model.key,

@@ -1,14 +1,10 @@
-"""The fork server whose workers run onnx and onnxruntime."""
+"""Pairs each job for onnx or onnxruntime with the function that handles it."""
 
-from typing import Any
-
-import msgspec
 import numpy
 import onnx
 import onnxruntime
 
 from tvm_harness.compare.spread import noise_as_values
-from tvm_harness.core.errors import InfrastructureError, UsageError
 from tvm_harness.core.model import ModelInfo
 from tvm_harness.in_onnx import (
     builders,
@@ -25,13 +21,8 @@ from tvm_harness.in_onnx import (
     traits,
     varying,
 )
-from tvm_harness.in_onnx.drawing import answers
-from tvm_harness.in_onnx.runtime import Refused
 from tvm_harness.reference import jobs
-from tvm_harness.wire import forking, tensors
-from tvm_harness.wire.answering import announce
-from tvm_harness.wire.endings import Cause, Position, Refusal
-from tvm_harness.wire.job import Handler
+from tvm_harness.wire import tensors
 
 
 def inspect(job: jobs.Inspect) -> ModelInfo:
@@ -52,23 +43,6 @@ def measure_noise(job: jobs.MeasureNoise) -> str:
 
 def list_versions(_: jobs.ListVersions) -> dict[str, str]:
     return {module.__name__: module.__version__ for module in (onnxruntime, onnx, numpy)}
-
-
-def _with_causes(handler: Handler) -> Handler:
-    kind, function = handler
-
-    def answer(job: Any) -> Any:
-        announce(Position("reference"))
-        try:
-            return msgspec.to_builtins(function(job))
-        except UsageError as error:
-            raise Refusal(Cause.BAD_INPUT, str(error)) from None
-        except InfrastructureError as error:
-            raise Refusal(Cause.MACHINE, str(error)) from None
-        except Refused as error:
-            raise Refusal(Cause.ONNXRUNTIME, str(error)) from None
-
-    return kind, answer
 
 
 HANDLERS = (
@@ -94,8 +68,4 @@ HANDLERS = (
     jobs.WriteEdited.answered_by(cutting.write_edited),
     jobs.WriteSizes.answered_by(cutting.write_sizes),
     jobs.PrintModel.answered_by(cutting.print_model),
-    *answers.HANDLERS,
 )
-
-if __name__ == "__main__":
-    forking.main([_with_causes(handler) for handler in HANDLERS])

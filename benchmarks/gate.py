@@ -21,16 +21,11 @@ from pytest_benchmark.stats import Stats
 from pytest_benchmark.utils import parse_compare_fail
 from tabulate import tabulate
 
-from tvm_harness.checks.latency import LATENCY
-from tvm_harness.checks.sampling import Timer
-from tvm_harness.checks.table import SUITES
-from tvm_harness.compiler.environment import TvmEnvironment
 from tvm_harness.core.case import Case
 from tvm_harness.core.measurement import Measurement
 from tvm_harness.matrix.config import configure
 from tvm_harness.matrix.matrix import Matrix
 from tvm_harness.matrix.options import Options
-from tvm_harness.reference.environment import OnnxEnvironment
 from tvm_harness.runner.planning import PlannedCase
 from tvm_harness.runner.recording import Recording
 from tvm_harness.runner.run import run_cases
@@ -38,6 +33,11 @@ from tvm_harness.steps.execute import request_for
 from tvm_harness.steps.observe import observe
 from tvm_harness.steps.session import Session, open_session
 from tvm_harness.store.project import load_project
+from tvm_harness.suites.latency.check import LATENCY
+from tvm_harness.suites.latency.sampling import Timer
+from tvm_harness.suites.table import SUITES
+from tvm_harness.workers.compiler.environment import TvmEnvironment
+from tvm_harness.workers.reference.environment import OnnxEnvironment
 
 MODEL = """<ir_version: 10, opset_import: ["" : 18]>
 product (float[32,256] a, float[256,32] b) => (float[32,32] y) { y = MatMul(a, b) }"""

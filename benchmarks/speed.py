@@ -13,10 +13,10 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from tvm_harness.reference.operator_tests import operator_tests
 from tvm_harness.store.expectations import Expectations
 from tvm_harness.store.runs import read_run
 from tvm_harness.wire.releases import release_of
+from tvm_harness.workers.reference.operator_tests import operator_tests
 
 ROOT = Path(__file__).parents[1]
 CASES, FRESH_SAMPLE = 200, 10

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tvm_harness.compiler.native_tools import NativeTools
 from tvm_harness.emulator.interface import REPORTS, take_reports
 from tvm_harness.store.cache import Cache
 from tvm_harness.store.project import load_project
+from tvm_harness.workers.compiler.native_tools import NativeTools
 
 HEAD = ".version 8.0\n.target sm_80\n.address_size 64\n"
 # In every kernel: %in and %out are its two tensors, and %t its thread.

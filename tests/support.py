@@ -15,21 +15,21 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from tvm_harness.checks.table import ACCURACY, SUITES
-from tvm_harness.compiler.environment import TvmEnvironment
 from tvm_harness.matrix.config import configure
 from tvm_harness.matrix.matrix import Matrix
 from tvm_harness.matrix.options import Options
-from tvm_harness.reference.environment import OnnxEnvironment
 from tvm_harness.runner.planning import Plan, PlannedCase, plan_run
 from tvm_harness.runner.readiness import get_ready
-from tvm_harness.runner.recording import Recording, opening_of
+from tvm_harness.runner.recording import Recording, header_of
 from tvm_harness.runner.run import run_cases
 from tvm_harness.steps.observe import observe
 from tvm_harness.steps.prepare import prepare
 from tvm_harness.steps.session import open_session
 from tvm_harness.store.project import load_project
 from tvm_harness.store.runs import read_run
+from tvm_harness.suites.table import ACCURACY, SUITES
+from tvm_harness.workers.compiler.environment import TvmEnvironment
+from tvm_harness.workers.reference.environment import OnnxEnvironment
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "models" / "cases"
@@ -181,7 +181,7 @@ class Lab(Folder):
             session.config,
             [PlannedCase(SUITES[s], c, f"{s}[{c.id}]") for s in suites for c in cases],
         )
-        recording.begin(opening_of(session := get_ready(session, plan), plan))
+        recording.begin(header_of(session := get_ready(session, plan), plan))
         for finished in run_cases(session, plan.cases):
             recording.add(finished.result, finished.log)
         return recording.finish(session, complete=True)

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from support import DATA, FAINT, HEADER, parse
-from tvm_harness.compare.rules import AnswerKey, Rule
+from tvm_harness.compare.rules import Criteria, Rule
 from tvm_harness.in_onnx.measuring import measure_noise
 
 WEIGHTS = np.random.default_rng(0).standard_normal((64, 64), np.float32)
@@ -250,7 +250,7 @@ def test_onnxruntime_makes_the_noise_at_any_opset(opset, tmp_path):
         f"g (float[1,1,300] x) => (float[1,1,?] y) {{ p = AveragePool<{attributes}>(x) "
         "y = com.microsoft.Gelu(p) }"
     )
-    inputs, key = [np.full((1, 1, 300), 3, np.float32)], AnswerKey(("y",), {"y": Rule()})
+    inputs, key = [np.full((1, 1, 300), 3, np.float32)], Criteria(("y",), {"y": Rule()})
     noise = measure_noise(model, tmp_path, inputs, key, 64, math.inf)
     ((spread,),) = noise.spreads
     assert noise.runs == 64

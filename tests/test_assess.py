@@ -10,8 +10,8 @@ import onnx
 import pytest
 
 from support import DATA, DYNAMIC, PRODUCT, cli, needs_nvcc
+from tvm_harness.assess.assessment import assess as assess_cases
 from tvm_harness.report.assessment import describe_assessment
-from tvm_harness.tools.assess.assessing import assess as assess_cases
 
 ONLY_TVM_ONNX_AND_NUMPY = (
     "import runpy, sys; sys.modules.update(tvm_harness=None, onnxruntime=None, scipy=None); "

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tvm_harness.compare.origin import mismatch_of
 from tvm_harness.compare.outputs import judge_outputs
-from tvm_harness.compare.rules import AnswerKey, FreeOrder, Rule
+from tvm_harness.compare.rules import Criteria, Rule, UnorderedGroup
 from tvm_harness.compare.spread import Noise, SpreadMeter
 from tvm_harness.compare.weak_reference import weakness
+from tvm_harness.failures.origin import mismatch_of
 from tvm_harness.wire import tensors
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
@@ -27,7 +27,7 @@ floats = arrays(["float32"], (-30, 30), least=1)
 
 
 def failure_of(names, actual, expected, rule=None, measure=lambda _: "no model", **key):
-    key = AnswerKey(tuple(names), dict.fromkeys(names, rule or Rule()), **key)
+    key = Criteria(tuple(names), dict.fromkeys(names, rule or Rule()), **key)
     return mismatch_of(judge_outputs(key, actual, expected, measure))
 
 
@@ -164,7 +164,7 @@ def test_a_drift_shows_though_each_element_is_within_its_allowance(fault, drift)
 
 def test_top_k_takes_real_ties_only():
     ranked = np.float32([5, 3, 3, 1])
-    how = {"groups": (FreeOrder("top-k", ("y",)),), "top_k_axes": {"y": 0}, "ranked": [ranked]}
+    how = {"groups": (UnorderedGroup("top-k", ("y",)),), "top_k_axes": {"y": 0}, "ranked": [ranked]}
     verdicts = [outcome(np.array(i), np.array([0, 1]), **how) for i in ([0, 2], [0, 3], [0, 9])]
     assert verdicts == ["pass", "wrong-values", "wrong-values"]
     assert outcome(np.array([0, 1, 1]), np.array([0, 1, 2]), **how) == "wrong-values"
@@ -175,7 +175,7 @@ def detections_agree(actual, reference):
         rows = np.float32([rows])
         return [rows[..., :1], rows[..., 1:]]
 
-    group = FreeOrder("detections", ("score", "box"), "score")
+    group = UnorderedGroup("detections", ("score", "box"), "score")
     return failure_of(group.outputs, split(actual), split(reference), groups=(group,)) is None
 
 

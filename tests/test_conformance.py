@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from support import ROOT
-from tvm_harness.checks.conformance import CONFORMANCE
+from tvm_harness.suites.conformance import CONFORMANCE
 
 
 @pytest.fixture

@@ -15,13 +15,13 @@ import pytest
 
 from farm import HOST, free_port, supervised, when
 from support import is_alive, needs_arm_tools, parse, wait_until
-from tvm_harness.processes.log import Log, Progress
-from tvm_harness.processes.worker import Worker
 from tvm_harness.runner.handles import Tracker
 from tvm_harness.steps.execute import on_device, request_for
 from tvm_harness.steps.failures import step
 from tvm_harness.store.expectations import Expectations
 from tvm_harness.wire.jobs import Connect, Hardware
+from tvm_harness.workers.log import Log, Progress
+from tvm_harness.workers.worker import Worker
 
 
 def board(lab, text="", **address):

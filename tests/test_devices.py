@@ -9,10 +9,10 @@ import pytest
 
 from farm import HOST
 from support import CASES, DATA, FAINT, ROOT, needs_arm_tools, needs_nvcc
+from tvm_harness.bundle import packing
+from tvm_harness.cli.diagnosis import examine_device
 from tvm_harness.core.errors import UsageError
 from tvm_harness.devices.fingerprint import fingerprint_of
-from tvm_harness.tools import bundles
-from tvm_harness.tools.doctor import examine_device
 from tvm_harness.wire.jobs import Hardware
 
 # Outputs of every form, a failure in each stage, and kernels that call the extra library.
@@ -36,11 +36,11 @@ def findings(results):
 def through_a_bundle(lab, models="*", levels="2"):
     session, cases = lab.open(models, levels, compile_only=True)
     folder = lab.root / "to the board"
-    bundles.pack(session, cases, lab.finish(session, cases), folder)
+    packing.pack(session, cases, lab.finish(session, cases), folder)
     blocked = "import runpy, sys; sys.modules.update(tvm_harness=None, onnx=None); "
     script = blocked + "sys.path.insert(0, '.'); runpy.run_path('run.py', run_name='__main__')"
     subprocess.run([sys.executable, "-c", script], cwd=folder, check=True)
-    return folder, [r for r, _ in bundles.collect(session, bundles.read_bundle(folder)[0], folder)]
+    return folder, [r for r, _ in packing.collect(session, packing.read_bundle(folder)[0], folder)]
 
 
 def everywhere(lab, way, models, levels):
@@ -184,7 +184,7 @@ def test_a_bundle_comes_back_as_a_run(project):
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_bundle_of_each_format_still_opens(lab, version):
     folder = DATA / f"format-{version}/bundle"
-    results = bundles.collect(lab.open(CASES)[0], bundles.read_bundle(folder)[0], folder)
+    results = packing.collect(lab.open(CASES)[0], packing.read_bundle(folder)[0], folder)
     assert [result.outcome for result, _ in results] == ["wrong-values", "pass"]
 
 

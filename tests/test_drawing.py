@@ -13,14 +13,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support import parse
-from tvm_harness.compiler.environment import TvmEnvironment
 from tvm_harness.core.hunt import contains
-from tvm_harness.in_onnx.drawing import answers
-from tvm_harness.in_onnx.drawing.draft import Unfit, draft_of
-from tvm_harness.in_onnx.drawing.evaluating import evaluate
-from tvm_harness.in_onnx.drawing.generating import drawable
-from tvm_harness.reference.graph_jobs import Draw, Simplify
+from tvm_harness.hunt.generator import handlers
+from tvm_harness.hunt.generator.evaluating import evaluate
+from tvm_harness.hunt.generator.generating import generated_operators
+from tvm_harness.hunt.generator.graph_spec import InvalidGraph, graph_spec_of
+from tvm_harness.hunt.jobs import GenerateGraph, Simplify
 from tvm_harness.wire import tensors
+from tvm_harness.workers.compiler.environment import TvmEnvironment
 
 SEEDS = st.integers(0, 2**32)
 
@@ -37,22 +37,24 @@ def operators():
 
 
 @pytest.fixture(scope="module")
-def draw(operators, tmp_path_factory):
+def generate_graph(operators, tmp_path_factory):
     path = tmp_path_factory.mktemp("drawn") / "graph.onnx"
-    return lambda seed, **more: answers.draw(Draw(str(seed), operators, path, **more))
+    return lambda seed, **more: handlers.generate_graph(
+        GenerateGraph(str(seed), operators, path, **more)
+    )
 
 
-def assert_sound(drawn):
+def assert_sound(generated):
     """By onnx and onnxruntime alone, on the files that a user would get."""
-    model = onnx.load(drawn.file)
+    model = onnx.load(generated.file)
     onnx.checker.check_model(model, full_check=True)
     onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True, data_prop=False)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 3, 1
-    session = onnxruntime.InferenceSession(drawn.file, options)
-    outputs = session.run(None, dict(np.load(drawn.beside(".inputs.npz"))))
-    expected = tensors.read(drawn.beside(".expected.tensors"))
+    session = onnxruntime.InferenceSession(generated.file, options)
+    outputs = session.run(None, dict(np.load(generated.beside(".inputs.npz"))))
+    expected = tensors.read(generated.beside(".expected.tensors"))
     for declared, output, stored in zip(model.graph.output, outputs, expected, strict=True):
         assert np.isfinite(output).all()
         np.testing.assert_array_equal(output, stored, strict=True)
@@ -65,32 +67,32 @@ def assert_sound(drawn):
 
 @seeded(250)
 @given(SEEDS)
-def test_a_drawn_graph_is_valid_and_finite(draw, seed):
-    assert_sound(draw(seed))
+def test_a_drawn_graph_is_valid_and_finite(generate_graph, seed):
+    assert_sound(generate_graph(seed))
 
 
 @seeded(25)
 @given(SEEDS)
-def test_every_simpler_graph_is_valid_too(draw, seed):
-    drawn, tried = draw(seed), frozenset()
-    whole = drawn.beside(".onnx")
-    while (simpler := answers.simplify(Simplify(whole, tried, whole.with_stem("part")))).drawn:
-        assert_sound(simpler.drawn)
-        assert len(simpler.drawn.features) <= len(drawn.features)
+def test_every_simpler_graph_is_valid_too(generate_graph, seed):
+    generated, tried = generate_graph(seed), frozenset()
+    whole = generated.beside(".onnx")
+    while (simpler := handlers.simplify(Simplify(whole, tried, whole.with_stem("part")))).generated:
+        assert_sound(simpler.generated)
+        assert len(simpler.generated.features) <= len(generated.features)
         tried = tried.union(simpler.changes)
 
 
 @seeded(60)
 @given(SEEDS)
-def test_a_graph_keeps_clear_of_what_it_is_told_to(draw, seed):
-    part = draw(seed).features[:1]
-    assert not contains(draw(seed, avoided=(part,)).features, part)
+def test_a_graph_keeps_clear_of_what_it_is_told_to(generate_graph, seed):
+    part = generate_graph(seed).features[:1]
+    assert not contains(generate_graph(seed, avoided=(part,)).features, part)
 
 
-def test_the_same_seed_gives_the_same_files_in_any_process(draw, operators, tmp_path):
+def test_the_same_seed_gives_the_same_files_in_any_process(generate_graph, operators, tmp_path):
     script = f"""
 import hashlib, pathlib
-from tvm_harness.in_onnx.drawing.answers import draw, jobs
+from tvm_harness.hunt.generator.handlers import draw, jobs
 for seed in reversed(range(40)):
     drawn = draw(jobs.Draw(str(seed), {operators!r}, pathlib.Path("g.onnx")))
     files = (drawn.beside(suffix).read_bytes() for suffix in (".onnx", ".inputs.npz"))
@@ -98,8 +100,8 @@ for seed in reversed(range(40)):
 """
 
     def digest(seed):
-        drawn = draw(seed)
-        files = (drawn.beside(suffix).read_bytes() for suffix in (".onnx", ".inputs.npz"))
+        generated = generate_graph(seed)
+        files = (generated.beside(suffix).read_bytes() for suffix in (".onnx", ".inputs.npz"))
         return hashlib.sha256(b"".join(files)).hexdigest()
 
     environment = os.environ | {"PYTHONHASHSEED": "12345"}
@@ -109,8 +111,8 @@ for seed in reversed(range(40)):
     assert len(set(ours)) == len(ours)
 
 
-def test_graphs_cover_the_operators_and_their_rare_forms(draw, operators):
-    nodes = [node for seed in range(700) for node in draw(seed).features]
+def test_graphs_cover_the_operators_and_their_rare_forms(generate_graph, operators):
+    nodes = [node for seed in range(700) for node in generate_graph(seed).features]
     forms = [
         *({"Conv", form} for form in ("group", "dilations", "pads", "strides", "0 of rank 3")),
         {"MaxPool", "ceil_mode"},
@@ -122,7 +124,7 @@ def test_graphs_cover_the_operators_and_their_rare_forms(draw, operators):
         {"0 of rank 5"},
     ]
     assert [form for form in forms if not contains(nodes, (frozenset(form),))] == []
-    assert len(drawable(operators)) > 0.9 * len(operators)
+    assert len(generated_operators(operators)) > 0.9 * len(operators)
     assert sum(contains(nodes, (frozenset([op]),)) for op in operators) > 0.8 * len(operators)
 
 
@@ -146,5 +148,5 @@ def test_what_onnxruntime_runs_and_onnx_leaves_undefined_is_refused(inputs, body
         declared = value.type.tensor_type
         dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type)
         feeds[value.name] = np.ones([size.dim_value for size in declared.shape.dim], dtype)
-    with pytest.raises(Unfit, match="the specification forbids"):
-        evaluate(draft_of(model, feeds))
+    with pytest.raises(InvalidGraph, match="the specification forbids"):
+        evaluate(graph_spec_of(model, feeds))

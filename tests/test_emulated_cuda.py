@@ -9,8 +9,8 @@ import pytest
 from msgspec.structs import replace
 
 from support import CASES, FAINT, needs_nvcc
-from tvm_harness.compare.expectations import status_of
 from tvm_harness.core.errors import UsageError
+from tvm_harness.failures.expectations import status_of
 from tvm_harness.store.expectations import Expectations
 
 pytestmark = needs_nvcc
@@ -104,16 +104,16 @@ def test_a_real_gpus_result_overrules_the_emulators_and_leaves_it_standing(lab):
     lab.shipped("pow_square")
     emulated = lab.run(**GPU)
     real = replace(emulated, device="local", emulated=False)
-    cured = replace(real, outcome=type(real.outcome).PASS, failure=None)
+    without_pass = replace(real, outcome=type(real.outcome).PASS, failure=None)
 
     def status(result):
         return status_of(result, Expectations(lab.results).of_case(result))
 
     Expectations(lab.results).update([emulated])
-    assert (status(real)[0], status(cured)[0]) == ("known-failure", "unexpected-pass")
-    assert "as on the emulated GPU" in status(cured)[1]
-    Expectations(lab.results).update([cured])
-    found = [status(result)[0] for result in (emulated, cured, real)]
+    assert (status(real)[0], status(without_pass)[0]) == ("known-failure", "unexpected-pass")
+    assert "as on the emulated GPU" in status(without_pass)[1]
+    Expectations(lab.results).update([without_pass])
+    found = [status(result)[0] for result in (emulated, without_pass, real)]
     assert found == ["known-failure", "ok", "new-failure"]
 
 

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 import invented
 from support import DATA, ROOT
-from tvm_harness.compare import messages, signatures
-from tvm_harness.compare.expectations import status_of
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.result import CaseResult, Failure, Outcome, Status, WrongOutput
-from tvm_harness.report.changes import compare_runs
+from tvm_harness.failures import messages, signatures
+from tvm_harness.failures.expectations import status_of
+from tvm_harness.report.diff import compare_runs
 from tvm_harness.store.expectations import Expectations
 
 

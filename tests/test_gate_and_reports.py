@@ -15,7 +15,7 @@ from invented import HOSTILE, case, timed
 from support import DATA, cli
 from tvm_harness.core.errors import InfrastructureError
 from tvm_harness.report import markdown, spreadsheet, terminal
-from tvm_harness.report.changes import compare_runs
+from tvm_harness.report.diff import compare_runs
 from tvm_harness.report.verdict import decide, exit_code
 from tvm_harness.store.expectations import Expectations
 from tvm_harness.store.files import write_file

@@ -12,10 +12,10 @@ import pytest
 
 import gpu
 from support import PRODUCT, needs_nvcc, wait_until
-from tvm_harness.compiler import cuda_toolkit
 from tvm_harness.core.errors import UsageError
 from tvm_harness.devices import gpu_queue
 from tvm_harness.store.expectations import Expectations
+from tvm_harness.workers.compiler import cuda_toolkit
 
 pytestmark = needs_nvcc
 

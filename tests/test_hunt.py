@@ -12,7 +12,7 @@ import pytest
 
 from support import DATA, ROOT, Folder, cli, needs_nvcc, run_reproducer, wait_until
 from tvm_harness.cli import main
-from tvm_harness.store.defects import KnownDefects
+from tvm_harness.hunt.known_defects import KnownDefects
 
 GRAPHS = 28
 HUNT = ("hunt", "--seed=1", "--opt-level=0,3")
@@ -98,8 +98,8 @@ def test_shards_share_the_graphs_between_them(first, project):
         found = hunt(project.root, *HUNT, *options, "--keep-graphs=graphs")
         assert found["graphs"] == 3 - int(shard[0])
         assert not any(counts["run"] for counts in found["hunts"][0]["operators"].values())
-    drawn = files_in(project.root / "graphs")
-    assert (len(drawn), drawn.items() <= files_in(first[0] / "graphs").items()) == (6, True)
+    generated = files_in(project.root / "graphs")
+    assert (len(generated), generated.items() <= files_in(first[0] / "graphs").items()) == (6, True)
 
 
 def test_a_fault_in_a_users_pass_is_new_then_known_then_mended_then_new(project):
@@ -134,7 +134,7 @@ def test_a_hang_is_traced_past_the_hunts_time_only_if_none_is_known(project, mon
         return code, json.loads(capsys.readouterr().out)
 
     project.settings(endless=["planted:sleeping_pass", "LegalizeOps"])
-    monkeypatch.setattr("tvm_harness.tools.hunt.hunting._GRACE_SECONDS", 0)
+    monkeypatch.setattr("tvm_harness.hunt.campaign._GRACE_SECONDS", 0)
     code, found = briefly(seed=1)
     (defect,) = found["defects"]
     assert (defect["outcome"], defect["guilty_pass"], defect["nodes"]) == ("timeout", "Endless", 1)

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from support import DATA, PRODUCT
-from tvm_harness.compare.ratios import LOOKS, verdict_of_pairs, verdict_of_stored
+from tvm_harness.compare.ratios import CHECKPOINTS, verdict_of_pairs, verdict_of_stored
 from tvm_harness.core.measurement import Verdict
-from tvm_harness.processes.locks import MachineLock
 from tvm_harness.runner.planning import Plan
-from tvm_harness.runner.recording import Recording, opening_of
+from tvm_harness.runner.recording import Recording, header_of
 from tvm_harness.store.baselines import Baselines
+from tvm_harness.workers.locks import MachineLock
 
 WIDE = "latency.threshold = 0.5"
 
@@ -29,7 +29,7 @@ def record(lab, terms=128, settings=WIDE, levels="own", **options):
     session, cases = lab.open(levels=levels, update_baseline=True, **options)
     (result,) = lab.results_of(session, cases, "latency")
     recording = Recording(lab.results, [], session.config.options)
-    recording.begin(opening_of(session, Plan([])))
+    recording.begin(header_of(session, Plan([])))
     recording.add(result, None)
     return Baselines(lab.results).path(result.device, result.id, result.model_key)
 
@@ -185,11 +185,15 @@ def test_timing_waits_for_other_workers_and_holds_up_new_ones(tmp_path):
 
 def verdict_of(random, slowdown):
     def side(factor):
-        interrupted = random.random(LOOKS[-1]) < 0.1
-        return factor * np.exp(random.normal(0, 0.05, LOOKS[-1])) * np.where(interrupted, 3, 1)
+        interrupted = random.random(CHECKPOINTS[-1]) < 0.1
+        return (
+            factor * np.exp(random.normal(0, 0.05, CHECKPOINTS[-1])) * np.where(interrupted, 3, 1)
+        )
 
     new, old = side(slowdown), side(1)
-    verdicts = (verdict_of_pairs(new[:n], old[:n], 0.05, 100, n == LOOKS[-1])[0] for n in LOOKS)
+    verdicts = (
+        verdict_of_pairs(new[:n], old[:n], 0.05, 100, n == CHECKPOINTS[-1])[0] for n in CHECKPOINTS
+    )
     return next((verdict for verdict in verdicts if verdict != "inconclusive"), "inconclusive")
 
 

@@ -5,7 +5,7 @@ import pytest
 from onnx import helper
 
 from support import HEADER, parse
-from tvm_harness.core.result import LONGEST_MESSAGE
+from tvm_harness.core.result import MAX_MESSAGE_LENGTH
 from tvm_harness.wire import tensors
 
 
@@ -82,5 +82,5 @@ def test_any_message_keeps_its_start_and_its_end(lab):
     lab.write("models/b.py", "def f(): raise ValueError('start' + 'x' * 10**6 + 'end')")
     lab.write("models/m.toml", "source.builder = 'b.py:f'")
     message = lab.run().failure.message
-    assert len(message) <= LONGEST_MESSAGE
+    assert len(message) <= MAX_MESSAGE_LENGTH
     assert ("ValueError: start" in message, message.endswith("end")) == (True, True)

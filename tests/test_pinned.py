@@ -12,9 +12,9 @@ from importlib.metadata import version
 import pytest
 
 from support import CASES, DATA, ROOT
-from tvm_harness.checks.table import SUITES
-from tvm_harness.checks.timing import baseline_key
 from tvm_harness.store.runs import read_run
+from tvm_harness.suites.latency.baseline_comparison import baseline_key
+from tvm_harness.suites.table import SUITES
 
 MODELS = json.loads((DATA / "pinned/models.json").read_text())
 RESULTS = json.loads((DATA / "pinned/results.json").read_text())

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from support import is_alive, parse, wait_until
-from tvm_harness.processes.log import Log
+from tvm_harness.workers.log import Log
 
 
 def convolution():

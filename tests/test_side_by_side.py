@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from support import PRODUCT, is_alive, wait_until
-from tvm_harness.processes import capacity
-from tvm_harness.processes.threads import as_finished
+from tvm_harness.workers import capacity
+from tvm_harness.workers.threads import as_finished
 
 MEETING = """
 import os, pathlib, time
@@ -62,7 +62,7 @@ def test_a_count_of_jobs_that_makes_no_sense(project, value):
 
 
 def test_timing_holds_the_machine_alone_among_threads(lab, monkeypatch):
-    from tvm_harness.checks import latency
+    from tvm_harness.suites.latency import check
 
     busy, overlaps = [], []
 
@@ -77,8 +77,10 @@ def test_timing_holds_the_machine_alone_among_threads(lab, monkeypatch):
 
         return call
 
-    monkeypatch.setattr(latency, "observe", watched(latency.observe, "build"))
-    monkeypatch.setattr(latency.Timing, "take", watched(latency.Timing.take, "time"))
+    monkeypatch.setattr(check, "observe", watched(check.observe, "build"))
+    monkeypatch.setattr(
+        check.BaselineComparison, "take", watched(check.BaselineComparison.take, "time")
+    )
     lab.model("product", PRODUCT)
     results = lab.run_all(levels="0,1,2,3", suite="latency", jobs=3)
     assert [result.measurement.verdict for result in results] == ["no-baseline"] * 4

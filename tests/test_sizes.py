@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from support import DATA, DYNAMIC, parse
-from tvm_harness.checks.table import SUITES
+from tvm_harness.suites.table import SUITES
 
 CACHED = """g (float[total] mask, float[past] old, float[seq] new) => (float[?] y)
     { both = Concat<axis = 0>(old, new) y = Mul(both, mask) }"""

@@ -16,7 +16,7 @@ from invented import case, timed
 from support import DATA, PRODUCT
 from tvm_harness.cli import main
 from tvm_harness.compare.trends import creep_of, lasting_steps
-from tvm_harness.report.story import story_in
+from tvm_harness.report.change_summary import summarise_changes_in
 
 pytestmark = needs_browser
 LATENCY = {"levels": "own", "suites": ("latency",)}
@@ -27,7 +27,7 @@ def entries(page, title):
 
 
 def sections(results, run):
-    found = story_in(results, run).sections
+    found = summarise_changes_in(results, run).sections
     return {section.title: [each.since for each in section.entries] for section in found}
 
 
@@ -193,7 +193,7 @@ def test_only_runs_that_could_tell_are_compared(tmp_path):
     ]
     for night in nights:
         invented.store(tmp_path, night)
-    story = story_in(tmp_path, nights[5])
+    story = summarise_changes_in(tmp_path, nights[5])
     assert (story.before, story.differences) == (nights[2].id, ["host ci → new"])
     since = "Failing since 2026-01-02; last passed 2026-01-01 on TVM 0.27.0."
     assert sections(tmp_path, nights[5]) == {"Still failing": [since]}

@@ -10,11 +10,11 @@ import pytest
 
 from haystack import planted
 from support import DATA, needs_nvcc, run_reproducer
-from tvm_harness.compare.messages import condense
-from tvm_harness.tools.triage.findings import describe
-from tvm_harness.tools.triage.investigation import investigate
-from tvm_harness.tools.triage.subgraphs import subgraphs_of
-from tvm_harness.tools.triage.variations import vary
+from tvm_harness.failures.messages import condense
+from tvm_harness.triage.findings import describe
+from tvm_harness.triage.investigation import investigate
+from tvm_harness.triage.subgraphs import subgraphs_of
+from tvm_harness.triage.variations import vary
 
 KNOWN = json.loads((DATA / "case_outcomes.json").read_text())
 GUILTY = {name: known["guilty_pass"] for name, known in KNOWN.items() if "guilty_pass" in known}

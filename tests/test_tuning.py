@@ -12,9 +12,9 @@ import pytest
 
 from farm import HOST, free_port
 from support import DATA, needs_arm_tools
-from tvm_harness.checks.tuner import Budget, Tuner, findings_of, tuning_case
-from tvm_harness.processes.log import Log
-from tvm_harness.store import tuning as store
+from tvm_harness.store import tuning_folders as store
+from tvm_harness.suites.tuning.tuner import Budget, Tuner, findings_of, tuning_case
+from tvm_harness.workers.log import Log
 
 TWO_TASKS = """g (float[32,48] a, float[48,32] b, float[1,4,10,10] x, float[4,4,3,3] w)
     => (float[32,32] y, float[1,4,8,8] z) { y = MatMul(a, b) z = Conv(x, w) }"""

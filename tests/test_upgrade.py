@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from support import DATA, PRODUCT, cli
-from tvm_harness.compare.divergence import Call, Stage, divergence_of
+from tvm_harness.upgrade.divergence import RelaxCall, Stage, divergence_of
 
 pytestmark = pytest.mark.skipif(version("apache-tvm").startswith("0.26"), reason="the old TVM")
 BY_RELEASE = """
@@ -74,12 +74,14 @@ def test_a_model_that_cannot_be_read_is_not_safe(project):
 
 def test_a_difference_that_a_later_pass_undoes_does_not_matter():
     def stages(*texts):
-        return [Stage(str(n), (Call(text, {}),)) for n, text in enumerate(texts)]
+        return [Stage(str(n), (RelaxCall(text, {}),)) for n, text in enumerate(texts)]
 
     assert divergence_of(stages("a", "b", "c", "d"), stages("x", "b", "y", "z")).stage == "2"
     assert divergence_of(stages("a", "b", "c"), stages("x", "b")).stage == "2"
     assert divergence_of(stages("a", "b"), stages("a", "b")).stage is None
-    was, now = ([Stage("0", (Call("f()", s),))] for s in ({"axis": "1"}, {"axis": "1", "new": "2"}))
+    was, now = (
+        [Stage("0", (RelaxCall("f()", s),))] for s in ({"axis": "1"}, {"axis": "1", "new": "2"})
+    )
     assert divergence_of(was, now).stage is None
 
 

@@ -9,8 +9,7 @@ import numpy as np
 import onnx
 from msgspec.structs import replace
 
-from tvm_harness.checks.table import ACCURACY, SUITES
-from tvm_harness.compare.rules import AnswerKey
+from tvm_harness.compare.rules import Criteria
 from tvm_harness.core.case import Case
 from tvm_harness.devices.lease import Lease
 from tvm_harness.matrix.config import configure
@@ -22,6 +21,7 @@ from tvm_harness.steps.observe import observe
 from tvm_harness.steps.prepare import PreparedModel, prepare
 from tvm_harness.steps.session import Session, open_session
 from tvm_harness.store.project import load_project
+from tvm_harness.suites.table import ACCURACY, SUITES
 from tvm_harness.wire import tensors
 from tvm_harness.wire.tensors import Value
 
@@ -59,7 +59,7 @@ class Look:
 @dataclass(frozen=True)
 class Collected:
     model: Path
-    key: AnswerKey
+    criteria: Criteria
     # For each seed.
     looks: list[list[Look]]
 
@@ -90,8 +90,10 @@ def collect(name: str, scratch: Path, seeds: int) -> Collected:
             for m in prepared
         ]
         for case in cases:
-            _run(session, case, [look for each in looks for look in each], len(first.key.names))
-        return Collected(file, prepared[0].key, looks)
+            _run(
+                session, case, [look for each in looks for look in each], len(first.criteria.names)
+            )
+        return Collected(file, prepared[0].criteria, looks)
 
 
 def _prepared(session: Session, case: Case, seed: int) -> PreparedModel:
@@ -127,7 +129,7 @@ def _convert(file: Path, form: str, model: PreparedModel) -> None:
         converted.topological_sort()
         onnx.save(converted.model, file)
         return
-    (name,), (first,) = model.key.inputs, tensors.read(model.input_sets[0].inputs)
+    (name,), (first,) = model.criteria.inputs, tensors.read(model.input_sets[0].inputs)
     samples = iter(np.random.default_rng(0).standard_normal((8, *np.shape(first)), np.float32))
 
     class Samples(quantization.CalibrationDataReader):

@@ -18,7 +18,7 @@ from tvm_harness.compare.rules import distances
 from tvm_harness.compare.spread import Noise
 from tvm_harness.in_onnx.graphs import declare, feeds_of
 from tvm_harness.in_onnx.measuring import measure_noise
-from tvm_harness.in_onnx.runtime import Refused, open_session, run_session
+from tvm_harness.in_onnx.runtime import ReferenceFailed, open_session, run_session
 from tvm_harness.wire.tensors import Value
 
 RULES = ("allowance", "allclose 1e-3", "allclose 1e-5")
@@ -68,7 +68,7 @@ def _rounding(collected: Collected) -> dict[str, np.ndarray]:
 
     For each kind of input set and each output: the largest difference of any unspoilt build.
     """
-    largest: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(collected.key.names)))
+    largest: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(collected.criteria.names)))
     for look in (look for looks in collected.looks for look in looks):
         for outputs in look.outputs.values():
             largest[look.name] = np.maximum(largest[look.name], _changes(look.expected, outputs))
@@ -125,7 +125,7 @@ def _faults(collected: Collected, seed: int) -> Iterator[tuple[str, list[Outputs
             model.CopyFrom(whole)
             if planted == _PLACES or change(model.graph, model.graph.node[place]) is False:
                 continue
-            with contextlib.suppress(Refused):
+            with contextlib.suppress(ReferenceFailed):
                 session = open_session(model, collected.model.parent)
                 spoilt = [
                     run_session(session, feeds_of(model.graph, each.inputs)) for each in looks
@@ -136,7 +136,7 @@ def _faults(collected: Collected, seed: int) -> Iterator[tuple[str, list[Outputs
 
 class _Rules:
     def __init__(self, collected: Collected, looks: list[Look]) -> None:
-        self._model, self._key, self._looks = collected.model, collected.key, looks
+        self._model, self._criteria, self._looks = collected.model, collected.criteria, looks
         self._noise = cache(self._measure)
         self.message = ""
 
@@ -145,7 +145,7 @@ class _Rules:
             look, actual = self._looks[index], outputs[index]
             if rule == RULES[0]:
                 found = judge_outputs(
-                    self._key, actual, look.expected, lambda n: self._noise(index, n)
+                    self._criteria, actual, look.expected, lambda n: self._noise(index, n)
                 )
                 self.message = f"{look.name}: {found.message}"
                 return found.aspect is not None
@@ -159,4 +159,4 @@ class _Rules:
 
     def _measure(self, index: int, runs: int) -> Noise | str:
         model, inputs = onnx.load(self._model), self._looks[index].inputs
-        return measure_noise(model, self._model.parent, inputs, self._key, runs, math.inf)
+        return measure_noise(model, self._model.parent, inputs, self._criteria, runs, math.inf)

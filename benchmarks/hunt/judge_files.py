@@ -4,18 +4,18 @@ import json
 import sys
 from pathlib import Path
 
-from tvm_harness.checks.table import SUITES
+from tvm_harness.hunt.checker_pool import open_checkers
+from tvm_harness.hunt.jobs import LoadGraph
+from tvm_harness.hunt.search import GraphSearch
+from tvm_harness.hunt.seed_graphs import SeedGraphs
 from tvm_harness.matrix.config import configure
 from tvm_harness.matrix.matrix import Matrix
 from tvm_harness.matrix.options import Options
 from tvm_harness.matrix.probe import probe_case
-from tvm_harness.processes.threads import as_finished
-from tvm_harness.reference.graph_jobs import Adopt
 from tvm_harness.steps.session import open_session
 from tvm_harness.store.project import load_project
-from tvm_harness.tools.hunt.judges import judges_for
-from tvm_harness.tools.hunt.pieces import Pieces
-from tvm_harness.tools.hunt.searching import Search
+from tvm_harness.suites.table import SUITES
+from tvm_harness.workers.threads import as_finished
 
 
 def main(folder: Path, seed: int) -> None:
@@ -23,13 +23,13 @@ def main(folder: Path, seed: int) -> None:
     matrix, paths = Matrix(config, SUITES), sorted(folder.absolute().glob("*.onnx"))
     with open_session(config) as session:
         session.start()
-        search = Search(seed, matrix.levels, False, Pieces(session, ()))
-        with judges_for(session, probe_case(*matrix.places[0])) as judges:
+        search = GraphSearch(seed, matrix.levels, False, SeedGraphs(session, ()))
+        with open_checkers(session, probe_case(*matrix.places[0])) as checkers:
 
             def fails(path: Path) -> bool:
-                with judges.one(path.stem) as judge:
-                    drawn = judge.reference.call(Adopt(path, judge.new_path()))
-                    seen = search.judge(judge, int(path.stem.rpartition("-")[2]), drawn)
+                with checkers.one(path.stem) as checker:
+                    generated = checker.reference.call(LoadGraph(path, checker.new_path()))
+                    seen = search.checker(checker, int(path.stem.rpartition("-")[2]), generated)
                 return any(each.failure for each in seen)
 
             found = as_finished(fails, paths, config.at_once)

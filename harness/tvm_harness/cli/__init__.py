@@ -28,7 +28,7 @@ from tvm_harness.cli import (
     tune,
     upgrade,
 )
-from tvm_harness.cli.answer import Answer
+from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.errors import HarnessError, UsageError
 from tvm_harness.core.record import to_json
 from tvm_harness.report.verdict import Exit
@@ -63,11 +63,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(words)
     arguments.words = ["tvm-harness", *words]
     try:
-        answer: Answer = arguments.command(arguments)
+        answer: CommandResult = arguments.command(arguments)
     except (HarnessError, OSError) as error:
         print(f"tvm-harness: {error}", file=sys.stderr)
         code = Exit.USAGE if isinstance(error, UsageError) else Exit.INFRASTRUCTURE
-        answer = Answer("", {"error": str(error)}, code)
+        answer = CommandResult("", {"error": str(error)}, code)
     except KeyboardInterrupt:
         print("tvm-harness: interrupted", file=sys.stderr)
         return Exit.INTERRUPTED

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from tvm_harness.checks.table import ACCURACY
-from tvm_harness.cli.answer import Answer
 from tvm_harness.cli.context import add_one_model, one_model, recorded_session, timed_say
+from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.assessment import INTERRUPTED
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.units import slug
@@ -18,8 +17,9 @@ from tvm_harness.report.terminal import printable
 from tvm_harness.report.verdict import Exit
 from tvm_harness.runner.planning import Plan, PlannedCase
 from tvm_harness.runner.readiness import get_ready
-from tvm_harness.runner.recording import opening_of
+from tvm_harness.runner.recording import header_of
 from tvm_harness.store.files import file_name, ignored_folder
+from tvm_harness.suites.table import ACCURACY
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,9 +30,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_options(add, [*ONE_BUILD, "tvm_python"])
 
 
-def run(arguments: argparse.Namespace) -> Answer:
-    from tvm_harness.tools.assess.assessing import assess
-    from tvm_harness.tools.assess.handover import refuse_to_overwrite, write_manifest
+def run(arguments: argparse.Namespace) -> CommandResult:
+    from tvm_harness.assess.assessment import assess
+    from tvm_harness.assess.export import refuse_to_overwrite, write_manifest
 
     with recorded_session(arguments) as (session, recording):
         cases, say, done = one_model("assess", session), timed_say(), []
@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> Answer:
         out = arguments.out or ignored_folder(session.config.results / "assess") / slug(spec.name)
         refuse_to_overwrite(spec, out)
         session = get_ready(session, Plan([PlannedCase(ACCURACY, case) for case in cases]))
-        recording.begin(opening_of(session, Plan([])))
+        recording.begin(header_of(session, Plan([])))
         sets = [list(sized) for _, sized in itertools.groupby(cases, lambda case: case.sizes)]
         for sized in sets:
             folder = out / file_name(sized[0].sizes.label.replace(",", "-")) if sets[1:] else out
@@ -60,4 +60,4 @@ def run(arguments: argparse.Namespace) -> Answer:
     first = next((each for each in found if each.verdict == "blocked"), found[0])
     code = Exit.INTERRUPTED if was_interrupted else Exit.OK if is_ready else Exit.FINDINGS
     text = printable("\n\n\n".join(map(describe_assessment, found)))
-    return Answer(text, asdict(first) | {"sets": found}, code)
+    return CommandResult(text, asdict(first) | {"sets": found}, code)

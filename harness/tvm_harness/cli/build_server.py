@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from tvm_harness.cli.answer import Answer
 from tvm_harness.cli.context import config_of, session_of
+from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.device import DeviceSpec
 from tvm_harness.matrix.options import add_options
 from tvm_harness.store.files import write_file
@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_options(parser.add_argument, ["tvm_python"])
 
 
-def run(arguments: argparse.Namespace) -> Answer:
+def run(arguments: argparse.Namespace) -> CommandResult:
     with session_of(config_of(arguments)) as session:
         built = session.native.arm_server(
             DeviceSpec("NAME", cross_compiler=arguments.cross_compiler)
@@ -28,4 +28,4 @@ def run(arguments: argparse.Namespace) -> Answer:
     text = f"Copy {arguments.folder} to the board, and run there:\n"
     text += "  ./tvm-rpc-server --host=ADDRESS [--tracker=HOST:PORT --key=KEY]\n"
     text += "It listens on loopback unless given --host, and runs any code that is sent to it."
-    return Answer(text, {"server": server})
+    return CommandResult(text, {"server": server})

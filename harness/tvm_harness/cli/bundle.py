@@ -3,18 +3,18 @@
 import argparse
 from pathlib import Path
 
-from tvm_harness.checks.table import ACCURACY, SUITES
-from tvm_harness.cli.answer import Answer, answer_for
-from tvm_harness.cli.context import config_of, recorded_session, run_aloud, session_of
+from tvm_harness.bundle.packing import check_can_pack, collect, pack, read_bundle
+from tvm_harness.cli.context import config_of, recorded_session, run_with_progress, session_of
+from tvm_harness.cli.result import CommandResult, result_of_run
 from tvm_harness.core.errors import UsageError
 from tvm_harness.matrix.matrix import Matrix
 from tvm_harness.matrix.options import add_options
 from tvm_harness.report.verdict import Exit
 from tvm_harness.runner.planning import Plan, PlannedCase
 from tvm_harness.runner.readiness import get_ready
-from tvm_harness.runner.recording import Opening
+from tvm_harness.runner.recording import RunHeader
 from tvm_harness.runner.run import Finished
-from tvm_harness.tools.bundles import check_can_pack, collect, pack, read_bundle
+from tvm_harness.suites.table import ACCURACY, SUITES
 from tvm_harness.wire.words import plural
 
 
@@ -25,23 +25,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_options(parser.add_argument, ["jobs"])
 
 
-def run(arguments: argparse.Namespace) -> Answer:
+def run(arguments: argparse.Namespace) -> CommandResult:
     return _collect(arguments) if arguments.collect else _pack(arguments)
 
 
-def _collect(arguments: argparse.Namespace) -> Answer:
+def _collect(arguments: argparse.Namespace) -> CommandResult:
     with recorded_session(arguments) as (session, recording):
         bundle, machine = read_bundle(arguments.folder)
         versions = bundle.versions | {"device-tvm": machine.pop("tvm", "")}
         planned = (*(case.result.id for case in bundle.cases), *bundle.not_packed)
-        recording.begin(Opening(versions, bundle.seed, planned))
+        recording.begin(RunHeader(versions, bundle.seed, planned))
         recording.note(machine=machine)
         for result, log in collect(session, bundle, arguments.folder):
             recording.add(result, log)
-        return answer_for(session, recording)
+        return result_of_run(session, recording)
 
 
-def _pack(arguments: argparse.Namespace) -> Answer:
+def _pack(arguments: argparse.Namespace) -> CommandResult:
     config, folder = (
         config_of(arguments, compile_only=True, update_expectations=False),
         arguments.folder,
@@ -53,7 +53,7 @@ def _pack(arguments: argparse.Namespace) -> Answer:
         plan = Plan([PlannedCase(ACCURACY, case, needs_device=False) for case in cases])
         session = get_ready(session, plan)
         check_can_pack(session, cases, folder)
-        was_interrupted = run_aloud(session, plan, built.append)
+        was_interrupted = run_with_progress(session, plan, built.append)
         bundle = pack(session, cases, built, folder)
     session.machine.forget()
     packed = sum(case.library is not None for case in bundle.cases)
@@ -65,4 +65,4 @@ def _pack(arguments: argparse.Namespace) -> Answer:
     lines += ["On the device: python run.py", f"Back here: tvm-harness bundle --collect {folder}"]
     data = {"folder": folder, "packed": packed, "cases": [case.result for case in bundle.cases]}
     code = Exit.INTERRUPTED if was_interrupted else Exit.OK if packed else Exit.FINDINGS
-    return Answer("\n".join(lines), data, code)
+    return CommandResult("\n".join(lines), data, code)

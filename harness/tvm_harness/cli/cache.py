@@ -4,8 +4,8 @@ import argparse
 
 from tabulate import tabulate
 
-from tvm_harness.cli.answer import Answer
 from tvm_harness.cli.context import config_of
+from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.units import format_bytes
 from tvm_harness.store.cache import Cache
 
@@ -15,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--downloads", action="store_true", help="clear downloaded models too")
 
 
-def run(arguments: argparse.Namespace) -> Answer:
+def run(arguments: argparse.Namespace) -> CommandResult:
     project = config_of(arguments).project
     cache = Cache(project.cache_folder)
     if arguments.action == "clear":
@@ -24,4 +24,4 @@ def run(arguments: argparse.Namespace) -> Answer:
     rows = [(each.kind, each.entries, format_bytes(each.bytes)) for each in usage]
     table = tabulate(rows, ["kind", "entries", "size"]) if rows else "It is empty."
     text = f"{cache.folder} (limit {limit}, not counting downloads)\n{table}"
-    return Answer(text, {"folder": cache.folder, "limit": limit, "usage": usage})
+    return CommandResult(text, {"folder": cache.folder, "limit": limit, "usage": usage})

@@ -4,17 +4,17 @@ import argparse
 
 import msgspec
 
-from tvm_harness.checks.latency import LATENCY
-from tvm_harness.checks.table import output_suite
-from tvm_harness.cli.answer import Answer, answer_for
-from tvm_harness.cli.context import named_cases, recorded_session, refuse_to_time, run_aloud
+from tvm_harness.cli.context import named_cases, recorded_session, refuse_to_time, run_with_progress
+from tvm_harness.cli.operator_advice import OperatorAdvice, advise_on
+from tvm_harness.cli.result import CommandResult, result_of_run
 from tvm_harness.core.errors import UsageError
 from tvm_harness.matrix.options import add_options
 from tvm_harness.report.terminal import printable
 from tvm_harness.runner.planning import PlannedCase, plan_run
 from tvm_harness.runner.readiness import get_ready
-from tvm_harness.runner.recording import opening_of
-from tvm_harness.tools.operator_advice import OperatorAdvice, advise_on
+from tvm_harness.runner.recording import header_of
+from tvm_harness.suites.latency.check import LATENCY
+from tvm_harness.suites.table import output_suite
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_options(parser.add_argument, ["jobs"])
 
 
-def run(arguments: argparse.Namespace) -> Answer:
+def run(arguments: argparse.Namespace) -> CommandResult:
     if not (arguments.models or arguments.harness_model):
         raise UsageError("name a model, as in: tvm-harness check model.onnx")
     with recorded_session(arguments) as (session, recording):
@@ -36,14 +36,16 @@ def run(arguments: argparse.Namespace) -> Answer:
             config, [PlannedCase(LATENCY if is_timed else output_suite(c), c) for c in cases]
         )
         session = get_ready(session, plan)
-        recording.begin(opening_of(session, plan))
-        was_interrupted = run_aloud(
+        recording.begin(header_of(session, plan))
+        was_interrupted = run_with_progress(
             session, plan, lambda done: recording.add(done.result, done.log)
         )
         advice = {} if was_interrupted else advise_on(session, [each.case for each in plan.cases])
-        answer = answer_for(session, recording, was_interrupted)
+        answer = result_of_run(session, recording, was_interrupted)
     text = printable("".join(_describe(*pair) for pair in advice.items())) + answer.text
-    return Answer(text, {**msgspec.structs.asdict(answer.data), "operators": advice}, answer.code)
+    return CommandResult(
+        text, {**msgspec.structs.asdict(answer.data), "operators": advice}, answer.code
+    )
 
 
 def _describe(model: str, advice: OperatorAdvice) -> str:

@@ -9,15 +9,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tvm_harness.checks.conformance import CONFORMANCE
-from tvm_harness.checks.table import ACCURACY, SUITES
 from tvm_harness.core.case import Case
 from tvm_harness.core.errors import HarnessError, UsageError
 from tvm_harness.devices.emulated import NO_TIMINGS
 from tvm_harness.matrix.config import Config, configure, results_folder
 from tvm_harness.matrix.matrix import Matrix
 from tvm_harness.matrix.options import read_options, refuse_repeats
-from tvm_harness.processes.log import Progress
 from tvm_harness.report.terminal import printable
 from tvm_harness.runner.planning import Plan, PlannedCase
 from tvm_harness.runner.readiness import get_ready
@@ -25,6 +22,9 @@ from tvm_harness.runner.recording import Recording
 from tvm_harness.runner.run import Finished, run_cases
 from tvm_harness.steps.session import Session, open_session
 from tvm_harness.store.project import find_root, load_project
+from tvm_harness.suites.conformance import CONFORMANCE
+from tvm_harness.suites.table import ACCURACY, SUITES
+from tvm_harness.workers.log import Progress
 
 _SILENT_SECONDS = 5
 
@@ -96,7 +96,7 @@ def ready_for(session: Session, cases: list[Case]) -> Session:
     return get_ready(session, Plan([PlannedCase(ACCURACY, case) for case in cases]))
 
 
-def run_aloud(session: Session, plan: Plan, keep: Callable[[Finished], None]) -> bool:
+def run_with_progress(session: Session, plan: Plan, keep: Callable[[Finished], None]) -> bool:
     """Run the cases, with a line for each. Gives whether Ctrl-C cut that short."""
     try:
         with contextlib.closing(run_cases(session, plan.cases)) as running:

@@ -2,14 +2,14 @@
 
 import argparse
 
-from tvm_harness.checks.table import SUITES
-from tvm_harness.cli.answer import Answer
 from tvm_harness.cli.context import config_of, session_of
+from tvm_harness.cli.diagnosis import DeviceReport, examine_device
+from tvm_harness.cli.result import CommandResult
 from tvm_harness.matrix.matrix import Matrix
 from tvm_harness.matrix.options import add_options
 from tvm_harness.report.terminal import printable
 from tvm_harness.report.verdict import Exit
-from tvm_harness.tools.doctor import DeviceReport, examine_device
+from tvm_harness.suites.table import SUITES
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_options(parser.add_argument, names)
 
 
-def run(arguments: argparse.Namespace) -> Answer:
+def run(arguments: argparse.Namespace) -> CommandResult:
     config = config_of(arguments)
     matrix = Matrix(config, SUITES)
     if not config.options.device and matrix.devices[0].is_local:
@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> Answer:
         session.start()
         reports = [examine_device(session, *place) for place in matrix.places]
     code = Exit.OK if all(report.works for report in reports) else Exit.INFRASTRUCTURE
-    return Answer(printable("\n".join(map(_describe, reports))), {"devices": reports}, code)
+    return CommandResult(printable("\n".join(map(_describe, reports))), {"devices": reports}, code)
 
 
 def _describe(report: DeviceReport) -> str:

@@ -3,10 +3,10 @@
 import argparse
 import shlex
 
-from tvm_harness.cli.answer import Answer
 from tvm_harness.cli.context import config_of
+from tvm_harness.cli.result import CommandResult
 from tvm_harness.matrix.options import add_options
-from tvm_harness.report.changes import compare_runs, describe_changes
+from tvm_harness.report.diff import compare_runs, describe_changes
 from tvm_harness.report.terminal import printable
 from tvm_harness.report.verdict import Exit, exit_code
 from tvm_harness.store.runs import find_run, read_run
@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_options(parser.add_argument, ["results"])
 
 
-def run(arguments: argparse.Namespace) -> Answer:
+def run(arguments: argparse.Namespace) -> CommandResult:
     results = config_of(arguments).results
     before, after = (read_run(find_run(results, n)) for n in (arguments.before, arguments.after))
     changes, trouble = compare_runs(before, after), exit_code(after, "diff")
@@ -27,6 +27,6 @@ def run(arguments: argparse.Namespace) -> Answer:
     if trouble:
         see = shlex.join(["tvm-harness", "gate", arguments.after])
         text += f"\nThe later run did not test all that it should; see: {see}"
-    return Answer(
+    return CommandResult(
         printable(text), changes, Exit.FINDINGS if changes.broke or changes.changed else trouble
     )

@@ -4,18 +4,18 @@ import argparse
 
 from tabulate import tabulate
 
-from tvm_harness.cli.answer import Answer
 from tvm_harness.cli.context import config_of, session_of
+from tvm_harness.cli.diagnosis import diagnose
+from tvm_harness.cli.result import CommandResult
 from tvm_harness.matrix.options import add_options
 from tvm_harness.report.verdict import Exit
-from tvm_harness.tools.doctor import diagnose
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_options(parser.add_argument, ["tvm_python"])
 
 
-def run(arguments: argparse.Namespace) -> Answer:
+def run(arguments: argparse.Namespace) -> CommandResult:
     with session_of(config_of(arguments)) as session:
         found = diagnose(session)
     rows = [(each.what, "yes" if each.works else "no", each.detail) for each in found.abilities]
@@ -23,4 +23,4 @@ def run(arguments: argparse.Namespace) -> Answer:
     lines.append(tabulate(rows, ["", "works", ""], maxcolwidths=[None, None, 70]))
     lines += ["", *(f"Problem: {problem}" for problem in found.problems)]
     lines += [] if found.problems else ["The installation is sound."]
-    return Answer("\n".join(lines), found, Exit.FINDINGS if found.problems else Exit.OK)
+    return CommandResult("\n".join(lines), found, Exit.FINDINGS if found.problems else Exit.OK)

@@ -5,17 +5,17 @@ import os
 import subprocess
 from pathlib import Path
 
-from tvm_harness.cli.answer import Answer
 from tvm_harness.cli.context import config_of, session_of
-from tvm_harness.compiler.cuda_toolkit import GET_NVCC, find_nvcc
+from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.errors import UsageError
+from tvm_harness.workers.compiler.cuda_toolkit import GET_NVCC, find_nvcc
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("program", nargs=argparse.REMAINDER, metavar="PROGRAM [ARGUMENT...]")
 
 
-def run(arguments: argparse.Namespace) -> Answer:
+def run(arguments: argparse.Namespace) -> CommandResult:
     if not (command := arguments.program[arguments.program[:1] == ["--"] :]):
         raise UsageError("name a program, as in: tvm-harness emulate python repro.py")
     if (nvcc := find_nvcc()) is None:
@@ -35,4 +35,4 @@ def run(arguments: argparse.Namespace) -> Answer:
             raise UsageError(f"{command[0]}: {error.strerror}") from None
     # As a shell reports a signal.
     code = 128 - code if code < 0 else code
-    return Answer("", {"exit_code": code}, code)
+    return CommandResult("", {"exit_code": code}, code)

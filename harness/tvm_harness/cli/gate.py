@@ -3,14 +3,14 @@
 import argparse
 from datetime import UTC, datetime
 
-from tvm_harness.cli.answer import Answer
 from tvm_harness.cli.context import config_of
+from tvm_harness.cli.project_cases import default_cases
 from tvm_harness.cli.report import add_runs
+from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.units import parse_duration
 from tvm_harness.report.terminal import printable
-from tvm_harness.report.verdict import Demands, decide, describe_gate, exit_code
+from tvm_harness.report.verdict import GateRequirements, decide, describe_gate, exit_code
 from tvm_harness.store.merging import gather, merge
-from tvm_harness.tools.listing import default_cases
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,12 +20,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-age", metavar="DURATION", help="fail if it began longer ago, as 36h")
 
 
-def run(arguments: argparse.Namespace) -> Answer:
+def run(arguments: argparse.Namespace) -> CommandResult:
     config, age = config_of(arguments), arguments.max_age
     most_seconds = None if age is None else parse_duration(age, "--max-age")
     whole = merge([part for _, part in gather(config.results, arguments.runs)])
     cases = default_cases(config.project.root)
-    demands = Demands(cases, arguments.complete, most_seconds, datetime.now(UTC))
-    gate = decide(whole, demands)
+    requirements = GateRequirements(cases, arguments.complete, most_seconds, datetime.now(UTC))
+    gate = decide(whole, requirements)
     text = "\n".join([describe_gate(gate), *(f"Warning: {each}" for each in whole.warnings)])
-    return Answer(printable(text), gate, exit_code(whole, "gate", demands))
+    return CommandResult(printable(text), gate, exit_code(whole, "gate", requirements))

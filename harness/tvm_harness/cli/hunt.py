@@ -5,13 +5,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tvm_harness.cli.answer import Answer
 from tvm_harness.cli.context import config_of, session_of, timed_say
+from tvm_harness.cli.result import CommandResult
+from tvm_harness.hunt.known_defects import KnownDefects
 from tvm_harness.matrix.options import ONE_BUILD, add_options, positive
 from tvm_harness.report.hunt import describe_hunts
 from tvm_harness.report.terminal import printable
 from tvm_harness.report.verdict import Exit
-from tvm_harness.store.defects import KnownDefects
 from tvm_harness.store.files import shown
 
 _OPTIONS = (*ONE_BUILD, "shard", "compile_only", "tvm_python", "update_expectations")
@@ -34,18 +34,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_options(add, [name for name in _OPTIONS if name != "tuning_db"])
 
 
-def run(arguments: argparse.Namespace) -> Answer:
-    from tvm_harness.tools.hunt.places import hunt_everywhere
-    from tvm_harness.tools.hunt.wishes import wish_of
+def run(arguments: argparse.Namespace) -> CommandResult:
+    from tvm_harness.hunt.options import hunt_options_of
+    from tvm_harness.hunt.targets import hunt_on_all_targets
 
     config = config_of(arguments)
     settings = config.project.settings.hunt
     settings = replace(settings, more_passes=arguments.more_passes or settings.more_passes)
-    wish = wish_of(settings, arguments.graphs, arguments.time, arguments.seed)
-    wish = replace(wish, graphs_folder=arguments.keep_graphs)
+    hunt_options = hunt_options_of(settings, arguments.graphs, arguments.time, arguments.seed)
+    hunt_options = replace(hunt_options, graphs_folder=arguments.keep_graphs)
     with session_of(config) as session:
         try:
-            hunts = hunt_everywhere(session, wish, timed_say())
+            hunts = hunt_on_all_targets(session, hunt_options, timed_say())
         finally:
             session.machine.forget()
     parts = describe_hunts(hunts, with_operators=True)
@@ -65,4 +65,4 @@ def run(arguments: argparse.Namespace) -> Answer:
         "defects": list(defects.values()),
         "hunts": hunts,
     }
-    return Answer(printable("\n\n".join(parts)), data, code)
+    return CommandResult(printable("\n\n".join(parts)), data, code)

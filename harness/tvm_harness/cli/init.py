@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from tvm_harness.cli.answer import Answer
+from tvm_harness.cli.result import CommandResult
 from tvm_harness.store.scaffold import scaffold
 
 
@@ -13,10 +13,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--bare", action="store_true", help=bare)
 
 
-def run(arguments: argparse.Namespace) -> Answer:
+def run(arguments: argparse.Namespace) -> CommandResult:
     made = scaffold(arguments.folder, arguments.bare)
     lines = [f"Wrote {len(made.written)} files in {arguments.folder.resolve()}"]
     lines += [f"Kept your {name}, which differs from the shipped one." for name in made.kept]
     lines += made.advice
     lines.append("Put your models in models/, then run there: pytest suites/")
-    return Answer("\n".join(lines), made)
+    return CommandResult("\n".join(lines), made)

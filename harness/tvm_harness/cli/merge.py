@@ -2,16 +2,16 @@
 
 import argparse
 
-from tvm_harness.cli.answer import Answer
 from tvm_harness.cli.context import config_of
 from tvm_harness.cli.report import add_runs
+from tvm_harness.cli.result import CommandResult
 from tvm_harness.store.merging import gather, store_merged, take_baselines
 from tvm_harness.wire.words import plural
 
 configure = add_runs
 
 
-def run(arguments: argparse.Namespace) -> Answer:
+def run(arguments: argparse.Namespace) -> CommandResult:
     results = config_of(arguments).results
     parts = gather(results, arguments.runs)
     merged = store_merged(results, parts)
@@ -22,4 +22,4 @@ def run(arguments: argparse.Namespace) -> Answer:
     ]
     lines += [f"Took in {plural(taken, 'new baseline')}, with their builds."] * bool(taken)
     data = {"run": merged.id, "missing_shards": merged.missing_shards, "baselines": taken}
-    return Answer("\n".join(lines), data)
+    return CommandResult("\n".join(lines), data)

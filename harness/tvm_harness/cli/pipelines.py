@@ -3,8 +3,8 @@
 import argparse
 import json
 
-from tvm_harness.cli.answer import Answer
 from tvm_harness.cli.context import config_of
+from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.case import Pass
 from tvm_harness.matrix.levels import BUILT_IN, find_level
 
@@ -13,14 +13,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("levels", nargs="*", metavar="LEVEL", help="default: all of them")
 
 
-def run(arguments: argparse.Namespace) -> Answer:
+def run(arguments: argparse.Namespace) -> CommandResult:
     own = config_of(arguments).project.settings.pipelines
     levels = [find_level(name, own) for name in arguments.levels or [*BUILT_IN, *own]]
     blocks = []
     for level in levels:
         steps = [_describe(step) for step in level.passes] or ["no pass: what tvm.compile does"]
         blocks.append("\n  ".join([level.name, *steps]))
-    return Answer("\n".join(blocks), {"pipelines": {level.name: level.passes for level in levels}})
+    return CommandResult(
+        "\n".join(blocks), {"pipelines": {level.name: level.passes for level in levels}}
+    )
 
 
 def _describe(step: Pass) -> str:

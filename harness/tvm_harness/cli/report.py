@@ -6,13 +6,13 @@ from pathlib import Path
 
 import msgspec
 
-from tvm_harness.cli.answer import Answer
 from tvm_harness.cli.context import config_of
+from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.record import to_json
 from tvm_harness.core.run import Run
 from tvm_harness.matrix.options import add_options
 from tvm_harness.report import markdown, spreadsheet, terminal
-from tvm_harness.report.story import story_of
+from tvm_harness.report.change_summary import summarise_changes
 from tvm_harness.report.timeline import Timeline
 from tvm_harness.report.verdict import decide
 from tvm_harness.store.files import write_file
@@ -44,33 +44,33 @@ def add_runs(parser: argparse.ArgumentParser) -> None:
     add_options(parser.add_argument, ["results"])
 
 
-def run(arguments: argparse.Namespace) -> Answer:
+def run(arguments: argparse.Namespace) -> CommandResult:
     results = config_of(arguments).results
     return rendered(arguments, results, gather(results, arguments.runs))
 
 
 def rendered(
     arguments: argparse.Namespace, results: Path, parts: Sequence[tuple[Path, Run]]
-) -> Answer:
+) -> CommandResult:
     out = arguments.out
     whole = merge([part for _, part in parts])
     folders = [folder for folder, _ in parts]
     own = folders[0].parent.parent if folders[0].parent.name == "runs" else results
     form = arguments.format or _SUFFIXES.get(out.suffix.lower() if out else "", "terminal")
     timeline = Timeline(whole, history_before(own, whole))
-    story = story_of(timeline)
-    data = {"gate": decide(whole), "story": story.as_data(), **msgspec.structs.asdict(whole)}
+    summary = summarise_changes(timeline)
+    data = {"gate": decide(whole), "story": summary.as_data(), **msgspec.structs.asdict(whole)}
     if form == "html":
         from tvm_harness.report import html
 
-        text = html.render(timeline, story, folders)
+        text = html.render(timeline, summary, folders)
     elif form == "json":
         text = to_json(data).decode()
     elif form == "csv":
         text = spreadsheet.render(whole)
     else:
-        text = {"terminal": terminal, "markdown": markdown}[form].render(whole, story)
+        text = {"terminal": terminal, "markdown": markdown}[form].render(whole, summary)
     if out is None:
-        return Answer(text.rstrip("\r\n"), data)
+        return CommandResult(text.rstrip("\r\n"), data)
     write_file(out, text)
-    return Answer(f"Wrote {out}", {"report": out})
+    return CommandResult(f"Wrote {out}", {"report": out})

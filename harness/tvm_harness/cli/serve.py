@@ -3,10 +3,10 @@
 import argparse
 import os
 
-from tvm_harness.cli.answer import Answer
-from tvm_harness.compiler.environment import TvmEnvironment
+from tvm_harness.cli.result import CommandResult
 from tvm_harness.matrix.options import add_options, read_options
 from tvm_harness.store.project import PACKAGE
+from tvm_harness.workers.compiler.environment import TvmEnvironment
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,10 +19,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_options(add, ["tvm_python"])
 
 
-def run(arguments: argparse.Namespace) -> Answer:
+def run(arguments: argparse.Namespace) -> CommandResult:
     script = PACKAGE / "in_tvm" / "rpc_server.py"
     if arguments.script:
-        return Answer(script.read_text().rstrip(), {"script": script.read_text()})
+        return CommandResult(script.read_text().rstrip(), {"script": script.read_text()})
     given = {name: getattr(arguments, name) for name in ("host", "port", "tracker", "key")}
     python = TvmEnvironment.at(read_options(arguments).tvm_python).python
     return os.execv(

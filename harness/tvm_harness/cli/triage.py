@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-from tvm_harness.cli.answer import Answer
 from tvm_harness.cli.context import (
     add_one_model,
     config_of,
@@ -12,6 +11,7 @@ from tvm_harness.cli.context import (
     session_of,
     timed_say,
 )
+from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.units import slug
 from tvm_harness.matrix.options import add_options, positive
 from tvm_harness.report.terminal import printable
@@ -34,10 +34,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_options(add, ["jobs"])
 
 
-def run(arguments: argparse.Namespace) -> Answer:
-    from tvm_harness.tools.triage.bug_report import add_to_zoo
-    from tvm_harness.tools.triage.findings import describe
-    from tvm_harness.tools.triage.investigation import investigate
+def run(arguments: argparse.Namespace) -> CommandResult:
+    from tvm_harness.triage.bug_report import add_to_zoo
+    from tvm_harness.triage.findings import describe
+    from tvm_harness.triage.investigation import investigate
 
     config, tell = config_of(arguments), timed_say()
     with session_of(config) as session:
@@ -47,6 +47,6 @@ def run(arguments: argparse.Namespace) -> Answer:
         name = slug(arguments.add or f"{found.model}_reduced").replace(".", "_")
         found = add_to_zoo(found, config.project.model_folders[0], name)
     code = Exit.FINDINGS if found.failure else Exit.OK
-    return Answer(
+    return CommandResult(
         printable(describe(found)), found, Exit.INTERRUPTED if found.was_interrupted else code
     )

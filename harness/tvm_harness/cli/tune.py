@@ -5,8 +5,6 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from tvm_harness.checks.tuner import Budget, Tuner, findings_of, tuning_case
-from tvm_harness.cli.answer import Answer
 from tvm_harness.cli.context import (
     add_one_model,
     config_of,
@@ -16,9 +14,10 @@ from tvm_harness.cli.context import (
     say,
     session_of,
 )
+from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.result import Outcome
-from tvm_harness.core.tuning import TaskReport
+from tvm_harness.core.tuning_records import TaskReport
 from tvm_harness.core.units import format_seconds
 from tvm_harness.inputs.sizes import dim_option
 from tvm_harness.matrix.options import add_options, positive
@@ -26,6 +25,7 @@ from tvm_harness.report.terminal import printable
 from tvm_harness.report.verdict import Exit, exit_code_of
 from tvm_harness.runner.commands import repeat_command
 from tvm_harness.store.files import shown
+from tvm_harness.suites.tuning.tuner import Budget, Tuner, findings_of, tuning_case
 
 _DEFAULT_TRIALS = 256
 
@@ -45,7 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_options(add)
 
 
-def run(arguments: argparse.Namespace) -> Answer:
+def run(arguments: argparse.Namespace) -> CommandResult:
     config, failure, was_interrupted = config_of(arguments, opt_level=("tuned",)), None, False
     trials = arguments.trials or (None if arguments.time else _DEFAULT_TRIALS)
     budget = Budget(trials and max(int(trials), 1), None, arguments.time, arguments.trial_timeout)
@@ -87,7 +87,7 @@ def run(arguments: argparse.Namespace) -> Answer:
         "findings": findings,
         "was_interrupted": was_interrupted,
     }
-    return Answer(
+    return CommandResult(
         printable("\n".join(lines)),
         data,
         Exit.INTERRUPTED if was_interrupted else exit_code_of(outcome),

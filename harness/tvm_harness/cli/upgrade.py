@@ -5,9 +5,9 @@ import contextlib
 
 from msgspec.structs import asdict, replace
 
-from tvm_harness.cli.answer import Answer
 from tvm_harness.cli.context import recorded_session, timed_say
 from tvm_harness.cli.report import add_forms, rendered
+from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.errors import UsageError
 from tvm_harness.matrix.options import ONE_BUILD, add_options, positive
 from tvm_harness.report.terminal import printable
@@ -15,7 +15,7 @@ from tvm_harness.report.upgrade import describe_upgrade
 from tvm_harness.report.verdict import Exit, exit_code
 from tvm_harness.runner.planning import Plan
 from tvm_harness.runner.readiness import get_ready
-from tvm_harness.runner.recording import opening_of
+from tvm_harness.runner.recording import header_of
 from tvm_harness.steps.session import open_session
 from tvm_harness.store.files import shown
 
@@ -30,9 +30,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_options(add, [*ONE_BUILD, "nightly"])
 
 
-def run(arguments: argparse.Namespace) -> Answer:
-    from tvm_harness.tools.upgrade.comparing import Compared, compare_cases
-    from tvm_harness.tools.upgrade.upgrading import cases_of_upgrade, sum_up, with_traces
+def run(arguments: argparse.Namespace) -> CommandResult:
+    from tvm_harness.upgrade.comparison import Compared, compare_cases
+    from tvm_harness.upgrade.summary import cases_of_upgrade, sum_up, with_traces
 
     with recorded_session(arguments) as (new, recording), contextlib.ExitStack() as stack:
         config = replace(
@@ -47,8 +47,8 @@ def run(arguments: argparse.Namespace) -> Answer:
         plan, say = Plan(planned, timed_cases=len(planned)), timed_say()
         done, upgrade = list[Compared](), None
         old, new = get_ready(old, plan), get_ready(new, plan)
-        opening = opening_of(new, plan)
-        recording.begin(replace(opening, warnings=(*opening.warnings, *old.tvm.problems)))
+        header = header_of(new, plan)
+        recording.begin(replace(header, warnings=(*header.warnings, *old.tvm.problems)))
         recording.note(upgrade=sum_up(old, new, done))  # so that a killed one is no night's run
         with contextlib.suppress(KeyboardInterrupt):
             for each in compare_cases(old, new, planned, say):
@@ -69,6 +69,6 @@ def run(arguments: argparse.Namespace) -> Answer:
             arguments, config.results, [(recording.folder, replace(whole, upgrade=upgrade))]
         )
         text = f"{text}\n{report.text}" if arguments.out else report.text
-    return Answer(
+    return CommandResult(
         text, asdict(upgrade) | {"run": whole.id}, Exit.INTERRUPTED if was_interrupted else code
     )

@@ -23,7 +23,7 @@ _LAST_PLACES = {
 }
 # The allowance is this many times the largest change seen; past the usual tolerance, the second.
 _MARGIN, _SLIM_MARGIN = 3.0, 2.0
-_RUNS_TO_COUNT_STRAYS = 16
+_RUNS_TO_COUNT_OUTLIERS = 16
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class Allowance:
     # The elements that may be NaN or infinite, though their reference is not.
     may_be_special: Tensor | bool = False
     # How many elements may exceed their amounts, and how far off those may be.
-    strays: int = 0
-    stray_amount: float = 0.0
+    outliers: int = 0
+    outlier_amount: float = 0.0
     # For each of `DRIFTS`, if they are held.
     drifts: Tensor | None = None
 
@@ -69,19 +69,19 @@ def measured_allowance(reference: Tensor, rule: Rule, spread: Spread, noise: Noi
         amounts,
         f"{plural(noise.runs, 'run')} of the reference with noise",
         spread.went_special,
-        _strays(spread, floor, noise) if noise.steps > 1 or is_narrow else 0,
+        _outliers(spread, floor, noise) if noise.steps > 1 or is_narrow else 0,
         _SLIM_MARGIN * float(spread.largest[np.isfinite(spread.largest)].max(initial=0.0)),
         None if is_whole else _MARGIN * spread.drifts + least_drift,
     )
 
 
-def _strays(spread: Spread, floor: Tensor, noise: Noise) -> int:
+def _outliers(spread: Spread, floor: Tensor, noise: Noise) -> int:
     """Each new run can move some elements that no earlier one did.
 
     It does where one step leads to another, and where an output saturates that has few digits
     before it. Those that one run alone moved say how many to expect, as in Good-Turing estimation.
     """
-    if noise.runs < _RUNS_TO_COUNT_STRAYS:
+    if noise.runs < _RUNS_TO_COUNT_OUTLIERS:
         return 0
     expected = np.count_nonzero(spread.largest > floor + _SLIM_MARGIN * spread.second) / noise.runs
     return int(np.ceil(_MARGIN * expected + 5 * np.sqrt(expected)))

@@ -13,11 +13,11 @@ from tvm_harness.compare.allowance import (
     strict_allowance,
     unmeasured_allowance,
 )
-from tvm_harness.compare.free_order import compare_rows, compare_top_k
-from tvm_harness.compare.rules import AnswerKey, FreeOrder, Rule, is_text_tensor, widened
+from tvm_harness.compare.rules import Criteria, Rule, UnorderedGroup, is_text_tensor, widened
 from tvm_harness.compare.spread import Noise, tensors_in
-from tvm_harness.compare.values import Difference, compare_values, error_between
-from tvm_harness.wire.picture import Picture
+from tvm_harness.compare.unordered import compare_rows, compare_top_k
+from tvm_harness.compare.values import ValueDifference, compare_values, error_between
+from tvm_harness.wire.error_map import ErrorMap
 from tvm_harness.wire.tensors import Value
 from tvm_harness.wire.words import format_shape, plural
 
@@ -27,8 +27,8 @@ Aspect = Literal["count", "shape", "dtype", "values"]
 # None for the strict check, and a text for why nothing could be measured.
 Evidence = Noise | str | None
 
-_EFFORTS = (4, 16, 128)
-_MOST_SHOWN = 5
+_NOISE_RUN_COUNTS = (4, 16, 128)
+_MAX_SHOWN = 5
 _MUCH = 0.1
 
 
@@ -42,7 +42,7 @@ class Fault:
     found: str | float | None
     # Whether it has NaN or infinity only where it should.
     is_finite: bool | None
-    picture: Picture | None = None
+    error_map: ErrorMap | None = None
 
 
 @dataclass(frozen=True)
@@ -63,26 +63,29 @@ class Judgement:
 
 
 def judge_outputs(
-    key: AnswerKey, actual: Sequence[Value], expected: Sequence[Value], measure: Measure
+    criteria: Criteria, actual: Sequence[Value], expected: Sequence[Value], measure: Measure
 ) -> Judgement:
     """`expected` has the model's outputs, then the tensor that each TopK of the key ranks."""
-    count = len(key.names)
+    count = len(criteria.names)
     if len(actual) != count:
         counts = f"{plural(len(actual), 'output')} came back, and the model has {count}"
         return Judgement("count", counts, subject="output count")
-    pairs = dict(zip(key.names, zip(actual, expected[:count], strict=True), strict=True))
+    pairs = dict(zip(criteria.names, zip(actual, expected[:count], strict=True), strict=True))
     faults = _unlike(pairs, "dtype", _dtype) | _unlike(pairs, "shape", _shape)
-    loose = _loosely_shaped(key, pairs, faults, measure)
+    loose = _loosely_shaped(criteria, pairs, faults, measure)
     warnings = [f"rounding decides the shape of output {n}, so it is not compared" for n in loose]
-    settled = {*faults, *(name for name, rule in key.rules.items() if rule.is_random)}
-    faults = {name: faults[name] for name in key.names if name in faults and name not in loose}
-    grouped = {name for group in key.groups for name in group.outputs}
-    subjects: list[str | FreeOrder] = [n for n in key.names if n not in settled | grouped]
-    subjects += [group for group in key.groups if settled.isdisjoint(group.outputs)]
+    settled = {*faults, *(name for name, rule in criteria.rules.items() if rule.is_random)}
+    faults = {name: faults[name] for name in criteria.names if name in faults and name not in loose}
+    grouped = {name for group in criteria.groups for name in group.outputs}
+    subjects: list[str | UnorderedGroup] = [n for n in criteria.names if n not in settled | grouped]
+    subjects += [group for group in criteria.groups if settled.isdisjoint(group.outputs)]
     notes, errors = list[str](), dict[str, float]()
     for subject in subjects:
         names = (subject,) if isinstance(subject, str) else subject.outputs
-        name, found, evidence = ", ".join(names), *_settle(subject, key, actual, expected, measure)
+        name, found, evidence = (
+            ", ".join(names),
+            *_settle(subject, criteria, actual, expected, measure),
+        )
         ours, theirs = ([pairs[each][side] for each in names] for side in (0, 1))
         errors[name] = found.error
         if found.message is not None:
@@ -90,12 +93,12 @@ def judge_outputs(
             if isinstance(evidence, str):
                 text += f"\nits allowance could not be measured: {evidence}"
             faults[name] = Fault(
-                "values", text, found.error, _is_finite(ours, theirs), found.picture
+                "values", text, found.error, _is_finite(ours, theirs), found.error_map
             )
         elif isinstance(evidence, str):
-            rule = " or ".join(_bases(names, key, expected, evidence))
+            rule = " or ".join(_bases(names, criteria, expected, evidence))
             remark = f"output {name} is held to {rule}; its allowance could not be measured"
-            (notes if key.is_definitive else warnings).append(f"{remark}: {evidence}")
+            (notes if criteria.is_definitive else warnings).append(f"{remark}: {evidence}")
         elif evidence and found.free > _MUCH * (size := sum(t.size for t in tensors_in(theirs))):
             free = f"{found.free} of the {size} elements of output {name} were free to differ"
             warnings.append(f"{free}, since rounding alone moves them far")
@@ -106,44 +109,46 @@ def judge_outputs(
 
 
 def _settle(
-    subject: str | FreeOrder,
-    key: AnswerKey,
+    subject: str | UnorderedGroup,
+    criteria: Criteria,
     actual: Sequence[Value],
     expected: Sequence[Value],
     measure: Measure,
-) -> tuple[Difference, Evidence]:
+) -> tuple[ValueDifference, Evidence]:
     """Look harder, until the values pass or no more runs could clear them."""
     evidence: Evidence = None
-    found = _compare(subject, key, actual, expected, evidence)
+    found = _compare(subject, criteria, actual, expected, evidence)
     names = (subject,) if isinstance(subject, str) else subject.outputs
-    is_stated = all(key.rules[name].tolerance is not None for name in names)
-    for runs in () if is_stated else _EFFORTS:
+    is_stated = all(criteria.rules[name].tolerance is not None for name in names)
+    for runs in () if is_stated else _NOISE_RUN_COUNTS:
         if found.message is None:
             break
         noise = measure(runs)
         if isinstance(noise, Noise) or evidence is None:
-            evidence, found = noise, _compare(subject, key, actual, expected, noise)
+            evidence, found = noise, _compare(subject, criteria, actual, expected, noise)
         if isinstance(noise, str) or noise.runs < runs:
             break
-        if found.is_far and not noise.steps and runs > _EFFORTS[0]:
+        if found.is_far and not noise.steps and runs > _NOISE_RUN_COUNTS[0]:
             break
     return found, evidence
 
 
 def _compare(
-    subject: str | FreeOrder,
-    key: AnswerKey,
+    subject: str | UnorderedGroup,
+    criteria: Criteria,
     actual: Sequence[Value],
     expected: Sequence[Value],
     evidence: Evidence,
-) -> Difference:
-    if isinstance(subject, FreeOrder):
-        return _compare_group(subject, key, actual, expected, evidence)
-    index = key.names.index(subject)
-    allowances = allowances_for(index, key.rules[subject], expected, evidence)
+) -> ValueDifference:
+    if isinstance(subject, UnorderedGroup):
+        return _compare_group(subject, criteria, actual, expected, evidence)
+    index = criteria.names.index(subject)
+    allowances = allowances_for(index, criteria.rules[subject], expected, evidence)
     sides = (tensors_in(actual[index]), tensors_in(expected[index]), allowances)
     found = [compare_values(*each) for each in zip(*sides, strict=True)]
-    worst = max(found, key=lambda each: (bool(each.message), each.error), default=Difference(0.0))
+    worst = max(
+        found, key=lambda each: (bool(each.message), each.error), default=ValueDifference(0.0)
+    )
     return replace(worst, free=sum(each.free for each in found))
 
 
@@ -164,39 +169,42 @@ def allowances_for(
 
 
 def _bases(
-    names: Sequence[str], key: AnswerKey, expected: Sequence[Value], evidence: Evidence
+    names: Sequence[str], criteria: Criteria, expected: Sequence[Value], evidence: Evidence
 ) -> list[str]:
-    each = (allowances_for(key.names.index(n), key.rules[n], expected, evidence) for n in names)
+    each = (
+        allowances_for(criteria.names.index(n), criteria.rules[n], expected, evidence)
+        for n in names
+    )
     return sorted({allowance.basis for allowances in each for allowance in allowances})
 
 
 def _compare_group(
-    group: FreeOrder,
-    key: AnswerKey,
+    group: UnorderedGroup,
+    criteria: Criteria,
     actual: Sequence[Value],
     expected: Sequence[Value],
     evidence: Evidence,
-) -> Difference:
+) -> ValueDifference:
     def amounts(index: int, name: str) -> Value:
-        return next(allowances_for(index, key.rules[name], expected, evidence)).amounts
+        return next(allowances_for(index, criteria.rules[name], expected, evidence)).amounts
 
-    places = {name: key.names.index(name) for name in group.outputs}
+    places = {name: criteria.names.index(name) for name in group.outputs}
     ours, theirs = (
         {n: np.asarray(side[i]) for n, i in places.items()} for side in (actual, expected)
     )
-    if (first := group.outputs[0]) in key.top_k_axes:
-        index = len(key.names) + list(key.top_k_axes).index(first)
+    if (first := group.outputs[0]) in criteria.top_k_axes:
+        index = len(criteria.names) + list(criteria.top_k_axes).index(first)
         allowed = {name: np.asarray(amounts(index, name)) for name in places}
         ranked = np.asarray(expected[index])
-        text = compare_top_k(ours, theirs, ranked, allowed, key.top_k_axes[first])
+        text = compare_top_k(ours, theirs, ranked, allowed, criteria.top_k_axes[first])
     else:
         allowed = {name: np.asarray(amounts(index, name)) for name, index in places.items()}
         text = compare_rows(group, ours, theirs, allowed)
     if text is None:
-        return Difference(0.0)
+        return ValueDifference(0.0)
     # Sorted values give a size of the error that no order changes.
     sides = [[np.sort(widened(side[n]), None) for side in (ours, theirs)] for n in places]
-    return Difference(max(error_between(*pair) for pair in sides), text)
+    return ValueDifference(max(error_between(*pair) for pair in sides), text)
 
 
 def _unlike(
@@ -211,20 +219,24 @@ def _unlike(
 
 
 def _loosely_shaped(
-    key: AnswerKey,
+    criteria: Criteria,
     pairs: Mapping[str, tuple[Value, Value]],
     faults: Mapping[str, Fault],
     measure: Measure,
 ) -> list[str]:
     """The outputs whose wrong shape is one that the reference takes too, under noise."""
     shaped = [name for name, fault in faults.items() if fault.aspect == "shape"]
-    if not shaped or not key.has_loose_shapes or isinstance(noise := measure(_EFFORTS[1]), str):
+    if (
+        not shaped
+        or not criteria.has_loose_shapes
+        or isinstance(noise := measure(_NOISE_RUN_COUNTS[1]), str)
+    ):
         return []
     loose = []
     for name in shaped:
         ours, theirs = pairs[name]
         if isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray):
-            (spread,) = noise.spreads[key.names.index(name)]
+            (spread,) = noise.spreads[criteria.names.index(name)]
             seen = np.vstack([spread.other_shapes, theirs.shape])
             is_alike = (ours.ndim, ours.dtype) == (theirs.ndim, theirs.dtype)
             if is_alike and np.array_equal(
@@ -237,8 +249,8 @@ def _loosely_shaped(
 def _mismatch(faults: Mapping[str, Fault], errors: Mapping[str, float]) -> Judgement:
     aspect = min((fault.aspect for fault in faults.values()), key=get_args(Aspect).index)
     lines = [f"output {name}: {f.text}" for name, f in faults.items() if f.aspect == aspect]
-    if len(lines) > _MOST_SHOWN:
-        lines[_MOST_SHOWN:] = [f"and {plural(len(lines) - _MOST_SHOWN, 'more output')}"]
+    if len(lines) > _MAX_SHOWN:
+        lines[_MAX_SHOWN:] = [f"and {plural(len(lines) - _MAX_SHOWN, 'more output')}"]
     wrong = {name: errors.get(name, 0.0) for name, f in faults.items() if f.aspect == aspect}
     error, subject = max(wrong.values()) or None, f"outputs {', '.join(wrong)}"
     return Judgement(aspect, "\n".join(lines), wrong, error, faults=dict(faults), subject=subject)

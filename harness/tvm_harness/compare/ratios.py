@@ -10,8 +10,8 @@ from tvm_harness.core.measurement import Ratio, Verdict
 # The chance of one false alarm in a whole run, before a regression is confirmed a second time.
 FALSE_ALARMS = 0.01
 # The counts of pairs at which a verdict is tried. Each look spends part of that chance.
-LOOKS = (5, 10, 20, 40, 80, 160, 320, 640, 1280, 2560)
-_DOUBT_OF_UNCHANGED = 0.01
+CHECKPOINTS = (5, 10, 20, 40, 80, 160, 320, 640, 1280, 2560)
+_ALPHA_FOR_UNCHANGED = 0.01
 _TRIMMED = 0.2
 # Two processes differ by about this much, which the samples of one cannot show.
 _BETWEEN_PROCESSES = 1.05
@@ -24,12 +24,12 @@ def verdict_of_pairs(
     logs = np.log(np.divide(new, old))
     limit = 1 + threshold
     # Only an alarm has to allow for the number of cases in a run.
-    strict = _interval(logs, FALSE_ALARMS / (cases * len(LOOKS)))
+    strict = _interval(logs, FALSE_ALARMS / (cases * len(CHECKPOINTS)))
     if strict.low > limit:
         return Verdict.REGRESSED, strict
     if strict.high < 1 / limit:
         return Verdict.IMPROVED, strict
-    plain = _interval(logs, _DOUBT_OF_UNCHANGED)
+    plain = _interval(logs, _ALPHA_FOR_UNCHANGED)
     if plain.high < limit and (plain.low > 1 / limit or is_last):
         return Verdict.UNCHANGED, plain
     return Verdict.INCONCLUSIVE, strict
@@ -53,7 +53,7 @@ def verdict_of_stored(
 def interval_of(samples: Sequence[float], others: Sequence[float] | None = None) -> Ratio:
     """Of a time; or of its ratio to another, whose samples were taken in the same rounds."""
     return _interval(
-        np.log(np.divide(samples, 1.0 if others is None else others)), _DOUBT_OF_UNCHANGED
+        np.log(np.divide(samples, 1.0 if others is None else others)), _ALPHA_FOR_UNCHANGED
     )
 
 
@@ -66,14 +66,14 @@ def quickest(samples: Sequence[float]) -> float:
     return float(np.quantile(samples, 0.1))
 
 
-def _interval(logs: "np.ndarray[tuple[int, ...], np.dtype[np.float64]]", doubt: float) -> Ratio:
+def _interval(logs: "np.ndarray[tuple[int, ...], np.dtype[np.float64]]", alpha: float) -> Ratio:
     """Around the trimmed mean, which ignores the pairs that an interruption hit."""
     from scipy import stats
 
     ordered, count = np.sort(logs), len(logs)
-    cut = int(_TRIMMED * count) if count >= LOOKS[1] else 0
+    cut = int(_TRIMMED * count) if count >= CHECKPOINTS[1] else 0
     kept = ordered[cut : count - cut]
     # Tukey and McLaughlin's standard error, from the winsorised sample.
     error = np.clip(ordered, kept[0], kept[-1]).std(ddof=1) * math.sqrt(count) / len(kept)
-    margin = error * stats.t.isf(doubt / 2, len(kept) - 1)
+    margin = error * stats.t.isf(alpha / 2, len(kept) - 1)
     return Ratio(*(math.exp(np.clip(kept.mean() + x, -20, 20)) for x in (0, -margin, margin)))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tvm_harness.compare.outputs import Fault, Judgement, Measure, judge_outputs
-from tvm_harness.compare.rules import AnswerKey, distances
+from tvm_harness.compare.rules import Criteria, distances
 from tvm_harness.compare.spread import tensors_in
 from tvm_harness.wire.runs import ModelRun
 from tvm_harness.wire.tensors import Value
@@ -13,19 +13,19 @@ SECOND_RUN = "second run | "
 
 
 def judge_runs(
-    key: AnswerKey, runs: Sequence[ModelRun], expected: Sequence[Value], measure: Measure
+    criteria: Criteria, runs: Sequence[ModelRun], expected: Sequence[Value], measure: Measure
 ) -> Judgement:
     first, *later = runs
-    found = judge_outputs(key, first.outputs, expected, measure)
+    found = judge_outputs(criteria, first.outputs, expected, measure)
     for again in later:
-        pairs = zip(key.names, first.outputs, again.outputs, strict=False)
-        changed = [n for n, a, b in pairs if not key.rules[n].is_random and not _is_same(a, b)]
+        pairs = zip(criteria.names, first.outputs, again.outputs, strict=False)
+        changed = [n for n, a, b in pairs if not criteria.rules[n].is_random and not _is_same(a, b)]
         if changed:
             found = _with_second(
-                found, judge_outputs(key, again.outputs, expected, measure), changed
+                found, judge_outputs(criteria, again.outputs, expected, measure), changed
             )
     for position in sorted({position for run in runs for position in run.overwritten}):
-        name = key.inputs[position]
+        name = criteria.inputs[position]
         text = f"the build overwrote its input {name}, which belongs to the caller"
         found = _with_faults(found, text, {f"input {name}": Fault("values", text, None, None)})
         found = replace(found, subject=found.subject or "input overwritten")

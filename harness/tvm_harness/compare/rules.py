@@ -30,7 +30,7 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class FreeOrder:
+class UnorderedGroup:
     """Outputs that are compared together, because their order or their ties are free."""
 
     kind: str
@@ -40,12 +40,12 @@ class FreeOrder:
 
 
 @dataclass(frozen=True)
-class AnswerKey:
+class Criteria:
     """All that decides whether a model's outputs are right, besides the values expected."""
 
     names: tuple[str, ...]
     rules: dict[str, Rule]
-    groups: tuple[FreeOrder, ...] = ()
+    groups: tuple[UnorderedGroup, ...] = ()
     # For each `top-k` group whose TopK node was found, by its first output: the node's axis.
     top_k_axes: dict[str, int] = field(default_factory=dict)
     # Whether the values expected are the definition, as in ONNX's tests, and not onnxruntime's.

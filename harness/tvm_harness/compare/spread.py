@@ -52,21 +52,21 @@ class SpreadMeter:
         still, shapes = np.zeros(reference.shape), np.zeros((0, reference.ndim), np.int64)
         self.spread = Spread(still, still.copy(), still.astype(bool), np.zeros(len(DRIFTS)), shapes)
 
-    def add(self, run: Tensor, loudness: float = 1.0) -> None:
+    def add(self, run: Tensor, noise_scale: float = 1.0) -> None:
         """A run with louder noise counts for so much less."""
         spread, reference = self.spread, self._reference
         if run.shape != reference.shape:
             shapes = np.vstack([spread.other_shapes, *[run.shape] * (run.ndim == reference.ndim)])
             self.spread = replace(spread, other_shapes=shapes)
             return
-        change = distances(run, reference) / loudness
+        change = distances(run, reference) / noise_scale
         if (special := np.isinf(change)).any():
             special &= np.isfinite(widened(reference))
             change = np.where(special, 0.0, change)
             np.logical_or(spread.went_special, special, out=spread.went_special)
         np.maximum(spread.second, np.minimum(spread.largest, change), out=spread.second)
         np.maximum(spread.largest, change, out=spread.largest)
-        np.maximum(spread.drifts, np.abs(self._drifts_of(run)) / loudness, out=spread.drifts)
+        np.maximum(spread.drifts, np.abs(self._drifts_of(run)) / noise_scale, out=spread.drifts)
 
 
 class DriftMeter:

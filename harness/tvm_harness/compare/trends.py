@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 Series = NDArray[np.float64]
 # A level has lasted once it has held for this many nights.
 _NIGHTS = 3
-_LEAST_STEP, _STEP_IN_NOISE = 0.02, 4
+_MIN_STEP, _STEP_IN_NOISE = 0.02, 4
 # The median distance between two draws of a normal variable, in its standard deviations.
 _MEDIAN_DISTANCE = 0.954
 
@@ -28,7 +28,7 @@ def lasting_steps(levels: Series, threshold: float) -> list[Step]:
     if len(levels) < _NIGHTS:
         return []
     jumps, steps = np.diff(levels), list[Step]()
-    least = max(_LEAST_STEP, _STEP_IN_NOISE * _noise(levels))
+    least = max(_MIN_STEP, _STEP_IN_NOISE * _noise(levels))
     for night in (np.flatnonzero(np.abs(jumps) >= least) + 1).tolist():
         start = max(night - _NIGHTS, steps[-1].night if steps else 0)
         before, after = levels[start:night], levels[night : night + _NIGHTS]
@@ -41,10 +41,10 @@ def lasting_steps(levels: Series, threshold: float) -> list[Step]:
     return steps
 
 
-def creep_of(levels: Series, doubts: Series, threshold: float) -> Step | None:
+def creep_of(levels: Series, variances: Series, threshold: float) -> Step | None:
     """The growth since its best, less what came in jumps that the gate could see by itself.
 
-    `doubts` is the sum, so far, of the squared margins by which the baselines were chained.
+    `variances` is the sum, so far, of the squared margins by which the baselines were chained.
     """
     if len(levels) <= _NIGHTS:
         return None
@@ -62,7 +62,7 @@ def creep_of(levels: Series, doubts: Series, threshold: float) -> Step | None:
     best = int(np.flatnonzero(held <= held.min() + noise)[-1])
     # Every one of the last nights must show it, so that one bad night does not.
     growth = float(min(held[-1], rest[-_NIGHTS + 1 :].min()) - held[best])
-    margin = math.sqrt(doubts[-1] - doubts[best] + (_STEP_IN_NOISE * noise) ** 2)
+    margin = math.sqrt(variances[-1] - variances[best] + (_STEP_IN_NOISE * noise) ** 2)
     return Step(best, math.expm1(held[-1] - held[best])) if growth > max(limit, margin) else None
 
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Failure, Outcome
-from tvm_harness.core.tuning import TunedKernel
+from tvm_harness.core.tuning_records import TunedKernel
 
-_MOST_NAMED = 6
+_MAX_NAMED = 6
 
 
 class TunedCoverage(Record, frozen=True):
@@ -33,7 +33,7 @@ def tuned_coverage(
     text += f" ({share:.0%} of the run time)" if total else ""
     rest = [k.name + (f" ({k.share:.0%})" if total else "") for k in kernels if not k.has_record]
     text += (
-        f"; fell back: {', '.join(rest[:_MOST_NAMED])}{', ...' * (len(rest) > _MOST_NAMED)}"
+        f"; fell back: {', '.join(rest[:_MAX_NAMED])}{', ...' * (len(rest) > _MAX_NAMED)}"
         if rest
         else ""
     )

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tvm_harness.compare.allowance import Allowance
-from tvm_harness.compare.pictures import picture_of
+from tvm_harness.compare.error_maps import error_map_of
 from tvm_harness.compare.rules import distances, is_text_tensor, scale_of, widened
 from tvm_harness.compare.spread import DRIFTS, DriftMeter
-from tvm_harness.wire.picture import Picture
+from tvm_harness.wire.error_map import ErrorMap
 from tvm_harness.wire.tensors import Tensor
 from tvm_harness.wire.words import format_shape
 
@@ -20,7 +20,7 @@ _FAR = 100
 
 
 @dataclass(frozen=True)
-class Difference:
+class ValueDifference:
     # The largest difference, as a share of the output's scale.
     error: float
     # None if the values agree.
@@ -29,10 +29,10 @@ class Difference:
     is_far: bool = False
     # How many elements the allowance hardly held.
     free: int = 0
-    picture: Picture | None = None
+    error_map: ErrorMap | None = None
 
 
-def compare_values(actual: Tensor, reference: Tensor, allowance: Allowance) -> Difference:
+def compare_values(actual: Tensor, reference: Tensor, allowance: Allowance) -> ValueDifference:
     """Both have the same shape and dtype."""
     apart, scale, amounts = distances(actual, reference), scale_of(reference), allowance.amounts
     wrong = np.asarray(apart > amounts)
@@ -40,15 +40,19 @@ def compare_values(actual: Tensor, reference: Tensor, allowance: Allowance) -> D
         excused = allowance.may_be_special & ~np.isfinite(widened(actual))
         wrong, apart = wrong & ~excused, np.where(excused, 0.0, apart)
     count = int(np.count_nonzero(wrong))
-    if count > allowance.strays or apart[wrong].max(initial=0.0) > allowance.stray_amount:
+    if count > allowance.outliers or apart[wrong].max(initial=0.0) > allowance.outlier_amount:
         message = f"{count} of {wrong.size} elements differ; the worst"
         message += _worst(actual, reference, np.where(wrong, apart, 0.0), allowance)
         far = np.count_nonzero(apart > _FAR * amounts)
         is_far = bool(far > max(wrong.size // _FAR, 2) or apart.max() > _FAR * amounts.max())
-        picture = picture_of(apart, amounts, wrong) if wrong.ndim else None
-        return Difference(_share(apart[wrong], scale[wrong]), message, is_far, picture=picture)
+        error_map = error_map_of(apart, amounts, wrong) if wrong.ndim else None
+        return ValueDifference(
+            _share(apart[wrong], scale[wrong]), message, is_far, error_map=error_map
+        )
     free = np.count_nonzero((amounts > _FREE * scale + 1e-30) | allowance.may_be_special)
-    return Difference(_share(apart, scale), _drift(actual, reference, allowance), free=int(free))
+    return ValueDifference(
+        _share(apart, scale), _drift(actual, reference, allowance), free=int(free)
+    )
 
 
 def error_between(actual: Tensor, reference: Tensor) -> float:

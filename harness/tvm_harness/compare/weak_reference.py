@@ -5,7 +5,7 @@ import numpy as np
 from tvm_harness.compare.rules import widened
 from tvm_harness.wire.tensors import Value
 
-_EDGE, _SATURATED_SHARE, _FEWEST = 1e-3, 0.999, 8
+_EDGE, _SATURATED_SHARE, _MIN_ELEMENTS = 1e-3, 0.999, 8
 
 
 def weakness(reference: Value) -> str | None:
@@ -19,9 +19,9 @@ def weakness(reference: Value) -> str | None:
     if not np.isfinite(values).any():
         return "all NaN" if np.isnan(values).all() else "nowhere finite"
     is_float = "float" in reference.dtype.name
-    if values.size >= (2 if is_float else _FEWEST) and (values == values[0]).all():
+    if values.size >= (2 if is_float else _MIN_ELEMENTS) and (values == values[0]).all():
         return f"constant ({reference.flat[0]})"
-    if is_float and values.size >= _FEWEST and np.abs(values).max() <= 1:
+    if is_float and values.size >= _MIN_ELEMENTS and np.abs(values).max() <= 1:
         at_one = np.abs(values) >= 1 - _EDGE
         # Small values of both signs are merely small, and the tolerance scales down with them.
         at_zero = (values >= 0) & (values <= _EDGE) & bool(values.min() >= 0)

@@ -21,7 +21,7 @@ class Blocker(Record, frozen=True):
     lost_shape: LostShape | None = None
 
 
-class FailedWay(Record, frozen=True):
+class FailedMode(Record, frozen=True):
     """A way of preparing the model in which no level passed."""
 
     prepare: str | None
@@ -61,7 +61,7 @@ class Assessment(Record, frozen=True, kw_only=True):
     dims: dict[str, int] = {}
     was_guessed: bool = False
     prepare: str | None = None
-    failed_ways: tuple[FailedWay, ...] = ()
+    failed_ways: tuple[FailedMode, ...] = ()
     blockers: tuple[Blocker, ...] = ()
     # Why there may be more blockers than are listed.
     unexamined: str | None = None

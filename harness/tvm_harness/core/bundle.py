@@ -36,7 +36,7 @@ class BundledCase(Record, frozen=True):
     # For each input set, as in `InputSet`.
     is_added: tuple[bool, ...] = ()
     is_optional: tuple[bool, ...] = ()
-    # As in `AnswerKey`.
+    # As in `Criteria`.
     input_names: tuple[str, ...] = ()
     has_loose_shapes: bool = False
     narrowed_to: str | None = None

@@ -4,9 +4,9 @@ from typing import Any
 
 from tvm_harness.core.device import EMULATED_GPUS, LOCAL, DeviceSpec
 from tvm_harness.core.model import ModelSpec
-from tvm_harness.core.record import Record, Written
+from tvm_harness.core.record import Record, TomlRecord
 from tvm_harness.core.units import slug
-from tvm_harness.wire.recipe import APPLY_DATABASE
+from tvm_harness.wire.build_spec import APPLY_DATABASE
 
 
 class Target(Record, frozen=True):
@@ -17,7 +17,7 @@ class Target(Record, frozen=True):
     config: str | dict[str, Any]
 
 
-class Pass(Written, frozen=True):
+class Pass(TomlRecord, frozen=True):
     """A pass of `tvm.relax.transform`, or a user's `module:function`."""
 
     name: str

@@ -4,13 +4,13 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from tvm_harness.core.record import Record, Written
+from tvm_harness.core.record import Record, TomlRecord
 
 Seconds = Annotated[float, Meta(gt=0)]
 Share = Annotated[float, Meta(ge=0)]
 
 
-class DeviceSpec(Written, frozen=True):
+class DeviceSpec(TomlRecord, frozen=True):
     # The key of its table in the settings.
     name: str = ""
     preset: str | None = None

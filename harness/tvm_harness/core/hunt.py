@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from tvm_harness.core.case import Pass
-from tvm_harness.core.record import Record, Written
+from tvm_harness.core.record import Record, TomlRecord
 from tvm_harness.core.result import Outcome
 
 # Of each node of a graph: its operator, and whatever else about it is out of the ordinary.
@@ -18,7 +18,7 @@ def contains(graph: Sequence[frozenset[str]], part: Features) -> bool:
     return all(any(wanted <= node for node in graph) for wanted in part)
 
 
-class Defect(Written, frozen=True, kw_only=True, omit_defaults=True):
+class Defect(TomlRecord, frozen=True, kw_only=True, omit_defaults=True):
     """An entry of the file of known defects. Its reduced model goes by its name."""
 
     name: Annotated[str, Meta(pattern=r"^\w[\w=+-]*\Z")]
@@ -47,7 +47,7 @@ class Defect(Written, frozen=True, kw_only=True, omit_defaults=True):
     mended_in: str | None = None
 
 
-class Sign(Record, frozen=True):
+class FailurePattern(Record, frozen=True):
     """A part of a graph that was seen to fail in this way, at this level."""
 
     # The name of a defect, or the reason that the failure is not reported.
@@ -60,7 +60,7 @@ class Sign(Record, frozen=True):
     needs_pass: bool
 
 
-class Tried(Record, frozen=True, kw_only=True):
+class GraphRecord(Record, frozen=True, kw_only=True):
     """All that a hunt keeps of one graph."""
 
     number: int
@@ -73,13 +73,13 @@ class Tried(Record, frozen=True, kw_only=True):
     is_from_a_model: bool
     was_run: bool
     has_failed: bool
-    is_slightly_off: bool = False
+    has_small_errors: bool = False
     # Those that it was the first to show.
     defects: tuple[Defect, ...]
-    signs: tuple[Sign, ...]
+    patterns: tuple[FailurePattern, ...]
 
 
-class Reported(Record, frozen=True, kw_only=True):
+class ReportedDefect(Record, frozen=True, kw_only=True):
     """A defect that stood in a hunt."""
 
     name: str
@@ -100,7 +100,7 @@ class Reported(Record, frozen=True, kw_only=True):
     reproducer: str
 
 
-class Exercise(Record, frozen=True):
+class OperatorCounts(Record, frozen=True):
     """In how many graphs an operator was, and in how many of them it was run and compared."""
 
     drawn: int
@@ -121,14 +121,14 @@ class Hunt(Record, frozen=True, kw_only=True):
     # The graphs that an interrupted hunt had judged before.
     resumed: int = 0
     was_interrupted: bool = False
-    defects: tuple[Reported, ...]
+    defects: tuple[ReportedDefect, ...]
     # Known defects whose models now pass.
     mended: tuple[str, ...] = ()
     # Failures that are not reported, by the reason.
     set_aside: dict[str, int] = {}
     # In how many graphs each pass changed the module.
     passes: dict[str, int]
-    operators: dict[str, Exercise]
+    operators: dict[str, OperatorCounts]
     warnings: tuple[str, ...] = ()
     # Whether the file of known defects took in the new ones, and whether they fail the gate.
     was_kept: bool = False
@@ -137,13 +137,13 @@ class Hunt(Record, frozen=True, kw_only=True):
     was_named: bool = False
 
     @property
-    def new(self) -> list[Reported]:
+    def new(self) -> list[ReportedDefect]:
         return [defect for defect in self.defects if not defect.known]
 
 
-def new_defects(hunts: Iterable[Hunt]) -> list[Reported]:
+def new_defects(hunts: Iterable[Hunt]) -> list[ReportedDefect]:
     """Each once, though several shards or places met it."""
-    found: dict[object, Reported] = {}
+    found: dict[object, ReportedDefect] = {}
     for defect in (defect for hunt in hunts for defect in hunt.new):
         found.setdefault(defect.name, defect)
     return list(found.values())

@@ -8,18 +8,18 @@ from msgspec import Meta
 
 from tvm_harness.core.conformance import OperatorTest
 from tvm_harness.core.device import Share
-from tvm_harness.core.record import Record, Written
+from tvm_harness.core.record import Record, TomlRecord
 
 MODEL_SUFFIXES = (".onnx", ".onnxtxt")
-MOST_COMBINATIONS = 10_000
-MOST_SIZE_SETS = 100
+MAX_COMBINATIONS = 10_000
+MAX_SIZE_SETS = 100
 # What `--prepare` can do to a model before TVM sees it, the least intrusive first.
-WAYS = ("bind", "inline", "fold")
+PREPARE_MODES = ("bind", "inline", "fold")
 Size = Annotated[int, Meta(ge=0)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 
 
-class Source(Written, frozen=True):
+class Source(TomlRecord, frozen=True):
     file: str | None = None
     url: str | None = None
     huggingface: str | None = None
@@ -33,9 +33,9 @@ class Source(Written, frozen=True):
     def __post_init__(self) -> None:
         for name in (name for name, values in self.each.items() if not values):
             raise ValueError(f"`each.{name}` is empty, so there would be no model")
-        if (count := math.prod(map(len, self.each.values()))) > MOST_COMBINATIONS:
+        if (count := math.prod(map(len, self.each.values()))) > MAX_COMBINATIONS:
             raise ValueError(
-                f"`each` has {count:,} combinations; the limit is {MOST_COMBINATIONS:,}"
+                f"`each` has {count:,} combinations; the limit is {MAX_COMBINATIONS:,}"
             )
         if self.url and (self.huggingface or self.file):
             raise ValueError("`url` does not go with `file` or `huggingface`")
@@ -51,7 +51,7 @@ class Source(Written, frozen=True):
         return bool(self.url or self.huggingface)
 
 
-class InputRule(Written, frozen=True):
+class InputRule(TomlRecord, frozen=True):
     shape: tuple[Size, ...] | None = None
     range: tuple[float, float] | None = None
     values: Any = None
@@ -64,11 +64,11 @@ class InputRule(Written, frozen=True):
             raise ValueError("write `range` as [lowest, highest]")
 
 
-class OutputRule(Written, frozen=True):
+class OutputRule(TomlRecord, frozen=True):
     tolerance: Annotated[float, Meta(ge=0, le=1e6)]
 
 
-class Comparator(Written, frozen=True):
+class Comparator(TomlRecord, frozen=True):
     """Outputs that are compared together, because their order or their ties are free."""
 
     kind: Literal["top-k", "detections", "unordered"]
@@ -81,17 +81,17 @@ class Comparator(Written, frozen=True):
             raise ValueError("`scores` must be one of `outputs`")
 
 
-class LatencyRule(Written, frozen=True):
+class LatencyRule(TomlRecord, frozen=True):
     threshold: Share | None = None
     devices: dict[str, Share] = {}
 
 
-class TuningRule(Written, frozen=True):
+class TuningRule(TomlRecord, frozen=True):
     database: str | None = None
     min_share: Fraction = 0.0
 
 
-class Manifest(Written, frozen=True):
+class Manifest(TomlRecord, frozen=True):
     format: int = 1
     description: str = ""
     licence: str = ""
@@ -101,7 +101,7 @@ class Manifest(Written, frozen=True):
     source: Source = Source()
     dims: dict[str, Size] = {}
     # Each is a case of its own.
-    sizes: Annotated[tuple[dict[str, Size], ...], Meta(max_length=MOST_SIZE_SETS)] = ()
+    sizes: Annotated[tuple[dict[str, Size], ...], Meta(max_length=MAX_SIZE_SETS)] = ()
     inputs: dict[str, InputRule] = {}
     outputs: dict[str, OutputRule] = {}
     comparators: tuple[Comparator, ...] = ()

@@ -10,7 +10,7 @@ class Record(msgspec.Struct, frozen=True):
     """Data that the harness makes."""
 
 
-class Written(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
+class TomlRecord(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     """Data that a person writes in TOML, where an unknown key is a mistake."""
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tvm_harness.core.record import Record
-from tvm_harness.wire.recipe import Shapes
+from tvm_harness.wire.build_spec import Shapes
 
 STORED_OUTPUTS = "the stored outputs"
 # Stored outputs come from another machine. This is the rtol and atol of ONNX's own test runner.
@@ -52,7 +52,7 @@ class Reference(Record, frozen=True):
     stand_in: str | None = None
 
 
-class MoreInputs(Record, frozen=True):
+class ExtraInputs(Record, frozen=True):
     # The name of each input set that was added, and whether it is optional.
     input_sets: tuple[tuple[str, bool], ...] = ()
     notes: tuple[str, ...] = ()

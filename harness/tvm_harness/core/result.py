@@ -6,18 +6,18 @@ from msgspec.structs import force_setattr, replace
 
 from tvm_harness.core.case import level_label
 from tvm_harness.core.measurement import Measurement
-from tvm_harness.core.record import Record, Written
-from tvm_harness.core.tuning import TunedKernel
-from tvm_harness.wire.endings import Cause
-from tvm_harness.wire.picture import Picture
+from tvm_harness.core.record import Record, TomlRecord
+from tvm_harness.core.tuning_records import TunedKernel
+from tvm_harness.wire.error_map import ErrorMap
 from tvm_harness.wire.words import shortened
+from tvm_harness.wire.worker_errors import Cause
 
 DEFAULT_SUITE = "accuracy"
 # What the news of such a result begins with, which is all that stored runs have to show it.
 ACCEPTED = "accepted"
 _BUILD_STAGES = ("import", "passes", "lowering", "codegen", "export")
-_MOST_FURTHER = 3
-LONGEST_MESSAGE = 4000
+_MAX_FURTHER = 3
+MAX_MESSAGE_LENGTH = 4000
 
 
 class Outcome(StrEnum):
@@ -76,7 +76,7 @@ class Status(StrEnum):
         return self not in (Status.OK, Status.KNOWN, Status.SKIPPED)
 
 
-class WrongOutput(Written, frozen=True, omit_defaults=True):
+class WrongOutput(TomlRecord, frozen=True, omit_defaults=True):
     """Whatever is left out is not known, or is free to vary."""
 
     # On any input set but the first, with ` @ ` and the name of that set.
@@ -102,11 +102,11 @@ class Failure(Record, frozen=True, omit_defaults=True):
     hint: str | None = None
     outputs: tuple[WrongOutput, ...] = ()
     # For wrong values, of the worst outputs.
-    pictures: tuple[Picture, ...] = ()
+    pictures: tuple[ErrorMap, ...] = ()
 
     def __post_init__(self) -> None:
-        if len(self.message) > LONGEST_MESSAGE:
-            force_setattr(self, "message", shortened(self.message, LONGEST_MESSAGE))
+        if len(self.message) > MAX_MESSAGE_LENGTH:
+            force_setattr(self, "message", shortened(self.message, MAX_MESSAGE_LENGTH))
 
     def at(self, where: str) -> "Failure":
         """As one of several, whose outputs are told apart by their input set or their sizes."""
@@ -242,7 +242,7 @@ class CaseResult(Record, frozen=True, kw_only=True):
         lines = self.failure.message.splitlines() if self.failure else []
         further = {f.signature: f for f in self.further_failures}
         further.pop(self.failure.signature if self.failure else "", None)
-        lines += [f"then {f.outcome}: {f.first_line}" for f in further.values()][:_MOST_FURTHER]
+        lines += [f"then {f.outcome}: {f.first_line}" for f in further.values()][:_MAX_FURTHER]
         lines += self.measurement.explanation if self.measurement else []
         return [*lines, self.news] if self.news else lines
 

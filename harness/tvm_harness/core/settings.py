@@ -6,26 +6,26 @@ from msgspec import Meta
 
 from tvm_harness.core.case import Pass
 from tvm_harness.core.device import DeviceSpec, Seconds, Share
-from tvm_harness.core.record import Written
+from tvm_harness.core.record import TomlRecord
 
-MOST_INPUT_SETS = 100
+MAX_INPUT_SETS = 100
 
 
-class LatencySettings(Written, frozen=True):
+class LatencySettings(TomlRecord, frozen=True):
     threshold: Share = 0.05
     size_threshold: Share = 0.05
     kernel_threshold: Share = 0.0
     budget: Seconds = 30
 
 
-class HuntSettings(Written, frozen=True):
+class HuntSettings(TomlRecord, frozen=True):
     seconds: Seconds = 600
     more_passes: bool = False
     # Whether a new defect fails the nightly gate.
     gate: bool = False
 
 
-class Settings(Written, frozen=True):
+class Settings(TomlRecord, frozen=True):
     models: tuple[str, ...] = ("models",)
     results: str = "results"
     targets: tuple[str | dict[str, Any], ...] = ("llvm",)
@@ -40,7 +40,7 @@ class Settings(Written, frozen=True):
     allowance_timeout: Seconds | None = None
     # The name that release 0.1.0 had for the time that a near miss may take.
     float64_timeout: Seconds = 60
-    input_sets: Annotated[int, Meta(ge=1, le=MOST_INPUT_SETS)] = 3
+    input_sets: Annotated[int, Meta(ge=1, le=MAX_INPUT_SETS)] = 3
     input_sets_budget: Annotated[float, Meta(ge=0)] = 10
     input_seed: Annotated[int, Meta(ge=0)] = 0
     cache_dir: str | None = None

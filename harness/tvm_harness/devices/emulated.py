@@ -6,8 +6,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from tvm_harness.compiler.environment import TvmEnvironment
-from tvm_harness.compiler.native_tools import NativeTools
 from tvm_harness.core.device import DeviceSpec
 from tvm_harness.core.result import Failure, FailureError, Outcome
 from tvm_harness.devices.hosted import HostedDevice
@@ -15,11 +13,13 @@ from tvm_harness.devices.lease import Lease, LeaseRequest
 from tvm_harness.devices.local import LocalDevice
 from tvm_harness.devices.rpc import GRACE_SECONDS
 from tvm_harness.emulator.interface import REPORTS, Kind, Report, take_reports
-from tvm_harness.processes.log import Log
-from tvm_harness.processes.worker import WorkerFailed
+from tvm_harness.workers.compiler.environment import TvmEnvironment
+from tvm_harness.workers.compiler.native_tools import NativeTools
+from tvm_harness.workers.log import Log
+from tvm_harness.workers.worker import WorkerFailed
 
 NO_TIMINGS = "the emulated GPU takes no timings"
-_MOST_REPORTS = 8
+_MAX_REPORTS = 8
 
 
 class _Driver:
@@ -35,14 +35,16 @@ class _Driver:
         shutil.rmtree(self._reports, ignore_errors=True)
 
     @contextlib.contextmanager
-    def heard(self, process_groups: str, log: Log) -> Iterator[None]:
+    def collecting_reports(self, process_groups: str, log: Log) -> Iterator[None]:
         """Whatever the emulator itself could not do ends the lease, and is not laid on TVM."""
         try:
             yield
         except WorkerFailed as failed:
-            if failed.ending.how == "timeout":
-                text = f"{failed.ending.text}; the emulator is slow, so that need not be a hang"
-                failure = Failure(Outcome.UNSUPPORTED, "run", text, hint=failed.ending.hint)
+            if failed.worker_error.how == "timeout":
+                text = (
+                    f"{failed.worker_error.text}; the emulator is slow, so that need not be a hang"
+                )
+                failure = Failure(Outcome.UNSUPPORTED, "run", text, hint=failed.worker_error.hint)
                 raise FailureError(failure) from None
             raise
         finally:
@@ -58,7 +60,7 @@ class EmulatedGpu(LocalDevice):
     def hold(self, request: LeaseRequest) -> Iterator[Lease]:
         with (
             super().hold(request) as lease,
-            self._driver.heard(str(lease.process_group), request.log),
+            self._driver.collecting_reports(str(lease.process_group), request.log),
         ):
             yield lease
 
@@ -74,7 +76,10 @@ class HostedEmulatedGpu(HostedDevice):
     @contextlib.contextmanager
     def hold(self, request: LeaseRequest, grace: float = GRACE_SECONDS) -> Iterator[Lease]:
         # Its one server serves one lease at a time.
-        with super().hold(request, grace) as lease, self._driver.heard("*", request.log):
+        with (
+            super().hold(request, grace) as lease,
+            self._driver.collecting_reports("*", request.log),
+        ):
             yield lease
 
     def close(self) -> None:
@@ -92,9 +97,9 @@ def _pass_on(reports: list[Report], log: Log) -> None:
             text = f"the emulated GPU itself failed, not TVM: {report.text}"
             raise FailureError(Failure(Outcome.DEVICE_ERROR, "run", text))
     reports.sort(key=lambda report: report.kind is not Kind.ERROR)
-    for report in reports[:_MOST_REPORTS]:
+    for report in reports[:_MAX_REPORTS]:
         kind = "" if report.kind is Kind.ERROR else f"{report.kind.value} in "
         where = f"{kind}kernel {report.kernel}: " * bool(report.kernel)
         log.from_the_device.append(where + report.text)
-    if len(reports) > _MOST_REPORTS:
-        log.from_the_device.append(f"and {len(reports) - _MOST_REPORTS} more overruns or races")
+    if len(reports) > _MAX_REPORTS:
+        log.from_the_device.append(f"and {len(reports) - _MAX_REPORTS} more overruns or races")

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 
 from tvm_harness.core.units import slug
-from tvm_harness.processes import locks
+from tvm_harness.workers import locks
 
 _PARTS = 32
 # A process's own context, and the weights with the tensors that are made of them.

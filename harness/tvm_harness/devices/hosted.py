@@ -8,14 +8,14 @@ from pathlib import Path
 
 import msgspec
 
-from tvm_harness.compiler.environment import TvmEnvironment
 from tvm_harness.core.device import DeviceSpec
 from tvm_harness.core.errors import InfrastructureError
 from tvm_harness.devices.choosing import Endpoint
 from tvm_harness.devices.rpc import RpcDevice
-from tvm_harness.processes.log import Log
-from tvm_harness.processes.worker import GENEROUS, Worker, WorkerFailed
 from tvm_harness.wire.jobs import HostServer, HostTracker
+from tvm_harness.workers.compiler.environment import TvmEnvironment
+from tvm_harness.workers.log import Log
+from tvm_harness.workers.worker import GENEROUS, Worker, WorkerFailed
 
 _HOST, _SYSROOT = "127.0.0.1", "/usr/aarch64-linux-gnu"
 

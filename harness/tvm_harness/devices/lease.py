@@ -8,11 +8,11 @@ from typing import Protocol, TypeVar
 from tvm_harness.core.device import DeviceFingerprint, DeviceSpec
 from tvm_harness.core.record import Record
 from tvm_harness.devices.fingerprint import fingerprint_of
-from tvm_harness.processes.log import Log
-from tvm_harness.processes.worker import Limits, Worker
 from tvm_harness.wire import jobs, tensors
 from tvm_harness.wire.runs import ModelRun
 from tvm_harness.wire.tensors import Value
+from tvm_harness.workers.log import Log
+from tvm_harness.workers.worker import Limits, Worker
 
 T = TypeVar("T")
 

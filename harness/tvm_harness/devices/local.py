@@ -6,12 +6,12 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from tvm_harness.compare.gpu_errors import machine_fault
-from tvm_harness.compiler.environment import TvmEnvironment
 from tvm_harness.core.device import DeviceSpec
 from tvm_harness.devices import gpu_queue
 from tvm_harness.devices.lease import Lease, LeaseRequest
-from tvm_harness.processes.worker import WorkerFailed
+from tvm_harness.failures.gpu_errors import machine_fault
+from tvm_harness.workers.compiler.environment import TvmEnvironment
+from tvm_harness.workers.worker import WorkerFailed
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class LocalDevice:
             with gpu_queue.share_of_the_gpu(request.gpu_share):
                 return self._use(request, work)
         except WorkerFailed as failed:
-            fault = machine_fault(failed.ending.text)
+            fault = machine_fault(failed.worker_error.text)
             if fault is None or not fault.may_be_crowding:
                 raise
         request.log.retries.append(f"{fault.text}; tried again with no other worker on it")

@@ -5,8 +5,6 @@ import threading
 from functools import partial
 from pathlib import Path
 
-from tvm_harness.compiler.environment import TvmEnvironment
-from tvm_harness.compiler.native_tools import NativeTools
 from tvm_harness.core.device import SELF_HOSTED, DeviceSpec
 from tvm_harness.devices.emulated import EmulatedGpu, HostedEmulatedGpu
 from tvm_harness.devices.fingerprint import fingerprint_of
@@ -15,9 +13,11 @@ from tvm_harness.devices.hosted import HostedDevice
 from tvm_harness.devices.lease import Device, LeaseRequest
 from tvm_harness.devices.local import LocalDevice
 from tvm_harness.devices.rpc import RpcDevice
-from tvm_harness.processes.log import Log
-from tvm_harness.processes.worker import Limits
 from tvm_harness.wire.jobs import Hardware, ResolvedTarget
+from tvm_harness.workers.compiler.environment import TvmEnvironment
+from tvm_harness.workers.compiler.native_tools import NativeTools
+from tvm_harness.workers.log import Log
+from tvm_harness.workers.worker import Limits
 
 
 class DevicePool:

@@ -8,16 +8,16 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from tvm_harness.compiler.environment import TvmEnvironment
 from tvm_harness.core.device import DeviceSpec
 from tvm_harness.core.result import Failure, FailureError, Outcome
 from tvm_harness.core.units import slug
 from tvm_harness.devices.choosing import Endpoint, endpoint_of
 from tvm_harness.devices.lease import Lease, LeaseRequest
-from tvm_harness.processes import locks
-from tvm_harness.processes.worker import Limits, Worker, WorkerFailed
 from tvm_harness.wire import jobs
-from tvm_harness.wire.endings import Cause, Ending
+from tvm_harness.wire.worker_errors import Cause, WorkerError
+from tvm_harness.workers import locks
+from tvm_harness.workers.compiler.environment import TvmEnvironment
+from tvm_harness.workers.worker import Limits, Worker, WorkerFailed
 
 T = TypeVar("T")
 _LOST = re.compile(
@@ -77,9 +77,9 @@ class RpcDevice:
                     yield Lease(worker, self.spec, request)
                 except WorkerFailed as failed:
                     # TVM's C++ server ends an expired session without a word.
-                    is_cut = failed.ending.how == "raised" and _is_loss(failed.ending)
+                    is_cut = failed.worker_error.how == "raised" and _is_loss(failed.worker_error)
                     if is_cut and time.monotonic() >= expires:
-                        raise self._expired(failed.ending.at.stage, request) from None
+                        raise self._expired(failed.worker_error.at.stage, request) from None
                     raise
                 finally:
                     self._holders.remove(threading.get_ident())
@@ -88,15 +88,15 @@ class RpcDevice:
                             worker.call(jobs.Disconnect())
 
     def use(self, request: LeaseRequest, work: Callable[[Lease], T]) -> T:
-        losses: list[Ending] = []
+        losses: list[WorkerError] = []
         while True:
             try:
                 with self.hold(request, _GRACE_AFTER_LOSS if losses else GRACE_SECONDS) as lease:
                     return work(lease)
             except WorkerFailed as failed:
-                if not _is_loss(failed.ending):
-                    raise self._explained(failed.ending, losses, request) or failed from None
-                losses.append(failed.ending)
+                if not _is_loss(failed.worker_error):
+                    raise self._explained(failed.worker_error, losses, request) or failed from None
+                losses.append(failed.worker_error)
                 if len(losses) > self.spec.retries:
                     raise self._given_up(losses, came_back=True) from None
                 request.log.retries.append(f"{_describe(losses[-1])}; tried again on a new lease")
@@ -125,7 +125,7 @@ class RpcDevice:
                     jobs.Connect(where.address, where.is_tracker, key, wait, grace, timeout)
                 )
             except WorkerFailed as failed:
-                is_busy = failed.ending.cause is Cause.BUSY
+                is_busy = failed.worker_error.cause is Cause.BUSY
                 is_queued = is_busy and threading.get_ident() not in self._holders
                 if is_queued and locks.was_held_since(self._siblings, asked):
                     continue  # the queue is this machine's own, and it moves
@@ -135,15 +135,15 @@ class RpcDevice:
             return
 
     def _explained(
-        self, ending: Ending, losses: list[Ending], request: LeaseRequest
+        self, worker_error: WorkerError, losses: list[WorkerError], request: LeaseRequest
     ) -> FailureError | None:
         """None if the device had no part in it."""
-        stage = ending.at.stage
-        if losses and ending.cause in (Cause.GONE, Cause.BUSY):
+        stage = worker_error.at.stage
+        if losses and worker_error.cause in (Cause.GONE, Cause.BUSY):
             return self._given_up(losses, came_back=False)
-        if ending.cause in (Cause.GONE, Cause.BUSY, Cause.DEVICE):
-            return self._error(stage, ending.text, ending.hint, ending.cause)
-        if "RPCSessionTimeoutError" in f"{ending.kind} {ending.text}":
+        if worker_error.cause in (Cause.GONE, Cause.BUSY, Cause.DEVICE):
+            return self._error(stage, worker_error.text, worker_error.hint, worker_error.cause)
+        if "RPCSessionTimeoutError" in f"{worker_error.kind} {worker_error.text}":
             return self._expired(stage, request)
         return None
 
@@ -152,7 +152,7 @@ class RpcDevice:
         hint = "raise the device's session-timeout; if the model hangs, a local run will show it"
         return self._error(stage, text, hint, Cause.EXPIRED)
 
-    def _given_up(self, losses: list[Ending], came_back: bool) -> FailureError:
+    def _given_up(self, losses: list[WorkerError], came_back: bool) -> FailureError:
         last = losses[-1]
         in_model = all(loss.at.stage in ("load", "run") and loss.how == "raised" for loss in losses)
         if in_model and len(losses) > 1:
@@ -179,13 +179,13 @@ class RpcDevice:
         return FailureError(failure, cause)
 
 
-def _is_loss(ending: Ending) -> bool:
-    is_unexplained = ending.how == "raised" and ending.cause in (None, Cause.HARNESS)
-    is_cut = is_unexplained and _LOST.search(ending.text) is not None
-    return ending.how == "stalled" or ending.cause is Cause.LOST or is_cut
+def _is_loss(worker_error: WorkerError) -> bool:
+    is_unexplained = worker_error.how == "raised" and worker_error.cause in (None, Cause.HARNESS)
+    is_cut = is_unexplained and _LOST.search(worker_error.text) is not None
+    return worker_error.how == "stalled" or worker_error.cause is Cause.LOST or is_cut
 
 
-def _describe(loss: Ending) -> str:
+def _describe(loss: WorkerError) -> str:
     if loss.how == "stalled":
         return f"the server is frozen or cut off: {loss.text} during {loss.at.stage}"
     return f"the connection to the server was lost during {loss.at.stage}"

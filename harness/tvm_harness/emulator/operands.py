@@ -21,7 +21,7 @@ _SPECIAL = {
 }
 
 
-class Lacking(Exception):
+class Unimplemented(Exception):
     """The emulator has no such instruction, or not with these modifiers or operands."""
 
 
@@ -80,7 +80,7 @@ class Scope:
             writes = (self.write(p, f"b{size}", f"all >> {i * size}") for i, p in enumerate(parts))
             return f"{{u64 all = {whole}; {''.join(writes)}}}"
         if (declared := self._register(operand)) is None:
-            raise Lacking
+            raise Unimplemented
         held, value = held_as(declared), f"({computed_as(kind)})({value})"
         if kind == "pred":
             value += " & 1"
@@ -124,5 +124,5 @@ class Scope:
             self.used.add(name)
             return self.variables[name]
         if self.outer is None:
-            raise Lacking
+            raise Unimplemented
         return self.outer._variable(name)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from tvm_harness.emulator.images import Image, UnreadableImage
 from tvm_harness.emulator.instructions import table
 from tvm_harness.emulator.instructions.control import callee_of
-from tvm_harness.emulator.operands import Lacking, Scope, c_name, held_as
+from tvm_harness.emulator.operands import Scope, Unimplemented, c_name, held_as
 from tvm_harness.emulator.syntax import (
     Block,
     Function,
@@ -22,9 +22,9 @@ from tvm_harness.emulator.syntax import (
 )
 
 _SPACES = {"shared": "SHARED", "local": "LOCAL", "const": "CONSTANT", "global": "GLOBAL"}
-_MOST_THREADS, _SLOTS = 1024, 256
+_MAX_THREADS, _SLOTS = 1024, 256
 # Past so many instructions, a check of bounds in place costs more to compile than it saves.
-_LONGEST_INLINED = 400
+_MAX_INLINED_LENGTH = 400
 _NEEDS_SUBNORMALS = re.compile(
     r"call|.*(f64|bf16)|(?!(ld|st|mov|selp|copysign)\.|cvt(\.rn)?(\.[fsu]\d+){2}$|.*\.ftz).*f32"
 )
@@ -32,7 +32,7 @@ _SUMS_AND_PRODUCTS = ("add.", "sub.", "mul.", "fma.")
 
 
 @dataclass
-class _Needs:
+class _DriverRequirements:
     """What a function takes of the driver, also through those that it calls."""
 
     # Each as the C that describes it.
@@ -46,7 +46,7 @@ def translate(image: Image) -> str:
     names = {function.name for function in module.functions}
     parts = ['#include "ptx.h"', *(f"static {_signature(name)};" for name in sorted(names))]
     parts += [_content(variable) for variable in module.variables if variable.space != "shared"]
-    needs: dict[str, _Needs] = {}
+    needs: dict[str, _DriverRequirements] = {}
     # Kernels never run together, so they can share the slots that the rest leave free.
     first_free = len(module.variables) + 1
     for function in sorted(module.functions, key=lambda each: each.is_kernel):
@@ -73,18 +73,20 @@ def _content(variable: Variable) -> str:
     name, count = c_name(variable.name), max(variable.count, 1)
     try:
         values = ", ".join(items)
-    except Lacking:
+    except Unimplemented:
         raise UnreadableImage(f"the variable {variable.name} holds addresses") from None
     return f"static _Alignas(16) {held_as(variable.type)} {name}[{count}] = {{{values or 0}}};"
 
 
-def _kernel(function: Function, needs: dict[str, _Needs], registers: int, arch: int) -> str:
+def _kernel(
+    function: Function, needs: dict[str, _DriverRequirements], registers: int, arch: int
+) -> str:
     reached = [function.name]
     for name in reached:
         reached += sorted(needs[name].callees - set(reached))
     variables = sorted({variable for name in reached for variable in needs[name].variables})
     waits = any(needs[name].waits for name in reached)
-    threads = min(function.most_threads or _MOST_THREADS, _MOST_THREADS)
+    threads = min(function.most_threads or _MAX_THREADS, _MAX_THREADS)
     numbers = f"{int(waits)}, {int(_only_flushes(function))}, {threads}, {registers}, {arch}"
     listed = f"(const Variable[]){{{', '.join([*variables, '{0}'])}}}"
     return f'{{"{function.name}", {c_name(function.name)}, {numbers}, {listed}}},'
@@ -100,7 +102,7 @@ class _FunctionWriter:
     def __init__(
         self, function: Function, shared: list[Variable], callable_: set[str], first_slot: int
     ) -> None:
-        self.needs, self.slots = _Needs(), itertools.count(first_slot)
+        self.needs, self.slots = _DriverRequirements(), itertools.count(first_slot)
         self._function, self._of_the_module, self._callable = function, shared, callable_
         self._sites, self._only_flushes = 0, _only_flushes(function)
         # Loads and stores of shared memory, since the last barrier.
@@ -114,7 +116,7 @@ class _FunctionWriter:
             described[variable.name] = _declare(variable, slot, scope)
         body = self._block(self._function.body, scope)
         self.needs.variables |= {described[name] for name in scope.used}
-        if self._sites > _LONGEST_INLINED:
+        if self._sites > _MAX_INLINED_LENGTH:
             body = body.replace("load_global(", "emulator_load(GLOBAL, ")
         return f"static {_signature(self._function.name)} {{\nu8 carry = 0;\n{body}\n}}"
 
@@ -149,12 +151,12 @@ class _FunctionWriter:
             if name.startswith("call"):
                 name = f"call {(callee := callee_of(instruction.operands))}"
                 if callee not in self._callable:
-                    raise Lacking
+                    raise Unimplemented
                 self.needs.callees.add(callee)
             if name == "exit" and not self._function.is_kernel:
-                raise Lacking
+                raise Unimplemented
             code, waits = table.translate(instruction, scope, self._sites)
-        except Lacking:
+        except Unimplemented:
             # Only a kernel that gets there is stopped.
             return f"{guard}emulator_lacks({json.dumps(name)});"
         self.needs.waits |= waits

@@ -9,9 +9,9 @@ from typing import Any
 import onnx
 
 from tvm_harness.core.errors import UsageError
-from tvm_harness.reference import jobs
 from tvm_harness.store.files import shown, stamp_of
 from tvm_harness.wire.words import nearest
+from tvm_harness.workers.reference import jobs
 
 _READS = ("open", "os.listdir", "os.scandir")
 _RUNS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork")

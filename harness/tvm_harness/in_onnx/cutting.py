@@ -16,19 +16,19 @@ from tvm_harness.in_onnx.graphs import all_names, all_nodes, keep_only, reads, r
 from tvm_harness.in_onnx.loading import load_model
 from tvm_harness.in_onnx.relations import Relations
 from tvm_harness.in_onnx.saving import embed_data
-from tvm_harness.reference import jobs
 from tvm_harness.wire import tensors
 from tvm_harness.wire.archives import write_archive
-from tvm_harness.wire.recipe import Shapes
+from tvm_harness.wire.build_spec import Shapes
 from tvm_harness.wire.tensors import Value
+from tvm_harness.workers.reference import jobs
 
 _UNSAFE = r"[^A-Za-z0-9_]+"
 _NO_SIZE = onnx.TensorShapeProto.Dimension()
-_opened: list["Whole"] = []
+_opened: list["WholeModel"] = []
 
 
 def open_whole(job: jobs.OpenWhole) -> Graph:
-    _opened[:] = [Whole(job.model.file, job.model.shapes, job.inputs)]
+    _opened[:] = [WholeModel(job.model.file, job.model.shapes, job.inputs)]
     return _opened[0].graph
 
 
@@ -69,7 +69,7 @@ def print_model(job: jobs.PrintModel) -> str:
     return str(onnx.printer.to_text(proto))
 
 
-class Whole:
+class WholeModel:
     def __init__(self, path: Path, shapes: Shapes, inputs: Path) -> None:
         self._folder, self._original = path.parent, load_model(path)
         self.values = all_values(self._original, path.parent, shapes, inputs)

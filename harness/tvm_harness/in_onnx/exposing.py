@@ -17,10 +17,10 @@ from tvm_harness.in_onnx.graphs import (
 )
 from tvm_harness.in_onnx.loading import load_model
 from tvm_harness.in_onnx.references import Tracer
-from tvm_harness.reference import jobs
 from tvm_harness.wire import tensors
-from tvm_harness.wire.recipe import Shapes
+from tvm_harness.wire.build_spec import Shapes
 from tvm_harness.wire.tensors import Value
+from tvm_harness.workers.reference import jobs
 
 
 def trace_graph(job: jobs.TraceGraph) -> Graph:

@@ -8,28 +8,28 @@ import numpy as np
 import onnx
 
 from tvm_harness.compare.rules import magnitudes_of
-from tvm_harness.in_onnx.roundings import Known, Rounding, Shake
+from tvm_harness.in_onnx.roundings import NoiseSize, Rounding, TensorFacts
 
 # div.approx and ex2.approx are off by two units in the last place, lg2.approx by this amount.
 _TWO_PLACES = 2.0**-22
 _SINE = 2.0**-20.5
 _TANH = 2.0**-11
 _OF_RESULTS = {
-    **dict.fromkeys(("Div", "Reciprocal", "Sqrt"), Shake(_TWO_PLACES)),
-    **dict.fromkeys(("Sin", "Cos"), Shake(0, _SINE)),
-    **dict.fromkeys(("Log", "Softplus"), Shake(_TWO_PLACES, 2 * _TWO_PLACES)),
-    **dict.fromkeys(("Tanh", "Mish"), Shake(_TANH)),
+    **dict.fromkeys(("Div", "Reciprocal", "Sqrt"), NoiseSize(_TWO_PLACES)),
+    **dict.fromkeys(("Sin", "Cos"), NoiseSize(0, _SINE)),
+    **dict.fromkeys(("Log", "Softplus"), NoiseSize(_TWO_PLACES, 2 * _TWO_PLACES)),
+    **dict.fromkeys(("Tanh", "Mish"), NoiseSize(_TANH)),
 }
 _OF_OPERANDS = {
-    "Tan": Shake(0, _SINE),
-    "Pow": Shake(_TWO_PLACES),
-    "QuantizeLinear": Shake(_TWO_PLACES),
+    "Tan": NoiseSize(0, _SINE),
+    "Pow": NoiseSize(_TWO_PLACES),
+    "QuantizeLinear": NoiseSize(_TWO_PLACES),
 }
 _LARGEST_EXPONENT = 128
 
 
 def with_fast_math(
-    usual: Rounding, node: onnx.NodeProto, operands: Sequence[Known], result: Known
+    usual: Rounding, node: onnx.NodeProto, operands: Sequence[TensorFacts], result: TensorFacts
 ) -> Rounding:
     """It does not excuse Pow's NaN for a negative base, which is no matter of rounding."""
     op = node.op_type
@@ -38,29 +38,29 @@ def with_fast_math(
         return usual
     of_result = _OF_RESULTS.get(op)
     if op == "Gelu" and any(attribute.s == b"tanh" for attribute in node.attribute):
-        of_result = Shake(_TANH, _TANH)
+        of_result = NoiseSize(_TANH, _TANH)
     elif op == "Pow":
         # It is ex2(y * lg2(x)), so the error of the product becomes a share of the result.
-        of_result = Shake(_TWO_PLACES * (1 + _largest_exponent(result)))
+        of_result = NoiseSize(_TWO_PLACES * (1 + _largest_exponent(result)))
     shaken = dict(usual.operands)
     if first := _larger(shaken.get(0), _OF_OPERANDS.get(op)):
         shaken[0] = first
     return Rounding(shaken, _larger(usual.results, of_result))
 
 
-def _divides_exactly(op: str, operands: Sequence[Known]) -> bool:
+def _divides_exactly(op: str, operands: Sequence[TensorFacts]) -> bool:
     if op not in ("Div", "QuantizeLinear") or (divisor := operands[1]).value is None:
         return False
     return not divisor.is_live and bool((np.frexp(magnitudes_of(divisor.value))[0] == 0.5).all())
 
 
-def _largest_exponent(result: Known) -> int:
+def _largest_exponent(result: TensorFacts) -> int:
     if result.value is None:
         return _LARGEST_EXPONENT
     return int(np.abs(np.frexp(magnitudes_of(result.value))[1]).max(initial=0))
 
 
-def _larger(one: Shake | None, other: Shake | None) -> Shake | None:
+def _larger(one: NoiseSize | None, other: NoiseSize | None) -> NoiseSize | None:
     if one is None or other is None:
         return one or other
-    return Shake(max(one.share, other.share), max(one.amount, other.amount))
+    return NoiseSize(max(one.share, other.share), max(one.amount, other.amount))

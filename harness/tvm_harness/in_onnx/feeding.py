@@ -10,9 +10,9 @@ from tvm_harness.core.case import Sizes
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.model import InputInfo, ModelInfo, ModelSpec
 from tvm_harness.core.units import format_bytes
-from tvm_harness.in_onnx.given import Given
+from tvm_harness.in_onnx.user_inputs import Given
 from tvm_harness.in_onnx.uses import Uses
-from tvm_harness.inputs.sizes import Plan, fit, plan_sizes
+from tvm_harness.inputs.sizes import SizePlan, fit, plan_sizes
 from tvm_harness.inputs.values import Use, generate
 from tvm_harness.store.files import shown
 from tvm_harness.wire.tensors import Value, dtype_named
@@ -21,7 +21,7 @@ from tvm_harness.wire.words import format_shape
 
 def plan_for(
     spec: ModelSpec, info: ModelInfo, sizes: Sizes, given: Given, warnings: list[str]
-) -> Plan:
+) -> SizePlan:
     """Also drops from `given` the values that sizes on the command line rule out."""
     asked = {name: (shape, f"{shown(spec.path)}: --shape") for name, shape in sizes.shapes.items()}
     chosen = dict(sizes.dims)
@@ -52,11 +52,11 @@ def _resized(info: InputInfo, shape: tuple[int, ...], dims: dict[str, int]) -> t
     return tuple(dims.get(dim, size) if isinstance(dim, str) else size for dim, size in pairs)
 
 
-def input_bytes(info: InputInfo, plan: Plan) -> int:
+def input_bytes(info: InputInfo, plan: SizePlan) -> int:
     return math.prod(plan.shapes.get(info.name, ())) * dtype_named(info.dtype).itemsize
 
 
-def check_memory(spec: ModelSpec, info: ModelInfo, plan: Plan, limit: int) -> None:
+def check_memory(spec: ModelSpec, info: ModelInfo, plan: SizePlan, limit: int) -> None:
     total = 0
     for each in info.inputs:
         shape, size = plan.shapes.get(each.name, ()), input_bytes(each, plan)
@@ -68,7 +68,12 @@ def check_memory(spec: ModelSpec, info: ModelInfo, plan: Plan, limit: int) -> No
 
 
 def feeds_for(
-    spec: ModelSpec, model: onnx.ModelProto, info: ModelInfo, given: Given, plan: Plan, seed: int
+    spec: ModelSpec,
+    model: onnx.ModelProto,
+    info: ModelInfo,
+    given: Given,
+    plan: SizePlan,
+    seed: int,
 ) -> dict[str, Value]:
     uses, feeds = Uses(model, plan.shapes), dict[str, Value]()
     for each in info.inputs:

@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx
 
-from tvm_harness.compare.rules import FreeOrder
+from tvm_harness.compare.rules import UnorderedGroup
 from tvm_harness.wire.tensors import Value
 
 
@@ -58,9 +58,9 @@ def unused_name(name: str, taken: set[str]) -> str:
     return name
 
 
-def keep_only(field: Any, is_kept: Callable[[Any], bool]) -> None:
+def keep_only(field: Any, saves_defects: Callable[[Any], bool]) -> None:
     """For a repeated field of a proto, whose other items are not copied."""
-    for position in reversed([at for at, item in enumerate(field) if not is_kept(item)]):
+    for position in reversed([at for at, item in enumerate(field) if not saves_defects(item)]):
         del field[position]
 
 
@@ -115,7 +115,7 @@ def declare(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int | str]]) -
             value.type.tensor_type.ClearField("shape")
 
 
-def expose_top_k(model: onnx.ModelProto, groups: Sequence[FreeOrder]) -> dict[str, int]:
+def expose_top_k(model: onnx.ModelProto, groups: Sequence[UnorderedGroup]) -> dict[str, int]:
     """Add what each TopK ranks to the outputs: only that shows which ties are real."""
     axes = {}
     for group in (group for group in groups if group.kind == "top-k"):

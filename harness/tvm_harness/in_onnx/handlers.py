@@ -10,19 +10,19 @@ from tvm_harness.in_onnx import (
     builders,
     cutting,
     exposing,
+    input_variation,
     interface,
     loading,
     measuring,
     operator_tests,
     outputs,
     rewriting,
+    runtime_timing,
     sizing,
-    timing,
     traits,
-    varying,
 )
-from tvm_harness.reference import jobs
 from tvm_harness.wire import tensors
+from tvm_harness.workers.reference import jobs
 
 
 def inspect(job: jobs.Inspect) -> ModelInfo:
@@ -34,7 +34,9 @@ def inspect(job: jobs.Inspect) -> ModelInfo:
 
 def measure_noise(job: jobs.MeasureNoise) -> str:
     model, inputs = loading.load_model(job.model), tensors.read(job.inputs)
-    noise = measuring.measure_noise(model, job.model.parent, inputs, job.key, job.runs, job.seconds)
+    noise = measuring.measure_noise(
+        model, job.model.parent, inputs, job.criteria, job.runs, job.seconds
+    )
     if isinstance(noise, str):
         return noise
     tensors.write(job.output, noise_as_values(noise))
@@ -46,26 +48,26 @@ def list_versions(_: jobs.ListVersions) -> dict[str, str]:
 
 
 HANDLERS = (
-    jobs.ListVersions.answered_by(list_versions),
-    jobs.Inspect.answered_by(inspect),
-    jobs.CallBuilder.answered_by(builders.call_builder),
-    jobs.ComputeReference.answered_by(outputs.compute),
-    jobs.FindSizes.answered_by(sizing.find_sizes),
-    jobs.Rewrite.answered_by(rewriting.rewrite),
-    jobs.WriteBound.answered_by(rewriting.write_bound),
-    jobs.DropDefaults.answered_by(rewriting.drop_defaults),
-    jobs.VaryInputs.answered_by(varying.vary_inputs),
-    jobs.MeasureNoise.answered_by(measure_noise),
-    jobs.WriteOperatorTests.answered_by(operator_tests.write_operator_tests),
-    jobs.ExamineOperatorTest.answered_by(operator_tests.examine_operator_test),
-    jobs.ListTraits.answered_by(traits.of_model),
-    jobs.ListTestTraits.answered_by(traits.of_tests),
-    jobs.TimeOnnxruntime.answered_by(timing.time_onnxruntime),
-    jobs.TraceGraph.answered_by(exposing.trace_graph),
-    jobs.OpenWhole.answered_by(cutting.open_whole),
-    jobs.Cut.answered_by(cutting.cut),
-    jobs.ListEdits.answered_by(cutting.possible_edits),
-    jobs.WriteEdited.answered_by(cutting.write_edited),
-    jobs.WriteSizes.answered_by(cutting.write_sizes),
-    jobs.PrintModel.answered_by(cutting.print_model),
+    jobs.ListVersions.handled_by(list_versions),
+    jobs.Inspect.handled_by(inspect),
+    jobs.CallBuilder.handled_by(builders.call_builder),
+    jobs.ComputeReference.handled_by(outputs.compute),
+    jobs.FindSizes.handled_by(sizing.find_sizes),
+    jobs.Rewrite.handled_by(rewriting.rewrite),
+    jobs.WriteBound.handled_by(rewriting.write_bound),
+    jobs.DropDefaults.handled_by(rewriting.drop_defaults),
+    jobs.VaryInputs.handled_by(input_variation.vary_inputs),
+    jobs.MeasureNoise.handled_by(measure_noise),
+    jobs.WriteOperatorTests.handled_by(operator_tests.write_operator_tests),
+    jobs.ExamineOperatorTest.handled_by(operator_tests.examine_operator_test),
+    jobs.ListTraits.handled_by(traits.of_model),
+    jobs.ListTestTraits.handled_by(traits.of_tests),
+    jobs.TimeOnnxruntime.handled_by(runtime_timing.time_onnxruntime),
+    jobs.TraceGraph.handled_by(exposing.trace_graph),
+    jobs.OpenWhole.handled_by(cutting.open_whole),
+    jobs.Cut.handled_by(cutting.cut),
+    jobs.ListEdits.handled_by(cutting.possible_edits),
+    jobs.WriteEdited.handled_by(cutting.write_edited),
+    jobs.WriteSizes.handled_by(cutting.write_sizes),
+    jobs.PrintModel.handled_by(cutting.print_model),
 )

@@ -8,7 +8,7 @@ import onnx
 
 from tvm_harness.compare.rules import magnitudes_of, widened
 from tvm_harness.in_onnx.graphs import reads
-from tvm_harness.in_onnx.roundings import Known, terms_of
+from tvm_harness.in_onnx.roundings import TensorFacts, terms_of
 from tvm_harness.wire.tensors import Value
 
 _LARGEST_HALF = 65504
@@ -44,11 +44,11 @@ def inner_sums(graph: onnx.GraphProto, values: Mapping[str, Value]) -> dict[str,
     onnxruntime adds in float32, so it shows no overflow where a build that adds in float16 has one.
     """
 
-    def known(name: str) -> Known:
+    def known(name: str) -> TensorFacts:
         value = values.get(name)
         if not isinstance(value, np.ndarray):
-            return Known()
-        return Known(value.dtype.name, value.shape, value)
+            return TensorFacts()
+        return TensorFacts(value.dtype.name, value.shape, value)
 
     shares = {}
     for node in (node for node in graph.node if node.input):

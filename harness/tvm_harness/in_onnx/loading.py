@@ -12,7 +12,7 @@ from tvm_harness.store.files import read_text, shown, unparsable
 from tvm_harness.wire.words import shortened
 
 _DEEPEST = 30
-_LONGEST_PARSE_ERROR = 300
+_MAX_PARSE_ERROR_LENGTH = 300
 
 
 def is_text(path: Path) -> bool:
@@ -65,7 +65,7 @@ def _parse_text(path: Path) -> onnx.ModelProto:
     except onnx.parser.ParseError as error:
         said = error.args[0].decode() if isinstance(error.args[0], bytes) else str(error)
         # The parser quotes the whole line, which may be the whole file.
-        said = shortened(" ".join(said.split()), _LONGEST_PARSE_ERROR)
+        said = shortened(" ".join(said.split()), _MAX_PARSE_ERROR_LENGTH)
         cause = _mistaken_for_a_model(path) or f"not valid ONNX text: {said}"
         raise unparsable(path, text, cause) from None
 

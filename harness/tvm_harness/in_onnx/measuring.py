@@ -7,20 +7,20 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from tvm_harness.compare.free_order import in_order_of
-from tvm_harness.compare.rules import AnswerKey
+from tvm_harness.compare.rules import Criteria
 from tvm_harness.compare.spread import Noise, SpreadMeter, tensors_in
+from tvm_harness.compare.unordered import in_order_of
 from tvm_harness.in_onnx.graphs import declare, expose_top_k, feeds_of, subgraphs
 from tvm_harness.in_onnx.noise import add_noise, amplify_noise, seed_noise
 from tvm_harness.in_onnx.references import EVALUATOR, Feeds, ReferenceRunner, Tracer
 from tvm_harness.in_onnx.roundings import NARROW
-from tvm_harness.in_onnx.runtime import Refused
+from tvm_harness.in_onnx.runtime import ReferenceFailed
 from tvm_harness.in_onnx.upgrading import opset_of, with_opset, without_functions
 from tvm_harness.in_onnx.widening import widen_graph, widen_value
 from tvm_harness.wire.tensors import Value
 
 # The noise needs Where and Sign.
-_LEAST_OPSET = 9
+_MIN_OPSET = 9
 # A margin on an output is none where it saturates. So the later runs have theirs in the noise.
 _QUIET_RUNS, _LOUDNESS = 48, 2.0
 
@@ -29,7 +29,7 @@ def measure_noise(
     model: onnx.ModelProto,
     folder: Path,
     inputs: Sequence[Value],
-    key: AnswerKey,
+    criteria: Criteria,
     runs: int,
     seconds: float,
 ) -> Noise | str:
@@ -37,11 +37,11 @@ def measure_noise(
     deadline = time.monotonic() + seconds
     feeds = feeds_of(model.graph, inputs)
     declare(model, {})
-    expose_top_k(model, key.groups)
+    expose_top_k(model, criteria.groups)
     try:
-        model = with_opset(without_functions(model), _LEAST_OPSET)
-        plain, steps = _make_noisy(model, folder, feeds, key)
-    except Refused as refused:
+        model = with_opset(without_functions(model), _MIN_OPSET)
+        plain, steps = _make_noisy(model, folder, feeds, criteria)
+    except ReferenceFailed as refused:
         return f"no reference can run the model with noise ({refused})"
     feeds = {name: widen_value(value) for name, value in feeds.items()}
     meters = [[SpreadMeter(tensor) for tensor in tensors_in(value)] for value in plain]
@@ -57,8 +57,8 @@ def measure_noise(
             seed_noise(model, run)
             runner = ReferenceRunner(model, folder)
         try:
-            outputs = _in_order(key, runner.run(feeds), plain)
-        except Refused as refused:
+            outputs = _in_order(criteria, runner.run(feeds), plain)
+        except ReferenceFailed as refused:
             refusal = f"the model does not run with noise ({refused})"
             continue
         done += 1
@@ -70,7 +70,7 @@ def measure_noise(
 
 
 def _make_noisy(
-    model: onnx.ModelProto, folder: Path, feeds: Feeds, key: AnswerKey
+    model: onnx.ModelProto, folder: Path, feeds: Feeds, criteria: Criteria
 ) -> tuple[list[Value], int]:
     """The outputs with no noise, and the longest chain of steps under it."""
     values = Tracer(model, folder).run(feeds)
@@ -91,7 +91,7 @@ def _make_noisy(
                 )
         del model.graph.node[:]
         model.graph.node.extend(onnx.shape_inference.infer_shapes(typed).graph.node)
-    steps = add_noise(model, values, key)
+    steps = add_noise(model, values, criteria)
     widen_graph(model.graph)
     model.ir_version = max(model.ir_version, 4)
     if not any(opset.domain in ("", "ai.onnx") for opset in model.opset_import):
@@ -99,10 +99,12 @@ def _make_noisy(
     return plain, steps
 
 
-def _in_order(key: AnswerKey, outputs: list[Value], plain: list[Value]) -> list[Value]:
+def _in_order(criteria: Criteria, outputs: list[Value], plain: list[Value]) -> list[Value]:
     """Rows whose order is free have not moved, for having changed places."""
-    for group in (group for group in key.groups if group.outputs[0] not in key.top_k_axes):
-        places = {name: key.names.index(name) for name in group.outputs}
+    for group in (
+        group for group in criteria.groups if group.outputs[0] not in criteria.top_k_axes
+    ):
+        places = {name: criteria.names.index(name) for name in group.outputs}
         run, wanted = (
             {n: np.asarray(side[i]) for n, i in places.items()} for side in (outputs, plain)
         )

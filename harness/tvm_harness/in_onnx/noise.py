@@ -11,16 +11,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from tvm_harness.compare.rules import AnswerKey, magnitudes_of
+from tvm_harness.compare.rules import Criteria, magnitudes_of
 from tvm_harness.in_onnx.fast_math import with_fast_math
 from tvm_harness.in_onnx.graphs import all_nodes, dtype_name, fed_inputs, reads, subgraphs
-from tvm_harness.in_onnx.roundings import (
-    UNITS,
-    Known,
-    Shake,
-    picks_a_step,
-    rounding_of,
-)
+from tvm_harness.in_onnx.roundings import UNITS, NoiseSize, TensorFacts, picks_a_step, rounding_of
 from tvm_harness.in_onnx.upgrading import opset_of
 from tvm_harness.wire.tensors import Value
 
@@ -37,18 +31,18 @@ _SIZE = "size"
 _TRUE = numpy_helper.from_array(np.array(True))
 
 
-def add_noise(model: onnx.ModelProto, values: Mapping[str, Value], key: AnswerKey) -> int:
+def add_noise(model: onnx.ModelProto, values: Mapping[str, Value], criteria: Criteria) -> int:
     """Gives the longest chain of steps under noise. The model must then be widened to float32.
 
     `values` has the main graph's tensors. Subgraphs need their `value_info`, which is used up.
     """
-    known = ChainMap[str, Known]()
+    known = ChainMap[str, TensorFacts]()
     for name, value in values.items():
         if isinstance(value, np.ndarray):
-            known[name] = Known(value.dtype.name, value.shape, value)
+            known[name] = TensorFacts(value.dtype.name, value.shape, value)
     for name in (value.name for value in fed_inputs(model.graph)):
-        known[name] = replace(known.get(name, Known()), is_live=True)
-    _Shaker(key, opset_of(model)).rewrite(model.graph, known)
+        known[name] = replace(known.get(name, TensorFacts()), is_live=True)
+    _NoiseInserter(criteria, opset_of(model)).rewrite(model.graph, known)
     return max(each.steps for each in known.values())
 
 
@@ -73,17 +67,17 @@ def amplify_noise(model: onnx.ModelProto, factor: float) -> None:
             )
 
 
-class _Shaker:
-    def __init__(self, key: AnswerKey, opset: int) -> None:
+class _NoiseInserter:
+    def __init__(self, criteria: Criteria, opset: int) -> None:
         self._opset = opset
-        self._narrowed_to, self._has_fast_math = key.narrowed_to, key.has_fast_math
+        self._narrowed_to, self._has_fast_math = criteria.narrowed_to, criteria.has_fast_math
         self._numbers = itertools.count()
 
-    def rewrite(self, graph: onnx.GraphProto, known: ChainMap[str, Known]) -> None:
+    def rewrite(self, graph: onnx.GraphProto, known: ChainMap[str, TensorFacts]) -> None:
         known.update({tensor.name: _known_weight(tensor) for tensor in graph.initializer})
         nodes: list[onnx.NodeProto] = []
         for node in graph.node:
-            sources = [known.get(name, Known()) for name in reads(node)]
+            sources = [known.get(name, TensorFacts()) for name in reads(node)]
             for inner in subgraphs(node):
                 sources += self._rewrite_subgraph(inner, known, _joined(sources))
             self._rewrite_node(node, _joined(sources), known, nodes)
@@ -92,8 +86,8 @@ class _Shaker:
         graph.node.extend(nodes)
 
     def _rewrite_subgraph(
-        self, graph: onnx.GraphProto, outer: ChainMap[str, Known], fed: Known
-    ) -> list[Known]:
+        self, graph: onnx.GraphProto, outer: ChainMap[str, TensorFacts], fed: TensorFacts
+    ) -> list[TensorFacts]:
         values = (*graph.input, *graph.value_info, *graph.output)
         known = outer.new_child({v.name: _known_type(v) for v in values if v.name not in outer})
         for value in graph.input:
@@ -103,21 +97,23 @@ class _Shaker:
         del graph.value_info[:]
         for value in (v for v in graph.output if v.type.HasField("tensor_type")):
             value.type.tensor_type.ClearField("shape")
-        results = [known.get(value.name, Known()) for value in graph.output]
+        results = [known.get(value.name, TensorFacts()) for value in graph.output]
         return [replace(each, steps=each.steps * (2 if graph.input else 1)) for each in results]
 
     def _rewrite_node(
         self,
         node: onnx.NodeProto,
-        source: Known,
-        known: ChainMap[str, Known],
+        source: TensorFacts,
+        known: ChainMap[str, TensorFacts],
         nodes: list[onnx.NodeProto],
     ) -> None:
-        operands = [known.get(name, Known()) for name in node.input]
+        operands = [known.get(name, TensorFacts()) for name in node.input]
         names = [name for name in node.output if name]
         if node.op_type in ("Shape", "Size"):
-            source = Known()
-        results = [replace(known.get(name, Known()), is_live=source.is_live) for name in names]
+            source = TensorFacts()
+        results = [
+            replace(known.get(name, TensorFacts()), is_live=source.is_live) for name in names
+        ]
         if not results[0].dtype and node.domain:
             # ONNX cannot infer another domain's types, and most operators keep their operands'.
             dtype = next((each.dtype for each in operands if each.dtype in UNITS), "")
@@ -126,7 +122,7 @@ class _Shaker:
         if self._has_fast_math:
             rounding = with_fast_math(rounding, node, operands, results[0])
         for place, shake in rounding.operands.items():
-            node.input[place] = self._shaken(nodes, node.input[place], operands[place], shake)
+            node.input[place] = self._with_noise(nodes, node.input[place], operands[place], shake)
         nodes.append(node)
         is_noisy = source.is_noisy or bool(rounding.operands)
         is_step = is_noisy and picks_a_step(node, results[0]) and not subgraphs(node)
@@ -134,21 +130,22 @@ class _Shaker:
             is_shaken = rounding.results is not None and result.dtype in UNITS
             if rounding.results is not None and is_shaken:
                 node.output[list(node.output).index(name)] = exact = self._name()
-                self._shaken(nodes, exact, result, rounding.results, name)
+                self._with_noise(nodes, exact, result, rounding.results, name)
             # A step leaves no trace of small noise, but TopK passes its operand's on.
-            is_kept = is_noisy and (not is_step or node.op_type == "TopK")
+            saves_defects = is_noisy and (not is_step or node.op_type == "TopK")
             known[name] = replace(
                 result,
-                is_noisy=is_shaken or (is_kept and ("float" in result.dtype or not result.dtype)),
+                is_noisy=is_shaken
+                or (saves_defects and ("float" in result.dtype or not result.dtype)),
                 steps=source.steps + is_step,
             )
 
-    def _shaken(
+    def _with_noise(
         self,
         nodes: list[onnx.NodeProto],
         name: str,
-        tensor: Known,
-        shake: Shake,
+        tensor: TensorFacts,
+        shake: NoiseSize,
         output: str | None = None,
     ) -> str:
         def op(kind: str, *operands: str, **attributes: Any) -> str:
@@ -191,7 +188,7 @@ class _Shaker:
         return f"{_PREFIX}{next(self._numbers)}"
 
 
-def _peak(tensor: Known) -> float:
+def _peak(tensor: TensorFacts) -> float:
     value = np.asarray(tensor.value)
     if tensor.dtype == "float16":
         return float(np.nan_to_num(np.abs(value.astype(np.float32))).max(initial=0.0))
@@ -199,24 +196,24 @@ def _peak(tensor: Known) -> float:
     return peak if math.isfinite(peak) else float(magnitudes_of(value).max(initial=0.0))
 
 
-def _joined(sources: list[Known]) -> Known:
-    return Known(
+def _joined(sources: list[TensorFacts]) -> TensorFacts:
+    return TensorFacts(
         is_live=any(source.is_live for source in sources),
         is_noisy=any(source.is_noisy for source in sources),
         steps=max((source.steps for source in sources), default=0),
     )
 
 
-def _known_weight(tensor: onnx.TensorProto) -> Known:
+def _known_weight(tensor: onnx.TensorProto) -> TensorFacts:
     is_at_hand = tensor.data_location != onnx.TensorProto.EXTERNAL
     is_read = is_at_hand and math.prod(tensor.dims) <= _LARGEST_WEIGHT_READ
     value = numpy_helper.to_array(tensor) if is_read else None
-    return Known(dtype_name(tensor.data_type), tuple(tensor.dims), value)
+    return TensorFacts(dtype_name(tensor.data_type), tuple(tensor.dims), value)
 
 
-def _known_type(value: onnx.ValueInfoProto) -> Known:
+def _known_type(value: onnx.ValueInfoProto) -> TensorFacts:
     tensor = value.type.tensor_type
     dims = tensor.shape.dim
     is_known = tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in dims)
     shape = tuple(dim.dim_value for dim in dims) if is_known else None
-    return Known(dtype_name(tensor.elem_type) if tensor.elem_type else "", shape)
+    return TensorFacts(dtype_name(tensor.elem_type) if tensor.elem_type else "", shape)

@@ -10,7 +10,7 @@ import onnx
 from onnx import numpy_helper
 
 from tvm_harness.compare.outputs import judge_outputs
-from tvm_harness.compare.rules import AnswerKey
+from tvm_harness.compare.rules import Criteria
 from tvm_harness.core.conformance import PREFIX, OperatorTest
 from tvm_harness.core.model import ModelInfo
 from tvm_harness.core.reference import InputSet
@@ -18,10 +18,10 @@ from tvm_harness.in_onnx.graphs import all_nodes, feeds_of
 from tvm_harness.in_onnx.interface import describe
 from tvm_harness.in_onnx.loading import load_model
 from tvm_harness.in_onnx.randomness import RANDOM_OPERATORS
-from tvm_harness.in_onnx.runtime import Refused, open_session, run_session
-from tvm_harness.reference import jobs
+from tvm_harness.in_onnx.runtime import ReferenceFailed, open_session, run_session
 from tvm_harness.wire import tensors
 from tvm_harness.wire.tensors import Value
+from tvm_harness.workers.reference import jobs
 
 # The inputs, by the operator's own names for them, that real models have as constants.
 _SETTINGS = {
@@ -92,14 +92,16 @@ def examine_operator_test(job: jobs.ExamineOperatorTest) -> tuple[ModelInfo, str
     feeds = feeds_of(model.graph, tensors.read(given.inputs))
     try:
         actual = run_session(open_session(model, folder), feeds)
-    except Refused:
+    except ReferenceFailed:
         return info, None
     wanted = tensors.read(given.expected)
     # onnxruntime hands types of less than a byte over packed, or not at all.
     if any(tensors.is_packed(value) for value in (*feeds.values(), *wanted)):
         return info, None
-    key = AnswerKey(info.outputs, dict.fromkeys(info.outputs, job.rule))
-    found = judge_outputs(key, actual, wanted, lambda _: "no more than a gross dissent is of note")
+    criteria = Criteria(info.outputs, dict.fromkeys(info.outputs, job.rule))
+    found = judge_outputs(
+        criteria, actual, wanted, lambda _: "no more than a gross dissent is of note"
+    )
     return info, found.message.partition("\n")[0] or None
 
 

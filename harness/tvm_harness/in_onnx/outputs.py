@@ -10,29 +10,29 @@ from tvm_harness.core.errors import InfrastructureError, UsageError
 from tvm_harness.core.model import ModelInfo
 from tvm_harness.core.reference import STORED_OUTPUTS, STORED_SLACK, InputSet, Reference
 from tvm_harness.in_onnx.feeding import check_memory, feeds_for, plan_for
-from tvm_harness.in_onnx.given import Given, read_given
 from tvm_harness.in_onnx.graphs import declare, expose_top_k
 from tvm_harness.in_onnx.loading import load_model
 from tvm_harness.in_onnx.randomness import random_outputs
 from tvm_harness.in_onnx.references import ReferenceRunner
-from tvm_harness.in_onnx.runtime import Refused
+from tvm_harness.in_onnx.runtime import ReferenceFailed
 from tvm_harness.in_onnx.sizing import is_emptied, workable_plan
 from tvm_harness.in_onnx.stored import check_stored, stored_for
-from tvm_harness.inputs.sizes import Plan, dim_option, shape_options
-from tvm_harness.reference import jobs
-from tvm_harness.reference.answer_keys import answer_key, groups_of, has_loose_shapes
+from tvm_harness.in_onnx.user_inputs import Given, read_given
+from tvm_harness.inputs.sizes import SizePlan, dim_option, shape_options
 from tvm_harness.store.files import shown
 from tvm_harness.store.input_sets import input_set_paths
 from tvm_harness.wire import tensors
 from tvm_harness.wire.tensors import Value
+from tvm_harness.workers.reference import jobs
+from tvm_harness.workers.reference.criteria import criteria_for, groups_of, has_loose_shapes
 
 
 @dataclass(frozen=True)
-class _Tried:
-    plan: Plan
+class _ReferenceRun:
+    plan: SizePlan
     feeds: dict[str, Value]
     outputs: list[Value]
-    refused: Refused | None
+    refused: ReferenceFailed | None
     seconds: float
 
 
@@ -65,9 +65,9 @@ def compute(job: jobs.ComputeReference) -> Reference:
             outputs, stand_in = [stored[index][name][0] for name in info.outputs], STORED_OUTPUTS
         else:
             stand_in = runner.stand_in
-            key = answer_key(spec.manifest, info, axes, random, STORED_SLACK)
+            criteria = criteria_for(spec.manifest, info, axes, random, STORED_SLACK)
             source = (stand_in or "onnxruntime", job.allowance_seconds)
-            check_stored(stored[index], key, file, inputs, outputs, *source)
+            check_stored(stored[index], criteria, file, inputs, outputs, *source)
         tensors.write(InputSet.in_folder(job.folder, index).inputs, inputs)
         tensors.write(InputSet.in_folder(job.folder, index).expected, outputs)
     plan = plans[0]
@@ -101,22 +101,24 @@ def _try(
     model: onnx.ModelProto,
     runner: ReferenceRunner,
     given: Given,
-    plan: Plan,
-) -> _Tried:
+    plan: SizePlan,
+) -> _ReferenceRun:
     feeds, start = feeds_for(job.spec, model, job.info, given, plan, job.seed), time.process_time()
     try:
-        return _Tried(plan, feeds, runner.run(feeds), None, time.process_time() - start)
-    except Refused as refused:
-        return _Tried(plan, feeds, [], refused, time.process_time() - start)
+        return _ReferenceRun(plan, feeds, runner.run(feeds), None, time.process_time() - start)
+    except ReferenceFailed as refused:
+        return _ReferenceRun(plan, feeds, [], refused, time.process_time() - start)
 
 
-def _may_be_the_guess(tried: _Tried, info: ModelInfo) -> bool:
+def _may_be_the_guess(tried: _ReferenceRun, info: ModelInfo) -> bool:
     if tried.refused:
         return bool(tried.plan.guessed) and tried.refused.node is not None
     return bool(tried.plan.guessed) and is_emptied(tried.outputs) and not has_loose_shapes(info)
 
 
-def _explained(error: Refused, job: jobs.ComputeReference, given: Given, plan: Plan) -> Exception:
+def _explained(
+    error: ReferenceFailed, job: jobs.ComputeReference, given: Given, plan: SizePlan
+) -> Exception:
     """Only a sound model with sound inputs is beyond onnxruntime."""
     spec, inputs, where = job.spec, job.info.inputs, shown(job.spec.path)
     if error.lacks_memory:

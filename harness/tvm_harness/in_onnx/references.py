@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from tvm_harness.in_onnx.graphs import all_nodes, reads
-from tvm_harness.in_onnx.runtime import Refused, open_session, run_session
+from tvm_harness.in_onnx.runtime import ReferenceFailed, open_session, run_session
 from tvm_harness.in_onnx.upgrading import SOUND_OPSET, opset_of, with_opset
 from tvm_harness.wire.tensors import Value
 
@@ -32,11 +32,11 @@ class ReferenceRunner:
         try:
             self._run = self._run or partial(run_session, open_session(self._model, self._folder))
             return self._run(feeds)
-        except Refused as refused:
+        except ReferenceFailed as refused:
             if self.stand_in or not refused.lacks_kernel:
                 raise
             for name, run in self._other_ways():
-                with contextlib.suppress(Refused):
+                with contextlib.suppress(ReferenceFailed):
                     outputs = run(feeds)
                     self._run, self.stand_in, self.refusal = run, name, str(refused)
                     return outputs
@@ -45,7 +45,7 @@ class ReferenceRunner:
     def _other_ways(self) -> Iterator[tuple[str, Callable[[Feeds], list[Value]]]]:
         model, opset = self._model, opset_of(self._model)
         if opset < SOUND_OPSET:
-            with contextlib.suppress(Refused):
+            with contextlib.suppress(ReferenceFailed):
                 model = with_opset(model, SOUND_OPSET)
                 session = open_session(model, self._folder)
                 yield "onnxruntime after ONNX's version converter", partial(run_session, session)
@@ -86,7 +86,7 @@ def by_evaluator(model: onnx.ModelProto, folder: Path, feeds: Feeds) -> list[Val
         with np.errstate(all="ignore"):
             results = ReferenceEvaluator(model).run(None, dict(feeds))
     except Exception as error:  # noqa: BLE001 (it is plain Python, and raises whatever numpy does)
-        raise Refused(error) from None
+        raise ReferenceFailed(error) from None
     outputs: list[Value] = []
     for declared, result in zip(model.graph.output, results, strict=True):
         # Some of its operators compute in a wider type, and leave it so.

@@ -11,11 +11,11 @@ import onnx
 
 from tvm_harness.in_onnx.interface import describe
 from tvm_harness.in_onnx.references import Feeds, Tracer
-from tvm_harness.in_onnx.runtime import Refused
+from tvm_harness.in_onnx.runtime import ReferenceFailed
 from tvm_harness.in_onnx.sizing import Sizer
 from tvm_harness.inputs.size_search import Dims
 from tvm_harness.inputs.sizes import free_symbols, is_derived, plan_sizes, symbols
-from tvm_harness.wire.recipe import Shapes
+from tvm_harness.wire.build_spec import Shapes
 from tvm_harness.wire.tensors import Tensor, Value
 
 # One size in each run. Sizes with the same course are the same size.
@@ -84,7 +84,7 @@ class Relations:
         real = {name: self._course(*self._axes[name])[0] for name in free}
         for name in free:
             for dims in () if _runs_of(self._course(*self._axes[name])) else self._near(real, name):
-                with contextlib.suppress(Refused):
+                with contextlib.suppress(ReferenceFailed):
                     self._add(self._tracer.run(self._feeds_at(dims)))
                     break
 

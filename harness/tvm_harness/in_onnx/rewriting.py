@@ -10,14 +10,14 @@ import onnx.inliner
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.model import ModelInfo
 from tvm_harness.in_onnx.folding import fold_constants
-from tvm_harness.in_onnx.given import names_given
 from tvm_harness.in_onnx.graphs import all_nodes, declare, set_input_shapes
 from tvm_harness.in_onnx.interface import describe
 from tvm_harness.in_onnx.loading import external_files, load_model
 from tvm_harness.in_onnx.saving import save_model
 from tvm_harness.in_onnx.upgrading import opset_of
-from tvm_harness.reference import jobs
+from tvm_harness.in_onnx.user_inputs import names_given
 from tvm_harness.wire import tensors
+from tvm_harness.workers.reference import jobs
 
 
 def rewrite(job: jobs.Rewrite) -> bool:

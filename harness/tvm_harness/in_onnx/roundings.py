@@ -61,7 +61,7 @@ _QUANTISING = re.compile(r"(Dynamic)?Quantize\w+|Q[A-Z]\w+")
 
 
 @dataclass(frozen=True)
-class Known:
+class TensorFacts:
     """What is known of a tensor. In a subgraph, that is never its value."""
 
     dtype: str = ""
@@ -79,7 +79,7 @@ class Known:
 
 
 @dataclass(frozen=True)
-class Shake:
+class NoiseSize:
     """Uniform noise of up to this share of each element, and this amount."""
 
     share: float
@@ -88,18 +88,21 @@ class Shake:
 
 @dataclass(frozen=True)
 class Rounding:
-    operands: dict[int, Shake] = field(default_factory=dict)
-    results: Shake | None = None
+    operands: dict[int, NoiseSize] = field(default_factory=dict)
+    results: NoiseSize | None = None
 
 
-def picks_a_step(node: onnx.NodeProto, result: Known) -> bool:
+def picks_a_step(node: onnx.NodeProto, result: TensorFacts) -> bool:
     """Whether the last bit of an operand can move its result far."""
     is_whole = result.dtype not in UNITS and node.op_type not in ("Shape", "Size")
     return is_whole or node.op_type in _STEPS or bool(_QUANTISING.fullmatch(node.op_type))
 
 
 def rounding_of(
-    node: onnx.NodeProto, operands: Sequence[Known], result: Known, narrowed_to: str | None
+    node: onnx.NodeProto,
+    operands: Sequence[TensorFacts],
+    result: TensorFacts,
+    narrowed_to: str | None,
 ) -> Rounding:
     op = node.op_type
     floats = [place for place, operand in enumerate(operands) if operand.dtype in UNITS]
@@ -113,9 +116,11 @@ def rounding_of(
         return Rounding()
     unit = UNITS[dtype]
     if op in ("QuantizeLinear", "DynamicQuantizeLinear"):
-        return Rounding({0: Shake(unit)} if 0 in floats else {})
+        return Rounding({0: NoiseSize(unit)} if 0 in floats else {})
     if op in _BASIC:
-        return Rounding(dict.fromkeys(floats if is_narrowed else (), Shake(unit)), Shake(unit))
+        return Rounding(
+            dict.fromkeys(floats if is_narrowed else (), NoiseSize(unit)), NoiseSize(unit)
+        )
     if op in _FUNCTIONS | _REDUCED or op in _CANCELLING | _POLYNOMIAL:
         return _of_function(op, max(unit, _FLOAT32_CONSTANT), is_narrowed)
     if op in ("Resize", "Upsample", "GridSample", "RoiAlign"):
@@ -130,7 +135,9 @@ def _only_moves(node: onnx.NodeProto) -> bool:
     return node.op_type in _EXACT and texts.get("reduction") not in (b"add", b"mul")
 
 
-def _is_certain(node: onnx.NodeProto, operands: Sequence[Known], result: Known, dtype: str) -> bool:
+def _is_certain(
+    node: onnx.NodeProto, operands: Sequence[TensorFacts], result: TensorFacts, dtype: str
+) -> bool:
     """Whether every correct build gives this very result, so that ties and halves still count."""
     op, values = node.op_type, [operand.value for operand in operands if operand.dtype]
     if op in ("Cast", "CastLike") and UNITS.get(operands[0].dtype, 0.0) >= UNITS[dtype]:
@@ -159,18 +166,18 @@ def _is_certain(node: onnx.NodeProto, operands: Sequence[Known], result: Known, 
 def _of_function(op: str, unit: float, is_narrowed: bool) -> Rounding:
     amount = _CANCELLING.get(op, 0) * unit + _POLYNOMIAL.get(op, 0) * min(unit, UNITS["float32"])
     is_reduced = op in _REDUCED or (is_narrowed and op != "DequantizeLinear")
-    return Rounding({0: Shake(unit)} if is_reduced else {}, Shake(unit, amount))
+    return Rounding({0: NoiseSize(unit)} if is_reduced else {}, NoiseSize(unit, amount))
 
 
-def _of_interpolation(source: Known, unit: float) -> Rounding:
+def _of_interpolation(source: TensorFacts, unit: float) -> Rounding:
     """A coordinate's last bit lets in that much of a neighbour, however large that is."""
     peak = 1.0 if source.value is None else magnitudes_of(source.value).max(initial=0.0)
     extent = max((source.shape or ())[2:], default=_USUAL_TERMS)
-    return Rounding({0: Shake(2 * unit)}, Shake(unit, UNITS["float32"] * extent / 2 * peak))
+    return Rounding({0: NoiseSize(2 * unit)}, NoiseSize(unit, UNITS["float32"] * extent / 2 * peak))
 
 
 def _of_sum(
-    node: onnx.NodeProto, operands: Sequence[Known], result: Known, unit: float
+    node: onnx.NodeProto, operands: Sequence[TensorFacts], result: TensorFacts, unit: float
 ) -> Rounding:
     """A sum's error grows by the root of its length. Noise on its terms shows what cancels."""
     op, terms = node.op_type, terms_of(node, operands, result)
@@ -184,25 +191,25 @@ def _of_sum(
             share = max(unit, share / 2, unit * repeated * terms / 32)
         # One factor is enough, and weights are the larger one.
         weights = next((p for p in (1, 0) if p in floats[:2] and not operands[p].is_live), 1)
-        return Rounding({p: Shake(share) for p in floats if p != weights}, Shake(share))
+        return Rounding({p: NoiseSize(share) for p in floats if p != weights}, NoiseSize(share))
     if _ALONG_AXES.fullmatch(op):
         # Equal terms all round the same way, so their error grows by the length itself.
         bias = min(unit, UNITS["float32"]) * _share_repeated(operands[0]) * terms / 32
         if op.endswith("Softmax") or op == "ReduceLogSumExp":
             amount = 0.0 if op == "Softmax" else max(share, bias)
-            return Rounding({0: Shake(unit)}, Shake(max(share, bias), amount))
-        scales = dict.fromkeys(floats, Shake(share if op in ("Sum", "Mean") else unit))
-        return Rounding(scales | {0: Shake(max(share, bias))}, Shake(max(share, bias)))
+            return Rounding({0: NoiseSize(unit)}, NoiseSize(max(share, bias), amount))
+        scales = dict.fromkeys(floats, NoiseSize(share if op in ("Sum", "Mean") else unit))
+        return Rounding(scales | {0: NoiseSize(max(share, bias))}, NoiseSize(max(share, bias)))
     if result.dtype not in UNITS:
-        return Rounding(dict.fromkeys(floats[:1], Shake(share)))
+        return Rounding(dict.fromkeys(floats[:1], NoiseSize(share)))
     typical = 1.0
     if result.value is not None and result.value.size:
         typical = float(np.sqrt(np.mean(magnitudes_of(result.value) ** 2)))
     share = max(share, _FLOAT32_CONSTANT)
-    return Rounding({0: Shake(share)} if 0 in floats else {}, Shake(share, share * typical))
+    return Rounding({0: NoiseSize(share)} if 0 in floats else {}, NoiseSize(share, share * typical))
 
 
-def terms_of(node: onnx.NodeProto, operands: Sequence[Known], result: Known) -> float:
+def terms_of(node: onnx.NodeProto, operands: Sequence[TensorFacts], result: TensorFacts) -> float:
     op, stated = node.op_type, {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
     if op in ("Sum", "Mean") or (op == "BatchNormalization" and not stated.get("training_mode")):
         return len(operands)
@@ -227,7 +234,7 @@ def terms_of(node: onnx.NodeProto, operands: Sequence[Known], result: Known) -> 
     return max(*shape, *rows, 1)
 
 
-def _share_repeated(operand: Known) -> float:
+def _share_repeated(operand: TensorFacts) -> float:
     if operand.value is None or operand.value.size < 2:
         return 0.0
     flat = operand.value.ravel()

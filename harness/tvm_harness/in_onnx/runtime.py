@@ -20,7 +20,7 @@ _NO_KERNEL = re.compile(
 _NO_MEMORY = re.compile("bad_alloc|Failed to allocate")
 
 
-class Refused(Exception):
+class ReferenceFailed(Exception):
     """onnxruntime cannot load or run the model."""
 
     def __init__(self, error: Exception) -> None:
@@ -67,7 +67,7 @@ def open_session(
             )
         except Exception as error:  # noqa: BLE001 (its errors share no other base)
             if not _lower_versions(model, str(error)):
-                raise Refused(error) from None
+                raise ReferenceFailed(error) from None
 
 
 def run_session(session: Any, feeds: Mapping[str, Value]) -> list[Value]:
@@ -77,7 +77,7 @@ def run_session(session: Any, feeds: Mapping[str, Value]) -> list[Value]:
             return _run_by_bytes(session, feeds)
         return [_without_maps(output) for output in session.run(None, dict(feeds))]
     except Exception as error:  # noqa: BLE001 (its errors share no other base)
-        raise Refused(error) from None
+        raise ReferenceFailed(error) from None
 
 
 def _without_maps(value: Any) -> Value:

@@ -12,19 +12,19 @@ from msgspec.structs import replace
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.model import InputInfo
 from tvm_harness.in_onnx.feeding import feeds_for, input_bytes, plan_for
-from tvm_harness.in_onnx.given import Given
 from tvm_harness.in_onnx.graphs import all_tensors, declare
 from tvm_harness.in_onnx.loading import load_model
 from tvm_harness.in_onnx.references import Feeds, ReferenceRunner
-from tvm_harness.in_onnx.runtime import Refused
+from tvm_harness.in_onnx.runtime import ReferenceFailed
+from tvm_harness.in_onnx.user_inputs import Given
 from tvm_harness.inputs.size_search import Dims, SizeSearch
-from tvm_harness.inputs.sizes import Plan, free_symbols
-from tvm_harness.reference import jobs
-from tvm_harness.reference.answer_keys import has_loose_shapes
+from tvm_harness.inputs.sizes import SizePlan, free_symbols
 from tvm_harness.wire.tensors import Value
+from tvm_harness.workers.reference import jobs
+from tvm_harness.workers.reference.criteria import has_loose_shapes
 
-_MOST_SECONDS = 30
-_MOST_INPUT_BYTES = 2**25
+_MAX_SECONDS = 30
+_MAX_INPUT_BYTES = 2**25
 _FEW_ELEMENTS, _LARGEST_NUMBER = 8, 2**16
 
 
@@ -42,19 +42,19 @@ def workable_plan(
     job: jobs.ComputeReference | jobs.FindSizes,
     model: onnx.ModelProto,
     given: Given,
-    plan: Plan,
+    plan: SizePlan,
     near: Dims,
-) -> Plan | None:
+) -> SizePlan | None:
     """Only the sizes that `plan` has guessed are changed, starting from any in `near`."""
     spec, info = job.spec, job.info
 
-    def plan_at(dims: Dims) -> Plan:
+    def plan_at(dims: Dims) -> SizePlan:
         sizes = replace(job.sizes, dims=job.sizes.dims | {n: dims[n] for n in plan.guessed})
         return replace(plan_for(spec, info, sizes, dict(given), []), guessed=plan.guessed)
 
     def feeds_at(dims: Dims) -> Feeds | None:
         sized = plan_at(dims)
-        if sum(input_bytes(each, sized) for each in info.inputs) > _MOST_INPUT_BYTES:
+        if sum(input_bytes(each, sized) for each in info.inputs) > _MAX_INPUT_BYTES:
             return None
         return feeds_for(spec, model, info, given, sized, job.seed)
 
@@ -83,7 +83,7 @@ class Sizer:
             node.name = str(position)
         self._runner = ReferenceRunner(numbered, folder)
         self._inputs, self._feeds_at, self._numbers = inputs, feeds_at, _numbers_in(model.graph)
-        self._deadline = time.monotonic() + _MOST_SECONDS
+        self._deadline = time.monotonic() + _MAX_SECONDS
 
     def near(self, start: Dims, free: Sequence[str]) -> Dims | None:
         return SizeSearch(self._inputs, free, self._numbers, self._reach, self.has_time).run(start)
@@ -96,7 +96,7 @@ class Sizer:
             if (feeds := self._feeds_at(dims)) is None:
                 return -1
             outputs = self._runner.run(feeds)
-        except Refused as refused:
+        except ReferenceFailed as refused:
             return int(refused.node) if refused.node and refused.node.isdigit() else -1
         except UsageError:
             return -1

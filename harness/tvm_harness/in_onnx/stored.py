@@ -5,13 +5,13 @@ from pathlib import Path
 import onnx
 
 from tvm_harness.compare.outputs import judge_outputs
-from tvm_harness.compare.rules import AnswerKey
+from tvm_harness.compare.rules import Criteria
 from tvm_harness.compare.spread import Noise
 from tvm_harness.core.errors import UsageError
-from tvm_harness.in_onnx.given import Given, read_stored_outputs
 from tvm_harness.in_onnx.graphs import fed_inputs
 from tvm_harness.in_onnx.loading import load_model
 from tvm_harness.in_onnx.measuring import measure_noise
+from tvm_harness.in_onnx.user_inputs import Given, read_stored_outputs
 from tvm_harness.store.files import shown
 from tvm_harness.wire.tensors import Value
 
@@ -33,7 +33,7 @@ def stored_for(
 
 def check_stored(
     stored: Stored,
-    key: AnswerKey,
+    criteria: Criteria,
     file: Path,
     inputs: list[Value],
     outputs: list[Value],
@@ -43,13 +43,15 @@ def check_stored(
     """TVM is held to the reference, so stored outputs hold for it if they agree with that."""
 
     def measure(runs: int) -> Noise | str:
-        return measure_noise(load_model(file), file.parent, inputs, key, runs, seconds)
+        return measure_noise(load_model(file), file.parent, inputs, criteria, runs, seconds)
 
     if not stored:
         return
-    pairs = zip(key.names, outputs, strict=False)
+    pairs = zip(criteria.names, outputs, strict=False)
     theirs = [stored[name][0] if name in stored else computed for name, computed in pairs]
-    found = judge_outputs(key, outputs[: len(theirs)], [*theirs, *outputs[len(theirs) :]], measure)
+    found = judge_outputs(
+        criteria, outputs[: len(theirs)], [*theirs, *outputs[len(theirs) :]], measure
+    )
     if found.aspect is not None:
         _, path = stored[next((name for name in found.wrong if name in stored), min(stored))]
         clash = f"{reference} does not give these outputs, so nothing is known of TVM's"

@@ -11,7 +11,7 @@ from tvm_harness.in_onnx.graphs import all_nodes, dtype_name, subgraphs
 from tvm_harness.in_onnx.loading import load_model
 from tvm_harness.in_onnx.operator_tests import forms_of, setting_names, tests_of
 from tvm_harness.in_onnx.upgrading import opset_of
-from tvm_harness.reference import jobs
+from tvm_harness.workers.reference import jobs
 
 # Any value of these is like any other.
 _PLACES = ("axis", "group", "hidden_size", "num_outputs", "num_heads", "block_size")

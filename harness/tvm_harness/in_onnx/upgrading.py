@@ -2,7 +2,7 @@
 
 import onnx
 
-from tvm_harness.in_onnx.runtime import Refused
+from tvm_harness.in_onnx.runtime import ReferenceFailed
 
 # The evaluator's BatchNormalization is wrong at opsets 9 to 13.
 SOUND_OPSET = 15
@@ -18,14 +18,14 @@ def without_functions(model: onnx.ModelProto) -> onnx.ModelProto:
     try:
         return inliner.inline_local_functions(model, True) if model.functions else model
     except (RuntimeError, onnx.checker.ValidationError) as error:
-        raise Refused(error) from None
+        raise ReferenceFailed(error) from None
 
 
 def with_opset(model: onnx.ModelProto, least: int) -> onnx.ModelProto:
     try:
         return _upgraded(model) if opset_of(model) < least else model
     except (RuntimeError, onnx.shape_inference.InferenceError) as error:
-        raise Refused(error) from None
+        raise ReferenceFailed(error) from None
 
 
 def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:

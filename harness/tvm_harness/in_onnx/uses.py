@@ -51,11 +51,11 @@ class Uses:
     def of(self, info: InputInfo) -> Use | None:
         """The tightest of the demands on this input."""
         is_whole = "int" in info.dtype
-        demands = list(self._demands(info.name, is_whole))
-        if not demands and is_whole and re.search(r"len(gths?|s)?$", info.name, re.IGNORECASE):
+        requirements = list(self._demands(info.name, is_whole))
+        if not requirements and is_whole and re.search(r"len(gths?|s)?$", info.name, re.IGNORECASE):
             others = [s[1] for s in self._input_shapes.values() if len(s) > 1]
             return Use(min(others), min(others)) if others else None
-        return min(demands, key=lambda use: use.high, default=None)
+        return min(requirements, key=lambda use: use.high, default=None)
 
     def is_only_a_number(self, info: InputInfo) -> bool:
         """Whether it may be large: nothing that comes of it is a size, nor a whole one an index."""

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import tvm
 
 from tvm_harness.in_tvm.relax_types import describe_type
-from tvm_harness.wire.endings import Broadcast, Cause, Refusal
+from tvm_harness.wire.worker_errors import Broadcast, Cause, JobError
 
 T = TypeVar("T")
 _OPERATORS = (
@@ -25,7 +25,7 @@ def explaining(action: Callable[[], T]) -> T:
         refused = _refused_in(action) if "broadcast" in str(error).lower() else []
         if not refused:
             raise
-        raise Refusal(Cause.TVM, str(error), broadcast=refused[-1]) from error
+        raise JobError(Cause.TVM, str(error), broadcast=refused[-1]) from error
 
 
 def _refused_in(action: Callable[[], object]) -> list[Broadcast]:

@@ -20,8 +20,8 @@ from tvm_harness.in_tvm.kernels import list_kernels
 from tvm_harness.in_tvm.pipeline import generate, lower, optimise
 from tvm_harness.in_tvm.tracing import Trace
 from tvm_harness.wire import jobs
-from tvm_harness.wire.answering import announce
-from tvm_harness.wire.recipe import APPLY_DATABASE, BoundModel
+from tvm_harness.wire.build_spec import APPLY_DATABASE, BoundModel
+from tvm_harness.wire.serving import announce
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class _Imported:
 
 
 @dataclass(frozen=True)
-class _Lowered:
+class _LoweredModule:
     module: Any
     target: Any
     kernels: dict[str, Any]
@@ -41,7 +41,7 @@ class _Lowered:
 
 # What this worker keeps from one job to the next.
 _imported: _Imported | None = None
-_lowered: _Lowered | None = None
+_lowered: _LoweredModule | None = None
 expressions: dict[str, Any] = {}
 
 
@@ -61,8 +61,15 @@ def module_of(model: BoundModel) -> Any:
 
 def lower_model(job: jobs.Lower) -> jobs.Lowered:
     global _lowered
-    recipe, started = job.recipe, time.perf_counter() - (_imported.seconds if _imported else 0)
-    target, kernels, tuned = tvm.target.Target(recipe.target), dict[str, Any](), dict[str, bool]()
+    build_spec, started = (
+        job.build_spec,
+        time.perf_counter() - (_imported.seconds if _imported else 0),
+    )
+    target, kernels, tuned = (
+        tvm.target.Target(build_spec.target),
+        dict[str, Any](),
+        dict[str, bool](),
+    )
 
     def observe(name: str, before: Any, after: Any) -> None:
         if name == "CallTIRRewrite":
@@ -73,11 +80,11 @@ def lower_model(job: jobs.Lower) -> jobs.Lowered:
 
     def optimised() -> tuple[Any, Trace]:
         trace = Trace(announce, observe)
-        return optimise(module_of(recipe.model), recipe.pipeline, target, trace), trace
+        return optimise(module_of(build_spec.model), build_spec.pipeline, target, trace), trace
 
     module, trace = explaining(optimised)
-    module = lower(module, recipe.pipeline, target, trace)
-    _lowered = _Lowered(module, target, kernels, trace)
+    module = lower(module, build_spec.pipeline, target, trace)
+    _lowered = _LoweredModule(module, target, kernels, trace)
     return jobs.Lowered(hash_of(module), trace.changed_by, tuned, time.perf_counter() - started)
 
 

@@ -8,10 +8,10 @@ import sys
 from pathlib import Path
 
 from tvm_harness.wire import jobs
-from tvm_harness.wire.endings import Cause, Refusal
+from tvm_harness.wire.worker_errors import Cause, JobError
 
 # What TVM's wheel is linked against, and the first driver that supports it.
-_RUNTIME, _DRIVER, _LEAST_DRIVER = "libcudart.so.13", "libcuda.so.1", 580
+_RUNTIME, _DRIVER, _MIN_DRIVER = "libcudart.so.13", "libcuda.so.1", 580
 _OLD_DRIVER, _NO_DEVICE = 35, 100
 
 
@@ -27,17 +27,15 @@ def examine(_: jobs.ExamineCuda) -> dict[str, str | None]:
     return {part: f"{p}; {p.hint}" if p else None for part, p in problems.items()}
 
 
-def first_problem() -> Refusal | None:
+def first_problem() -> JobError | None:
     return _driver_problem() or _runtime_problem() or _device_problem()
 
 
-def _driver_problem() -> Refusal | None:
+def _driver_problem() -> JobError | None:
     if (driver := _loaded(_DRIVER)) is None:
         text = f"there is no NVIDIA driver ({_DRIVER}), so there is no GPU to use"
-        advice = (
-            f"install NVIDIA's driver, {_LEAST_DRIVER} or later, or give a container --gpus=all"
-        )
-        return Refusal(Cause.DEVICE, text, advice)
+        advice = f"install NVIDIA's driver, {_MIN_DRIVER} or later, or give a container --gpus=all"
+        return JobError(Cause.DEVICE, text, advice)
     version = ctypes.c_int()
     with contextlib.suppress(AttributeError):
         driver.cuDriverGetVersion(ctypes.byref(version))
@@ -46,15 +44,15 @@ def _driver_problem() -> Refusal | None:
     return None
 
 
-def _runtime_problem() -> Refusal | None:
+def _runtime_problem() -> JobError | None:
     if _loaded(_RUNTIME) is not None:
         return None
     text = f"TVM's wheel needs the runtime of CUDA 13 ({_RUNTIME}), also beside an older toolkit"
     advice = f"run: {sys.executable} -m pip install 'nvidia-cuda-runtime==13.*'"
-    return Refusal(Cause.DEVICE, text, advice)
+    return JobError(Cause.DEVICE, text, advice)
 
 
-def _device_problem() -> Refusal | None:
+def _device_problem() -> JobError | None:
     if (runtime := _loaded(_RUNTIME)) is None:
         return None
     code = runtime.cudaGetDeviceCount(ctypes.byref(ctypes.c_int()))
@@ -62,15 +60,15 @@ def _device_problem() -> Refusal | None:
         return _old_driver("is older")
     if code == _NO_DEVICE:
         advice = "see that nvidia-smi lists one, and that CUDA_VISIBLE_DEVICES does not hide it"
-        return Refusal(Cause.DEVICE, "NVIDIA's driver finds no GPU", advice)
+        return JobError(Cause.DEVICE, "NVIDIA's driver finds no GPU", advice)
     runtime.cudaGetErrorString.restype = ctypes.c_char_p
     text = f"CUDA does not start: {runtime.cudaGetErrorString(code).decode()} (error {code})"
-    return Refusal(Cause.DEVICE, text, "see what nvidia-smi says") if code else None
+    return JobError(Cause.DEVICE, text, "see what nvidia-smi says") if code else None
 
 
-def _old_driver(how: str) -> Refusal:
-    advice = f"install driver {_LEAST_DRIVER} or later, or build TVM for this machine's CUDA"
-    return Refusal(Cause.DEVICE, f"TVM's wheel needs CUDA 13, and the driver {how}", advice)
+def _old_driver(how: str) -> JobError:
+    advice = f"install driver {_MIN_DRIVER} or later, or build TVM for this machine's CUDA"
+    return JobError(Cause.DEVICE, f"TVM's wheel needs CUDA 13, and the driver {how}", advice)
 
 
 def _loaded(name: str) -> ctypes.CDLL | None:

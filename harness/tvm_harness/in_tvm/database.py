@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import tvm
 from tvm import relax
 
-from tvm_harness.wire.endings import Cause, Refusal
+from tvm_harness.wire.worker_errors import Cause, JobError
 
 T = TypeVar("T")
 _INTRINSICS = "tvm.s_tir.tensor_intrin"
@@ -61,7 +61,7 @@ def check_target(folder: Path, target: Any) -> None:
     for record in _json_lines(folder / _RECORDS):
         if record[1][2] and (theirs := _target_identity(record[1][2])) != ours:
             text = f"{folder}: the database was tuned for another target: {theirs}, not {ours}"
-            raise Refusal(Cause.BAD_INPUT, text, "tune for this target with `tvm-harness tune`")
+            raise JobError(Cause.BAD_INPUT, text, "tune for this target with `tvm-harness tune`")
 
 
 def _copy_valid_records(folder: Path, copy: Path, target: Any) -> int:
@@ -72,7 +72,7 @@ def _copy_valid_records(folder: Path, copy: Path, target: Any) -> int:
     ]
     if not records:
         text = f"{folder}: the database has no valid record, so every trial of its tuning failed"
-        raise Refusal(Cause.BAD_INPUT, text, "`tvm-harness tune` shows why")
+        raise JobError(Cause.BAD_INPUT, text, "`tvm-harness tune` shows why")
     for name, lines in ((_WORKLOADS, _json_lines(folder / _WORKLOADS)), (_RECORDS, records)):
         (copy / name).write_text("".join(json.dumps(line) + "\n" for line in lines))
     return len({record[0] for record in records})
@@ -86,7 +86,7 @@ def _json_lines(path: Path) -> list[Any]:
             parsed += [json.loads(line)] if line.strip() else []
         except ValueError:
             if number < len(lines):
-                raise Refusal(Cause.BAD_INPUT, f"{path}: line {number} is damaged") from None
+                raise JobError(Cause.BAD_INPUT, f"{path}: line {number} is damaged") from None
     return parsed
 
 
@@ -104,6 +104,6 @@ def scheduled_kernels(module: Any) -> set[str]:
     }
 
 
-def _stale(folder: str, cause: str) -> Refusal:
+def _stale(folder: str, cause: str) -> JobError:
     why = "a change of TVM, of the model or of its sizes does that; tune it again"
-    return Refusal(Cause.BAD_INPUT, f"{folder}: the database is stale: {cause}", why)
+    return JobError(Cause.BAD_INPUT, f"{folder}: the database is stale: {cause}", why)

@@ -9,8 +9,8 @@ import tvm
 from tvm.support.nvcc import compile_cuda
 
 from tvm_harness.wire import jobs
-from tvm_harness.wire.endings import Cause, Refusal
-from tvm_harness.wire.recipe import NO_FAST_MATH_VARIABLE, Nvcc
+from tvm_harness.wire.build_spec import NO_FAST_MATH_VARIABLE, Nvcc
+from tvm_harness.wire.worker_errors import Cause, JobError
 
 _EMPTY_KERNEL = '#include <cuda_fp16.h>\nextern "C" __global__ void empty() {}\n'
 
@@ -31,20 +31,20 @@ def cubin_of(nvcc: Nvcc, target: Any, source: str) -> bytes:
         try:
             return bytes(compile_cuda(source, "cubin", options=options, compiler="nvcc"))
         except (RuntimeError, OSError):
-            if complaint := _complaint_of("nvcc"):
+            if complaint := _compiler_error("nvcc"):
                 text = f"{nvcc.path} cannot compile even an empty kernel: {complaint}"
                 advice = "give it a host compiler that it supports, as in NVCC_CCBIN=g++-12"
-                raise Refusal(Cause.MACHINE, text, advice) from None
+                raise JobError(Cause.MACHINE, text, advice) from None
             raise
 
 
 def try_nvrtc(_: jobs.TryNvrtc) -> str | None:
     with tvm.target.Target("cuda"):
-        complaint = _complaint_of("nvrtc")
+        complaint = _compiler_error("nvrtc")
     return complaint and f"NVRTC, on which TVM falls back, does not work: {complaint}"
 
 
-def _complaint_of(compiler: str) -> str | None:
+def _compiler_error(compiler: str) -> str | None:
     try:
         compile_cuda(_EMPTY_KERNEL, "cubin", compiler=compiler)
     except (RuntimeError, OSError, ImportError) as error:

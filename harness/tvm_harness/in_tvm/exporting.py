@@ -12,9 +12,9 @@ import tvm
 from tvm.support import cc, tar
 
 from tvm_harness.in_tvm.device_code import cubin_of
-from tvm_harness.wire.answering import announce_stage
-from tvm_harness.wire.endings import Cause, Refusal
-from tvm_harness.wire.recipe import Linking
+from tvm_harness.wire.build_spec import Linking
+from tvm_harness.wire.serving import announce_stage
+from tvm_harness.wire.worker_errors import Cause, JobError
 
 _C_LIBRARIES = ("-nodefaultlibs", "-lm", "-lc", "-lgcc")
 _LARGE_BYTES = 2**30
@@ -87,7 +87,7 @@ def _with_device_code(
         form = blob.rfind(kind, 0, end)
         body = blob[form : end + len(code)]
         if not blob[:form].endswith(kind + struct.pack("<Q", len(body))):
-            raise Refusal(Cause.HARNESS, "this TVM serialises CUDA modules in an unknown way")
+            raise JobError(Cause.HARNESS, "this TVM serialises CUDA modules in an unknown way")
         compiled = _sized(b"cubin") + blob[form + len(kind) : end] + _sized(compiled_of(source))
         blob = blob[: form - 8] + _sized(compiled) + blob[end + len(code) :]
     return _sized(blob)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from tvm_harness.in_tvm import remote
 from tvm_harness.in_tvm.rpc_server import supervise
 from tvm_harness.wire import jobs
-from tvm_harness.wire.endings import Cause, Refusal
+from tvm_harness.wire.worker_errors import Cause, JobError
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 60
@@ -36,7 +36,7 @@ def host_server(job: jobs.HostServer) -> None:
     deadline = time.monotonic() + _START_SECONDS
     while key not in remote.list_queues(jobs.ListQueues((_HOST, port))):
         if time.monotonic() > deadline:
-            raise Refusal(Cause.DEVICE, "its server did not register")
+            raise JobError(Cause.DEVICE, "its server did not register")
         time.sleep(0.02)
 
 

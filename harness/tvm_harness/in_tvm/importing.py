@@ -7,8 +7,8 @@ from typing import Any
 import onnx
 from tvm.relax.frontend.onnx import from_onnx, onnx_frontend
 
-from tvm_harness.wire.endings import Position
-from tvm_harness.wire.recipe import BoundModel
+from tvm_harness.wire.build_spec import BoundModel
+from tvm_harness.wire.worker_errors import Position
 
 
 def import_model(

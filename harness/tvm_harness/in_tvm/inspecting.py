@@ -15,11 +15,11 @@ from tvm_harness.in_tvm.relax_types import describe_type
 from tvm_harness.in_tvm.soundness import follow_passes
 from tvm_harness.in_tvm.tracing import Trace
 from tvm_harness.wire import jobs
-from tvm_harness.wire.answering import announce
-from tvm_harness.wire.endings import Cause, Refusal
+from tvm_harness.wire.build_spec import DLIGHT, FAST_MATH, Pipeline
 from tvm_harness.wire.jobs import InferredType
-from tvm_harness.wire.recipe import DLIGHT, FAST_MATH, Pipeline
+from tvm_harness.wire.serving import announce
 from tvm_harness.wire.words import nearest
+from tvm_harness.wire.worker_errors import Cause, JobError
 
 
 def tiny_module() -> Any:
@@ -40,7 +40,7 @@ def check_pipeline(job: jobs.CheckPipeline) -> None:
         lower(tiny_module(), Pipeline((), pipeline.root, is_stock=True), target, trace)
         for name in (name for name in pipeline.without if name not in (*names, FAST_MATH, DLIGHT)):
             lacks = f"TVM's default pipeline for {target.kind.name} has no pass {name!r}"
-            raise Refusal(Cause.BAD_INPUT, f"{lacks}; {nearest(name, names)}")
+            raise JobError(Cause.BAD_INPUT, f"{lacks}; {nearest(name, names)}")
 
 
 def list_types(job: jobs.ListTypes) -> dict[str, InferredType]:
@@ -49,10 +49,10 @@ def list_types(job: jobs.ListTypes) -> dict[str, InferredType]:
 
 
 def check_passes(job: jobs.CheckPasses) -> tuple[str, ...]:
-    recipe, target = job.recipe, tvm.target.Target(job.recipe.target)
+    build_spec, target = job.build_spec, tvm.target.Target(job.build_spec.target)
     checks = (job.dims, job.has_empty_tensors, announce)
     return explaining(
-        lambda: follow_passes(module_of(recipe.model), recipe.pipeline, target, *checks)
+        lambda: follow_passes(module_of(build_spec.model), build_spec.pipeline, target, *checks)
     )
 
 
@@ -65,8 +65,10 @@ def dump_ir(job: jobs.DumpIr) -> None:
         if is_it:
             job.after.write_text(after.script(), encoding="utf-8")
 
-    module, trace = module_of(job.recipe.model), Trace(announce, observe)
+    module, trace = module_of(job.build_spec.model), Trace(announce, observe)
     job.before.write_text(module.script(), encoding="utf-8")
-    module = optimise(module, job.recipe.pipeline, tvm.target.Target(job.recipe.target), trace)
+    module = optimise(
+        module, job.build_spec.pipeline, tvm.target.Target(job.build_spec.target), trace
+    )
     if not job.after.exists():
         job.after.write_text(module.script(), encoding="utf-8")

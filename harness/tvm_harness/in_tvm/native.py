@@ -11,15 +11,15 @@ import tvm
 from tvm_harness.in_tvm.installation import loaded_libraries
 from tvm_harness.in_tvm.values import device_kind
 from tvm_harness.wire import jobs, tensors
-from tvm_harness.wire.answering import announce
-from tvm_harness.wire.endings import Cause, Position, Refusal
+from tvm_harness.wire.serving import announce
 from tvm_harness.wire.tensors import Value
+from tvm_harness.wire.worker_errors import Cause, JobError, Position
 
 
 def execute(job: jobs.ExecuteNatively) -> list[tuple[int, ...]]:
     root = job.outputs[0].parent
     folders = [root / str(number) for number in range(len(job.inputs))]
-    given = [_hand_over(*pair) for pair in zip(job.inputs, folders, strict=True)]
+    given = [_write_inputs(*pair) for pair in zip(job.inputs, folders, strict=True)]
     device = int(tvm.device(device_kind(job.kind), 0).dlpack_device_type())
     announce(Position("run"))
     command = [str(job.executable), str(job.library), str(device), str(root), *job.needs]
@@ -31,10 +31,10 @@ def execute(job: jobs.ExecuteNatively) -> list[tuple[int, ...]]:
     if done.returncode < 0:
         os.kill(os.getpid(), signal.Signals(-done.returncode))  # so that it is reported as a crash
     if done.returncode:
-        raise Refusal(Cause.TVM if done.returncode == 1 else Cause.HARNESS, done.stdout.strip())
+        raise JobError(Cause.TVM if done.returncode == 1 else Cause.HARNESS, done.stdout.strip())
     overwritten = []
     for folder, inputs, output in zip(folders, given, job.outputs, strict=True):
-        tensors.write(output, _take_back(folder))
+        tensors.write(output, _read_outputs(folder))
         after = ((folder / f"after{place}").read_bytes() for place in range(len(inputs)))
         overwritten.append(
             tuple(place for place, data in enumerate(after) if data != inputs[place])
@@ -42,12 +42,12 @@ def execute(job: jobs.ExecuteNatively) -> list[tuple[int, ...]]:
     return overwritten
 
 
-def _hand_over(inputs: Path, folder: Path) -> list[bytes]:
+def _write_inputs(inputs: Path, folder: Path) -> list[bytes]:
     folder.mkdir()
     lines, contents = [], []
     for index, value in enumerate(tensors.read(inputs)):
         if not isinstance(value, np.ndarray) or value.dtype.kind == "O":
-            raise Refusal(Cause.UNSUPPORTED, "the C++ program takes numeric tensors only")
+            raise JobError(Cause.UNSUPPORTED, "the C++ program takes numeric tensors only")
         contents.append(value.tobytes())
         (folder / f"in{index}").write_bytes(contents[-1])
         lines.append(" ".join([value.dtype.name, *map(str, value.shape)]) + "\n")
@@ -55,7 +55,7 @@ def _hand_over(inputs: Path, folder: Path) -> list[bytes]:
     return contents
 
 
-def _take_back(folder: Path) -> list[Value]:
+def _read_outputs(folder: Path) -> list[Value]:
     values: list[Value] = []
     for index, line in enumerate((folder / "out.txt").read_text().splitlines()):
         dtype, *shape = line.split()

@@ -11,7 +11,7 @@ from tvm_harness.in_tvm.pipeline import optimise
 from tvm_harness.in_tvm.relax_types import describe_type, leaves
 from tvm_harness.in_tvm.tracing import Trace
 from tvm_harness.wire import jobs
-from tvm_harness.wire.answering import announce
+from tvm_harness.wire.serving import announce
 from tvm_harness.wire.words import format_shape
 
 
@@ -20,10 +20,10 @@ def outline_stages(job: jobs.OutlineStages) -> None:
         with job.output.open("a", encoding="utf-8") as file:
             print(json.dumps({"name": stage, "calls": _calls(module, job.dims)}), file=file)
 
-    recipe, module = job.recipe, module_of(job.recipe.model)
+    build_spec, module = job.build_spec, module_of(job.build_spec.model)
     write("the importer", module)
     trace = Trace(announce, lambda name, _, after: write(name, after))
-    optimise(module, recipe.pipeline, tvm.target.Target(recipe.target), trace)
+    optimise(module, build_spec.pipeline, tvm.target.Target(build_spec.target), trace)
 
 
 def _calls(module: Any, dims: dict[str, int]) -> list[dict[str, Any]]:

@@ -11,9 +11,9 @@ from tvm import relax
 
 from tvm_harness.in_tvm.database import apply_database
 from tvm_harness.in_tvm.tracing import Trace
-from tvm_harness.wire.endings import Cause, Refusal
-from tvm_harness.wire.recipe import APPLY_DATABASE, PassCall, Pipeline
+from tvm_harness.wire.build_spec import APPLY_DATABASE, PassCall, Pipeline
 from tvm_harness.wire.words import nearest
+from tvm_harness.wire.worker_errors import Cause, JobError
 
 # A Sequential silently skips any pass whose own opt_level is above its context's.
 EVERY_PASS = 3
@@ -35,11 +35,13 @@ def apply_pass(module: Any, call: PassCall, pipeline: Pipeline, target: Any, tra
 def make_pass(call: PassCall) -> Any:
     if not hasattr(relax.transform, call.name):
         advice = nearest(call.name, dir(relax.transform))
-        raise Refusal(Cause.BAD_INPUT, f"tvm.relax.transform has no pass {call.name!r}; {advice}")
+        raise JobError(Cause.BAD_INPUT, f"tvm.relax.transform has no pass {call.name!r}; {advice}")
     try:
         return getattr(relax.transform, call.name)(*call.args, **call.kwargs)
     except TypeError as error:
-        raise Refusal(Cause.BAD_INPUT, f"the arguments of {call.name} are wrong: {error}") from None
+        raise JobError(
+            Cause.BAD_INPUT, f"the arguments of {call.name} are wrong: {error}"
+        ) from None
 
 
 def find_function(name: str, root: Path) -> Any:
@@ -51,7 +53,7 @@ def find_function(name: str, root: Path) -> Any:
             importlib.import_module(module.removesuffix(".py").replace("/", ".")), function
         )
     except (ImportError, AttributeError, SyntaxError) as error:
-        raise Refusal(Cause.BAD_INPUT, f"{name} cannot be loaded from {root}: {error}") from None
+        raise JobError(Cause.BAD_INPUT, f"{name} cannot be loaded from {root}: {error}") from None
 
 
 def _apply_function(
@@ -76,7 +78,7 @@ def _apply_function(
                 if str(transform.info.name) not in pipeline.without:
                     result = transform(result)
     if not isinstance(result, tvm.IRModule):
-        raise Refusal(Cause.BAD_INPUT, f"{call.name} returned no IRModule, pass or list of passes")
+        raise JobError(Cause.BAD_INPUT, f"{call.name} returned no IRModule, pass or list of passes")
     # Whatever it did after its last pass is the function's own doing.
     trace.finished(call.name, trace.latest, result)
     return result

@@ -8,7 +8,7 @@ from tvm import relax
 
 from tvm_harness.in_tvm.passes import EVERY_PASS, apply_pass
 from tvm_harness.in_tvm.tracing import Trace
-from tvm_harness.wire.recipe import DLIGHT, SCHEDULING, Pipeline
+from tvm_harness.wire.build_spec import DLIGHT, SCHEDULING, Pipeline
 
 # On a GPU, the level stands in for these passes of TVM's default pipeline.
 _FOLDING_AND_FUSING = ("AnnotateTIROpPattern", "FoldConstant", "FuseOps", "FuseTIR")

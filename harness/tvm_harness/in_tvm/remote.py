@@ -13,10 +13,10 @@ from tvm import rpc
 from tvm.rpc import base
 
 from tvm_harness.wire import jobs
-from tvm_harness.wire.answering import announce
-from tvm_harness.wire.endings import Cause, Position, Refusal
 from tvm_harness.wire.jobs import Address, Queue
+from tvm_harness.wire.serving import announce
 from tvm_harness.wire.words import closest
+from tvm_harness.wire.worker_errors import Cause, JobError, Position
 
 _ANSWER_SECONDS = 10
 _PAST_TIMEOUT_SECONDS = 5
@@ -62,9 +62,9 @@ def ask_for_board(job: jobs.AskForBoard) -> tuple[str, int, str]:
         except TimeoutError:
             text = f"all {known[key].boards} boards with key {key!r} were busy for {job.wait:g} s"
             advice = "raise the device's `wait`, or see the queue with `tvm-harness devices`"
-            raise Refusal(Cause.BUSY, text, advice) from None
+            raise JobError(Cause.BUSY, text, advice) from None
         except OSError as error:
-            raise Refusal(Cause.LOST, str(error)) from None
+            raise JobError(Cause.LOST, str(error)) from None
     return host, port, password
 
 
@@ -107,7 +107,7 @@ def load_library(library: Path) -> Any:
         raise
 
 
-def _cannot_load(header: bytes, complaint: str) -> Refusal:
+def _cannot_load(header: bytes, complaint: str) -> JobError:
     """The loader says "No such file or directory" of a library for another architecture."""
     ours = theirs = _machine(header)
     with contextlib.suppress(RuntimeError):
@@ -115,10 +115,10 @@ def _cannot_load(header: bytes, complaint: str) -> Refusal:
     if ours != theirs:
         advice = f"give the device a target or host such as 'llvm -mtriple={theirs}-linux-gnu'"
         text = f"wrong architecture: the library is for {ours}, and the device is {theirs}"
-        return Refusal(Cause.DEVICE, text, advice)
+        return JobError(Cause.DEVICE, text, advice)
     cause = complaint.strip().splitlines()[-1].partition(".so ")[2] or complaint.strip()[-200:]
     advice = "link with a cross compiler that matches the device's system (cross-compiler)"
-    return Refusal(Cause.DEVICE, f"it cannot load a library for {ours}: {cause}", advice)
+    return JobError(Cause.DEVICE, f"it cannot load a library for {ours}: {cause}", advice)
 
 
 def _machine(header: bytes) -> str:
@@ -131,15 +131,15 @@ def _refuse_or_wait(
 ) -> None:
     if "matches key" in str(error) and not is_tracked:
         advice = "give its key with --rpc-key; a server that has a tracker is reached through that"
-        raise Refusal(
+        raise JobError(
             Cause.GONE, f"the server at {place} refuses the key {key!r}", advice
         ) from None
     if is_tracked and "Connect to" not in str(error):
-        raise Refusal(Cause.LOST, str(error)) from None
+        raise JobError(Cause.LOST, str(error)) from None
     if time.monotonic() > deadline:
         advice = "start one there with `tvm-harness serve`, on an address that this machine reaches"
         cause = Cause.LOST if is_tracked else Cause.GONE
-        raise Refusal(cause, f"no RPC server answers at {place}", advice)
+        raise JobError(cause, f"no RPC server answers at {place}", advice)
     time.sleep(0.1)
 
 
@@ -154,10 +154,10 @@ def _open_tracker(tracker: Address) -> socket.socket:
     return connection
 
 
-def _no_tracker(tracker: Address, error: OSError) -> Refusal:
+def _no_tracker(tracker: Address, error: OSError) -> JobError:
     text = f"no tracker answers at {tracker[0]}:{tracker[1]} ({error.strerror or error})"
     start = f"python -m tvm.exec.rpc_tracker --host=ADDRESS --port={tracker[1]}"
-    return Refusal(Cause.GONE, text, f"check the address, or start one with: {start}")
+    return JobError(Cause.GONE, text, f"check the address, or start one with: {start}")
 
 
 def _queues(connection: socket.socket, tracker: Address) -> dict[str, Queue]:
@@ -172,10 +172,10 @@ def _queues(connection: socket.socket, tracker: Address) -> dict[str, Queue]:
     return {k: Queue(boards[k], q.get("free", 0), q.get("pending", 0)) for k, q in queues.items()}
 
 
-def _unknown_key(tracker: Address, key: str, known: list[str]) -> Refusal:
+def _unknown_key(tracker: Address, key: str, known: list[str]) -> JobError:
     lacks = f"has no board with key {key!r}" if key else "needs a key"
     text = f"the tracker at {tracker[0]}:{tracker[1]} {lacks}; it has {', '.join(known) or 'none'}"
     advice = f"start the board's server with --tracker and --key={key or 'KEY'}"
     if close := closest(key, known) if key else next(iter(known), None):
         advice = f"did you mean --rpc-key={close}?"
-    return Refusal(Cause.GONE, text, advice)
+    return JobError(Cause.GONE, text, advice)

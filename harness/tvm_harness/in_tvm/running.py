@@ -16,8 +16,8 @@ from tvm_harness.in_tvm import cuda_runtime, remote
 from tvm_harness.in_tvm.calling import Caller
 from tvm_harness.in_tvm.values import device_kind, to_tvm
 from tvm_harness.wire import jobs, tensors
-from tvm_harness.wire.endings import Cause, Refusal
 from tvm_harness.wire.tensors import Value
+from tvm_harness.wire.worker_errors import Cause, JobError
 
 device: Any = None
 libraries: dict[str, Any] = {}
@@ -107,7 +107,7 @@ def _read_inputs(inputs: Path) -> list[Value]:
     remote.begin_upload(inputs.stat().st_size)
     values = tensors.read(inputs)
     if remote.session is not None and any(isinstance(value, list) for value in values):
-        raise Refusal(Cause.UNSUPPORTED, "the harness cannot send a sequence over RPC")
+        raise JobError(Cause.UNSUPPORTED, "the harness cannot send a sequence over RPC")
     return values
 
 
@@ -119,14 +119,14 @@ def _function(name: str) -> Any:
     return None
 
 
-def _why_no_gpu(has_back_end: bool) -> Refusal:
+def _why_no_gpu(has_back_end: bool) -> JobError:
     library = Path(tvm.__file__).with_name("lib") / f"libtvm_runtime_{_kind}.so"
     is_here = remote.session is None and library.exists()
     if is_here and _kind == "cuda" and (problem := cuda_runtime.first_problem()):
         return problem
     if has_back_end:
         text = f"its runtime finds no {_kind} device"
-        return Refusal(Cause.DEVICE, text, "check that its GPU's driver suits that runtime")
+        return JobError(Cause.DEVICE, text, "check that its GPU's driver suits that runtime")
     if is_here:
         # TVM swallows the reason when it is imported.
         try:
@@ -134,9 +134,9 @@ def _why_no_gpu(has_back_end: bool) -> Refusal:
         except OSError as error:
             text = f"TVM's {_kind} runtime cannot load, so there is no GPU to use ({error})"
             advice = "use a machine with a GPU, its driver and the toolkit that TVM was built for"
-            return Refusal(Cause.DEVICE, text, advice)
+            return JobError(Cause.DEVICE, text, advice)
     advice = f"use a TVM that was built with USE_{_kind.upper()}=ON there"
-    return Refusal(Cause.DEVICE, f"its TVM runtime has no {_kind} back end", advice)
+    return JobError(Cause.DEVICE, f"its TVM runtime has no {_kind} back end", advice)
 
 
 def _open_handle(handle: Any) -> Any:
@@ -152,5 +152,5 @@ def _remote_shape(handle: Any) -> Value:
     """A shape stays on the server, and is read from there a size at a time."""
     size, element = (_function(f"rpc.testing.GetShape{part}") for part in ("Size", "Elem"))
     if size is None:
-        raise Refusal(Cause.UNSUPPORTED, "this device's runtime cannot hand over a shape output")
+        raise JobError(Cause.UNSUPPORTED, "this device's runtime cannot hand over a shape output")
     return np.array([element(handle, index) for index in range(size(handle))], np.int64)

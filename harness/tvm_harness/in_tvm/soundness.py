@@ -8,9 +8,9 @@ from tvm import relax
 from tvm_harness.in_tvm.pipeline import optimise
 from tvm_harness.in_tvm.relax_types import describe_type, leaves
 from tvm_harness.in_tvm.tracing import Trace
-from tvm_harness.wire.endings import Cause, Position, Refusal
+from tvm_harness.wire.build_spec import Pipeline
 from tvm_harness.wire.jobs import InferredType
-from tvm_harness.wire.recipe import Pipeline
+from tvm_harness.wire.worker_errors import Cause, JobError, Position
 
 
 def follow_passes(
@@ -46,17 +46,19 @@ def _outputs(module: Any, dims: dict[str, int]) -> list[InferredType]:
 
 def _check_outputs(before: list[InferredType], after: list[InferredType]) -> None:
     if len(before) != len(after):
-        raise Refusal(Cause.WRONG_SHAPE, f"the pass turned {len(before)} outputs into {len(after)}")
+        raise JobError(
+            Cause.WRONG_SHAPE, f"the pass turned {len(before)} outputs into {len(after)}"
+        )
     for index, (old, new) in enumerate(zip(before, after, strict=True)):
         if old.shape is not None and new.shape is not None:
             was, now = list(old.shape), list(new.shape)
             sizes = (pair for pair in zip(was, now, strict=False) if None not in pair)
             if len(was) != len(now) or any(one != other for one, other in sizes):
                 text = f"the pass changed the shape of output {index} from {was} to {now}"
-                raise Refusal(Cause.WRONG_SHAPE, text)
+                raise JobError(Cause.WRONG_SHAPE, text)
         if old.dtype and new.dtype and old.dtype != new.dtype:
             text = f"the pass changed output {index} from {old.dtype} to {new.dtype}"
-            raise Refusal(Cause.WRONG_DTYPE, text)
+            raise JobError(Cause.WRONG_DTYPE, text)
 
 
 def _check_extents(module: Any, dims: dict[str, int], least: int) -> None:
@@ -71,4 +73,4 @@ def _check_extents(module: Any, dims: dict[str, int], least: int) -> None:
                     made = f"the pass made a tensor of shape {shape}"
                     call = str(binding.value).splitlines()[0][:120]
                     text = f"{made}, and the model has no such extent\n{call}"
-                    raise Refusal(Cause.WRONG_SHAPE, text)
+                    raise JobError(Cause.WRONG_SHAPE, text)

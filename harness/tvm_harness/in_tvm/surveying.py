@@ -12,11 +12,11 @@ from tvm.relax.frontend.onnx import onnx_frontend
 from tvm_harness.in_tvm.importing import import_model
 from tvm_harness.in_tvm.relax_types import describe_size, describe_type
 from tvm_harness.wire import jobs, tensors
-from tvm_harness.wire.answering import announce
-from tvm_harness.wire.endings import Ending, Position
+from tvm_harness.wire.serving import announce
+from tvm_harness.wire.worker_errors import Position, WorkerError
 
 
-class _Surveyed(Exception):
+class _SurveyFinished(Exception):
     """The stand-ins are no inputs, so no module can be made."""
 
 
@@ -24,7 +24,7 @@ def survey_import(job: jobs.SurveyImport) -> jobs.Survey:
     """It changes the importer, so the worker is to be closed after this job."""
     importer, stops, expressions = (
         onnx_frontend.ONNXGraphImporter,
-        dict[int, Ending](),
+        dict[int, WorkerError](),
         dict[str, Any](),
     )
     construct, shapeless = importer._construct_nodes, list[int]()
@@ -57,7 +57,7 @@ def survey_import(job: jobs.SurveyImport) -> jobs.Survey:
             construct(self, SimpleNamespace(node=[node]))
         except Exception as error:  # noqa: BLE001 (as at the worker's boundary)
             at = Position("import", operator=node.op_type)
-            stops[position] = Ending("raised", type(error).__name__, str(error), at)
+            stops[position] = WorkerError("raised", type(error).__name__, str(error), at)
             return False
         results = (self._nodes.get(name) for name in node.output if name in job.types)
         if any(describe_type(getattr(r, "ty", None), job.dims).is_shapeless for r in results):
@@ -69,11 +69,11 @@ def survey_import(job: jobs.SurveyImport) -> jobs.Survey:
         for position, node in enumerate(graph.node):
             if not is_taken(self, position, node):
                 self._nodes |= {n: stand_in(self, node, n) for n in node.output if n in job.types}
-        raise _Surveyed
+        raise _SurveyFinished
 
     importer._construct_nodes = construct_all
     importer._check_for_unsupported_ops = lambda *_: None
-    with contextlib.suppress(_Surveyed):
+    with contextlib.suppress(_SurveyFinished):
         import_model(job.model, announce, expressions)
     typed = {name: expr for name, expr in expressions.items() if isinstance(expr, relax.Expr)}
     return jobs.Survey(

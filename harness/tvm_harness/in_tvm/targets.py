@@ -8,8 +8,8 @@ import tvm
 from tvm.target import Target, codegen
 
 from tvm_harness.wire import jobs
-from tvm_harness.wire.endings import Cause, Refusal
 from tvm_harness.wire.words import nearest
+from tvm_harness.wire.worker_errors import Cause, JobError
 
 
 def resolve(job: jobs.ResolveTarget) -> jobs.ResolvedTarget:
@@ -51,7 +51,7 @@ def _checked(config: Any) -> Any:
     name = config if isinstance(config, str) else config.get("kind", config.get("tag"))
     known = [*map(str, Target.list_kinds()), *map(str, tvm.target.list_tags())]
     if name not in known:
-        raise Refusal(Cause.BAD_INPUT, f"there is no target {name!r}; {nearest(name, known)}")
+        raise JobError(Cause.BAD_INPUT, f"there is no target {name!r}; {nearest(name, known)}")
     try:
         return Target(config)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -59,7 +59,7 @@ def _checked(config: Any) -> Any:
     if unknown := re.search(r"Unknown config option '(.*?)'\. Known options:(.*)", text):
         options = re.findall(r"'(.*?)'", unknown[2])
         text = f"{name} has no option {unknown[1]!r}; {nearest(unknown[1], options)}"
-    raise Refusal(Cause.BAD_INPUT, text)
+    raise JobError(Cause.BAD_INPUT, text)
 
 
 def _check_cpu(target: Any) -> None:
@@ -71,7 +71,7 @@ def _check_cpu(target: Any) -> None:
     families = {_family(str(name)) for name in codegen.llvm_get_targets()}
     if _family(triple) not in families:
         cause = f"this TVM's LLVM cannot generate code for {triple!r}"
-        raise Refusal(Cause.BAD_INPUT, f"{cause}; {nearest(triple.split('-')[0], families)}")
+        raise JobError(Cause.BAD_INPUT, f"{cause}; {nearest(triple.split('-')[0], families)}")
     known = list(
         map(str, codegen.llvm_get_cpu_archlist(Target({"kind": "llvm", "mtriple": triple})))
     )
@@ -80,7 +80,7 @@ def _check_cpu(target: Any) -> None:
         advice = nearest(name, known)
         if name == "native":
             advice = f"this machine's is {codegen.llvm_get_system_cpu()!r}"
-        raise Refusal(Cause.BAD_INPUT, f"{triple} has no CPU {name!r}; {advice}")
+        raise JobError(Cause.BAD_INPUT, f"{triple} has no CPU {name!r}; {advice}")
 
 
 def _family(triple: str) -> str:

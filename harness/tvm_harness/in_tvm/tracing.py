@@ -6,7 +6,7 @@ from typing import Any
 import tvm
 import tvm_ffi
 
-from tvm_harness.wire.endings import Position
+from tvm_harness.wire.worker_errors import Position
 
 # Called after each pass with its name, and the module before and after it.
 Observer = Callable[[str, Any, Any], None]

@@ -10,7 +10,7 @@ from tvm_harness.core.case import Sizes
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.model import InputInfo
 from tvm_harness.core.record import Record
-from tvm_harness.wire.recipe import Shapes
+from tvm_harness.wire.build_spec import Shapes
 from tvm_harness.wire.words import format_shape
 
 # 1 and even sizes hide defects in broadcasting and rounding.
@@ -25,7 +25,7 @@ _ARITHMETIC: dict[type[ast.operator], Callable[[int, int], int]] = {
 }
 
 
-class Plan(Record, frozen=True):
+class SizePlan(Record, frozen=True):
     shapes: dict[str, Shape]
     # As TVM is to see them.
     declared: Shapes
@@ -92,7 +92,7 @@ def plan_sizes(
     dims: Mapping[str, int],
     given: Mapping[str, tuple[Shape, str]],
     defaults: Mapping[str, int],
-) -> Plan:
+) -> SizePlan:
     """Sizes come from `bound` shapes, `dims`, the `given` values, `defaults`, then a guess.
 
     Each shape comes with the place it was read, for messages. Only `bound` ones reach the build.
@@ -124,10 +124,10 @@ def plan_sizes(
         else:
             example = shlex.quote(f"--shape={info.name}=1,3,224,224")
             raise UsageError(f"input {info.name!r} has no shape; give it one, as in {example}")
-    return Plan(shapes, declared, {name: sizes[name] for name in names}, tuple(guessed))
+    return SizePlan(shapes, declared, {name: sizes[name] for name in names}, tuple(guessed))
 
 
-def shape_options(inputs: Sequence[InputInfo], plan: Plan) -> list[str]:
+def shape_options(inputs: Sequence[InputInfo], plan: SizePlan) -> list[str]:
     """The `--shape` options that would bind this plan's guesses."""
     return [
         shlex.quote(f"--shape={info.name}={','.join(map(str, plan.shapes[info.name]))}")

@@ -23,7 +23,7 @@ class Use(Record, frozen=True):
     distinct: bool = False
 
 
-class Style(Record, frozen=True):
+class InputVariation(Record, frozen=True):
     """How a further input set differs from the first."""
 
     name: str
@@ -34,7 +34,7 @@ class Style(Record, frozen=True):
     flips: bool = False
     tosses: bool = False
 
-    def of_usual_size(self) -> "Style":
+    def of_usual_size(self) -> "InputVariation":
         return replace(self, peak=None, sign=0)
 
 
@@ -64,7 +64,7 @@ def generate(
 
 
 def vary(
-    info: InputInfo, first: Tensor, use: Use | None, style: Style, model: str, seed: int
+    info: InputInfo, first: Tensor, use: Use | None, style: InputVariation, model: str, seed: int
 ) -> Tensor:
     """Other values than `first`, which `generate` gave, and as valid."""
     model, shape, dtype = f"{model}\0{style.name}", first.shape, first.dtype

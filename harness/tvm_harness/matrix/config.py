@@ -11,10 +11,10 @@ from tvm_harness.core.settings import Settings
 from tvm_harness.core.units import parse_bytes
 from tvm_harness.matrix.levels import check_names
 from tvm_harness.matrix.options import Options
-from tvm_harness.processes.capacity import cases_at_once
-from tvm_harness.processes.worker import Limits
 from tvm_harness.store.files import shown
 from tvm_harness.store.project import Project, stated_settings
+from tvm_harness.workers.capacity import cases_at_once
+from tvm_harness.workers.worker import Limits
 
 
 class Config(Record, frozen=True):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tvm_harness.core.case import Level, Pass
 from tvm_harness.core.errors import UsageError
-from tvm_harness.wire.recipe import APPLY_DATABASE, DLIGHT, FAST_MATH
+from tvm_harness.wire.build_spec import APPLY_DATABASE, DLIGHT, FAST_MATH
 from tvm_harness.wire.words import nearest
 
 UserPipelines = Mapping[str, str | tuple[str | Pass, ...]]

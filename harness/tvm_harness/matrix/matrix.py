@@ -21,12 +21,12 @@ from tvm_harness.matrix.config import Config
 from tvm_harness.matrix.levels import find_level, with_database
 from tvm_harness.matrix.sharding import parse_shard
 from tvm_harness.matrix.target_syntax import parse_target, split_targets
-from tvm_harness.reference.operator_tests import operator_tests
 from tvm_harness.store.files import shown
 from tvm_harness.store.project import shipped_project
-from tvm_harness.store.tuning import default_folder
-from tvm_harness.wire.recipe import APPLY_DATABASE
+from tvm_harness.store.tuning_folders import default_folder
+from tvm_harness.wire.build_spec import APPLY_DATABASE
 from tvm_harness.wire.words import nearest
+from tvm_harness.workers.reference.operator_tests import operator_tests
 from tvm_harness.zoo.catalogue import list_models, select_models
 
 Place = tuple[DeviceSpec, Target]

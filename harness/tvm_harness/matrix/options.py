@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from tvm_harness.core.errors import UsageError
-from tvm_harness.core.model import WAYS
+from tvm_harness.core.model import PREPARE_MODES
 from tvm_harness.core.record import Record
 
 
@@ -72,7 +72,9 @@ _OPTIONS = {
     "dim": _many("NAME=N", "a size for a symbolic dimension, which stays symbolic in the build"),
     "shape": _many("INPUT=1,3,H,W", "an input's whole shape, bound in the build"),
     "sizes": _many("NAME=N,...", "one set of symbolic sizes; each set is a case of its own"),
-    "prepare": _one("WAY", "before import: bind shapes, inline functions, or fold", choices=WAYS),
+    "prepare": _one(
+        "WAY", "before import: bind shapes, inline functions, or fold", choices=PREPARE_MODES
+    ),
     "device": _many("NAME", "a device in the settings, a preset, or loopback (default local)"),
     "rpc_tracker": _one("HOST:PORT", "an RPC tracker; also TVM_TRACKER_HOST and TVM_TRACKER_PORT"),
     "rpc_key": _one("KEY", "the device's key; also TVM_TRACKER_KEY"),

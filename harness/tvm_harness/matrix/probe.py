@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-from tvm.target import Target
-
-from tvm_harness.core.case import Case
+from tvm_harness.core.case import Case, Target
 from tvm_harness.core.device import DeviceSpec
 from tvm_harness.matrix.levels import find_level
 from tvm_harness.zoo.catalogue import select_models

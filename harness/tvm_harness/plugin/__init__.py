@@ -8,19 +8,19 @@ from pathlib import Path
 
 import pytest
 
-from tvm_harness.checks.table import SUITES
 from tvm_harness.core.errors import HarnessError
 from tvm_harness.matrix.config import configure
 from tvm_harness.matrix.matrix import Matrix
 from tvm_harness.matrix.options import add_options, read_options, refuse_repeats
 from tvm_harness.plugin import fixtures, hunting, selecting, stash
-from tvm_harness.plugin.executing import Executing
+from tvm_harness.plugin.executing import ExecutionPlugin
 from tvm_harness.plugin.locating import root_of
 from tvm_harness.plugin.starting import begin_recording, record_if_refused, words_of
-from tvm_harness.plugin.summarising import Summarising
-from tvm_harness.processes.log import Progress
+from tvm_harness.plugin.summarising import SummaryPlugin
 from tvm_harness.steps.session import open_session
 from tvm_harness.store.project import load_project
+from tvm_harness.suites.table import SUITES
+from tvm_harness.workers.log import Progress
 
 # Longer than for a command, since each line breaks into pytest's row of dots.
 _SILENT_SECONDS = 20
@@ -61,9 +61,9 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError(str(error)) from None
     config.stash[stash.SESSION] = session
     plugins: dict[str, object] = {"fixtures": fixtures, "hunting": hunting, "selecting": selecting}
-    plugins["executing"] = Executing(config)
+    plugins["executing"] = ExecutionPlugin(config)
     if recording is not None:
-        plugins["summarising"] = Summarising(session, recording, config)
+        plugins["summarising"] = SummaryPlugin(session, recording, config)
     for name, plugin in plugins.items():
         config.pluginmanager.register(plugin, f"tvm-harness-{name}")
 

@@ -7,7 +7,6 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from tvm_harness.checks.suite import Suite
 from tvm_harness.core.case import Case
 from tvm_harness.core.errors import HarnessError
 from tvm_harness.core.hunt import Hunt
@@ -17,17 +16,18 @@ from tvm_harness.plugin import stash
 from tvm_harness.plugin.selecting import case_of, is_hunt, planned_case
 from tvm_harness.runner.planning import PlannedCase
 from tvm_harness.runner.readiness import get_ready
-from tvm_harness.runner.recording import Opening, opening_of
+from tvm_harness.runner.recording import RunHeader, header_of
 from tvm_harness.runner.run import run_cases
 from tvm_harness.runner.runner import Runner
+from tvm_harness.suites.suite import Suite
 
 
-class Carried(Record, frozen=True):
+class ReportPayload(Record, frozen=True):
     """Reports are all that xdist carries from a worker, so this travels in them, as JSON."""
 
     # Each with its log.
     results: list[tuple[CaseResult, str | None]]
-    opening: Opening | None
+    header: RunHeader | None
     # Whether the test failed by its result, which the summary explains in full.
     is_verdict: bool
     # Whether it is a user's own test of a case, which tests something and records no result.
@@ -35,11 +35,11 @@ class Carried(Record, frozen=True):
     hunts: list[Hunt]
 
 
-class Executing:
+class ExecutionPlugin:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._results: list[tuple[CaseResult, str | None]] = []
-        self._opening: Opening | None = None
+        self._header: RunHeader | None = None
         self._item: pytest.Item | None = None
         config.stash[stash.RUNNER] = Runner(self._take)
         self._hunts = config.stash.setdefault(stash.HUNTS, [])
@@ -67,7 +67,7 @@ class Executing:
         )
         try:
             shared[stash.SESSION] = get_ready(shared[stash.SESSION], plan)
-            self._opening = opening_of(shared[stash.SESSION], plan)
+            self._header = header_of(shared[stash.SESSION], plan)
         except HarnessError as error:
             if not hasattr(self._config, "workeroutput"):
                 shared[stash.ERROR] = str(error)
@@ -97,7 +97,7 @@ class Executing:
             pytest.xfail(f"{result.headline}: {summary}")
         if result.status is Status.SKIPPED:
             raise pytest.skip.Exception(f"{result.outcome}: {summary}", _use_item_location=True)
-        raise Verdict(result.describe(), pytrace=False)
+        raise ExplainedFailure(result.describe(), pytrace=False)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -105,18 +105,20 @@ class Executing:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         is_own = call.when == "call" and report.passed and case_of(item) and not self._results
-        if self._results or self._opening or is_own or self._hunts:
-            is_verdict = call.excinfo is not None and call.excinfo.errisinstance(Verdict)
-            carried = Carried(self._results, self._opening, is_verdict, bool(is_own), self._hunts)
-            report.harness = msgspec.json.encode(carried).decode()  # type: ignore[attr-defined]
-            self._results, self._opening = [], None
+        if self._results or self._header or is_own or self._hunts:
+            is_verdict = call.excinfo is not None and call.excinfo.errisinstance(ExplainedFailure)
+            payload = ReportPayload(
+                self._results, self._header, is_verdict, bool(is_own), self._hunts
+            )
+            report.harness = msgspec.json.encode(payload).decode()  # type: ignore[attr-defined]
+            self._results, self._header = [], None
             self._hunts.clear()
         return report
 
 
-class Verdict(pytest.fail.Exception):  # type: ignore[misc,name-defined]
+class ExplainedFailure(pytest.fail.Exception):  # type: ignore[misc,name-defined]
     """A failure that the summary explains in full."""
 
 
-Verdict.__name__ = Verdict.__qualname__ = "Failed"
-Verdict.__module__ = "builtins"
+ExplainedFailure.__name__ = ExplainedFailure.__qualname__ = "Failed"
+ExplainedFailure.__module__ = "builtins"

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from tvm_harness.core.hunt import Hunt, new_defects
 from tvm_harness.plugin import stash
-from tvm_harness.plugin.executing import Verdict
+from tvm_harness.plugin.executing import ExplainedFailure
 from tvm_harness.plugin.selecting import is_named
 from tvm_harness.wire.words import plural, some_of
 
-_MOST_NAMED = 8
+_MAX_NAMED = 8
 
 
 class HuntResult:
@@ -24,17 +24,17 @@ class HuntResult:
         """A new defect fails the test. A nightly run has an xfail, unless the gate minds it."""
         if not (names := self.new_defects) or self._is_accepted:
             return
-        text = f"{plural(len(names), 'new defect')}: {some_of(names, _MOST_NAMED)}"
+        text = f"{plural(len(names), 'new defect')}: {some_of(names, _MAX_NAMED)}"
         if self._is_excused:
             pytest.xfail(text)
-        raise Verdict(text, pytrace=False)
+        raise ExplainedFailure(text, pytrace=False)
 
 
 @pytest.fixture
 def defect_hunt(request: pytest.FixtureRequest) -> Callable[..., HuntResult]:
     """Call it to hunt on the chosen targets and devices, by default for the settings' time."""
-    from tvm_harness.tools.hunt.places import hunt_everywhere
-    from tvm_harness.tools.hunt.wishes import todays_seed, wish_of
+    from tvm_harness.hunt.options import hunt_options_of, todays_seed
+    from tvm_harness.hunt.targets import hunt_on_all_targets
 
     session = request.config.stash[stash.SESSION]
     options, settings = session.config.options, session.config.project.settings.hunt
@@ -43,8 +43,12 @@ def defect_hunt(request: pytest.FixtureRequest) -> Callable[..., HuntResult]:
     def hunt(
         *, graphs: int | None = None, seconds: float | None = None, seed: int | None = None
     ) -> HuntResult:
-        wish = wish_of(settings, graphs, seconds, todays_seed() if seed is None else seed)
-        hunts = hunt_everywhere(session, replace(wish, is_kept=is_accepted), lambda _: None)
+        hunt_options = hunt_options_of(
+            settings, graphs, seconds, todays_seed() if seed is None else seed
+        )
+        hunts = hunt_on_all_targets(
+            session, replace(hunt_options, saves_defects=is_accepted), lambda _: None
+        )
         if hunts[-1].was_interrupted:
             raise KeyboardInterrupt
         how = {"is_gated": settings.gate and not is_accepted, "was_named": is_named(request.node)}

@@ -6,14 +6,14 @@ from typing import Any
 
 import pytest
 
-from tvm_harness.checks.suite import Suite
-from tvm_harness.checks.table import find_suite
 from tvm_harness.core.case import Case
 from tvm_harness.core.errors import HarnessError, UsageError
 from tvm_harness.core.record import Record, to_json
 from tvm_harness.core.result import DEFAULT_SUITE
 from tvm_harness.plugin import stash
 from tvm_harness.runner.planning import PlannedCase, plan_run
+from tvm_harness.suites.suite import Suite
+from tvm_harness.suites.table import find_suite
 
 
 class _Marker(Record, frozen=True):

@@ -11,11 +11,11 @@ from tvm_harness.plugin.locating import root_of
 from tvm_harness.runner.recording import Recording
 
 # With any of these, pytest only tells something, and runs no test.
-_ONLY_TELLING = (
+_INFORMATION_ONLY = (
     *("collectonly", "markers", "showfixtures", "show_fixtures_per_test"),
     *("setuponly", "setupplan", "cacheshow"),
 )
-_ANSWERED_AT_ONCE = {"-h", "--help", "-V", "-VV", "--version", "--co", "--collect-only"}
+_EXITS_AT_ONCE = {"-h", "--help", "-V", "-VV", "--version", "--co", "--collect-only"}
 
 
 def words_of(config: pytest.Config) -> list[str]:
@@ -23,7 +23,7 @@ def words_of(config: pytest.Config) -> list[str]:
 
 
 def begin_recording(config: pytest.Config, root: Path, options: Options) -> Recording | None:
-    if any(getattr(config.option, name, None) for name in _ONLY_TELLING):
+    if any(getattr(config.option, name, None) for name in _INFORMATION_ONLY):
         return None
     return Recording(results_folder(root, options), ["pytest", *words_of(config)], options)
 
@@ -31,7 +31,7 @@ def begin_recording(config: pytest.Config, root: Path, options: Options) -> Reco
 def record_if_refused(config: pytest.Config) -> None:
     """pytest refuses an option that it does not know before any plugin is configured."""
     words = words_of(config)
-    if stash.WAS_CONFIGURED in config.stash or _ANSWERED_AT_ONCE.intersection(words):
+    if stash.WAS_CONFIGURED in config.stash or _EXITS_AT_ONCE.intersection(words):
         return
     options, paths = results_option(words), [word for word in words if not word.startswith("-")]
     recording = Recording(

@@ -8,17 +8,17 @@ import pytest
 
 from tvm_harness.core.errors import HarnessError
 from tvm_harness.core.run import Run
+from tvm_harness.hunt.known_defects import KnownDefects
 from tvm_harness.plugin import stash
 from tvm_harness.plugin.benchmarking import add_benchmark
-from tvm_harness.plugin.executing import Carried
+from tvm_harness.plugin.executing import ReportPayload
 from tvm_harness.report.verdict import exit_code
 from tvm_harness.runner.recording import Recording
 from tvm_harness.steps.session import Session
-from tvm_harness.store.defects import KnownDefects
 from tvm_harness.store.files import shown
 
 
-class Summarising:
+class SummaryPlugin:
     def __init__(self, shared: Session, recording: Recording, config: pytest.Config) -> None:
         self._shared = shared
         self._config = config
@@ -52,23 +52,23 @@ class Summarising:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # Taken off the report, which pytest keeps to the end.
         text = report.__dict__.pop("harness", None)
-        carried = text and msgspec.json.decode(text, type=Carried)
-        if report.failed and not (carried and carried.is_verdict):
+        payload = text and msgspec.json.decode(text, type=ReportPayload)
+        if report.failed and not (payload and payload.is_verdict):
             self._other_failures.append(report.nodeid)
-        if not carried:
+        if not payload:
             return
-        if carried.is_own:
+        if payload.is_own:
             self._own_tests.add(report.nodeid)
-        if carried.is_verdict:
+        if payload.is_verdict:
             self._explained.add(report.nodeid)
         try:
-            if carried.opening is not None:
-                self._recording.begin(carried.opening)
-            for result, log in carried.results:
+            if payload.header is not None:
+                self._recording.begin(payload.header)
+            for result, log in payload.results:
                 self._recording.add(result, log)
                 self._has_results = True
                 add_benchmark(self._config, result)
-            for hunt in carried.hunts:
+            for hunt in payload.hunts:
                 self._recording.add_hunt(hunt)
                 if hunt.was_kept and (hunt.new or hunt.mended):
                     self._recording.updated.append(KnownDefects(self._shared.config.results).path)
@@ -127,12 +127,12 @@ class Summarising:
             if failed:
                 terminalreporter.stats["failed"] = failed
         if self._run is not None:
-            from tvm_harness.report.story import story_in
+            from tvm_harness.report.change_summary import summarise_changes_in
             from tvm_harness.report.terminal import render
 
             terminalreporter.section("tvm-harness")
-            story = story_in(self._recording.folder.parents[1], self._run)
-            terminalreporter.line(render(self._run, story))
+            summary = summarise_changes_in(self._recording.folder.parents[1], self._run)
+            terminalreporter.line(render(self._run, summary))
             for path in self._recording.updated:
                 terminalreporter.line(f"Updated {shown(path)}")
             terminalreporter.line(f"Stored in {shown(self._recording.folder)}")

@@ -8,16 +8,16 @@ from tvm_harness.core.units import format_bytes, format_factor, format_seconds
 from tvm_harness.inputs.sizes import dim_option
 from tvm_harness.wire.words import plural, shortened, some_of
 
-_WAYS = {None: "as it is", "bind": "shapes bound", "inline": "inlined", "fold": "folded"}
-_MOST_KERNELS, _MOST_NODES, _LONGEST_LINE = 3, 4, 200
+_MODE_NAMES = {None: "as it is", "bind": "shapes bound", "inline": "inlined", "fold": "folded"}
+_MAX_KERNELS, _MAX_NODES, _MAX_LINE_LENGTH = 3, 4, 200
 
 
 def headline_of(found: Assessment) -> str:
     place = " ".join(place_of(found.device, found.target))
     if found.verdict == "blocked":
         return f"{found.name} is blocked on {place}, by {plural(len(found.blockers), 'cause')}"
-    way = f"--prepare={found.prepare} " * bool(found.prepare)
-    return f"{found.name} is ready on {place}, with {way}--opt-level={found.opt_level}"
+    mode = f"--prepare={found.prepare} " * bool(found.prepare)
+    return f"{found.name} is ready on {place}, with {mode}--opt-level={found.opt_level}"
 
 
 def describe_assessment(found: Assessment) -> str:
@@ -26,19 +26,20 @@ def describe_assessment(found: Assessment) -> str:
         guessed = ", a guess; give your own for times that mean something" * found.was_guessed
         head.append(f"  sizes   {dim_option(found.dims)}{guessed}")
     head += [f"  warning {text}" for text in found.warnings]
-    ways, said = [], None
-    for way in found.failed_ways:
+    modes, said = [], None
+    for mode in found.failed_ways:
         lines = [
-            way.headline,
-            way.message,
-            *[f"shape lost: {way.lost_shape}"] * bool(way.lost_shape),
+            mode.headline,
+            mode.message,
+            *[f"shape lost: {mode.lost_shape}"] * bool(mode.lost_shape),
         ]
-        ways.append(
-            f"  {_WAYS[way.prepare]}: " + "\n    ".join(["the same"] if lines == said else lines)
+        modes.append(
+            f"  {_MODE_NAMES[mode.prepare]}: "
+            + "\n    ".join(["the same"] if lines == said else lines)
         )
         said = lines
-    ways += [f"  {_WAYS[found.prepare]}: passes"] * (found.verdict == "ready")
-    parts = ["\n".join(head), "\n".join(["Tried", *ways]) * bool(found.failed_ways)]
+    modes += [f"  {_MODE_NAMES[found.prepare]}: passes"] * (found.verdict == "ready")
+    parts = ["\n".join(head), "\n".join(["Tried", *modes]) * bool(found.failed_ways)]
     parts += map(_blocker, found.blockers)
     parts += [f"There may be more: {found.unexamined}."] * bool(found.unexamined)
     parts += [_levels(found), _next_steps(found)] if found.levels else []
@@ -50,9 +51,9 @@ def describe_assessment(found: Assessment) -> str:
 def _blocker(blocker: Blocker) -> str:
     where = f" at {plural(len(blocker.nodes), 'node')}" * bool(blocker.nodes)
     lines = [f"{blocker.operator or 'The model'}: {blocker.outcome}{where}"]
-    lines += [shortened(line, _LONGEST_LINE) for line in blocker.message.splitlines()]
+    lines += [shortened(line, _MAX_LINE_LENGTH) for line in blocker.message.splitlines()]
     lines += [f"shape lost: {blocker.lost_shape}"] * bool(blocker.lost_shape)
-    lines += [some_of(blocker.nodes, _MOST_NODES)] * bool(blocker.nodes)
+    lines += [some_of(blocker.nodes, _MAX_NODES)] * bool(blocker.nodes)
     return "\n  ".join(lines)
 
 
@@ -72,9 +73,9 @@ def _levels(found: Assessment) -> str:
     elif tied:
         lines.append(f"{', '.join(tied[:-1])} and {tied[-1]} tie, so fewer kernels decide.")
     if total := sum(found.kernels.values()):
-        dearest = list(found.kernels.items())[:_MOST_KERNELS]
+        slowest = list(found.kernels.items())[:_MAX_KERNELS]
         lines += ["", "Kernels that take the time"]
-        lines += [f"  {seconds / total:4.0%}  {name}" for name, seconds in dearest]
+        lines += [f"  {seconds / total:4.0%}  {name}" for name, seconds in slowest]
     return "\n".join(lines)
 
 

@@ -13,7 +13,7 @@ from tvm_harness.wire.tensors import Tensor
 TIED, UNTIED = 1, 2
 
 
-class Chains:
+class RatioChains:
     """Arrays with a row for each run and a column for each timed case. Sizes are logarithms."""
 
     def __init__(self, runs: Sequence[Digest], timed: Mapping[str, int]) -> None:
@@ -24,16 +24,16 @@ class Chains:
         # Against the first baseline; and how far the interval reaches below and above that.
         self.levels, self.below, self.above = (np.full(shape, np.nan) for _ in range(3))
         self.is_paired, self.rebased = np.zeros(shape, bool), np.zeros(shape, np.int8)
-        self._doubts = np.zeros(shape)
+        self._variances = np.zeros(shape)
         self._trends: dict[int, tuple[list[Step], Step | None]] = {}
         self._names: dict[str | None, int] = {}
         # Each case's baseline, that one's level, the last level seen, and the doubt so far.
         self._baseline = np.full(count, -1)
-        self._base, self._last, self._doubt = np.zeros(count), np.zeros(count), np.zeros(count)
+        self._base, self._last, self._variance = np.zeros(count), np.zeros(count), np.zeros(count)
         for position, digest in enumerate(runs):
             for timings in digest.timings:
                 self._add(position, digest.run, timings)
-            self._doubts[position] = self._doubt
+            self._variances[position] = self._variance
 
     def trends(self, case: int, threshold: float) -> tuple[list[Step], Step | None]:
         """Its lasting steps and its creep, by the runs' positions. Only paired times count."""
@@ -43,8 +43,8 @@ class Chains:
 
     def _trends_of(self, column: int, threshold: float) -> tuple[list[Step], Step | None]:
         nights = np.flatnonzero(self.is_paired[:, column])
-        levels, doubts = self.levels[nights, column], self._doubts[nights, column]
-        steps, creep = lasting_steps(levels, threshold), creep_of(levels, doubts, threshold)
+        levels, variances = self.levels[nights, column], self._variances[nights, column]
+        steps, creep = lasting_steps(levels, threshold), creep_of(levels, variances, threshold)
         placed = [replace(step, night=int(nights[step.night])) for step in steps]
         return placed, creep and replace(creep, night=int(nights[creep.night]))
 
@@ -60,7 +60,7 @@ class Chains:
                 self._last[columns] = self.levels[position, columns]
         if timings.is_recorded:
             if timings.ratios:
-                self._doubt[columns] += self.above[position, columns] ** 2
+                self._variance[columns] += self.above[position, columns] ** 2
             else:
                 # The first baseline is where the series begins.
                 first = columns[self._baseline[columns] < 0]

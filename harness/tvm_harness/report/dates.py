@@ -1,8 +1,8 @@
 """Says in words since when a case has stood as it does."""
 
-from tvm_harness.compare.standing import Standing
 from tvm_harness.compare.trends import Step
 from tvm_harness.core.run import moment_of
+from tvm_harness.failures.gate_status import GateStatus
 from tvm_harness.report.timeline import Timeline
 
 
@@ -21,7 +21,7 @@ def day_of(timeline: Timeline, position: int | None) -> str:
 
 def since_words(timeline: Timeline, case: int) -> str:
     """Empty for a case that has no past, or has never failed."""
-    course, now = timeline.course_of(case), timeline.end_at(-1, case)
+    course, now = timeline.history_of(case), timeline.end_at(-1, case)
     if course.since is None:
         return ""
     since, tvm = day_of(timeline, course.since), timeline.runs[course.since].tvm
@@ -33,7 +33,7 @@ def since_words(timeline: Timeline, case: int) -> str:
         )
     last, old_tvm = day_of(timeline, course.before_that), timeline.runs[course.before_that].tvm
     if not timeline.is_failing(now):
-        is_judged = now.standing is not Standing.SKIPPED
+        is_judged = now.standing is not GateStatus.SKIPPED
         return f"Passing since {since}; last failed {last} on TVM {old_tvm}." * is_judged
     upgrade = f" It broke with TVM {tvm}." * (tvm != old_tvm)
     return f"Failing since {since}; last passed {last} on TVM {old_tvm}.{upgrade}"

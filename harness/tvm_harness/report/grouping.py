@@ -3,21 +3,21 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from tvm_harness.checks.table import SUITES
-from tvm_harness.compare.origin import origin_of
-from tvm_harness.compare.standing import Standing, standing_of
 from tvm_harness.core.case import place_of
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import CaseResult, Outcome, Status
 from tvm_harness.core.units import format_seconds
+from tvm_harness.failures.gate_status import GateStatus, gate_status_of
+from tvm_harness.failures.origin import origin_of
+from tvm_harness.suites.table import SUITES
 from tvm_harness.wire.words import plural
 
 _MARKS = {
-    Standing.NEW: "new",
-    Standing.KNOWN: "known",
-    Standing.DIFFERENT: "different",
-    Standing.STALE: "unexpected",
-    Standing.ACCEPTED: "accepted",
+    GateStatus.NEW: "new",
+    GateStatus.KNOWN: "known",
+    GateStatus.DIFFERENT: "different",
+    GateStatus.STALE: "unexpected",
+    GateStatus.ACCEPTED: "accepted",
 }
 _SUITE_ORDER = {name: position for position, name in enumerate(SUITES)}
 
@@ -30,7 +30,7 @@ class Grid(Record, frozen=True):
     rows: dict[str, list[CaseResult | None]]
 
 
-class Alike(Record, frozen=True):
+class FailureGroup(Record, frozen=True):
     """Results that went wrong in the same way."""
 
     results: list[CaseResult]
@@ -42,8 +42,8 @@ class Alike(Record, frozen=True):
         return self.results[0]
 
     @property
-    def standing(self) -> Standing:
-        return standing_of(self.first)
+    def standing(self) -> GateStatus:
+        return gate_status_of(self.first)
 
     @property
     def remark(self) -> str:
@@ -73,7 +73,7 @@ def grids(results: Iterable[CaseResult]) -> list[Grid]:
         columns = {column: i for i, column in enumerate(sorted(set(map(_column, members))))}
         rows: dict[str, list[CaseResult | None]] = defaultdict(lambda: [None] * len(columns))  # noqa: B023
         # Where two tests ran one case, the worse result shows.
-        for result in sorted(members, key=lambda r: -standing_of(r).urgency):
+        for result in sorted(members, key=lambda r: -gate_status_of(r).urgency):
             rows[row_of(result)][columns[_column(result)]] = result
         names = [f"{place} {label}" for place, _, label in columns]
         made.append(Grid(suite, names, dict(sorted(rows.items()))))
@@ -91,23 +91,23 @@ def same_program(result: CaseResult, row: Sequence[CaseResult | None]) -> str | 
     return None
 
 
-def by_origin(results: Iterable[CaseResult]) -> list[Alike]:
+def by_origin(results: Iterable[CaseResult]) -> list[FailureGroup]:
     """Everything but the plain passes, the most urgent first."""
     passes, groups = defaultdict(list), defaultdict(list)
     for result in in_order(results):
         if result.outcome is Outcome.PASS:
             passes[_line(result)].append(result.level_label)
-        if result.status is not Status.OK or standing_of(result).is_bad:
+        if result.status is not Status.OK or gate_status_of(result).is_bad:
             groups[likeness(result)].append(result)
-    found = [Alike(members, passes[_line(members[0])]) for members in groups.values()]
+    found = [FailureGroup(members, passes[_line(members[0])]) for members in groups.values()]
     return sorted(found, key=lambda cause: cause.standing.urgency)
 
 
 def tally(results: Sequence[CaseResult]) -> str:
-    counts = Counter(map(standing_of, results))
+    counts = Counter(map(gate_status_of, results))
     parts = [
         f"{counts[each]} {each}" if each.is_counted_as_it_is else plural(counts[each], each)
-        for each in Standing
+        for each in GateStatus
         if counts[each]
     ]
     return f"{plural(len(results), 'case')}: {', '.join(parts) or 'none ran'}"
@@ -124,18 +124,18 @@ def _line(result: CaseResult) -> tuple[str, ...]:
 
 def likeness(result: CaseResult) -> tuple[object, ...]:
     """Results that are alike in this have one cause, whatever their suites."""
-    failure, measured, standing = result.failure, result.measurement, standing_of(result)
+    failure, measured, gate_status = result.failure, result.measurement, gate_status_of(result)
     if failure is not None:
-        return (standing, origin_of(failure, result.model))
-    if measured and standing in (Standing.REGRESSED, Standing.UNSETTLED):
-        return (standing, result.id if measured.ratio else measured.verdict)
-    return (standing, result.news)
+        return (gate_status, origin_of(failure, result.model))
+    if measured and gate_status in (GateStatus.REGRESSED, GateStatus.UNSETTLED):
+        return (gate_status, result.id if measured.ratio else measured.verdict)
+    return (gate_status, result.news)
 
 
 def cell_words(result: CaseResult) -> tuple[str, str]:
     """What happened, and whatever else tells how it stands."""
-    standing, measured = standing_of(result), result.measurement
-    if measured and standing not in (Standing.STALE, Standing.ACCEPTED):
+    gate_status, measured = gate_status_of(result), result.measurement
+    if measured and gate_status not in (GateStatus.STALE, GateStatus.ACCEPTED):
         time = format_seconds(measured.seconds) + " emulated" * measured.fingerprint.emulated
         return time, str(measured.verdict) * (measured.verdict != "unchanged")
-    return str(result.outcome), _MARKS.get(standing, "")
+    return str(result.outcome), _MARKS.get(gate_status, "")

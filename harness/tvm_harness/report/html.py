@@ -8,22 +8,22 @@ from pathlib import Path
 
 import jinja2
 
-from tvm_harness.compare.standing import Standing
 from tvm_harness.core.record import to_json
+from tvm_harness.failures.gate_status import GateStatus
 from tvm_harness.report import html_history, latency, operators
 from tvm_harness.report.chains import UNTIED
+from tvm_harness.report.change_summary import OF_THE_RUN, ChangeSummary
 from tvm_harness.report.conclusions import conclusions
 from tvm_harness.report.dates import time_of
 from tvm_harness.report.grouping import by_origin, grids, same_program, tally
 from tvm_harness.report.html_cases import SIGNS, address_of, describe_case, logs_of, tone_of
 from tvm_harness.report.hunt import describe_hunts
-from tvm_harness.report.story import OF_THE_RUN, Story
 from tvm_harness.report.timeline import Timeline
 from tvm_harness.report.verdict import decide
-from tvm_harness.wire.picture import WITHIN
+from tvm_harness.wire.error_map import WITHIN
 
 
-def render(timeline: Timeline, story: Story, folders: Sequence[Path]) -> str:
+def render(timeline: Timeline, summary: ChangeSummary, folders: Sequence[Path]) -> str:
     """`folders` hold the run's logs."""
     run, cases = timeline.run, timeline.cases
     index = {id(case): number for number, case in enumerate(cases)}
@@ -41,7 +41,7 @@ def render(timeline: Timeline, story: Story, folders: Sequence[Path]) -> str:
     data = {
         "cases": list(map(describe_case, cases)),
         "tables": tables,
-        "tones": {standing: tone_of(standing) for standing in Standing},
+        "tones": {gate_status: tone_of(gate_status) for gate_status in GateStatus},
         "signs": SIGNS,
         "constants": {"WITHIN": WITHIN, "UNTIED": UNTIED, "PART": html_history.CASES_IN_A_PART},
     }
@@ -60,7 +60,7 @@ def render(timeline: Timeline, story: Story, folders: Sequence[Path]) -> str:
         run=run,
         started=time_of(run.started),
         gate=decide(run),
-        story=story,
+        story=summary,
         of_the_run=OF_THE_RUN,
         signs=SIGNS,
         conclusions=[text.partition("\n") for text in conclusions(run)],

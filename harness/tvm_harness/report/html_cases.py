@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tvm_harness.compare.standing import Standing, standing_of
 from tvm_harness.core.case import place_of
 from tvm_harness.core.result import CaseResult
 from tvm_harness.core.units import format_bytes, format_seconds
+from tvm_harness.failures.gate_status import GateStatus, gate_status_of
 from tvm_harness.report import latency
 from tvm_harness.report.grouping import cell_words
 from tvm_harness.wire.words import plural
@@ -17,12 +17,12 @@ _LOG_CHARACTERS, _ALL_LOGS_CHARACTERS = 8000, 8_000_000
 SIGNS = {"bad": "✗", "known": "!", "ok": "✓", "skip": "–"}
 
 
-def tone_of(standing: Standing) -> str:
-    if standing.is_bad or standing is Standing.FAILED:
+def tone_of(gate_status: GateStatus) -> str:
+    if gate_status.is_bad or gate_status is GateStatus.FAILED:
         return "bad"
-    if standing in (Standing.KNOWN, Standing.ACCEPTED):
+    if gate_status in (GateStatus.KNOWN, GateStatus.ACCEPTED):
         return "known"
-    return "ok" if standing in (Standing.PASSED, Standing.RECORDED) else "skip"
+    return "ok" if gate_status in (GateStatus.PASSED, GateStatus.RECORDED) else "skip"
 
 
 def address_of(case: CaseResult) -> str:
@@ -36,7 +36,7 @@ def describe_case(case: CaseResult) -> dict[str, Any]:
     described = {
         "id": case.id,
         "suite": case.suite,
-        "standing": standing_of(case),
+        "standing": gate_status_of(case),
         "cell": f"{what} ({mark})" if mark else what,
         "headline": case.headline,
         "text": "\n".join([*case.explanation, *remarks]),
@@ -91,7 +91,7 @@ def _facts(case: CaseResult) -> dict[str, str]:
 
 def logs_of(cases: Sequence[CaseResult], folders: Sequence[Path]) -> dict[int, str]:
     logs, left, half = {}, _ALL_LOGS_CHARACTERS, _LOG_CHARACTERS // 2
-    for number, case in sorted(enumerate(cases), key=lambda pair: standing_of(pair[1]).urgency):
+    for number, case in sorted(enumerate(cases), key=lambda pair: gate_status_of(pair[1]).urgency):
         paths = (folder / Path(case.log).name for folder in folders) if case.log else ()
         path = next((path for path in paths if path.is_file()), None)
         if path is not None and left > 0:

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from tvm_harness.core.case import level_label
-from tvm_harness.core.hunt import Defect, Hunt, Reported, new_defects
+from tvm_harness.core.hunt import Defect, Hunt, ReportedDefect, new_defects
 from tvm_harness.core.units import format_duration
 from tvm_harness.report.culprits import culprit_of
 from tvm_harness.store.files import shown
 from tvm_harness.wire.words import plural, some_of
 
-_WIDTH, _MOST_NAMED = 100, 8
+_WIDTH, _MAX_NAMED = 100, 8
 
 
-def headline_of(defect: Defect | Reported) -> str:
+def headline_of(defect: Defect | ReportedDefect) -> str:
     culprit = culprit_of(defect.guilty_pass, defect.fault)
     return f"{defect.outcome} by {culprit}, with {', '.join(defect.operators)}"
 
@@ -26,7 +26,7 @@ def describe_hunts(hunts: Sequence[Hunt], with_operators: bool = False) -> list[
     for hunt in hunts:
         places[hunt.place].append(hunt)
     return [
-        "\n".join([*_findings(shards), *_remarks(shards), *_exercise(shards, with_operators)])
+        "\n".join([*_findings(shards), *_remarks(shards), *_coverage_lines(shards, with_operators)])
         for shards in places.values()
     ]
 
@@ -59,15 +59,15 @@ def _remarks(shards: Sequence[Hunt]) -> list[str]:
     known = {defect.name for hunt in shards for defect in hunt.defects if defect.known}
     failed, from_models = sum(h.failed for h in shards), sum(h.from_models for h in shards)
     lines = ["", f"Known defects that stand: {len(known)}. Graphs that failed: {failed}."]
-    if mended := list(dict.fromkeys(name for hunt in shards for name in hunt.mended)):
-        lines.append(f"Mended: {some_of(mended, _MOST_NAMED)}")
+    if fixed := list(dict.fromkeys(name for hunt in shards for name in hunt.mended)):
+        lines.append(f"Mended: {some_of(fixed, _MAX_NAMED)}")
     for why, count in _sums(hunt.set_aside for hunt in shards).items():
         lines.append(f"Not reported, since {why}: {plural(count, 'graph')}")
     lines += [f"Begun from a part of a model: {plural(from_models, 'graph')}"] * bool(from_models)
     return [*lines, *dict.fromkeys(f"Warning: {text}" for h in shards for text in h.warnings)]
 
 
-def _exercise(shards: Sequence[Hunt], with_operators: bool) -> list[str]:
+def _coverage_lines(shards: Sequence[Hunt], with_operators: bool) -> list[str]:
     passes = _sums(hunt.passes for hunt in shards)
     lines = _counts("Graphs in which each pass changed the module", passes)
     run = _sums({op: counts.run for op, counts in hunt.operators.items()} for hunt in shards)

@@ -6,11 +6,11 @@ from tabulate import tabulate
 
 from tvm_harness.core.run import Run
 from tvm_harness.report import latency, operators
+from tvm_harness.report.change_summary import OF_THE_RUN, ChangeSummary, summarise_changes
 from tvm_harness.report.conclusions import conclusions
 from tvm_harness.report.grouping import by_origin, grids, tally
 from tvm_harness.report.hunt import describe_hunts
 from tvm_harness.report.markdown_text import block, code
-from tvm_harness.report.story import OF_THE_RUN, Story, story_of
 from tvm_harness.report.terminal import cell_text
 from tvm_harness.report.timeline import Timeline
 from tvm_harness.report.verdict import decide
@@ -18,12 +18,12 @@ from tvm_harness.store.history import History
 from tvm_harness.wire.words import plural, shortened, some_of
 
 # GitHub refuses a comment of more than 65,536 characters.
-_MOST_CHARACTERS, _MOST_ROWS, _MOST_CAUSES = 60_000, 40, 15
+_MAX_CHARACTERS, _MAX_ROWS, _MAX_CAUSES = 60_000, 40, 15
 _ICONS = {"pass": "✅", "fail": "❌", "infrastructure": "⚠️"}
 
 
-def render(run: Run, story: Story | None = None) -> str:
-    gate, story = decide(run), story or story_of(Timeline(run, History()))
+def render(run: Run, summary: ChangeSummary | None = None) -> str:
+    gate, summary = decide(run), summary or summarise_changes(Timeline(run, History()))
     versions = ", ".join(
         f"{n} {code(run.versions[n])}" for n in ("tvm", "onnxruntime") if n in run.versions
     )
@@ -34,14 +34,13 @@ def render(run: Run, story: Story | None = None) -> str:
     ]
     if upgraded := latency.upgrades(run.cases, run.versions):
         parts.append(f"Since the baseline: {', '.join(map(code, upgraded))}")
-    parts += [block(shortened(text, _MOST_CHARACTERS // 4)) for text in conclusions(run)]
-    if story.before:
-        parts.append(
-            f"### What changed\n\n{' '.join(map(code, [story.compared_with, *story.differences]))}"
-        )
-    rows = [[code(reason.id), code(reason.text[:200])] for reason in story.troubles]
-    parts += [f"### {OF_THE_RUN}", _table(["what", "trouble"], rows, _MOST_CAUSES)] if rows else []
-    for section in story.sections:
+    parts += [block(shortened(text, _MAX_CHARACTERS // 4)) for text in conclusions(run)]
+    if summary.before:
+        differences = " ".join(map(code, [summary.compared_with, *summary.differences]))
+        parts.append(f"### What changed\n\n{differences}")
+    rows = [[code(reason.id), code(reason.text[:200])] for reason in summary.troubles]
+    parts += [f"### {OF_THE_RUN}", _table(["what", "trouble"], rows, _MAX_CAUSES)] if rows else []
+    for section in summary.sections:
         rows = [
             [
                 code(some_of([case.title for case in entry.cases], 4)),
@@ -49,12 +48,12 @@ def render(run: Run, story: Story | None = None) -> str:
             ]
             for entry in section.entries
         ]
-        parts += [f"### {section.title}", _table(["cases", "what"], rows, _MOST_CAUSES)]
-    parts += [story.calm] * (not story.sections and not story.troubles)
+        parts += [f"### {section.title}", _table(["cases", "what"], rows, _MAX_CAUSES)]
+    parts += [summary.all_clear] * (not summary.sections and not summary.troubles)
     for text in describe_hunts(run.hunts):
-        parts += ["### Hunt", block(shortened(text, _MOST_CHARACTERS // 4))]
+        parts += ["### Hunt", block(shortened(text, _MAX_CHARACTERS // 4))]
     failing = [cause for cause in by_origin(run.cases) if cause.standing.is_bad]
-    texts = [cause.first.describe(cause.remark) for cause in failing[:_MOST_CAUSES]]
+    texts = [cause.first.describe(cause.remark) for cause in failing[:_MAX_CAUSES]]
     parts += [_folded("Failures by cause", block("\n\n".join(texts)))] if texts else []
     rows = [latency.row(*pair) for pair in latency.timed(run.cases)]
     rows = [[code(row[0]), *row[1:]] for row in rows]
@@ -71,12 +70,12 @@ def render(run: Run, story: Story | None = None) -> str:
                 f"Matrix: {code(grid.suite)}", _table(["model", *map(code, grid.columns)], rows)
             )
         )
-    while sum(map(len, parts)) > _MOST_CHARACTERS:
+    while sum(map(len, parts)) > _MAX_CHARACTERS:
         parts.pop()
     return "\n\n".join(parts) + "\n"
 
 
-def _table(columns: Sequence[str], rows: list[list[str]], most: int = _MOST_ROWS) -> str:
+def _table(columns: Sequence[str], rows: list[list[str]], most: int = _MAX_ROWS) -> str:
     more = f"\n\nand {len(rows) - most} more" if len(rows) > most else ""
     return (
         tabulate(rows[:most], columns, tablefmt="github", disable_numparse=True, stralign=None)

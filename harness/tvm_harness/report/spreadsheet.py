@@ -4,9 +4,9 @@ import csv
 import io
 from operator import attrgetter
 
-from tvm_harness.compare.standing import standing_of
 from tvm_harness.core.result import CaseResult
 from tvm_harness.core.run import Run
+from tvm_harness.failures.gate_status import gate_status_of
 from tvm_harness.report.grouping import in_order
 
 _COLUMNS = {
@@ -40,8 +40,8 @@ def render(run: Run) -> str:
     writer.writerows(
         [
             *(_cell(case, path) for path in _COLUMNS.values()),
-            standing_of(case),
-            standing_of(case).is_bad,
+            gate_status_of(case),
+            gate_status_of(case).is_bad,
         ]
         for case in in_order(run.cases)
     )

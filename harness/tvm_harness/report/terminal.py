@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 from tabulate import tabulate
 
-from tvm_harness.checks.table import SUITES
-from tvm_harness.compare.standing import Standing, standing_of
 from tvm_harness.core.result import CaseResult, Outcome, Status
 from tvm_harness.core.run import Run
+from tvm_harness.failures.gate_status import GateStatus, gate_status_of
 from tvm_harness.report import latency, operators
+from tvm_harness.report.change_summary import OF_THE_RUN, ChangeSummary
 from tvm_harness.report.conclusions import conclusions
 from tvm_harness.report.coverage import what_it_did
 from tvm_harness.report.grouping import (
-    Alike,
+    FailureGroup,
     Grid,
     by_origin,
     cell_words,
@@ -23,23 +23,21 @@ from tvm_harness.report.grouping import (
     tally,
 )
 from tvm_harness.report.hunt import describe_hunts
-from tvm_harness.report.story import OF_THE_RUN, Story
+from tvm_harness.suites.table import SUITES
 from tvm_harness.wire.words import plural, some_of
 
-_MOST_ROWS, _MOST_NAMED, _MOST_KNOWN, _MOST_REMARKS = 45, 8, 40, 20
+_MAX_ROWS, _MAX_NAMED, _MAX_KNOWN, _MAX_REMARKS = 45, 8, 40, 20
 _LARGE_MODEL = 50
 _BY_OPERATOR = [name for name, suite in SUITES.items() if suite.is_by_operator]
 
 
-def render(run: Run, story: Story | None = None) -> str:
+def render(run: Run, summary: ChangeSummary | None = None) -> str:
     found = by_origin(run.cases)
     quiet = [cause for cause in found if not cause.standing.is_bad]
     parts = [_table(grid) for grid in grids(run.cases) if grid.suite not in _BY_OPERATOR]
     parts.append(_rows(operators.COLUMNS, operators.rows(run.cases), "operator"))
     moved = [
-        pair
-        for pair in latency.timed(run.cases)
-        if pair[1].ratio or len(run.cases) <= _MOST_REMARKS
+        pair for pair in latency.timed(run.cases) if pair[1].ratio or len(run.cases) <= _MAX_REMARKS
     ]
     parts.append(_rows(latency.COLUMNS, [latency.row(*pair) for pair in moved], "case"))
     parts += [
@@ -50,7 +48,7 @@ def render(run: Run, story: Story | None = None) -> str:
         _brief("Skipped", [cause for cause in quiet if cause.first.status is Status.SKIPPED]),
         _brief("Known failures", [cause for cause in quiet if cause.first.status is Status.KNOWN]),
         *(_in_full(cause) for cause in found if cause.standing.is_bad),
-        _changes(story) if story and story.before else "",
+        _changes(summary) if summary and summary.before else "",
         *conclusions(run),
         *describe_hunts(run.hunts),
         _closing(run),
@@ -66,7 +64,7 @@ def printable(text: str) -> str:
 def cell_text(result: CaseResult | None, row: Sequence[CaseResult | None]) -> str:
     if result is None:
         return ""
-    (what, mark), is_bad = cell_words(result), standing_of(result).is_bad
+    (what, mark), is_bad = cell_words(result), gate_status_of(result).is_bad
     if what == result.outcome:
         # Capitals say that it is new.
         text = (what.upper() if is_bad else what) + f" ({mark})" * (mark not in ("", "new"))
@@ -78,12 +76,12 @@ def cell_text(result: CaseResult | None, row: Sequence[CaseResult | None]) -> st
 
 def _table(grid: Grid) -> str:
     rows, footer = grid.rows, []
-    for least in (Standing.ACCEPTED, Standing.UNSETTLED):
-        if len(rows) > _MOST_ROWS:
+    for least in (GateStatus.ACCEPTED, GateStatus.UNSETTLED):
+        if len(rows) > _MAX_ROWS:
             rows = {
                 name: row
                 for name, row in rows.items()
-                if any(r and standing_of(r).urgency <= least.urgency for r in row)
+                if any(r and gate_status_of(r).urgency <= least.urgency for r in row)
             }
             footer = [f"and {plural(len(grid.rows) - len(rows), 'model')} with nothing new"]
     body = [[name, *(cell_text(result, row) for result in row)] for name, row in rows.items()]
@@ -94,10 +92,8 @@ def _table(grid: Grid) -> str:
 
 
 def _rows(columns: Sequence[str], rows: Sequence[Sequence[object]], noun: str) -> str:
-    more = f"\nand {plural(len(rows) - _MOST_REMARKS, f'more {noun}')}" * (
-        len(rows) > _MOST_REMARKS
-    )
-    return tabulate(rows[:_MOST_REMARKS], columns, disable_numparse=True) + more if rows else ""
+    more = f"\nand {plural(len(rows) - _MAX_REMARKS, f'more {noun}')}" * (len(rows) > _MAX_REMARKS)
+    return tabulate(rows[:_MAX_REMARKS], columns, disable_numparse=True) + more if rows else ""
 
 
 def _coverage(results: Sequence[CaseResult]) -> str:
@@ -118,25 +114,25 @@ def _remarks(title: str, results: Sequence[CaseResult], field: str, general: Seq
         for text in getattr(result, field):
             models[text][result.model] = None
     lines = [*general, *(f"{_some(list(names))}: {text}" for text, names in models.items())]
-    if len(lines) > _MOST_REMARKS:
-        lines[_MOST_REMARKS:] = [f"and {len(lines) - _MOST_REMARKS} more in the stored run"]
+    if len(lines) > _MAX_REMARKS:
+        lines[_MAX_REMARKS:] = [f"and {len(lines) - _MAX_REMARKS} more in the stored run"]
     return "\n  ".join([title, *lines]) if lines else ""
 
 
-def _brief(title: str, found: Sequence[Alike]) -> str:
+def _brief(title: str, found: Sequence[FailureGroup]) -> str:
     lines = []
     shown = [cause for cause in found if cause.first.outcome is not Outcome.COMPILED]
-    for cause in shown[:_MOST_KNOWN]:
+    for cause in shown[:_MAX_KNOWN]:
         models = _some(list(dict.fromkeys(result.model for result in cause.results)))
         failure = cause.first.failure
         lines.append(f"{models}: {cause.first.headline}{cause.remark}")
         lines.append(f"  {failure.message.splitlines()[0][:160]}" if failure else "")
-    if len(shown) > _MOST_KNOWN:
-        lines.append(f"and {plural(len(shown) - _MOST_KNOWN, 'more cause')} in the stored run")
+    if len(shown) > _MAX_KNOWN:
+        lines.append(f"and {plural(len(shown) - _MAX_KNOWN, 'more cause')} in the stored run")
     return "\n  ".join([title, *lines]) if lines else ""
 
 
-def _in_full(cause: Alike) -> str:
+def _in_full(cause: FailureGroup) -> str:
     text = cause.first.describe(cause.remark)
     others = [
         r.id if r.suite == cause.first.suite else f"{r.id} ({r.suite})" for r in cause.results
@@ -144,26 +140,29 @@ def _in_full(cause: Alike) -> str:
     return f"{text}\n  also    {_some(others[1:])}" if others[1:] else text
 
 
-def _changes(story: Story) -> str:
-    lines = [f"What changed {story.compared_with}", *(f"  {text}" for text in story.differences)]
-    lines += [f"  {OF_THE_RUN}"] * bool(story.troubles)
-    lines += [f"    {reason.id}: {reason.text}" for reason in story.troubles[:_MOST_NAMED]]
-    lines += [f"    and {len(story.troubles) - _MOST_NAMED} more"] * (
-        len(story.troubles) > _MOST_NAMED
+def _changes(summary: ChangeSummary) -> str:
+    lines = [
+        f"What changed {summary.compared_with}",
+        *(f"  {text}" for text in summary.differences),
+    ]
+    lines += [f"  {OF_THE_RUN}"] * bool(summary.troubles)
+    lines += [f"    {reason.id}: {reason.text}" for reason in summary.troubles[:_MAX_NAMED]]
+    lines += [f"    and {len(summary.troubles) - _MAX_NAMED} more"] * (
+        len(summary.troubles) > _MAX_NAMED
     )
-    for section in story.sections:
+    for section in summary.sections:
         lines.append(f"  {section.title}")
-        for entry in section.entries[:_MOST_REMARKS]:
+        for entry in section.entries[:_MAX_REMARKS]:
             lines += [f"    {entry.text}", f"      {_some([case.title for case in entry.cases])}"]
             lines += [f"      {entry.since}"] * bool(entry.since)
-        more = len(section.entries) - _MOST_REMARKS
+        more = len(section.entries) - _MAX_REMARKS
         lines += [f"    and {plural(more, 'more cause')}"] * (more > 0)
-    lines += [f"  {story.calm}"] * (not story.sections and not story.troubles)
+    lines += [f"  {summary.all_clear}"] * (not summary.sections and not summary.troubles)
     return "\n".join(lines)
 
 
 def _some(names: Sequence[str]) -> str:
-    return some_of(names, _MOST_NAMED)
+    return some_of(names, _MAX_NAMED)
 
 
 def _closing(run: Run) -> str:

@@ -4,17 +4,17 @@ from functools import cached_property
 
 import numpy as np
 
-from tvm_harness.compare.standing import Standing
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Outcome
 from tvm_harness.core.run import Run
-from tvm_harness.report.chains import Chains
+from tvm_harness.failures.gate_status import GateStatus
+from tvm_harness.report.chains import RatioChains
 from tvm_harness.report.grouping import in_order
-from tvm_harness.store.history import Digest, History, Lot, digest_of, key_of_result
+from tvm_harness.store.history import Digest, History, ResultGroup, digest_of, key_of_result
 from tvm_harness.wire.tensors import Tensor
 
 
-class Course(Record, frozen=True):
+class CaseHistory(Record, frozen=True):
     """What came before a case's result, in the runs that judged it. Those are given by position."""
 
     previous: int | None = None
@@ -30,16 +30,16 @@ class Timeline:
         keys = [key_of_result(case) for case in self.cases]
         numbers = {key: number for number, key in enumerate(keys)}
         # Each distinct end that any case came to. The first stands for a case that was not run.
-        self.ends: list[Lot | None] = [None]
+        self.ends: list[ResultGroup | None] = [None]
         self.runs: list[Digest] = []
         codes, rows = dict[object, int](), []
         for digest in [*history.digests, digest_of(run)]:
             row = np.zeros(len(keys) + 1, np.int32)
-            for lot in sorted(digest.lots, key=lambda lot: -lot.standing.urgency):
-                if (end := (lot.standing, lot.outcome, lot.origin)) not in codes:
+            for group in sorted(digest.lots, key=lambda group: -group.standing.urgency):
+                if (end := (group.standing, group.outcome, group.origin)) not in codes:
                     codes[end] = len(self.ends)
-                    self.ends.append(lot)
-                row[[numbers.get(key, -1) for key in lot.cases]] = codes[end]
+                    self.ends.append(group)
+                row[[numbers.get(key, -1) for key in group.cases]] = codes[end]
             if row[:-1].any() or digest.run == run.id:
                 self.runs.append(digest)
                 rows.append(
@@ -49,9 +49,9 @@ class Timeline:
         self.marks = np.stack(rows)
 
     @cached_property
-    def chains(self) -> Chains:
+    def chains(self) -> RatioChains:
         timed = {key_of_result(case): n for n, case in enumerate(self.cases) if case.measurement}
-        return Chains(self.runs, timed)
+        return RatioChains(self.runs, timed)
 
     @cached_property
     def before(self) -> Digest | None:
@@ -62,41 +62,43 @@ class Timeline:
     @cached_property
     def eventful(self) -> list[int]:
         """The cases that have not simply passed whenever they ran."""
-        is_plain = np.array([end is None or end.standing is Standing.PASSED for end in self.ends])
+        is_plain = np.array([end is None or end.standing is GateStatus.PASSED for end in self.ends])
         return list(np.flatnonzero(~is_plain[self.marks].all(axis=0)).tolist())
 
-    def end_at(self, position: int, case: int) -> Lot:
+    def end_at(self, position: int, case: int) -> ResultGroup:
         end = self.ends[int(self.marks[position, case])]
         assert end is not None
         return end
 
-    def course_of(self, case: int) -> Course:
+    def history_of(self, case: int) -> CaseHistory:
         """Failing or not, over the runs that could tell; or else in the same trouble or not."""
         now = self.end_at(-1, case)
-        states = self._timed_states if now.standing is Standing.REGRESSED else self._states
+        states = self._timed_states if now.standing is GateStatus.REGRESSED else self._states
         column = self.marks[:, case]
         if now.standing.is_bad and not self.is_failing(now):
             judged, is_alike = (
                 np.flatnonzero(column),
-                self._standings[column] == now.standing.urgency,
+                self._urgencies[column] == now.standing.urgency,
             )
         else:
             judged, is_alike = np.flatnonzero(states[column]), states[column] == states[column[-1]]
         earlier = judged[judged < len(column) - 1]
         if not len(earlier):
-            return Course()
+            return CaseHistory()
         unlike = earlier[~is_alike[earlier]]
         last = int(unlike[-1]) if len(unlike) else None
         streak = earlier[earlier > (-1 if last is None else last)]
-        return Course(int(earlier[-1]), int(streak[0]) if len(streak) else len(column) - 1, last)
+        return CaseHistory(
+            int(earlier[-1]), int(streak[0]) if len(streak) else len(column) - 1, last
+        )
 
     def previous_judged(self, case: int) -> int | None:
         judged = np.flatnonzero(self._states[self.marks[:-1, case]])
         return int(judged[-1]) if len(judged) else None
 
     @staticmethod
-    def is_failing(end: Lot) -> bool:
-        return end.outcome.is_defect or end.standing is Standing.REGRESSED
+    def is_failing(end: ResultGroup) -> bool:
+        return end.outcome.is_defect or end.standing is GateStatus.REGRESSED
 
     @cached_property
     def _states(self) -> Tensor:
@@ -111,8 +113,8 @@ class Timeline:
 
     @cached_property
     def _timed_states(self) -> Tensor:
-        return np.where(self._standings == Standing.UNSETTLED.urgency, 0, self._states)
+        return np.where(self._urgencies == GateStatus.UNSETTLED.urgency, 0, self._states)
 
     @cached_property
-    def _standings(self) -> Tensor:
+    def _urgencies(self) -> Tensor:
         return np.array([end.standing.urgency if end else -1 for end in self.ends])

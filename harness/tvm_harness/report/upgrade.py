@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tvm_harness.core.upgrade import Difference, Upgrade
 from tvm_harness.wire.words import plural, some_of
 
-_MOST_NAMED, _MOST_NODES = 8, 3
+_MAX_NAMED, _MAX_NODES = 8, 3
 
 
 def headline_of(upgrade: Upgrade) -> str:
@@ -44,16 +44,16 @@ def _lists(upgrade: Upgrade) -> list[tuple[str, tuple[Difference, ...]]]:
 
 
 def _cause(title: str, members: Sequence[Difference]) -> list[str]:
-    first, ids = members[0], some_of([each.id for each in members], _MOST_NAMED)
+    first, ids = members[0], some_of([each.id for each in members], _MAX_NAMED)
     if title in ("Slower", "Faster"):
         return [f"{each.id}: {each.message}" for each in members]
     if title in ("Notes", "Not compared"):
         said = [f"{each.id} ({each.message})" if each.message else each.id for each in members]
-        return [first.cause, f"  {some_of(said, _MOST_NAMED)}"]
+        return [first.cause, f"  {some_of(said, _MAX_NAMED)}"]
     rows = {
         "cases": ids,
         "at fault": first.at_fault,
-        "reduced to": some_of(first.reduced_nodes, _MOST_NODES)
+        "reduced to": some_of(first.reduced_nodes, _MAX_NODES)
         + "; the budget ran out, so fewer may do" * first.ran_out_of_time,
         "model": first.reduced_model,
         "reproducer": first.reproducer,

@@ -5,17 +5,17 @@ from datetime import datetime
 from enum import Enum, IntEnum, auto
 from typing import Literal
 
-from tvm_harness.compare.standing import NOT_TVMS, Standing, standing_of
 from tvm_harness.core.hunt import new_defects
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Outcome
 from tvm_harness.core.run import ProjectCase, Run
 from tvm_harness.core.units import format_duration
+from tvm_harness.failures.gate_status import NOT_TVM_FAULTS, GateStatus, gate_status_of
 from tvm_harness.report.coverage import describe_coverage, not_covered, what_it_did
 from tvm_harness.report.grouping import in_order
 from tvm_harness.report.hunt import headline_of
 
-_MOST_SHOWN = 20
+_MAX_SHOWN = 20
 TITLES = {
     "new_failures": "New failures",
     "regressions": "Regressions",
@@ -24,7 +24,7 @@ TITLES = {
     "not_run": "Should have run, and did not",
     "unsettled": "Timings that settle nothing",
 }
-Asker = Literal["gate", "command", "diff", "pytest"]
+Consumer = Literal["gate", "command", "diff", "pytest"]
 
 
 class Exit(IntEnum):
@@ -47,7 +47,7 @@ class _Trouble(Enum):
     UNSETTLED = auto()
 
 
-class _Meaning(Record, frozen=True):
+class _GateRule(Record, frozen=True):
     # A key of TITLES, then the exit code for each who asks. None leaves it to the rows below.
     section: str
     gate: Exit
@@ -61,27 +61,27 @@ class _Meaning(Record, frozen=True):
 _FINDINGS, _MACHINE = Exit.FINDINGS, Exit.INFRASTRUCTURE
 # The first trouble that a run has decides. So a dead device explains the cases that did not run,
 # and does not hide what did go wrong.
-_MEANINGS = {
-    _Trouble.NEW_FAILURE: _Meaning("new_failures", _FINDINGS, _FINDINGS),
-    _Trouble.REGRESSION: _Meaning("regressions", _FINDINGS, _FINDINGS),
-    _Trouble.STALE_EXPECTATION: _Meaning("stale_expectations", _FINDINGS, _FINDINGS),
-    _Trouble.DEVICE_ERROR: _Meaning("infrastructure", _MACHINE, _MACHINE, _MACHINE),
-    _Trouble.BAD_INPUT: _Meaning("not_run", _FINDINGS, Exit.USAGE, Exit.USAGE),
-    _Trouble.UNAVAILABLE: _Meaning("not_run", _FINDINGS, _MACHINE, _MACHINE),
-    _Trouble.NOT_RUN: _Meaning("not_run", _FINDINGS, _FINDINGS, _FINDINGS),
-    _Trouble.NOTHING_TESTED: _Meaning("not_run", _FINDINGS, _FINDINGS, _FINDINGS, _FINDINGS),
-    _Trouble.UNSETTLED: _Meaning("unsettled", _FINDINGS, None),
+_RULES = {
+    _Trouble.NEW_FAILURE: _GateRule("new_failures", _FINDINGS, _FINDINGS),
+    _Trouble.REGRESSION: _GateRule("regressions", _FINDINGS, _FINDINGS),
+    _Trouble.STALE_EXPECTATION: _GateRule("stale_expectations", _FINDINGS, _FINDINGS),
+    _Trouble.DEVICE_ERROR: _GateRule("infrastructure", _MACHINE, _MACHINE, _MACHINE),
+    _Trouble.BAD_INPUT: _GateRule("not_run", _FINDINGS, Exit.USAGE, Exit.USAGE),
+    _Trouble.UNAVAILABLE: _GateRule("not_run", _FINDINGS, _MACHINE, _MACHINE),
+    _Trouble.NOT_RUN: _GateRule("not_run", _FINDINGS, _FINDINGS, _FINDINGS),
+    _Trouble.NOTHING_TESTED: _GateRule("not_run", _FINDINGS, _FINDINGS, _FINDINGS, _FINDINGS),
+    _Trouble.UNSETTLED: _GateRule("unsettled", _FINDINGS, None),
 }
-_OF_STANDING = {
-    Standing.NEW: _Trouble.NEW_FAILURE,
-    Standing.DIFFERENT: _Trouble.NEW_FAILURE,
-    Standing.REGRESSED: _Trouble.REGRESSION,
-    Standing.STALE: _Trouble.STALE_EXPECTATION,
-    Standing.DEVICE_ERROR: _Trouble.DEVICE_ERROR,
-    Standing.BAD_INPUT: _Trouble.BAD_INPUT,
-    Standing.UNAVAILABLE: _Trouble.UNAVAILABLE,
-    Standing.UNJUDGED: _Trouble.NOT_RUN,
-    Standing.UNSETTLED: _Trouble.UNSETTLED,
+_TROUBLE_OF = {
+    GateStatus.NEW: _Trouble.NEW_FAILURE,
+    GateStatus.DIFFERENT: _Trouble.NEW_FAILURE,
+    GateStatus.REGRESSED: _Trouble.REGRESSION,
+    GateStatus.STALE: _Trouble.STALE_EXPECTATION,
+    GateStatus.DEVICE_ERROR: _Trouble.DEVICE_ERROR,
+    GateStatus.BAD_INPUT: _Trouble.BAD_INPUT,
+    GateStatus.UNAVAILABLE: _Trouble.UNAVAILABLE,
+    GateStatus.UNJUDGED: _Trouble.NOT_RUN,
+    GateStatus.UNSETTLED: _Trouble.UNSETTLED,
 }
 
 
@@ -90,7 +90,7 @@ class Reason(Record, frozen=True):
     text: str
 
 
-class Demands(Record, frozen=True):
+class GateRequirements(Record, frozen=True):
     """What the gate knows and asks beyond the run itself."""
 
     # The project's default cases, or why they are not known.
@@ -119,9 +119,9 @@ class Gate(Record, frozen=True):
         return "; ".join([*counts, *filter(None, [self.did])]) or "nothing new"
 
 
-def exit_code(run: Run, asker: Asker, demands: Demands | None = None) -> Exit:
-    found = {trouble for trouble, _ in _troubles(run, demands or Demands())}
-    codes = (getattr(meaning, asker) for trouble, meaning in _MEANINGS.items() if trouble in found)
+def exit_code(run: Run, consumer: Consumer, requirements: GateRequirements | None = None) -> Exit:
+    found = {trouble for trouble, _ in _troubles(run, requirements or GateRequirements())}
+    codes = (getattr(meaning, consumer) for trouble, meaning in _RULES.items() if trouble in found)
     return next((code for code in codes if code is not None), Exit.OK)
 
 
@@ -129,26 +129,30 @@ def exit_code_of(outcome: Outcome) -> Exit:
     """For a command that has one outcome and no expectations."""
     if outcome is Outcome.PASS:
         return Exit.OK
-    standing = Standing.NEW if outcome.is_defect else NOT_TVMS.get(outcome, Standing.DEVICE_ERROR)
-    return _MEANINGS[_OF_STANDING[standing]].command or Exit.OK
+    gate_status = (
+        GateStatus.NEW
+        if outcome.is_defect
+        else NOT_TVM_FAULTS.get(outcome, GateStatus.DEVICE_ERROR)
+    )
+    return _RULES[_TROUBLE_OF[gate_status]].command or Exit.OK
 
 
-def title_of(standing: Standing) -> str:
+def title_of(gate_status: GateStatus) -> str:
     """Of the gate's list that a case of this bad standing is in."""
-    return TITLES[_MEANINGS[_OF_STANDING[standing]].section]
+    return TITLES[_RULES[_TROUBLE_OF[gate_status]].section]
 
 
 def troubles_of_the_run(run: Run) -> list[Reason]:
     """Those that no case's result shows."""
-    return [reason for _, reason in _of_the_run(run, Demands())]
+    return [reason for _, reason in _of_the_run(run, GateRequirements())]
 
 
-def decide(run: Run, demands: Demands | None = None) -> Gate:
-    demands = demands or Demands()
+def decide(run: Run, requirements: GateRequirements | None = None) -> Gate:
+    requirements = requirements or GateRequirements()
     reasons: dict[str, list[Reason]] = {section: [] for section in TITLES}
-    for trouble, reason in _troubles(run, demands):
-        reasons[_MEANINGS[trouble].section].append(reason)
-    code, known = exit_code(run, "gate", demands), demands.project_cases
+    for trouble, reason in _troubles(run, requirements):
+        reasons[_RULES[trouble].section].append(reason)
+    code, known = exit_code(run, "gate", requirements), requirements.project_cases
     about = (run.id, run.started, describe_coverage(run, () if isinstance(known, str) else known))
     if code is Exit.INFRASTRUCTURE:
         return Gate("infrastructure", *about, reasons, what_it_did(run))
@@ -160,19 +164,19 @@ def describe_gate(gate: Gate) -> str:
     lines.append(f"It covered {gate.coverage}, and began at {gate.started}.")
     for kind, reasons in gate.reasons.items():
         lines += ["", TITLES[kind]] if reasons else []
-        lines += [f"  {reason.id}: {reason.text}" for reason in reasons[:_MOST_SHOWN]]
-        lines += [f"  and {len(reasons) - _MOST_SHOWN} more"] * (len(reasons) > _MOST_SHOWN)
+        lines += [f"  {reason.id}: {reason.text}" for reason in reasons[:_MAX_SHOWN]]
+        lines += [f"  and {len(reasons) - _MAX_SHOWN} more"] * (len(reasons) > _MAX_SHOWN)
     return "\n".join(lines)
 
 
-def _troubles(run: Run, demands: Demands) -> Iterator[tuple[_Trouble, Reason]]:
-    yield from _of_the_run(run, demands)
+def _troubles(run: Run, requirements: GateRequirements) -> Iterator[tuple[_Trouble, Reason]]:
+    yield from _of_the_run(run, requirements)
     for case in in_order(run.cases):
-        if (standing := standing_of(case)).is_bad:
-            yield _OF_STANDING[standing], Reason(case.title, case.summary)
+        if (gate_status := gate_status_of(case)).is_bad:
+            yield _TROUBLE_OF[gate_status], Reason(case.title, case.summary)
 
 
-def _of_the_run(run: Run, demands: Demands) -> Iterator[tuple[_Trouble, Reason]]:
+def _of_the_run(run: Run, requirements: GateRequirements) -> Iterator[tuple[_Trouble, Reason]]:
     """What says most comes first, since a long list is cut."""
     if not run.complete:
         why = f": {run.error}" * bool(run.error)
@@ -185,22 +189,25 @@ def _of_the_run(run: Run, demands: Demands) -> Iterator[tuple[_Trouble, Reason]]
         yield _Trouble.NEW_FAILURE, Reason(test, "failed in pytest")
     for defect in new_defects(hunt for hunt in run.hunts if hunt.is_gated):
         yield _Trouble.NEW_FAILURE, Reason(f"hunt-{defect.name}", headline_of(defect))
-    yield from ((_Trouble.NOT_RUN, reason) for reason in _unmet(run, demands))
+    yield from ((_Trouble.NOT_RUN, reason) for reason in _unmet(run, requirements))
     for test in run.not_run:
         yield _Trouble.NOT_RUN, Reason(test, "has no result")
 
 
-def _unmet(run: Run, demands: Demands) -> Iterator[Reason]:
-    if demands.most_seconds is not None and demands.now is not None:
-        age, most = (demands.now - run.start).total_seconds(), format_duration(demands.most_seconds)
-        if age > demands.most_seconds:
+def _unmet(run: Run, requirements: GateRequirements) -> Iterator[Reason]:
+    if requirements.most_seconds is not None and requirements.now is not None:
+        age, most = (
+            (requirements.now - run.start).total_seconds(),
+            format_duration(requirements.most_seconds),
+        )
+        if age > requirements.most_seconds:
             yield Reason("the run", f"began {format_duration(age)} ago, and --max-age is {most}")
-    if not demands.is_complete:
+    if not requirements.is_complete:
         return
     if run.compile_only:
         yield Reason("the run", "only compiled its cases")
-    if isinstance(demands.project_cases, str):
-        yield Reason("the project's cases", f"cannot be listed: {demands.project_cases}")
+    if isinstance(requirements.project_cases, str):
+        yield Reason("the project's cases", f"cannot be listed: {requirements.project_cases}")
     else:
-        missed = not_covered(run, demands.project_cases)
+        missed = not_covered(run, requirements.project_cases)
         yield from (Reason(case.test, "is not in the run") for case in missed)

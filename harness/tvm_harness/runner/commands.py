@@ -9,7 +9,7 @@ from tvm_harness.core.case import Case
 from tvm_harness.matrix.options import Options, flag_of
 from tvm_harness.store.files import shown
 
-_CARRIED = (
+_FORWARDED_OPTIONS = (
     "tuning_db",
     "baseline_python",
     "rpc_tracker",
@@ -61,7 +61,7 @@ def _line(start: list[str], options: Options, case: Case, has_level: bool = True
     words += [f"--shape={n}={','.join(map(str, s))}" for n, s in case.sizes.shapes.items()]
     if case.prepare != case.model.manifest.prepare:
         words.append(f"--prepare={case.prepare}")
-    for name in _CARRIED:
+    for name in _FORWARDED_OPTIONS:
         value = getattr(options, name)
         if value is not None and value is not False:
             words.append(flag_of(name) if value is True else f"{flag_of(name)}={value}")

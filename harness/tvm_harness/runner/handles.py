@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tvm_harness.compiler.environment import TvmEnvironment
 from tvm_harness.core.case import Case
 from tvm_harness.core.device import DeviceFingerprint
 from tvm_harness.core.errors import HarnessError, InfrastructureError, UsageError
@@ -17,6 +16,7 @@ from tvm_harness.wire import tensors
 from tvm_harness.wire.jobs import ListQueues, Queue
 from tvm_harness.wire.tensors import Value
 from tvm_harness.wire.words import nearest
+from tvm_harness.workers.compiler.environment import TvmEnvironment
 
 T = TypeVar("T")
 
@@ -59,7 +59,7 @@ class CompiledModel:
         names = [each.name for each in model.original.info.inputs]
         self.library: Path = built.build.library
         self.inputs = dict(zip(names, tensors.read(first.inputs), strict=True))
-        self.reference = dict(zip(model.key.names, tensors.read(first.expected), strict=False))
+        self.reference = dict(zip(model.criteria.names, tensors.read(first.expected), strict=False))
 
     def run(self, inputs: Mapping[str, Any] | None = None) -> dict[str, Value]:
         """The outputs by name. Inputs that are not given keep the values in `inputs`."""

@@ -8,8 +8,8 @@ from tvm_harness.runner.commands import assess_command
 from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.observe import observe
 from tvm_harness.steps.prepare import PreparedModel
+from tvm_harness.steps.prepare_modes import other_prepare_modes
 from tvm_harness.steps.session import Session
-from tvm_harness.steps.ways import other_ways
 
 
 def with_hint(session: Session, case: Case, seen: Observation, result: CaseResult) -> CaseResult:
@@ -27,15 +27,15 @@ def with_hint(session: Session, case: Case, seen: Observation, result: CaseResul
 
 def _tried(session: Session, case: Case, model: PreparedModel) -> str:
     info, working = model.original.info, []
-    for way in other_ways(session, case, model):
-        with session.log_for(other := replace(case, prepare=way)) as log:
+    for mode in other_prepare_modes(session, case, model):
+        with session.log_for(other := replace(case, prepare=mode)) as log:
             outcome = observe(session, other, log).outcome
-        working += [way] * (outcome in (Outcome.PASS, Outcome.COMPILED))
-        if working and way != "inline":
+        working += [mode] * (outcome in (Outcome.PASS, Outcome.COMPILED))
+        if working and mode != "inline":
             break
     if not working:
         return ""
-    options = " or ".join(f"--prepare={way}" for way in working)
+    options = " or ".join(f"--prepare={mode}" for mode in working)
     if called := ", ".join(name for name in info.functions if name in info.operators):
         options += f", which inlines the model's local functions: {called}"
     verb = "compiles" if session.config.options.compile_only else "passes"

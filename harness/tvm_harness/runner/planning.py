@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
-from tvm_harness.checks.suite import Suite
 from tvm_harness.core.case import Case
 from tvm_harness.core.record import Record
 from tvm_harness.core.run import ProjectCase, Shard
 from tvm_harness.matrix.config import Config
 from tvm_harness.matrix.sharding import take_shard
 from tvm_harness.store.durations import durations
+from tvm_harness.suites.suite import Suite
 
 
 class PlannedCase(Record, frozen=True):

@@ -18,8 +18,8 @@ from tvm_harness.core.record import Record
 from tvm_harness.core.result import CaseResult
 from tvm_harness.core.run import Run, Shard
 from tvm_harness.matrix.options import Options
-from tvm_harness.runner.leftovers import leftovers
 from tvm_harness.runner.planning import Plan
+from tvm_harness.runner.unused_files import unused_files
 from tvm_harness.steps.session import Session
 from tvm_harness.store.baselines import Baselines
 from tvm_harness.store.expectations import Expectations
@@ -27,7 +27,7 @@ from tvm_harness.store.history import remember
 from tvm_harness.store.runs import RunWriter, new_run_id
 
 
-class Opening(Record, frozen=True):
+class RunHeader(Record, frozen=True):
     """What is known of a run before its first case, by a process that has workers."""
 
     versions: dict[str, str]
@@ -37,11 +37,11 @@ class Opening(Record, frozen=True):
     shard: Shard | None = None
 
 
-def opening_of(session: Session, plan: Plan) -> Opening:
-    warnings = [*session.tvm.problems, *leftovers(session)]
+def header_of(session: Session, plan: Plan) -> RunHeader:
+    warnings = [*session.tvm.problems, *unused_files(session)]
     versions = session.versions | {"tvm-harness": version("tvm-harness")}
     planned = tuple(each.name for each in plan.cases)
-    return Opening(versions, session.config.seed, planned, tuple(warnings), plan.shard)
+    return RunHeader(versions, session.config.seed, planned, tuple(warnings), plan.shard)
 
 
 class Recording:
@@ -73,9 +73,9 @@ class Recording:
     def folder(self) -> Path:
         return self._open().folder
 
-    def begin(self, opening: Opening) -> None:
+    def begin(self, header: RunHeader) -> None:
         writer = self._open()
-        writer.write(replace(writer.run, **asdict(opening)))
+        writer.write(replace(writer.run, **asdict(header)))
 
     def note(self, **fields: object) -> None:
         """Of the run as a whole."""

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from tvm_harness.compare.expectations import status_of
 from tvm_harness.core.measurement import Verdict
 from tvm_harness.core.result import ACCEPTED, CaseResult, Outcome, Status
+from tvm_harness.failures.expectations import status_of
 from tvm_harness.runner.commands import repeat_command, shrink_command
 from tvm_harness.runner.planning import PlannedCase
 from tvm_harness.steps.observation import Observation

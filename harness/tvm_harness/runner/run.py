@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import DEFAULT_SUITE, CaseResult
-from tvm_harness.processes.threads import as_finished
 from tvm_harness.runner.hints import with_hint
 from tvm_harness.runner.planning import PlannedCase
 from tvm_harness.runner.results import result_of
@@ -16,6 +15,7 @@ from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.session import Session
 from tvm_harness.store.files import shown
 from tvm_harness.store.runs import log_path
+from tvm_harness.workers.threads import as_finished
 
 
 class Finished(Record, frozen=True):
@@ -35,7 +35,7 @@ def _run(session: Session, planned: PlannedCase) -> Finished:
     suite, case = planned.suite, planned.case
     with session.machine.shared(), session.log_for(case) as log:
         started = time.monotonic()
-        seen = suite.check(session, case, log).watched(log.from_the_device)
+        seen = suite.check(session, case, log).with_device_reports(log.from_the_device)
         result = result_of(session, planned, seen, log.retries, time.monotonic() - started)
         printed = log.text()
         if planned.wants_hint and suite.name == DEFAULT_SUITE:

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 
-from tvm_harness.checks.conformance import CONFORMANCE
-from tvm_harness.checks.cpp import CPP
-from tvm_harness.checks.latency import LATENCY
-from tvm_harness.checks.remote import REMOTE
-from tvm_harness.checks.shapes import SHAPES
-from tvm_harness.checks.sizes import SIZES
-from tvm_harness.checks.suite import Suite
-from tvm_harness.checks.table import output_suite
-from tvm_harness.checks.tuning import TUNING
 from tvm_harness.core.case import Case
 from tvm_harness.core.result import CaseResult
+from tvm_harness.suites.conformance import CONFORMANCE
+from tvm_harness.suites.cpp import CPP
+from tvm_harness.suites.latency.check import LATENCY
+from tvm_harness.suites.remote import REMOTE
+from tvm_harness.suites.shapes import SHAPES
+from tvm_harness.suites.sizes import SIZES
+from tvm_harness.suites.suite import Suite
+from tvm_harness.suites.table import output_suite
+from tvm_harness.suites.tuning.check import TUNING
 
 
 class Runner:

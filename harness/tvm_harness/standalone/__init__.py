@@ -1,1 +1,1 @@
-"""Scripts that run where this package is not installed. `tools/carrying.py` writes them out."""
+"""Writes scripts that run where this package is not installed."""

@@ -6,20 +6,20 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tvm_harness.compare.broadcast import trace_broadcast
 from tvm_harness.core.case import Case, Level
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import BuildInfo
-from tvm_harness.processes.log import Log
-from tvm_harness.processes.worker import LazyWorker, Worker
+from tvm_harness.failures.broadcast import trace_broadcast
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.prepare import PreparedModel, trace_graph
 from tvm_harness.steps.session import Session
 from tvm_harness.steps.tooling import Tooling
 from tvm_harness.store.cache import key_of
-from tvm_harness.store.tuning import identity_of
+from tvm_harness.store.tuning_folders import identity_of
 from tvm_harness.wire import jobs
-from tvm_harness.wire.recipe import FAST_MATH, PassCall, Pipeline, Recipe
+from tvm_harness.wire.build_spec import FAST_MATH, BuildSpec, PassCall, Pipeline
+from tvm_harness.workers.log import Log
+from tvm_harness.workers.worker import LazyWorker, Worker
 
 _LIBRARY = "model.so"
 
@@ -34,9 +34,9 @@ def pipeline_of(session: Session, level: Level) -> Pipeline:
     return Pipeline(passes, session.config.project.root, level.without, level.is_stock)
 
 
-def recipe_of(session: Session, case: Case, model: PreparedModel) -> Recipe:
+def build_spec_of(session: Session, case: Case, model: PreparedModel) -> BuildSpec:
     """For work that generates no code, and so need not ask the device."""
-    return Recipe(model.bound, session.target_of(case).config, pipeline_of(session, case.level))
+    return BuildSpec(model.bound, session.target_of(case).config, pipeline_of(session, case.level))
 
 
 def importing_worker(
@@ -74,7 +74,7 @@ def build(
         lowered = known.value
     else:
         lowered = worker.call(
-            jobs.Lower(Recipe(model.bound, tooling.target, pipeline_of(session, level)))
+            jobs.Lower(BuildSpec(model.bound, tooling.target, pipeline_of(session, level)))
         )
         cache.get("lowerings", (shared, passes), jobs.Lowered, lambda _: lowered)
 

@@ -10,8 +10,6 @@ from msgspec.structs import replace
 from tvm_harness.core.case import Case
 from tvm_harness.core.record import Record
 from tvm_harness.devices.lease import Lease, LeaseRequest
-from tvm_harness.processes.log import Log
-from tvm_harness.processes.worker import LazyWorker
 from tvm_harness.steps.build import Build
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.prepare import PreparedModel
@@ -19,6 +17,8 @@ from tvm_harness.steps.session import Session
 from tvm_harness.steps.tooling import check_runs_here
 from tvm_harness.store.baselines import kernels_file
 from tvm_harness.wire.runs import ModelRun, each_run
+from tvm_harness.workers.log import Log
+from tvm_harness.workers.worker import LazyWorker
 
 T = TypeVar("T")
 # A worker that has built a model and is no larger than this goes on to run it.
@@ -59,7 +59,7 @@ def execute(
     def work(lease: Lease) -> None:
         def run(index: int) -> ModelRun:
             begun.append(index)
-            return lease.execute("model", model.input_sets[index].inputs, len(model.key.names))
+            return lease.execute("model", model.input_sets[index].inputs, len(model.criteria.names))
 
         # A lease that is lost is followed by another, on which all begins again.
         runs[:], begun[:] = [], [0]
@@ -69,7 +69,7 @@ def execute(
 
     @step
     def on_its_device() -> None:
-        request = replace(request_for(session, case, log, model), spare=builder.hand_over())
+        request = replace(request_for(session, case, log, model), spare=builder.detach())
         session.devices.device(case.device).use(request, work)
 
     stop = on_its_device()

@@ -4,15 +4,15 @@ import functools
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from tvm_harness.compare import messages, signatures
-from tvm_harness.compare.broadcast import describe_broadcast
-from tvm_harness.compare.gpu_errors import machine_fault
 from tvm_harness.core.errors import InfrastructureError, Unavailable, UsageError
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Failure, FailureError, Outcome
-from tvm_harness.processes.disk import is_about_space
-from tvm_harness.processes.worker import OUT_OF_MEMORY, WorkerFailed
-from tvm_harness.wire.endings import Broadcast, Cause, Ending
+from tvm_harness.failures import messages, signatures
+from tvm_harness.failures.broadcast import describe_broadcast
+from tvm_harness.failures.gpu_errors import machine_fault
+from tvm_harness.wire.worker_errors import Broadcast, Cause, WorkerError
+from tvm_harness.workers.disk import is_about_space
+from tvm_harness.workers.worker import OUT_OF_MEMORY, WorkerFailed
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -44,8 +44,13 @@ def step(function: Callable[P, T]) -> Callable[P, T | Stop]:
         except FailureError as error:
             return Stop(error.failure, error.cause)
         except WorkerFailed as failed:
-            ending = failed.ending
-            return Stop(failure_of(ending), ending.cause, ending.at.changed_by, ending.broadcast)
+            worker_error = failed.worker_error
+            return Stop(
+                failure_of(worker_error),
+                worker_error.cause,
+                worker_error.at.changed_by,
+                worker_error.broadcast,
+            )
         except UsageError as error:
             return Stop(Failure(Outcome.BAD_INPUT, "reference", str(error)))
         except Unavailable as error:
@@ -56,52 +61,61 @@ def step(function: Callable[P, T]) -> Callable[P, T | Stop]:
     return taken
 
 
-def failure_of(ending: Ending) -> Failure:
+def failure_of(worker_error: WorkerError) -> Failure:
     """For a worker here, and for a bundle's runner on a device."""
-    stage, cause = ending.at.stage, ending.cause
-    if cause is not Cause.MACHINE and is_about_space(ending.text):
+    stage, cause = worker_error.at.stage, worker_error.cause
+    if cause is not Cause.MACHINE and is_about_space(worker_error.text):
         return Failure(Outcome.DEVICE_ERROR, stage, "the disk is full")
-    if cause in (None, Cause.TVM, Cause.HARNESS) and (fault := machine_fault(ending.text)):
+    if cause in (None, Cause.TVM, Cause.HARNESS) and (fault := machine_fault(worker_error.text)):
         return Failure(Outcome.DEVICE_ERROR, stage, fault.text, hint=fault.hint)
     if cause is Cause.HARNESS:
         other = "onnxruntime" if stage == "reference" else "TVM"
-        text = f"tvm-harness itself failed, not {other}: {ending.kind}: {ending.text}"
+        text = f"tvm-harness itself failed, not {other}: {worker_error.kind}: {worker_error.text}"
         return Failure(Outcome.DEVICE_ERROR, stage, text)
     if cause in _BROKEN_TYPES:
-        signature = signatures.signature(stage, ending.at.pass_name, None, ending.text)
-        return Failure(_BROKEN_TYPES[cause], stage, ending.text, signature, ending.at.pass_name)
+        signature = signatures.signature(stage, worker_error.at.pass_name, None, worker_error.text)
+        return Failure(
+            _BROKEN_TYPES[cause], stage, worker_error.text, signature, worker_error.at.pass_name
+        )
     if cause is not None and cause not in (Cause.TVM, Cause.ONNXRUNTIME):
         return Failure(
-            _NOT_TVM.get(cause, Outcome.DEVICE_ERROR), stage, ending.text, hint=ending.hint
+            _NOT_TVM.get(cause, Outcome.DEVICE_ERROR),
+            stage,
+            worker_error.text,
+            hint=worker_error.hint,
         )
-    if stage == "reference" and ending.kind in (OUT_OF_MEMORY, "SIGKILL", "MemoryError"):
-        return Failure(Outcome.DEVICE_ERROR, stage, f"in onnxruntime: {ending.text or ending.kind}")
+    if stage == "reference" and worker_error.kind in (OUT_OF_MEMORY, "SIGKILL", "MemoryError"):
+        return Failure(
+            Outcome.DEVICE_ERROR, stage, f"in onnxruntime: {worker_error.text or worker_error.kind}"
+        )
     if stage == "reference":
-        return Failure(Outcome.NO_REFERENCE, stage, f"onnxruntime cannot run it: {ending.text}")
+        return Failure(
+            Outcome.NO_REFERENCE, stage, f"onnxruntime cannot run it: {worker_error.text}"
+        )
     if stage in ("start", "connect"):
-        return Failure(Outcome.DEVICE_ERROR, stage, messages.condense(ending.text)[0])
-    if ending.kind == "SIGILL" and stage == "run":
+        return Failure(Outcome.DEVICE_ERROR, stage, messages.condense(worker_error.text)[0])
+    if worker_error.kind == "SIGILL" and stage == "run":
         text = "the device's CPU lacks an instruction that the target's mcpu or mattr allows"
         return Failure(Outcome.DEVICE_ERROR, stage, text)
-    return _defect_of(ending)
+    return _defect_of(worker_error)
 
 
-def _defect_of(ending: Ending) -> Failure:
-    at = ending.at
-    if ending.how == "raised":
+def _defect_of(worker_error: WorkerError) -> Failure:
+    at = worker_error.at
+    if worker_error.how == "raised":
         outcome = _RAISED_IN.get(at.stage, Outcome.COMPILE_ERROR)
-        message, named = messages.condense(ending.text)
+        message, named = messages.condense(worker_error.text)
         # A KeyError's whole text is the key, and a bare assert has none.
         if len(message.split()) < 3:
-            message = f"{ending.kind}: {message}".strip(": ")
+            message = f"{worker_error.kind}: {message}".strip(": ")
         operator, essence = at.operator or named, message
-        if broadcast := ending.broadcast:
+        if broadcast := worker_error.broadcast:
             if named is None:
                 operator = at.operator or broadcast.operator
                 message = f"{broadcast.operator}: {message}"
             message += f"\n{describe_broadcast(broadcast)}"
     else:
-        outcome = Outcome.CRASH if ending.how == "crash" else Outcome.TIMEOUT
-        message, operator, essence = ending.text, at.operator, ending.kind
+        outcome = Outcome.CRASH if worker_error.how == "crash" else Outcome.TIMEOUT
+        message, operator, essence = worker_error.text, at.operator, worker_error.kind
     signature = signatures.signature(at.stage, at.pass_name, operator, essence)
     return Failure(outcome, at.stage, message, signature, at.pass_name, operator, at.node)

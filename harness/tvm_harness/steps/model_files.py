@@ -7,13 +7,13 @@ from pathlib import Path
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.model import ModelInfo, ModelSpec
 from tvm_harness.core.record import Record
-from tvm_harness.processes.log import Log
-from tvm_harness.processes.worker import OUT_OF_MEMORY, LazyWorker, WorkerFailed
-from tvm_harness.reference.jobs import BuilderInputs, CallBuilder, Inspect
 from tvm_harness.steps.failures import step
 from tvm_harness.steps.session import Session
 from tvm_harness.store.files import file_digest, shown, stamp_of
-from tvm_harness.wire.endings import Cause
+from tvm_harness.wire.worker_errors import Cause
+from tvm_harness.workers.log import Log
+from tvm_harness.workers.reference.jobs import BuilderInputs, CallBuilder, Inspect
+from tvm_harness.workers.worker import OUT_OF_MEMORY, LazyWorker, WorkerFailed
 
 MODEL = "model.onnx"
 # From the metadata, since collection describes models too and should start no process for that.
@@ -76,9 +76,13 @@ def _built(session: Session, spec: ModelSpec, download: Path | None, log: Log) -
     try:
         entry = session.cache.get("built-models", key, BuilderInputs, build, is_current)
     except WorkerFailed as failed:
-        ending = failed.ending
-        if ending.cause is Cause.MACHINE or ending.kind == OUT_OF_MEMORY:
+        worker_error = failed.worker_error
+        if worker_error.cause is Cause.MACHINE or worker_error.kind == OUT_OF_MEMORY:
             raise
-        raised = "" if ending.cause is Cause.BAD_INPUT else f"{source.builder}: {ending.kind}: "
-        raise UsageError(f"{shown(spec.path)}: {raised}{ending.text}") from None
+        raised = (
+            ""
+            if worker_error.cause is Cause.BAD_INPUT
+            else f"{source.builder}: {worker_error.kind}: "
+        )
+        raise UsageError(f"{shown(spec.path)}: {raised}{worker_error.text}") from None
     return entry.folder / MODEL

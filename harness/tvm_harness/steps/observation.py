@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from tvm_harness.compare.inferred import Coverage
-from tvm_harness.compare.origin import mismatch_of
 from tvm_harness.core.case import Case
 from tvm_harness.core.measurement import Measurement
 from tvm_harness.core.record import Record
 from tvm_harness.core.reference import InputSet
 from tvm_harness.core.result import Failure, Outcome
-from tvm_harness.core.tuning import TunedKernel
+from tvm_harness.core.tuning_records import TunedKernel
+from tvm_harness.failures.origin import mismatch_of
 from tvm_harness.steps.build import Build
 from tvm_harness.steps.compare import Comparison
 from tvm_harness.steps.execute import Execution
@@ -61,7 +61,9 @@ class Observation(Record, frozen=True):
     def first_mismatch(self) -> Comparison | None:
         return next((each for each in self.comparisons if each.judgement.aspect), None)
 
-    def remarked(self, notes: Iterable[str] = (), warnings: Iterable[str] = ()) -> "Observation":
+    def with_remarks(
+        self, notes: Iterable[str] = (), warnings: Iterable[str] = ()
+    ) -> "Observation":
         return replace(
             self,
             notes=tuple(dict.fromkeys([*self.notes, *notes])),
@@ -69,7 +71,7 @@ class Observation(Record, frozen=True):
         )
 
     def prepared(self, model: PreparedModel) -> "Observation":
-        return replace(self, model=model).remarked(model.notes, model.warnings)
+        return replace(self, model=model).with_remarks(model.notes, model.warnings)
 
     def failed(self, *failures: Failure) -> "Observation":
         return replace(self, failures=self.failures + failures)
@@ -82,7 +84,7 @@ class Observation(Record, frozen=True):
             return self.stopped(comparisons)
         seen = replace(self, comparisons=self.comparisons + comparisons)
         for each in comparisons:
-            seen = seen.remarked(each.judgement.notes, each.warnings)
+            seen = seen.with_remarks(each.judgement.notes, each.warnings)
             if failure := mismatch_of(each.judgement):
                 seen = replace(seen, failing_set=seen.failing_set or each.input_set).failed(
                     failure if each is comparisons[0] else failure.at(each.input_set.name)
@@ -111,12 +113,12 @@ class Observation(Record, frozen=True):
         left_out = tuple(each.name for index, each in enumerate(input_sets) if index not in ran)
         why = "which would have taken too long (input-sets-budget)"
         notes = [f"not run with {' or '.join(left_out)}, {why}"] * bool(left_out)
-        return replace(seen, sets_left_out=left_out).remarked(notes)
+        return replace(seen, sets_left_out=left_out).with_remarks(notes)
 
-    def watched(self, reports: Sequence[str]) -> "Observation":
+    def with_device_reports(self, reports: Sequence[str]) -> "Observation":
         """With what its device saw its kernels do wrong, which may also explain a failure."""
         lines = list(dict.fromkeys(reports))
-        seen = self.remarked(warnings=lines)
+        seen = self.with_remarks(warnings=lines)
         return seen.with_line("\n".join(lines[:3])) if lines and self.outcome.is_defect else seen
 
     def with_line(self, line: str) -> "Observation":

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from tvm_harness.compare.tuned_share import TunedCoverage, tuned_coverage
 from tvm_harness.core.case import Case
 from tvm_harness.core.result import Failure, Outcome
-from tvm_harness.processes.log import Log
 from tvm_harness.steps.build import Build, build, building_worker, explain
 from tvm_harness.steps.compare import compare
 from tvm_harness.steps.execute import execute, kernels_not_timed, time_kernels
@@ -17,7 +16,8 @@ from tvm_harness.steps.prepare import PreparedModel, prepare
 from tvm_harness.steps.session import Session
 from tvm_harness.steps.tooling import choose_tooling
 from tvm_harness.store.files import shown
-from tvm_harness.store.tuning import check_still_fits
+from tvm_harness.store.tuning_folders import check_still_fits
+from tvm_harness.workers.log import Log
 
 
 def observe(session: Session, case: Case, log: Log, only_build: bool = False) -> Observation:
@@ -27,7 +27,7 @@ def observe(session: Session, case: Case, log: Log, only_build: bool = False) ->
     tooling = choose_tooling(session, case, to_run)
     if isinstance(tooling, Stop):
         return seen.stopped(tooling)
-    seen = seen.remarked(warnings=tooling.warnings)
+    seen = seen.with_remarks(warnings=tooling.warnings)
 
     model = prepare(session, case, log)
     if isinstance(model, Stop):
@@ -51,7 +51,7 @@ def observe(session: Session, case: Case, log: Log, only_build: bool = False) ->
         execution = execute(session, case, model, built, log, worker)
 
     source = (original.path, original.digest)
-    compared = compare(session, model.key, model.input_sets, execution.runs, source, log)
+    compared = compare(session, model.criteria, model.input_sets, execution.runs, source, log)
     seen = seen.executed(model.input_sets, execution, compared)
     return seen if seen.failures else _with_tuned_share(session, case, seen, model, built, log)
 
@@ -65,13 +65,15 @@ def _with_tuned_share(
     was_run = bool(seen.comparisons)
     seconds = time_kernels(session, case, model, built.library, log) if was_run else {}
     if isinstance(seconds, Stop):
-        seen, seconds = seen.remarked([kernels_not_timed(seconds.failure.message)]), {}
+        seen, seconds = seen.with_remarks([kernels_not_timed(seconds.failure.message)]), {}
     coverage = _tuned_share(session, case, built, seconds)
     if isinstance(coverage, Stop):
         return seen.stopped(coverage)
     seen = replace(seen, tuned_kernels=coverage.kernels)
     seen = (
-        seen.remarked([coverage.text]) if coverage.is_whole else seen.remarked([], [coverage.text])
+        seen.with_remarks([coverage.text])
+        if coverage.is_whole
+        else seen.with_remarks([], [coverage.text])
     )
     return seen.failed(coverage.failure) if coverage.failure and was_run else seen
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from tvm_harness.compare.rules import AnswerKey, Rule
+from tvm_harness.compare.rules import Criteria, Rule
 from tvm_harness.core.case import Case, Sizes
 from tvm_harness.core.conformance import OperatorTest
 from tvm_harness.core.errors import UsageError
@@ -17,19 +17,19 @@ from tvm_harness.core.record import Record
 from tvm_harness.core.reference import STORED_OUTPUTS, STORED_SLACK, InputSet, Reference
 from tvm_harness.inputs.sizes import applied, symbols
 from tvm_harness.matrix.levels import precision_of
-from tvm_harness.processes.log import Log
-from tvm_harness.processes.worker import LazyWorker, WorkerFailed
-from tvm_harness.reference import jobs
-from tvm_harness.reference.answer_keys import answer_key, narrowed
+from tvm_harness.steps.extra_inputs import added_input_sets
 from tvm_harness.steps.failures import step
 from tvm_harness.steps.model_files import MODEL, ModelFile, open_model
-from tvm_harness.steps.more_inputs import added_input_sets
 from tvm_harness.steps.session import Session
 from tvm_harness.store.files import file_digest, shown
 from tvm_harness.store.input_sets import input_files, input_set_paths
 from tvm_harness.wire import tensors
-from tvm_harness.wire.recipe import BoundModel
+from tvm_harness.wire.build_spec import BoundModel
 from tvm_harness.wire.words import nearest
+from tvm_harness.workers.log import Log
+from tvm_harness.workers.reference import jobs
+from tvm_harness.workers.reference.criteria import criteria_for, narrowed
+from tvm_harness.workers.worker import LazyWorker, WorkerFailed
 
 
 class PreparedModel(Record, frozen=True):
@@ -37,7 +37,7 @@ class PreparedModel(Record, frozen=True):
     original: ModelFile
     bound: BoundModel
     input_sets: tuple[InputSet, ...]
-    key: AnswerKey
+    criteria: Criteria
     # The sizes from the command line that this model has a use for.
     sizes: Sizes = Sizes()
     # The options that would bind the sizes that were guessed.
@@ -66,8 +66,12 @@ def prepare(session: Session, case: Case, log: Log) -> PreparedModel:
 
 def for_build(session: Session, case: Case, model: PreparedModel) -> PreparedModel:
     """With an answer key that allows for the arithmetic of this case's level and target."""
-    key = narrowed(model.key, precision_of(case.level, session.config.project.settings.precisions))
-    return replace(model, key=dataclasses.replace(key, has_fast_math=session.has_fast_math(case)))
+    criteria = narrowed(
+        model.criteria, precision_of(case.level, session.config.project.settings.precisions)
+    )
+    return replace(
+        model, criteria=dataclasses.replace(criteria, has_fast_math=session.has_fast_math(case))
+    )
 
 
 def _for_any_build(session: Session, case: Case, log: Log) -> PreparedModel:
@@ -144,7 +148,7 @@ def _with_reference(
         original,
         bound,
         sets + added,
-        answer_key(manifest, info, reference.top_k_axes, reference.random_outputs, slack),
+        criteria_for(manifest, info, reference.top_k_axes, reference.random_outputs, slack),
         sizes,
         reference.shape_options,
         reference.notes + more.notes,
@@ -154,11 +158,11 @@ def _with_reference(
     )
 
 
-def _with_shapes_bound(model: PreparedModel, way: str) -> PreparedModel:
+def _with_shapes_bound(model: PreparedModel, mode: str) -> PreparedModel:
     """They are those of the first input set, so a set of other shapes no longer fits."""
     shapes, warnings = model.input_sets[0].shapes, model.warnings
     if others := ", ".join(each.name for each in model.input_sets if each.shapes != shapes):
-        binds = "folding binds" if way == "fold" else "the build has"
+        binds = "folding binds" if mode == "fold" else "the build has"
         warnings += (f"not run with {others}: {binds} the shapes of the first input set",)
     return replace(
         model,
@@ -191,14 +195,16 @@ def _operator_test(
         job = jobs.ExamineOperatorTest(file.parent, Rule(also_within=slack))
         info, dissent = session.onnx.ask(job)
     except WorkerFailed as failed:
-        info, dissent = worker.call(jobs.Inspect(file, file)), failed.ending.text
+        info, dissent = worker.call(jobs.Inspect(file, file)), failed.worker_error.text
     shapes = {i.name: i.dims for i in info.inputs if i.kind == "tensor" and i.dims is not None}
-    key = dataclasses.replace(answer_key(Manifest(), info, {}, (), slack), is_definitive=True)
+    criteria = dataclasses.replace(
+        criteria_for(Manifest(), info, {}, (), slack), is_definitive=True
+    )
     return PreparedModel(
         ModelFile(file, file_digest(file), info),
         BoundModel(file, shapes),
         (given,),
-        key,
+        criteria,
         notes=(f"onnxruntime disagrees with ONNX's expected outputs: {dissent}",)
         if dissent
         else (),

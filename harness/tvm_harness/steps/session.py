@@ -4,24 +4,24 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from tvm_harness.compiler.environment import TvmEnvironment
-from tvm_harness.compiler.held_modules import HeldModules
-from tvm_harness.compiler.native_tools import NativeTools
 from tvm_harness.core.case import Case
 from tvm_harness.core.record import Record
 from tvm_harness.devices.pool import DevicePool
 from tvm_harness.matrix.config import Config
 from tvm_harness.matrix.target_syntax import parse_target
-from tvm_harness.processes.capacity import MemoryBudget, free_memory
-from tvm_harness.processes.locks import MachineLock
-from tvm_harness.processes.log import Log, Progress
-from tvm_harness.processes.worker import GENEROUS, LazyWorker
-from tvm_harness.reference.environment import OnnxEnvironment
 from tvm_harness.store.cache import Cache
 from tvm_harness.store.expectations import Expectations
 from tvm_harness.store.runs import new_run_id
+from tvm_harness.wire.build_spec import FAST_MATH, NO_FAST_MATH_VARIABLE
 from tvm_harness.wire.jobs import ResolvedTarget
-from tvm_harness.wire.recipe import FAST_MATH, NO_FAST_MATH_VARIABLE
+from tvm_harness.workers.capacity import MemoryBudget, free_memory
+from tvm_harness.workers.compiler.environment import TvmEnvironment
+from tvm_harness.workers.compiler.imported_modules import ImportedModules
+from tvm_harness.workers.compiler.native_tools import NativeTools
+from tvm_harness.workers.locks import MachineLock
+from tvm_harness.workers.log import Log, Progress
+from tvm_harness.workers.reference.environment import OnnxEnvironment
+from tvm_harness.workers.worker import GENEROUS, LazyWorker
 from tvm_harness.zoo.downloads import Sources
 
 
@@ -36,7 +36,7 @@ class Session(Record, frozen=True):
     sources: Sources
     native: NativeTools
     devices: DevicePool
-    modules: HeldModules
+    modules: ImportedModules
     machine: MachineLock
     memory: MemoryBudget
     expectations: Expectations
@@ -94,7 +94,7 @@ def open_session(
             stack.callback((baseline_tvm := TvmEnvironment.at(options.baseline_python)).close)
         native = NativeTools(tvm, cache)
         stack.callback((devices := DevicePool(tvm, native, config.limits)).close)
-        stack.callback((modules := HeldModules(tvm, config.limits)).close)
+        stack.callback((modules := ImportedModules(tvm, config.limits)).close)
         yield Session(
             config=config,
             run_id=run_id,

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from tvm_harness.compiler import cuda_toolkit, toolchain
 from tvm_harness.core.case import Case
 from tvm_harness.core.errors import InfrastructureError, UsageError
 from tvm_harness.core.record import Record
-from tvm_harness.processes.worker import WorkerFailed
 from tvm_harness.steps.failures import failure_of, step
 from tvm_harness.steps.session import Session
+from tvm_harness.wire.build_spec import Linking, Nvcc
 from tvm_harness.wire.jobs import Hardware
-from tvm_harness.wire.recipe import Linking, Nvcc
+from tvm_harness.workers.compiler import cuda_toolkit, toolchain
+from tvm_harness.workers.worker import WorkerFailed
 
 _ARCH_WITHOUT_A_GPU = "sm_80"
 
@@ -51,7 +51,7 @@ def check_runs_here(session: Session, case: Case) -> None:
         try:
             session.devices.hardware(case.device, target)
         except WorkerFailed as failed:
-            failure = failure_of(failed.ending)
+            failure = failure_of(failed.worker_error)
             raise CannotRunHere(case, failure.message, failure.hint, target.kind) from None
 
 

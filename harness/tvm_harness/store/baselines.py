@@ -14,7 +14,7 @@ from tvm_harness.core.run import Run
 from tvm_harness.store import files
 
 FORMAT = 1
-_MOST_SAMPLES = 40
+_MAX_SAMPLES = 40
 # Another branch's baselines may need a build that this one's do not.
 _UNUSED_SECONDS = 30 * 24 * 3600
 
@@ -52,7 +52,7 @@ class Baselines:
             kernels=build.kernels,
             compile_seconds=build.compile_seconds,
             peak_memory=build.peak_memory,
-            samples=measured.samples[:_MOST_SAMPLES],
+            samples=measured.samples[:_MAX_SAMPLES],
         )
         fields = msgspec.to_builtins(baseline).items()
         lines = [f'  "{name}": {json.dumps(value, ensure_ascii=False)}' for name, value in fields]

@@ -33,7 +33,7 @@ class _Index(Record, frozen=True):
     size: int = 0
 
 
-class Entry(Record, Generic[T], frozen=True):
+class CacheEntry(Record, Generic[T], frozen=True):
     folder: Path
     value: T
     was_cached: bool
@@ -69,9 +69,9 @@ class Cache:
         self._only_for_run = only_for_run
         self._entries = folder / "entries"
         self._in_use: IO[bytes] | None = None
-        self._opening = threading.Lock()
+        self._header = threading.Lock()
 
-    def find(self, kind: str, key: object, returns: type[T]) -> Entry[T] | None:
+    def find(self, kind: str, key: object, returns: type[T]) -> CacheEntry[T] | None:
         with self._locked(kind, key) as folder:
             return _read(folder, returns)
 
@@ -82,7 +82,7 @@ class Cache:
         returns: type[T],
         make: Callable[[Path], T],
         is_current: Callable[[T], bool] = lambda _: True,
-    ) -> Entry[T]:
+    ) -> CacheEntry[T]:
         """The entry, made by `make` in an empty folder unless a whole and current one is there."""
         with self._locked(kind, key) as folder:
             found = _read(folder, returns)
@@ -98,7 +98,7 @@ class Cache:
                     partial.rename(folder)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
-        return Entry(folder, value, was_cached=False)
+        return CacheEntry(folder, value, was_cached=False)
 
     def folder_of(self, kind: str) -> Path:
         """For entries that another program makes. They are trimmed and cleared with the rest."""
@@ -145,7 +145,7 @@ class Cache:
     @contextlib.contextmanager
     def _locked(self, kind: str, key: object) -> Iterator[Path]:
         folder = self._entries / kind / key_of(code_digest(), self._only_for_run, key)
-        with writing(self.folder), self._opening:
+        with writing(self.folder), self._header:
             folder.parent.mkdir(parents=True, exist_ok=True)
             if self._in_use is None:
                 self._in_use = (self.folder / "in-use.lock").open("ab")
@@ -175,7 +175,7 @@ def _seal(folder: Path, value: bytes) -> None:
     (folder / _INDEX).write_bytes(to_json(index))
 
 
-def _read(folder: Path, returns: type[T]) -> Entry[T] | None:
+def _read(folder: Path, returns: type[T]) -> CacheEntry[T] | None:
     try:
         index = msgspec.json.decode((folder / _INDEX).read_bytes(), type=_Index)
         is_whole = hashlib.sha256(index.value).hexdigest() == index.checksum and all(
@@ -184,7 +184,7 @@ def _read(folder: Path, returns: type[T]) -> Entry[T] | None:
         if not is_whole:
             return None
         os.utime(folder)
-        return Entry(folder, msgspec.json.decode(index.value, type=returns), was_cached=True)
+        return CacheEntry(folder, msgspec.json.decode(index.value, type=returns), was_cached=True)
     except (OSError, ValueError, msgspec.DecodeError):
         return None
 

@@ -8,10 +8,10 @@ from typing import Annotated
 import msgspec
 from msgspec.structs import replace
 
-from tvm_harness.compare.expectations import accept, general_first
 from tvm_harness.core.expectation import LATEST, CaseKey, Expectation
-from tvm_harness.core.record import Written
+from tvm_harness.core.record import TomlRecord
 from tvm_harness.core.result import CaseResult, Outcome, WrongOutput
+from tvm_harness.failures.expectations import accept, general_first
 from tvm_harness.store import files
 from tvm_harness.store.toml_text import as_toml, comments_by_entry
 from tvm_harness.wire.releases import release_of
@@ -19,13 +19,13 @@ from tvm_harness.wire.releases import release_of
 # Format 2 adds `outputs`, `emulated` and outcomes that are unjudged. A file with none stays at 1.
 FORMAT = 2
 _UNJUDGED = (Outcome.NO_REFERENCE, Outcome.UNSUPPORTED)
-Known = dict[CaseKey, list[Expectation]]
+ExpectationTable = dict[CaseKey, list[Expectation]]
 
 _PREAMBLE = """\
 # TVM's known failures, written by --update-expectations. Notes and comments are kept."""
 
 
-class _Entry(Written, frozen=True, kw_only=True, omit_defaults=True):
+class _ExpectationEntry(TomlRecord, frozen=True, kw_only=True, omit_defaults=True):
     models: tuple[str, ...]
     target: str
     levels: tuple[int | str, ...]
@@ -45,16 +45,16 @@ class _Entry(Written, frozen=True, kw_only=True, omit_defaults=True):
             raise ValueError(f"{self.outcome} is not TVM's fault, so it cannot be expected")
 
 
-class _File(Written, frozen=True):
+class _ExpectationsFile(TomlRecord, frozen=True):
     format: int
-    expect: tuple[_Entry, ...] = ()
+    expect: tuple[_ExpectationEntry, ...] = ()
 
 
 class Expectations:
     def __init__(self, results: Path) -> None:
         self._results = results
         self._folder = results / "expectations"
-        self._suites: dict[str, Known] = {}
+        self._suites: dict[str, ExpectationTable] = {}
 
     def read_all(self) -> list[Path]:
         """Read every file now, so that a damaged one stops the run before it starts."""
@@ -63,7 +63,7 @@ class Expectations:
             self.of_suite(path.stem)
         return paths
 
-    def of_suite(self, suite: str) -> Known:
+    def of_suite(self, suite: str) -> ExpectationTable:
         if suite not in self._suites:
             path = self._folder / f"{suite}.toml"
             self._suites[suite] = _known(suite, _entries(path), ())
@@ -101,16 +101,18 @@ def _update(path: Path, results: Sequence[CaseResult]) -> bool:
     return True
 
 
-def _entries(path: Path) -> tuple[_Entry, ...]:
+def _entries(path: Path) -> tuple[_ExpectationEntry, ...]:
     if not path.exists():
         return ()
     data = files.read_toml(path)
     files.check_format(data, FORMAT, path)
-    return files.validate(data, _File, path).expect
+    return files.validate(data, _ExpectationsFile, path).expect
 
 
-def _known(suite: str, entries: Sequence[_Entry], comments: Sequence[str]) -> Known:
-    known: Known = {}
+def _known(
+    suite: str, entries: Sequence[_ExpectationEntry], comments: Sequence[str]
+) -> ExpectationTable:
+    known: ExpectationTable = {}
     for entry, comment in zip(entries, comments or [""] * len(entries), strict=True):
         start, is_range, end = entry.tvm.partition("..")
         last = (release_of(end) if end else LATEST) if is_range else release_of(start)
@@ -131,7 +133,7 @@ def _known(suite: str, entries: Sequence[_Entry], comments: Sequence[str]) -> Kn
     return known
 
 
-def _render(preamble: str, known: Known) -> str:
+def _render(preamble: str, known: ExpectationTable) -> str:
     levels = defaultdict(set)
     for key, expectations in known.items():
         for expectation in expectations:
@@ -150,7 +152,7 @@ def _render(preamble: str, known: Known) -> str:
 
 
 def _block(expectation: Expectation, models: list[str], levels: tuple[str, ...]) -> str:
-    entry = _Entry(
+    entry = _ExpectationEntry(
         models=tuple(models),
         target=expectation.key.target,
         levels=tuple(int(level) if level.isdigit() else level for level in levels),

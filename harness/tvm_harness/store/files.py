@@ -21,7 +21,7 @@ from tvm_harness.core.units import slug
 from tvm_harness.wire.words import nearest
 
 T = TypeVar("T")
-_LONGEST_NAME = 180
+_MAX_NAME_LENGTH = 180
 
 
 def shown(path: Path) -> str:
@@ -77,9 +77,9 @@ def ignored_folder(path: Path) -> Path:
 def file_name(text: str) -> str:
     """A harmless name that no other text has."""
     name = slug(text)
-    if name == text and len(name.encode()) <= _LONGEST_NAME:
+    if name == text and len(name.encode()) <= _MAX_NAME_LENGTH:
         return name
-    short = name.encode()[:_LONGEST_NAME].decode(errors="ignore")
+    short = name.encode()[:_MAX_NAME_LENGTH].decode(errors="ignore")
     return f"{short}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tvm_harness.compare.origin import origin_of
-from tvm_harness.compare.standing import Standing, standing_of
 from tvm_harness.core.errors import HarnessError
 from tvm_harness.core.record import Record, to_json
 from tvm_harness.core.result import CaseResult, Outcome
 from tvm_harness.core.run import Run, Shard, moment_of
+from tvm_harness.failures.gate_status import GateStatus, gate_status_of
+from tvm_harness.failures.origin import origin_of
 from tvm_harness.store import files
 from tvm_harness.store.cache import key_of
 from tvm_harness.store.durations import note_durations
@@ -24,13 +24,13 @@ FORMAT = 2
 # Shards that began further apart than this are of different nights.
 ONE_NIGHT = timedelta(hours=12)
 _DIGEST = "digest.json"
-_MOST_RUNS, _LONGEST_SUMMARY = 400, 200
+_MAX_RUNS, _MAX_SUMMARY_LENGTH = 400, 200
 
 
-class Lot(Record, frozen=True, omit_defaults=True):
+class ResultGroup(Record, frozen=True, omit_defaults=True):
     """The cases that came to the same end, by `key_of_result`."""
 
-    standing: Standing
+    standing: GateStatus
     outcome: Outcome
     cases: list[str]
     # For a failure: a digest of its origin, and one case's summary.
@@ -61,7 +61,7 @@ class Digest(Record, frozen=True, kw_only=True, omit_defaults=True):
     kind: str = ""
     shard: Shard | None = None
     merged: tuple[str, ...] = ()
-    lots: list[Lot] = []
+    lots: list[ResultGroup] = []
     timings: list[Timings] = []
     # Of format 1.
     outcomes: dict[Outcome, list[str]] = {}
@@ -79,17 +79,17 @@ def key_of_result(result: CaseResult) -> str:
 
 
 def digest_of(run: Run) -> Digest:
-    lots, timings = dict[object, Lot](), dict[object, Timings]()
+    lots, timings = dict[object, ResultGroup](), dict[object, Timings]()
     for case in run.cases:
-        key, measured, standing = key_of_result(case), case.measurement, standing_of(case)
+        key, measured, gate_status = key_of_result(case), case.measurement, gate_status_of(case)
         origin = (
             key_of(origin_of(case.failure, case.model))[:12]
             if case.failure and case.outcome.is_defect
             else ""
         )
-        if (end := (standing, case.outcome, origin)) not in lots:
-            summary = case.summary[:_LONGEST_SUMMARY] if origin else ""
-            lots[end] = Lot(standing, case.outcome, [], origin, summary)
+        if (end := (gate_status, case.outcome, origin)) not in lots:
+            summary = case.summary[:_MAX_SUMMARY_LENGTH] if origin else ""
+            lots[end] = ResultGroup(gate_status, case.outcome, [], origin, summary)
         lots[end].cases.append(key)
         if measured and (measured.ratio or measured.verdict == "recorded"):
             how = (measured.baseline, measured.method == "paired", measured.verdict == "recorded")
@@ -136,7 +136,7 @@ def history_before(results: Path, run: Run) -> History:
         if history.digests and _are_one_night(later := history.digests[-1], digest):
             joined = {"lots": digest.lots + later.lots, "timings": digest.timings + later.timings}
             history.digests[-1] = replace(digest, merged=(later.run, *later.merged), **joined)
-        elif len(history.digests) < _MOST_RUNS:
+        elif len(history.digests) < _MAX_RUNS:
             history.digests.append(digest)
         else:
             break
@@ -153,9 +153,9 @@ def _kind_of(run: Run) -> str:
 def _are_one_night(later: Digest, earlier: Digest) -> bool:
     if not (later.shard and earlier.shard and later.shard.split == earlier.shard.split):
         return False
-    theirs = {key for lot in later.lots for key in lot.cases}
+    theirs = {key for group in later.lots for key in group.cases}
     is_near = moment_of(later.started) - moment_of(earlier.started) <= ONE_NIGHT
-    return is_near and all(theirs.isdisjoint(lot.cases) for lot in earlier.lots)
+    return is_near and all(theirs.isdisjoint(group.cases) for group in earlier.lots)
 
 
 def _newest_first(results: Path, unreadable: list[str]) -> Iterator[Digest]:
@@ -188,9 +188,11 @@ def _read_digest(folder: Path) -> Digest:
 
 
 def _from_outcomes(old: Digest) -> Digest:
-    standings = defaultdict(lambda: Standing.SKIPPED, {Outcome.PASS: Standing.PASSED})
+    gate_statuses = defaultdict(lambda: GateStatus.SKIPPED, {Outcome.PASS: GateStatus.PASSED})
     lots = [
-        Lot(Standing.FAILED if outcome.is_defect else standings[outcome], outcome, cases)
+        ResultGroup(
+            GateStatus.FAILED if outcome.is_defect else gate_statuses[outcome], outcome, cases
+        )
         for outcome, cases in old.outcomes.items()
     ]
     return replace(old, versions={"tvm": old.tvm}, lots=lots)

@@ -22,8 +22,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from tvm_harness.wire.answering import answer_calls
 from tvm_harness.wire.job import Handler
+from tvm_harness.wire.serving import serve_calls
 
 NUMBER = struct.Struct("<i")
 _PR_SET_PDEATHSIG = 1
@@ -132,6 +132,6 @@ def _become_worker(
         os.close(log)
         faulthandler.enable()
         faulthandler.register(signal.SIGUSR1)
-        answer_calls(_socket(connection), handlers)
+        serve_calls(_socket(connection), handlers)
     finally:
         os._exit(1)

@@ -18,7 +18,7 @@ class Job(Generic[R]):
     """A job is a frozen dataclass that derives from `Job[RESULT]`."""
 
     @classmethod
-    def answered_by(cls, function: Callable[[Self], R]) -> Handler:
+    def handled_by(cls, function: Callable[[Self], R]) -> Handler:
         """Pair the job with its function, which lets mypy check the worker's end."""
         return cls, function
 

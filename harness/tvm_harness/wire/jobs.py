@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tvm_harness.wire.endings import Ending
+from tvm_harness.wire.build_spec import BoundModel, BuildSpec, Linking, Pipeline
 from tvm_harness.wire.job import Job
-from tvm_harness.wire.recipe import BoundModel, Linking, Pipeline, Recipe
+from tvm_harness.wire.worker_errors import WorkerError
 
 Address = tuple[str, int]
 
@@ -102,7 +102,7 @@ class Lowered:
 class Lower(Job[Lowered]):
     """Import, and run every Relax pass. The worker keeps the module for `Export`."""
 
-    recipe: Recipe
+    build_spec: BuildSpec
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ class ListTypes(Job[dict[str, InferredType]]):
 @dataclass(frozen=True)
 class Survey:
     # By the position of each node that raised.
-    stops: list[tuple[int, Ending]]
+    stops: list[tuple[int, WorkerError]]
     # The nodes whose results have no shape. They got stand-ins too.
     shapeless: list[int]
     types: dict[str, InferredType]
@@ -178,7 +178,7 @@ class SurveyImport(Job[Survey]):
 class OutlineStages(Job[None]):
     """Append a line of JSON for the importer and for each pass, as far as the build gets."""
 
-    recipe: Recipe
+    build_spec: BuildSpec
     dims: dict[str, int]
     output: Path
 
@@ -187,7 +187,7 @@ class OutlineStages(Job[None]):
 class CheckPasses(Job[tuple[str, ...]]):
     """Fail at the first pass that breaks the module, or give those that changed it."""
 
-    recipe: Recipe
+    build_spec: BuildSpec
     dims: dict[str, int]
     has_empty_tensors: bool
 
@@ -196,7 +196,7 @@ class CheckPasses(Job[tuple[str, ...]]):
 class DumpIr(Job[None]):
     """Write the module as it enters and leaves a pass, or all the passes if none is named."""
 
-    recipe: Recipe
+    build_spec: BuildSpec
     pass_name: str | None
     before: Path
     after: Path
@@ -366,7 +366,7 @@ class Task:
 
 @dataclass(frozen=True)
 class OpenTuner(Job[list[Task]]):
-    recipe: Recipe
+    build_spec: BuildSpec
     folder: Path
     search: str
     seed: int
@@ -380,7 +380,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class DrawCandidate(Job[Candidate | None]):
+class SampleCandidate(Job[Candidate | None]):
     """Write a schedule that has not been seen, if one turns up."""
 
     workload: str

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable, Sequence
 
-_MOST_CHOICES = 12
+_MAX_CHOICES = 12
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:
@@ -19,7 +19,7 @@ def nearest(word: str, known: Iterable[str]) -> str:
         return f"did you mean {close!r}?"
     if not names:
         return "there are none"
-    return f"choose from {', '.join(names[:_MOST_CHOICES])}{', ...' * (len(names) > _MOST_CHOICES)}"
+    return f"choose from {', '.join(names[:_MAX_CHOICES])}{', ...' * (len(names) > _MAX_CHOICES)}"
 
 
 def format_shape(shape: Sequence[object]) -> str:

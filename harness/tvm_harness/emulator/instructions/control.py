@@ -2,7 +2,7 @@
 
 from tvm_harness.emulator.instructions.operation import Operation, Translator
 from tvm_harness.emulator.instructions.warps import meet
-from tvm_harness.emulator.operands import Lacking, c_name
+from tvm_harness.emulator.operands import Unimplemented, c_name
 from tvm_harness.emulator.syntax import items_of
 
 
@@ -25,7 +25,7 @@ def _call(op: Operation) -> str:
     names = [name for operand in op.operands if operand[0] == "(" for name in items_of(operand)]
     pointers = [op.scope.parameter(name) for name in names]
     if None in pointers:
-        raise Lacking
+        raise Unimplemented
     given = "".join(f"{pointer}, " for pointer in pointers)
     return f"{c_name(callee_of(op.operands))}(thread, (void *[]){{{given}0}});"
 
@@ -34,7 +34,7 @@ def _barrier(op: Operation) -> str:
     op.ignore(("cta", "aligned"))
     # With a second operand, only a part of the block waits.
     if not op.take("sync") or len(op.operands) > 1:
-        raise Lacking
+        raise Unimplemented
     if op.take("warp"):
         return meet(op, op.read(0, "b32"))
     op.waits = True

@@ -3,7 +3,7 @@
 from functools import partial
 
 from tvm_harness.emulator.instructions.operation import Operation, Translator
-from tvm_harness.emulator.operands import HALVES, Lacking
+from tvm_harness.emulator.operands import HALVES, Unimplemented
 
 ROUNDINGS = {"rn": "NEAREST", "rz": "TO_ZERO", "rm": "DOWN", "rp": "UP"}
 # With # for the suffix of a function on float.
@@ -41,7 +41,7 @@ def _arithmetic(count: int, text: str, op: Operation) -> str:
     elif op.name == "div" and op.take("full"):
         text = "emulator_approximate((f64)a / b, 0x1p-23, 0)"
     elif not text:
-        raise Lacking
+        raise Unimplemented
     if op.name in ("min", "max") and op.take("NaN"):
         text = f"a != a || b != b ? a + b : {text}"
     rounding = ROUNDINGS[op.take(*ROUNDINGS) or "rn"]
@@ -65,7 +65,7 @@ def _approximation(op: Operation) -> str:
         reciprocal = "(f32)emulator_approximate(1.0 / b, 0x1p-24, 0)"
         return f"a * (__builtin_fabsf(b) > 0x1p126f ? 1 / b * 0 : {reciprocal})"
     if op.name not in _APPROXIMATE:
-        raise Lacking
+        raise Unimplemented
     return f"emulator_approximate({_APPROXIMATE[op.name]})"
 
 

@@ -3,7 +3,7 @@
 from functools import partial
 
 from tvm_harness.emulator.instructions.operation import Operation, Translator
-from tvm_harness.emulator.operands import Lacking
+from tvm_harness.emulator.operands import Unimplemented
 
 # With N for the type's width. Dividing by zero is unspecified, and must not stop this process.
 _PLAIN = {
@@ -66,7 +66,7 @@ def _product(op: Operation) -> str:
         sources = op.sources(op.type, op.type, *[result] * adds)
         return sources + op.write(result, product + " + c" * adds)
     if part is None:
-        raise Lacking
+        raise Unimplemented
     half = f"({product} >> {op.bits})" if part == "hi" else "((u64)a * b)"
     if not adds:
         return op.sources(op.type, op.type) + op.write(op.type, half)

@@ -1,7 +1,7 @@
 """Loads, stores and atomics, each of which the driver checks."""
 
 from tvm_harness.emulator.instructions.operation import Operation, Translator
-from tvm_harness.emulator.operands import HALVES, Lacking, computed_as
+from tvm_harness.emulator.operands import HALVES, Unimplemented, computed_as
 from tvm_harness.emulator.syntax import items_of
 
 # Caches and orderings mean nothing where one thread runs at a time.
@@ -46,7 +46,7 @@ def _store(op: Operation) -> str:
 
 def _parameter(op: Operation, place: int) -> str:
     if op.scope.parameter(op.operands[place].strip("[] ").partition("+")[0].strip()) is None:
-        raise Lacking
+        raise Unimplemented
     return op.address(place)
 
 
@@ -54,7 +54,7 @@ def _atomic(op: Operation) -> str:
     op.ignore(_HINTS)
     at, kind, change = int(op.name == "atom"), op.type, op.choose(_CHANGES)
     if kind.endswith("x2"):
-        raise Lacking
+        raise Unimplemented
     cell = "u16" if kind in HALVES else computed_as(kind)
     code = f"{cell} *p = emulator_atomic({op.space()}, {op.address(at)}, {op.bits // 8});"
     given = {"a": f"from_{kind}(*p)" if kind in HALVES else "*p"}

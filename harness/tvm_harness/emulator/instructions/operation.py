@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
-from tvm_harness.emulator.operands import Lacking, Scope, computed_as
+from tvm_harness.emulator.operands import Scope, Unimplemented, computed_as
 from tvm_harness.emulator.syntax import Instruction, bits_of
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ class Operation:
 
     def choose(self, table: dict[str, T]) -> T:
         if (word := self.take(*table)) is None:
-            raise Lacking
+            raise Unimplemented
         return table[word]
 
     def ignore(self, words: Collection[str]) -> None:
@@ -60,7 +60,7 @@ class Operation:
     def sources(self, *kinds: str, through: str = "", qualifier: str = "") -> str:
         """Declares `a`, `b` and so on as the operands after the first, which must be so many."""
         if len(kinds) != len(self.operands) - 1:
-            raise Lacking
+            raise Unimplemented
         return "".join(
             f"{qualifier}{computed_as(kind)} {'abcd'[place]} = "
             f"{through * (kind == 'f32')}({self.read(place + 1, kind)});"

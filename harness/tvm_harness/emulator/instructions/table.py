@@ -13,7 +13,7 @@ from tvm_harness.emulator.instructions import (
     warps,
 )
 from tvm_harness.emulator.instructions.operation import Operation
-from tvm_harness.emulator.operands import FLOATS, Lacking, Scope
+from tvm_harness.emulator.operands import FLOATS, Scope, Unimplemented
 from tvm_harness.emulator.syntax import Instruction
 
 _FOR_ANY_TYPE = (
@@ -35,10 +35,10 @@ def translate(instruction: Instruction, scope: Scope, site: int) -> tuple[str, b
     by_type = floats if op.types and op.type in FLOATS else integers
     translator = _FOR_ANY_TYPE.get(op.name) or by_type.TRANSLATORS.get(op.name)
     if translator is None or (is_paired and op.name not in ("ld", "st", "mov")):
-        raise Lacking
+        raise Unimplemented
     code = translator(op)
     if op.modifiers:
-        raise Lacking
+        raise Unimplemented
     return code, op.waits
 
 

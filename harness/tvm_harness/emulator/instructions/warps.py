@@ -1,7 +1,7 @@
 """What the lanes of a warp do together, tensor cores included."""
 
 from tvm_harness.emulator.instructions.operation import Operation, Translator
-from tvm_harness.emulator.operands import Lacking
+from tvm_harness.emulator.operands import Unimplemented
 from tvm_harness.emulator.syntax import items_of
 
 _ELEMENTS = ("f16", "bf16", "f32", "s8", "u8", "s32")
@@ -20,7 +20,7 @@ def _vote(op: Operation) -> str:
     results = {"ballot": "t", "any": "t != 0", "all": "t == met.lanes"}
     result = op.choose(results | {"uni": "t == 0 || t == met.lanes"})
     if not op.take("sync"):
-        raise Lacking
+        raise Unimplemented
     code = meet(op, op.read(2, "b32"), op.read(1, "pred"))
     return f"{code}u32 t = ballot(met);{op.write(op.type, result)}"
 
@@ -28,7 +28,7 @@ def _vote(op: Operation) -> str:
 def _shuffle(op: Operation) -> str:
     mode = op.choose({"up": "u", "down": "d", "bfly": "b", "idx": "i"})
     if not op.take("sync"):
-        raise Lacking
+        raise Unimplemented
     value, _, is_valid = (name.strip() for name in op.operands[0].partition("|"))
     return (
         op.sources(*["b32"] * 4)
@@ -42,7 +42,7 @@ def _shuffle(op: Operation) -> str:
 def _matrices(op: Operation) -> str:
     op.ignore(("sync", "aligned"))
     if not op.take("m16n16k16") or not set(op.types) <= set(_ELEMENTS):
-        raise Lacking
+        raise Unimplemented
     return op.choose({"load": _load_tile, "store": _store_tile, "mma": _multiply})(op)
 
 

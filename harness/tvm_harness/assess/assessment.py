@@ -1,0 +1,191 @@
+"""Tries the ways round, the least intrusive first, and goes on with the first that passes."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tvm_harness.assess.blockers import BlockerSearch
+from tvm_harness.assess.export import export_build
+from tvm_harness.assess.level_timing import time_levels
+from tvm_harness.core.assessment import INTERRUPTED, Assessment, Blocker, FailedMode, LevelTrial
+from tvm_harness.core.case import Case
+from tvm_harness.core.record import Record
+from tvm_harness.core.result import CaseResult, Outcome, Status
+from tvm_harness.inputs.sizes import free_symbols
+from tvm_harness.matrix.levels import without
+from tvm_harness.runner.planning import PlannedCase
+from tvm_harness.runner.run import Finished, run_cases
+from tvm_harness.steps.failures import Stop
+from tvm_harness.steps.model_files import describe_model
+from tvm_harness.steps.prepare import trace_graph
+from tvm_harness.steps.prepare_modes import other_prepare_modes
+from tvm_harness.steps.session import Session
+from tvm_harness.suites.table import ACCURACY
+from tvm_harness.triage.lost_shapes import lost_shape_in
+from tvm_harness.triage.variations import Variation, raise_unless_judged
+from tvm_harness.wire.build_spec import DLIGHT, FAST_MATH
+
+Say = Callable[[str], None]
+_EMULATED = "an emulator's times say nothing of the real device's"
+
+
+class Attempt(Record, frozen=True):
+    variation: Variation
+    finished: Finished
+
+
+class Assessed(Record, frozen=True):
+    assessment: Assessment
+    # Each case that was run, with its log.
+    results: list[tuple[CaseResult, str | None]]
+    # The one that is handed over.
+    best: Variation | None
+
+
+def assess(session: Session, cases: Sequence[Case], budget: float, out: Path, say: Say) -> Assessed:
+    """`cases` are one model, target and set of sizes, at the levels that were asked for."""
+    modes = list(_prepare_modes(session, cases, say))
+    last, case = modes[-1], cases[0]
+    passing = [each.variation for each in last if each.variation.passed]
+    found = Assessment(
+        verdict="ready" if passing else "blocked",
+        name=case.model.name,
+        target=case.target.text,
+        device=case.device.name,
+        prepare=last[0].variation.case.prepare,
+        failed_ways=tuple(_failed(session, mode[0]) for mode in modes[: -1 if passing else None]),
+    )
+    if (model := last[0].variation.seen.model) is None:
+        found = _without_a_reference(session, found, last[0].variation)
+    else:
+        dims = {name: model.dims[name] for name in free_symbols(model.original.info.inputs)}
+        found = replace(found, dims=dims, was_guessed=bool(model.guessed))
+        found = (
+            _ready(session, found, last, say)
+            if passing
+            else _blocked(session, found, last, budget, say)
+        )
+    best = next((each for each in passing if each.case.level.short == found.opt_level), None)
+    if best is not None:
+        found = replace(export_build(session, found, best, out), warnings=best.seen.warnings)
+    results = [
+        (_with_status(each.finished.result, mode is last and not passing), each.finished.log)
+        for mode in modes
+        for each in mode
+    ]
+    return Assessed(found, results, best)
+
+
+def _prepare_modes(session: Session, cases: Sequence[Case], say: Say) -> Iterator[list[Attempt]]:
+    """Up to the first in which a level passes. A way that the user has chosen is the only one."""
+    tried = _levels(session, cases, say)
+    yield tried
+    model = tried[0].variation.seen.model
+    if model is None or cases[0].prepare or any(each.variation.passed for each in tried):
+        return
+    for mode in other_prepare_modes(session, cases[0], model):
+        yield (tried := _levels(session, [replace(case, prepare=mode) for case in cases], say))
+        if any(each.variation.passed for each in tried):
+            return
+
+
+def _levels(session: Session, cases: Sequence[Case], say: Say) -> list[Attempt]:
+    def run(chosen: Sequence[Case]) -> list[Attempt]:
+        planned, done = [PlannedCase(ACCURACY, case, wants_hint=False) for case in chosen], {}
+        for finished in run_cases(session, planned):
+            raise_unless_judged(finished.observation.failure)
+            say(f"{finished.result.id}: {finished.result.outcome}")
+            done[finished.result.id] = finished
+        return [
+            Attempt(Variation(case, done[case.id].observation), done[case.id]) for case in chosen
+        ]
+
+    # What stops the importer stops every level.
+    tried = run(cases[: session.config.at_once])
+    failure = tried[0].variation.seen.failure
+    if failure and failure.stage in ("import", "reference"):
+        return tried[:1]
+    tried += run(cases[session.config.at_once :])
+    remedies = [[DLIGHT]] * session.target_of(cases[0]).is_gpu
+    remedies = (
+        [[FAST_MATH], *remedies, [FAST_MATH, DLIGHT]]
+        if session.has_fast_math(cases[0])
+        else remedies
+    )
+    for names in remedies:
+        if not any(each.variation.passed for each in tried):
+            others = [case for case in cases if set(names).isdisjoint(case.level.without)]
+            tried += run([replace(c, level=reduce(without, names, c.level)) for c in others])
+    return tried
+
+
+def _failed(session: Session, tried: Attempt) -> FailedMode:
+    variation, result, lost = tried.variation, tried.finished.result, None
+    if variation.seen.model and result.failure and result.failure.node:
+        with session.log_for(variation.case) as log:
+            graph = trace_graph(session, variation.model, variation.model.input_sets[0], log)
+        lost = None if isinstance(graph, Stop) else lost_shape_in(session, variation, graph)
+    # In a whole model, a size that is only unrelated may have nothing to do with the error.
+    lost = lost if lost and lost.shapeless_at else None
+    message = result.failure.first_line if result.failure else ""
+    return FailedMode(result.prepare, result.outcome, result.headline, message, lost)
+
+
+def _ready(session: Session, found: Assessment, tried: Sequence[Attempt], say: Say) -> Assessment:
+    programs, trials = dict[str, Variation](), []
+    for each in tried:
+        result, variation = each.finished.result, each.variation
+        if result.build is None or not variation.passed:
+            trials.append(LevelTrial(result.opt_level, result.outcome, result.summary))
+            continue
+        first = programs.setdefault(result.build.program, variation)
+        same_as = None if first is variation else first.case.level.short
+        trials.append(
+            LevelTrial(result.opt_level, result.outcome, "", result.build.kernels, same_as)
+        )
+    # Where nothing can be timed, the fewest kernels are the best guess.
+    lean = min((t for t in trials if t.kernels is not None), key=lambda t: t.kernels or 0)
+    found = replace(found, levels=tuple(trials), opt_level=lean.opt_level)
+    if tried[0].finished.result.emulated:
+        return replace(found, untimed=_EMULATED)
+    say("timing the levels that pass")
+    with session.log_for(tried[0].variation.case) as log:
+        raced = time_levels(session, found, list(programs.values()), log)
+    if isinstance(raced, Stop):
+        raise_unless_judged(raced.failure)
+        return replace(found, untimed=raced.failure.first_line)
+    return raced
+
+
+def _blocked(
+    session: Session, found: Assessment, tried: Sequence[Attempt], budget: float, say: Say
+) -> Assessment:
+    search = BlockerSearch(session, time.monotonic() + budget, say)
+    try:
+        search.run(tried[0].variation)
+    except KeyboardInterrupt:
+        search.unexamined = INTERRUPTED
+    return replace(found, blockers=search.blockers, unexamined=search.unexamined)
+
+
+def _without_a_reference(session: Session, found: Assessment, whole: Variation) -> Assessment:
+    """No node can be cut out, since nothing gives its outputs."""
+    info, known = describe_model(session, whole.case.model), session.tvm.installation.operators
+    lacking = [] if isinstance(info, Stop) else [n for n in info.operators if n not in known]
+    blockers = [Blocker(n, n, Outcome.IMPORT_ERROR, f"TVM's importer has no {n}") for n in lacking]
+    failure = whole.seen.failures[0]
+    blockers.append(Blocker("", "", failure.outcome, failure.message))
+    why = "with no reference, the nodes cannot be tried"
+    return replace(found, blockers=tuple(blockers), failed_ways=(), unexamined=why)
+
+
+def _with_status(result: CaseResult, blocks: bool) -> CaseResult:
+    """The project's expectations have no say, and a failure with a way round fails no run."""
+    if result.outcome is Outcome.PASS:
+        return replace(result, status=Status.OK, news=None)
+    if blocks:
+        return replace(result, status=Status.NEW, news=None)
+    return replace(result, status=Status.KNOWN, news="assess went on past it")

@@ -1,0 +1,155 @@
+"""Times the builds that pass in turns, and says which to ship and what might make it quicker."""
+
+import json
+import shlex
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from tvm_harness.compare.ratios import interval_of, is_slower
+from tvm_harness.core.assessment import Advice, Assessment, LevelTrial
+from tvm_harness.core.device import DeviceFingerprint
+from tvm_harness.devices.lease import Lease
+from tvm_harness.matrix.target_syntax import parse_target
+from tvm_harness.runner.commands import tune_command
+from tvm_harness.steps.build import Build
+from tvm_harness.steps.execute import on_device, time_kernels
+from tvm_harness.steps.failures import Stop, step
+from tvm_harness.steps.session import Session
+from tvm_harness.suites.latency.baseline_comparison import (
+    effective_threshold,
+    machine_for_timing,
+    onnxruntime_seconds,
+    threshold_of,
+)
+from tvm_harness.suites.latency.sampling import Timer, sample_in_rounds
+from tvm_harness.triage.variations import Variation, vary
+from tvm_harness.workers.log import Log
+
+# Past this many times onnxruntime's time, TVM's untuned schedules are worth replacing.
+_FAR_BEHIND = 1.5
+_MIN_WORTH_TUNING = 1e-4
+
+
+@step
+def time_levels(
+    session: Session, found: Assessment, passing: Sequence[Variation], log: Log
+) -> Assessment:
+    """`passing` has one level for each program. Of the quickest, the leanest is shipped."""
+    fingerprint, samples = _sample(session, passing, log)
+    seconds = [interval_of(each) for each in samples]
+    quickest = min(range(len(passing)), key=lambda index: seconds[index].value)
+    threshold = effective_threshold(threshold_of(session, passing[0].case), seconds[quickest].value)
+    timed, tied = {}, []
+    for index, each in enumerate(passing):
+        ratio = interval_of(samples[index], samples[quickest]) if index != quickest else None
+        is_behind = ratio is not None and is_slower(ratio, threshold)
+        tied += [each] * (not is_behind)
+        timed[each.case.level.short] = {
+            "seconds": seconds[index],
+            "ratio": ratio,
+            "standing": "slower" if is_behind else "tie",
+            "peak_memory": _peak_memory(session, each, log),
+        }
+    if len(tied) == 1:
+        timed[tied[0].case.level.short]["standing"] = "quickest"
+
+    def with_times(trial: LevelTrial) -> LevelTrial:
+        return replace(
+            trial, **timed.get(trial.opt_level if trial.same_as is None else trial.same_as, {})
+        )
+
+    most = (1 + threshold) * seconds[quickest].value
+    near = [each for each, time in zip(passing, seconds, strict=True) if time.value <= most]
+    # Fusion gains more at larger sizes than a guess's.
+    best = min((each for each in near if each in tied), key=lambda each: _build(each).info.kernels)
+    kernels = time_kernels(session, best.case, best.model, _build(best).library, log)
+    kernels = {} if isinstance(kernels, Stop) else kernels
+    with machine_for_timing(session, best.case):
+        theirs = onnxruntime_seconds(session, best.case, best.model, fingerprint, log)
+    ours = seconds[passing.index(best)].value
+    advice = [_naming_the_cpu(session, best, log), _tuning(session, best, ours, theirs)]
+    return replace(
+        found,
+        opt_level=best.case.level.short,
+        levels=tuple(map(with_times, found.levels)),
+        onnxruntime_seconds=theirs,
+        kernels=dict(sorted(kernels.items(), key=lambda pair: -pair[1])),
+        advice=tuple(filter(None, advice)),
+    )
+
+
+def _sample(
+    session: Session, builds: Sequence[Variation], log: Log
+) -> tuple[DeviceFingerprint, list[list[float]]]:
+    case, inputs = builds[0].case, builds[0].model.input_sets[0].inputs
+
+    def work(lease: Lease) -> tuple[DeviceFingerprint, list[list[float]]]:
+        timers = [
+            Timer(lease, str(n), _build(each).library, inputs) for n, each in enumerate(builds)
+        ]
+        budget = session.config.project.settings.latency.budget
+        return lease.fingerprint(), sample_in_rounds(timers, budget)
+
+    with machine_for_timing(session, case):
+        return on_device(session, case, log, work)
+
+
+def _peak_memory(session: Session, build: Variation, log: Log) -> int | None:
+    """On a lease of its own, where nothing else has run."""
+    inputs = build.model.input_sets[0].inputs
+
+    def work(lease: Lease) -> int | None:
+        before = lease.memory()
+        lease.load("model", _build(build).library)
+        lease.bind_inputs("model", inputs)
+        lease.sample("model", 1, 1)
+        after = lease.memory()
+        return after.peak - before.now if before and after else None
+
+    return on_device(session, build.case, log, work)
+
+
+def _naming_the_cpu(session: Session, best: Variation, log: Log) -> Advice | None:
+    case, target = best.case, session.target_of(best.case)
+    if target.kind != "llvm" or "mcpu" in target.config:
+        return None
+    if not case.device.is_local:
+        generic = "the target names no CPU, so the code is generic; -mcpu may make it quicker"
+        return Advice(generic, was_tried=False)
+    text = f"llvm -mcpu={session.tvm.installation.cpu}"
+    if case.target.text != "llvm" or session.tvm.installation.cpu == "generic":
+        text = json.dumps(target.config | {"mcpu": session.tvm.installation.cpu})
+    option = shlex.quote(f"--target={text}")
+    named = vary(session, replace(case, target=parse_target(text)))
+    if not named.passed:
+        return Advice(f"do not name the CPU: {option} gives {named.seen.outcome}", was_tried=True)
+    generic_samples, samples = _sample(session, [best, named], log)[1]
+    threshold = effective_threshold(threshold_of(session, case), min(samples))
+    change = interval_of(samples, generic_samples)
+    if is_slower(interval_of(generic_samples, samples), threshold):
+        return Advice(f"name the CPU: {option} passes, and takes {change}", was_tried=True)
+    return Advice(
+        f"naming the CPU gains too little to count: {option} takes {change}", was_tried=True
+    )
+
+
+def _tuning(session: Session, best: Variation, ours: float, theirs: float | None) -> Advice | None:
+    is_behind = theirs is None or ours > _FAR_BEHIND * theirs
+    if best.case.level.applies_database or not is_behind or ours < _MIN_WORTH_TUNING:
+        return None
+    case, model = best.case, best.model
+    if model.is_symbolic:
+        case = replace(case, prepare="fold" if case.prepare else "bind")
+    dims = model.sizes.dims | {name: model.dims[name] for name in model.guessed}
+    command = tune_command(
+        session.config.options, replace(case, sizes=replace(model.sizes, dims=dims))
+    )
+    return Advice(
+        f"its kernels have TVM's untuned schedules; tune them: {command}", was_tried=False
+    )
+
+
+def _build(variation: Variation) -> Build:
+    assert variation.seen.build is not None
+    return variation.seen.build

@@ -1,0 +1,37 @@
+"""Asks pytest which cases a project has, since its own suites and their markers decide that."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import msgspec
+
+from tvm_harness.core.run import ProjectCase
+
+_TIMEOUT_SECONDS = 300
+
+
+def default_cases(root: Path) -> list[ProjectCase] | str:
+    """Those of `pytest suites/` with no options, or why they cannot be listed."""
+    conftest = root / "conftest.py"
+    if not conftest.is_file() or b"tvm_harness.plugin" not in conftest.read_bytes():
+        return f"{root} has no conftest.py that loads tvm_harness.plugin"
+    # These would narrow the list, or move it to another device.
+    ambient = ("PYTEST_ADDOPTS", "TVM_TRACKER_HOST")
+    environment = {name: value for name, value in os.environ.items() if name not in ambient}
+    with tempfile.TemporaryDirectory() as folder:
+        listing = Path(folder, "cases.json")
+        command = [sys.executable, "-m", "pytest", *["suites"] * (root / "suites").is_dir()]
+        command += ["--collect-only", "-qq", f"--harness-list-cases={listing}"]
+        try:
+            done = subprocess.run(
+                command, cwd=root, env=environment, capture_output=True, timeout=_TIMEOUT_SECONDS
+            )
+        except subprocess.TimeoutExpired:
+            return f"collecting them took over {_TIMEOUT_SECONDS} s"
+        if done.returncode != 0:
+            said = (done.stderr.strip() or done.stdout.strip()).decode(errors="replace")
+            return "`pytest --collect-only` fails: " + said.rpartition("\n")[2]
+        return msgspec.json.decode(listing.read_bytes(), type=list[ProjectCase])

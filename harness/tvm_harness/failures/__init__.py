@@ -1,0 +1,1 @@
+"""Identifies failures, and compares them with what is expected."""

@@ -1,0 +1,129 @@
+"""How a result stands to what is known of its case, and what would have to be known instead."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from tvm_harness.core.device import EMULATED_GPUS
+from tvm_harness.core.expectation import CaseKey, Expectation
+from tvm_harness.core.result import CaseResult, Outcome, Status
+from tvm_harness.failures.origin import is_recorded_as, worsening
+from tvm_harness.wire.releases import Release, release_of
+
+
+def status_of(result: CaseResult, known: Sequence[Expectation]) -> tuple[Status, str | None]:
+    """The status of a result that can be expected, and the reason for it."""
+    expected = _applicable(result, known)
+    if result.is_unjudged:
+        if expected and expected.outcome is result.outcome:
+            return Status.SKIPPED, expected.note or "accepted without a judgement"
+        return Status.ERROR, "nothing has judged it; --update-expectations accepts that"
+    if result.outcome is Outcome.COMPILED:
+        if expected and expected.outcome in (Outcome.IMPORT_ERROR, Outcome.COMPILE_ERROR):
+            news = f"unexpected pass: it compiles; expected {expected.outcome}"
+            return Status.UNEXPECTED_PASS, news
+        return Status.SKIPPED, None
+    if expected is None or expected.outcome is Outcome.PASS:
+        if result.outcome is Outcome.PASS:
+            return Status.OK, None
+        elsewhere = [e.releases for e in known if _is_met(e, result) and not e.device]
+        if elsewhere and expected is None:
+            return Status.NEW, f"new failure on this TVM; it is known on {', '.join(elsewhere)}"
+        return Status.NEW, "new failure"
+    was = f"{expected.outcome} ({expected.signature})" if expected.signature else expected.outcome
+    if expected.emulated and not result.is_of_emulated_gpu:
+        was = f"{was}, as on the emulated GPU; --update-expectations lets this GPU overrule that"
+    if result.failure is None:
+        sets = {output.name.partition(" @ ")[2] for output in expected.outputs}
+        if sets and sets <= set(result.input_sets_left_out):
+            return Status.SKIPPED, "its known failure needs an input set that was not run"
+        return Status.UNEXPECTED_PASS, f"unexpected pass: expected {was}"
+    if not _is_met(expected, result):
+        return Status.DIFFERENT, f"different failure: expected {was}"
+    if worse := worsening(expected.error, expected.outputs, result):
+        return Status.DIFFERENT, f"different failure: {worse}"
+    return Status.KNOWN, expected.note or None
+
+
+def accept(result: CaseResult, known: Sequence[Expectation]) -> list[Expectation]:
+    """One case's expectations, changed so that they hold for this result and otherwise stand."""
+    if not status_of(result, known)[0].fails:
+        return list(known)
+    release, old = release_of(result.tvm_version), _applicable(result, known)
+    # What a named device or a target with options shows is recorded for it alone, so that it
+    # cannot undo what another shows.
+    key, device = CaseKey.of(result, result.target), _named_device(result)
+    kept = [e for e in known if e is not old]
+    if old is not None:
+        is_own = old.key == key and old.device in (device, result.device)
+        is_alike = old.emulated == result.is_of_emulated_gpu
+        kept += _outside(old, release) if is_own and is_alike else [old]
+    if not status_of(result, kept)[0].fails:
+        return kept
+    failure = result.failure
+    outputs = tuple(replace(each, error=_magnitude(each.error)) for each in result.wrong_outputs)
+    new = Expectation(
+        key,
+        release,
+        release,
+        result.outcome if result.outcome.is_defect or result.is_unjudged else Outcome.PASS,
+        failure.signature if failure else "",
+        _magnitude(failure.error) if failure and not outputs else None,
+        device,
+        outputs=outputs,
+        emulated=result.is_of_emulated_gpu,
+    )
+    twin = next((e for e in known if _is_met(e, result) and e.device == device), None)
+    if annotated := twin or old:
+        new = replace(new, note=annotated.note, comments=annotated.comments)
+    return _joined(new, kept)
+
+
+def general_first(results: Iterable[CaseResult]) -> list[CaseResult]:
+    """The order in which to accept them: each may change what applies to those after it."""
+    return sorted(results, key=lambda r: (bool(_named_device(r)), r.target != r.target_kind))
+
+
+def _applicable(result: CaseResult, known: Iterable[Expectation]) -> Expectation | None:
+    """That for this release and, by preference, for this device, its like, and this very target."""
+    release, emulated = release_of(result.tvm_version), result.is_of_emulated_gpu
+    found = [e for e in known if e.first <= release <= e.last and e.device in ("", result.device)]
+    # Of a real GPU, the emulator foretells only defects.
+    found = [e for e in found if emulated or not e.emulated or e.outcome.is_defect]
+
+    def closeness(e: Expectation) -> tuple[str, bool, bool]:
+        return e.device, e.emulated == emulated, e.key.target == result.target
+
+    return max(found, key=closeness, default=None)
+
+
+def _named_device(result: CaseResult) -> str:
+    return "" if result.device in ("local", *EMULATED_GPUS) else result.device
+
+
+def _is_met(expectation: Expectation, result: CaseResult) -> bool:
+    expected = (expectation.outcome, expectation.signature)
+    return result.failure is not None and is_recorded_as(result.failure, *expected)
+
+
+def _magnitude(error: float | None) -> float | None:
+    return float(f"{error:.1g}") if error else None
+
+
+def _outside(expectation: Expectation, release: Release) -> list[Expectation]:
+    before = replace(expectation, last=(release[0], release[1] - 1))
+    after = replace(expectation, first=(release[0], release[1] + 1))
+    return [part for part in (before, after) if part.first <= part.last and part.last[1] >= 0]
+
+
+def _joined(new: Expectation, others: list[Expectation]) -> list[Expectation]:
+    """Merge `new` with the same expectation on the releases next to it."""
+    rest = []
+    for other in others:
+        same = replace(other, first=new.first, last=new.last) == new
+        ends = ((other.last, new.first), (new.last, other.first))
+        if same and any((major, minor + 1) == start for (major, minor), start in ends):
+            new = replace(new, first=min(new.first, other.first), last=max(new.last, other.last))
+        else:
+            rest.append(other)
+    return [*rest, new]

@@ -1,0 +1,270 @@
+"""Runs a hunt on one target and device: the known defects first, then graph after graph."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.metadata import version
+
+from msgspec.structs import replace
+
+from tvm_harness.core.case import Case, place_of
+from tvm_harness.core.hunt import Defect, GraphRecord, Hunt
+from tvm_harness.hunt.checker_pool import CheckerPool, open_checkers
+from tvm_harness.hunt.defect_folders import copy_graph, folder_of, reported
+from tvm_harness.hunt.diagnosis import OUT_OF_TIME, REASONS
+from tvm_harness.hunt.feedback import Feedback
+from tvm_harness.hunt.jobs import ListGeneratedOperators
+from tvm_harness.hunt.journal import HuntJournal
+from tvm_harness.hunt.known_defects import KnownDefects
+from tvm_harness.hunt.options import HuntOptions, todays_seed
+from tvm_harness.hunt.pass_order import PASSES
+from tvm_harness.hunt.regressions import KnownDefectRun, level_for, rerun
+from tvm_harness.hunt.search import GraphResult, GraphSearch
+from tvm_harness.hunt.seed_graphs import SeedGraphs
+from tvm_harness.hunt.stats import HuntStats
+from tvm_harness.matrix.sharding import parse_shard
+from tvm_harness.report.hunt import headline_of
+from tvm_harness.standalone.rendering import own_modules
+from tvm_harness.steps.session import Session
+from tvm_harness.store.cache import key_of
+from tvm_harness.store.files import shown
+from tvm_harness.triage.bug_report import MODEL, triage_folder
+from tvm_harness.wire.words import plural
+from tvm_harness.workers.threads import as_finished, in_order
+
+_FEEDBACK_INTERVAL, _MAX_LAG = 8, 1000
+_SILENT_SECONDS = 15
+# Past the hunt's time, for the failures that are being traced. To trace a hang takes minutes.
+_GRACE_SECONDS = 20
+
+
+def run_campaign(
+    session: Session,
+    cases: Sequence[Case],
+    seed_graphs: SeedGraphs,
+    hunt_options: HuntOptions,
+    say: Callable[[str], None],
+) -> Hunt:
+    """`cases` give the levels, all on one target and device."""
+    with open_checkers(session, cases[0]) as checkers:
+        hunting = _Campaign(session, checkers, cases, seed_graphs, hunt_options, say)
+        try:
+            hunting.rerun_known()
+            hunting.search()
+        except KeyboardInterrupt:
+            return replace(hunting.result(), was_interrupted=True)
+        hunting.finish()
+        return replace(hunting.result(), was_kept=hunt_options.saves_defects)
+
+
+def _feedback_size(position: int) -> int:
+    """How many graphs the one at this position learns from.
+
+    That depends on no timing, so neither does the hunt. The graphs between may still be under way.
+    """
+    count = max(position * 3 // 4 - _FEEDBACK_INTERVAL, position - _MAX_LAG, 0)
+    return count - count % _FEEDBACK_INTERVAL
+
+
+class _Campaign:
+    def __init__(
+        self,
+        session: Session,
+        checkers: CheckerPool,
+        cases: Sequence[Case],
+        seed_graphs: SeedGraphs,
+        hunt_options: HuntOptions,
+        say: Callable[[str], None],
+    ) -> None:
+        self._started = self._spoke = time.monotonic()
+        self._session, self._checkers, self._options, self._say = (
+            session,
+            checkers,
+            hunt_options,
+            say,
+        )
+        self._case, levels = cases[0], [case.level for case in cases]
+        config = session.config
+        self._known = KnownDefects(config.results)
+        self._entries = self._known.read()
+        self._journal = HuntJournal(config.results, self._key(cases, seed_graphs))
+        seed, self._earlier = self._journal.open(
+            todays_seed() if hunt_options.seed is None else hunt_options.seed
+        )
+        self._search = GraphSearch(seed, levels, hunt_options.shuffles_passes, seed_graphs)
+        self._stats = HuntStats(checkers.session, (defect.name for defect in self._entries))
+        self._reruns: list[KnownDefectRun] = []
+        self._feedback: dict[int, Feedback] = {}
+        self._resumed = 0
+        self._warnings: list[str] = []
+
+    def rerun_known(self) -> None:
+        search, collector = self._search, self._stats.collector
+        due = [(d, level_for(d, search.levels, search.shuffles_passes)) for d in self._entries]
+        due = [(defect, level) for defect, level in due if level is not None]
+        if due:
+            self._say(f"running the models of {plural(len(due), 'known defect')}")
+
+        def one(place: int) -> KnownDefectRun:
+            defect, level = due[place]
+            assert level is not None
+            with self._checkers.one(f"known-{place}") as checker:
+                return rerun(checker, self._known, defect, level)
+
+        done = dict(as_finished(one, range(len(due)), self._session.config.at_once))
+        self._reruns = [done[place] for place in range(len(due))]
+        for each in (each for each in self._reruns if each.still_reproduces):
+            collector.add([each.defect], [each.pattern])
+        for each in (
+            each for each in self._reruns if each.seen.failure and not each.still_reproduces
+        ):
+            with self._checkers.one(f"changed-{each.defect.name}") as checker:
+                graph = GraphResult(each.defect.graph, each.generated, [each.seen], False, (), ())
+                graph = search.explain_failures(checker, graph, collector.feedback())
+                tried = self._stats.settle(graph, 0, each.defect.seed)
+                collector.add(tried.defects, tried.patterns)
+
+    def search(self) -> None:
+        index, count = parse_shard(self._session.config.options.shard or "1/1")
+        stats, most = self._stats, self._options.graphs
+        self._started = time.monotonic()  # or many known defects would leave no time for a graph
+        self._feedback[0] = stats.collector.feedback()
+        for tried in (t for t in self._earlier if most is None or t.number < most):
+            self._count(tried)
+        if self._earlier:
+            self._resumed = stats.graphs
+            self._started -= self._earlier[-1].seconds
+            self._say(f"going on after the {plural(stats.graphs, 'graph')} of an interrupted hunt")
+        position = stats.graphs
+
+        def next_task() -> Callable[[], GraphResult] | None:
+            nonlocal position
+            number, seconds = position * count + index - 1, self._options.seconds
+            is_over = (most is not None and number >= most) or (seconds and self._spent > seconds)
+            if is_over or (feedback := self._feedback.get(_feedback_size(position))) is None:
+                return None
+            position += 1
+            return partial(self._graph, number, feedback)
+
+        with contextlib.closing(in_order(next_task, self._session.config.at_once)) as graphs:
+            for graph in graphs:
+                tried = stats.settle(graph, self._spent, self._search.seed)
+                if folder := self._options.graphs_folder:
+                    name = f"graph-{self._search.seed}-{graph.number:05}.onnx"
+                    copy_graph(graph.generated, folder / name)
+                self._journal.add(tried)
+                self._count(tried)
+                self._tell(tried.defects)
+                if any(traced.cause == OUT_OF_TIME for traced in graph.traced):
+                    self._warnings.append(self._how_to_finish(graph))
+                self._checkers.clear(str(graph.number))
+
+    def finish(self) -> None:
+        """A defect that was mended is new if it comes back, so its model stays."""
+        changed = {d.name: replace(d, mended_in=self._session.tvm.version) for d in self._fixed()}
+        changed |= {d.name: replace(d, mended_in=None) for d in self._new()}
+        had = {defect.name for defect in self._entries}
+        models = {
+            d.name: folder_of(self._session, d) / MODEL for d in self._new() if d.name not in had
+        }
+        self._known.update(changed.values() if self._options.saves_defects else (), models)
+        self._journal.remove()
+
+    def result(self) -> Hunt:
+        session, stats, search = self._session, self._stats, self._search
+        new = {defect.name for defect in self._new()}
+        passes = [step.name for level in search.levels for step in level.passes]
+        # A function goes by the names of the passes that it gives.
+        passes = [name for name in passes if ":" not in name]
+        passes += PASSES if search.shuffles_passes else ()
+        generated_operators = session.onnx.ask(
+            ListGeneratedOperators(session.tvm.installation.operators)
+        )
+        return Hunt(
+            place="-".join(place_of(self._case.device.name, self._case.target.label)),
+            seed=search.seed,
+            shard=session.config.options.shard,
+            graphs=stats.graphs,
+            failed=stats.failed,
+            from_models=stats.from_models,
+            seconds=round(self._spent, 1),
+            resumed=self._resumed,
+            defects=tuple(
+                reported(session, defect, name not in new, stats.met[name])
+                for name, defect in stats.collector.defects.items()
+            ),
+            mended=tuple(defect.name for defect in self._fixed()),
+            set_aside={reason: stats.met[reason] for reason in REASONS if stats.met[reason]},
+            passes={name: stats.passes[name] for name in (*passes, *stats.passes)},
+            operators=stats.operator_counts(generated_operators),
+            warnings=(
+                *self._checkers.tooling.warnings,
+                *search.seed_graphs.warnings,
+                *self._warnings,
+            ),
+        )
+
+    @property
+    def _spent(self) -> float:
+        return time.monotonic() - self._started
+
+    def _graph(self, number: int, feedback: Feedback) -> GraphResult:
+        with self._checkers.one(str(number)) as checker:
+            if self._options.seconds:
+                checker.deadline = self._started + self._options.seconds + _GRACE_SECONDS
+            return self._search.graph(checker, number, feedback)
+
+    def _count(self, tried: GraphRecord) -> None:
+        self._stats.count(tried)
+        if (graphs := self._stats.graphs) % _FEEDBACK_INTERVAL == 0:
+            needed = {n: each for n, each in self._feedback.items() if n >= _feedback_size(graphs)}
+            self._feedback = needed | {graphs: self._stats.collector.feedback()}
+
+    def _tell(self, found: Sequence[Defect]) -> None:
+        for defect in found:
+            self._say(f"graph {defect.graph}: new: {headline_of(defect)}")
+        if found or time.monotonic() - self._spoke > _SILENT_SECONDS:
+            self._spoke = time.monotonic()
+            if not found:
+                new = plural(len(self._new()), "new defect")
+                self._say(f"{plural(self._stats.graphs, 'graph')}, {new}")
+
+    def _how_to_finish(self, graph: GraphResult) -> str:
+        """Its number alone would not bring it back, since what is known changes what is drawn."""
+        name = f"hunt-graph-{self._search.seed}-{graph.number}"
+        copy_graph(graph.generated, path := triage_folder(self._session, name) / "drawn.onnx")
+        outcomes = dict.fromkeys(seen.failure.outcome for seen in graph.seen if seen.failure)
+        return (
+            f"graph {graph.number} has an untraced {' and '.join(outcomes)}; triage {shown(path)}"
+        )
+
+    def _new(self) -> list[Defect]:
+        known = {defect.name for defect in self._entries if defect.mended_in is None}
+        return [d for name, d in self._stats.collector.defects.items() if name not in known]
+
+    def _fixed(self) -> list[Defect]:
+        """Only the kind of target on which it was found, and a run, can show that."""
+        kind = self._session.target_of(self._case).kind
+        return [
+            each.defect
+            for each in self._reruns
+            if each.seen.failure is None and each.seen.was_run
+            if each.defect.target == kind and each.defect.mended_in is None
+        ]
+
+    def _key(self, cases: Sequence[Case], seed_graphs: SeedGraphs) -> str:
+        """Of all that must be the same for an interrupted hunt to go on."""
+        session, options = self._session, self._session.config.options
+        return key_of(
+            (
+                self._options.seed,
+                self._options.shuffles_passes,
+                options.shard,
+                options.compile_only,
+            ),
+            (self._case.device.name, self._checkers.tooling.target, [case.level for case in cases]),
+            [own_modules(session, case.level) for case in cases],
+            [case.model.key for case in seed_graphs.cases],
+            (session.tvm.installation.identity, session.onnx.versions, version("tvm-harness")),
+        )

@@ -1,0 +1,68 @@
+"""Gives each defect the folder that triage would write for it."""
+
+from pathlib import Path
+
+from tvm_harness.core.hunt import Defect, ReportedDefect
+from tvm_harness.hunt.jobs import GeneratedGraph
+from tvm_harness.steps.session import Session
+from tvm_harness.store import files
+from tvm_harness.triage.bug_report import MODEL, REPRODUCER, triage_folder, write_bug_report
+from tvm_harness.triage.findings import Findings
+from tvm_harness.triage.variations import Variation
+from tvm_harness.workers.reference.jobs import PrintModel
+
+
+def folder_of(session: Session, defect: Defect) -> Path:
+    return triage_folder(session, f"hunt-{defect.name}").absolute()
+
+
+def copy_graph(generated: GeneratedGraph, path: Path) -> None:
+    for suffix in (".inputs.npz", ".onnx"):
+        files.copy_file(generated.beside(suffix), path.with_suffix(suffix))
+
+
+def write_folder(
+    session: Session,
+    defect: Defect,
+    reduced: Variation,
+    generated: GeneratedGraph,
+    is_type_failure: bool,
+) -> None:
+    is_only_built = session.config.options.compile_only
+    found = Findings(
+        model=defect.name,
+        outcome=defect.outcome,
+        levels={defect.level: defect.outcome},
+        target=reduced.case.target.text,
+        failing_level=defect.level,
+        failure=reduced.seen.failure,
+        fault=defect.fault,
+        reason=defect.reason,
+        guilty_pass=defect.guilty_pass,
+        reduced_nodes=tuple(node.label for node in generated.graph.nodes),
+        drawn_by=f"graph {defect.graph} of tvm-harness hunt --seed={defect.seed}",
+        versions=session.versions,
+        compile_only=is_only_built,
+        emulated=reduced.case.device.is_emulated_gpu and not is_only_built,
+    )
+    text, folder = session.onnx.ask(PrintModel(Path(generated.file))), folder_of(session, defect)
+    write_bug_report(
+        session, reduced, text, found, folder, generated.graph if is_type_failure else None
+    )
+
+
+def reported(session: Session, defect: Defect, is_known: bool, met: int) -> ReportedDefect:
+    folder = folder_of(session, defect)
+    shared = {
+        name: getattr(defect, name)
+        for name in ReportedDefect.__struct_fields__
+        if hasattr(defect, name)
+    }
+    return ReportedDefect(
+        **shared,
+        known=is_known,
+        met=met,
+        folder=str(folder),
+        reduced_model=str(folder / MODEL),
+        reproducer=str(folder / REPRODUCER),
+    )

@@ -1,0 +1,120 @@
+"""What the graphs so far teach those to come: what to keep clear of, and what to draw again."""
+
+import random
+from collections import Counter, deque
+from collections.abc import Collection, Sequence
+
+from msgspec.structs import replace
+
+from tvm_harness.core.hunt import Defect, FailurePattern, Features, GraphRecord, contains
+from tvm_harness.core.record import Record
+from tvm_harness.core.result import Failure
+from tvm_harness.failures.origin import is_same_defect, origin_of
+
+# Some graphs still meet a known defect, which shows whether its sign is too wide.
+_MAX_AVOIDED = 0.95
+# One that needs a pass hides only that pass's other defects.
+_MAX_AVOIDED_AT_A_PASS = 0.7
+_RELIABLE_PRECISION = 0.5
+_MAX_PATTERNS = 8
+_REMEMBERED, _PLANS_KEPT = 2000, 8
+
+
+class ScoredPattern(Record, frozen=True):
+    pattern: FailurePattern
+    # The graphs with the sign that met its defect, and those that passed.
+    met: int = 1
+    passed: int = 0
+
+    @property
+    def precision(self) -> float:
+        return self.met / (self.met + self.passed)
+
+
+class Feedback(Record, frozen=True):
+    defects: tuple[Defect, ...] = ()
+    patterns: tuple[ScoredPattern, ...] = ()
+    # For each pass: how many graphs it has changed, and the plans of the latest.
+    changes: dict[str, tuple[int, tuple[tuple[str, ...], ...]]] = {}
+
+    @property
+    def reliable(self) -> list[FailurePattern]:
+        return [each.pattern for each in self.patterns if each.precision >= _RELIABLE_PRECISION]
+
+    def avoided(self, rng: random.Random) -> tuple[Features, ...]:
+        def share(each: ScoredPattern) -> float:
+            return each.precision * (
+                _MAX_AVOIDED_AT_A_PASS if each.pattern.needs_pass else _MAX_AVOIDED
+            )
+
+        return tuple(each.pattern.part for each in self.patterns if rng.random() < share(each))
+
+    def favoured(self, rng: random.Random) -> tuple[str, ...]:
+        """The plan of a graph that made a pass change the module. Rare passes are likelier."""
+        if not (changes := [self.changes[name] for name in sorted(self.changes)]):
+            return ()
+        return rng.choice(rng.choices(changes, [1 / count for count, _ in changes])[0][1])
+
+    def explain(
+        self, failure: Failure, level: str, features: Features, levels: Collection[str]
+    ) -> FailurePattern | None:
+        """The sign that makes it a waste of time to shrink this failure."""
+        origin = origin_of(failure).in_any_subgraph
+        alike = [
+            each
+            for each in self.patterns
+            if (each.pattern.outcome, each.pattern.signature) == (origin.outcome, origin.signature)
+            and (each.pattern.level == level or each.pattern.level not in levels)
+        ]
+        is_named = failure.is_in_build and failure.outcome.endswith("-error")
+        for each in alike:
+            if contains(features, each.pattern.part) and (
+                is_named or each.precision >= _RELIABLE_PRECISION
+            ):
+                return each.pattern
+        return alike[0].pattern if is_named and len(alike) >= _MAX_PATTERNS else None
+
+
+class FeedbackCollector:
+    """It is told of the graphs in their order, so what it knows depends on no timing."""
+
+    def __init__(self) -> None:
+        self.defects: dict[str, Defect] = {}
+        self._patterns: dict[FailurePattern, ScoredPattern] = {}
+        self._passed: deque[Features] = deque(maxlen=_REMEMBERED)
+        self._changed: Counter[str] = Counter()
+        self._plans: dict[str, tuple[tuple[str, ...], ...]] = {}
+
+    def feedback(self) -> Feedback:
+        changes = {name: (self._changed[name], plans) for name, plans in self._plans.items()}
+        return Feedback(tuple(self.defects.values()), tuple(self._patterns.values()), changes)
+
+    def known_as(self, defect: Defect, features: Features) -> Defect | None:
+        """Also if its graph is a known one's, with a node more that shrinking could not remove."""
+        within = {s.cause for s in self.feedback().reliable if contains(features, s.part)}
+        for other in self.defects.values():
+            is_as_bad = (other.outcome, other.guilty_pass) == (defect.outcome, defect.guilty_pass)
+            if is_same_defect(defect, other) or (is_as_bad and other.name in within):
+                return other
+        return None
+
+    def add(self, defects: Sequence[Defect], patterns: Sequence[FailurePattern]) -> None:
+        for defect in defects:
+            self.defects.setdefault(defect.name, defect)
+        for pattern in patterns:
+            if (was := self._patterns.get(pattern)) is not None:
+                self._patterns[pattern] = replace(was, met=was.met + 1)
+            else:
+                passed = sum(contains(graph, pattern.part) for graph in self._passed)
+                self._patterns[pattern] = ScoredPattern(pattern, passed=passed)
+
+    def learn(self, tried: GraphRecord) -> None:
+        self.add(tried.defects, tried.patterns)
+        if not tried.has_failed:
+            self._passed.append(tried.features)
+            for pattern, was in self._patterns.items():
+                if contains(tried.features, pattern.part):
+                    self._patterns[pattern] = replace(was, passed=was.passed + 1)
+        self._changed.update(tried.changed_by)
+        for name in tried.changed_by if tried.plan and not tried.is_from_a_model else ():
+            self._plans[name] = (*self._plans.get(name, ()), tried.plan)[-_PLANS_KEPT:]

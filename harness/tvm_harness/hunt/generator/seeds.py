@@ -1,0 +1,88 @@
+"""Graphs to start from: parts of the user's models, and ONNX's own operator tests."""
+
+import contextlib
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+
+import onnx
+
+from tvm_harness.hunt.generator.evaluating import evaluate
+from tvm_harness.hunt.generator.graph_spec import (
+    GraphSpec,
+    InvalidGraph,
+    graph_spec_of,
+    read_graph_spec,
+)
+from tvm_harness.hunt.generator.resizing import data_of, resized, sizes_of
+from tvm_harness.hunt.jobs import CutSeedGraphs
+from tvm_harness.in_onnx.cutting import WholeModel
+from tvm_harness.in_onnx.graphs import feeds_of
+from tvm_harness.in_onnx.operator_tests import forms_of, tests_of
+
+_MAX_NODES, _ATTEMPTS = 5, 12
+# Up to this, a size is more often a kernel's or an axis's than one that is free to vary.
+_SMALL = 3
+_NEWEST_OPSET = 23
+
+
+def cut_seed_graphs(job: CutSeedGraphs) -> list[str]:
+    whole, rng = WholeModel(job.model.file, job.model.shapes, job.inputs), random.Random(0)
+    nodes, names, seen = whole.graph.nodes, list[str](), set[tuple[str, ...]]()
+    live = [i for i, node in enumerate(nodes) if whole.sizes.isdisjoint(node.outputs)]
+    for first in rng.sample(live, min(len(live), 4 * job.count)):
+        keep, made = [first], set(nodes[first].outputs)
+        for index in (index for index in live if index > first):
+            if len(keep) < _MAX_NODES and not made.isdisjoint(nodes[index].inputs):
+                keep.append(index)
+                made.update(nodes[index].outputs)
+        keep = keep[: rng.randint(2, _MAX_NODES)]
+        kind, path = tuple(nodes[i].op for i in keep), job.folder / f"piece{len(names)}.onnx"
+        if kind not in seen and len(names) < job.count and whole.cut(keep, (), path):
+            seen.add(kind)
+            with contextlib.suppress(InvalidGraph):
+                varied(rng, read_graph_spec(path))
+                names.append(path.name)
+    return names
+
+
+def varied(rng: random.Random, seed_graph: GraphSpec) -> GraphSpec:
+    """With other sizes, which are small ones. Sizes that were equal stay so."""
+    seed_graph = replace(seed_graph, symbols={})
+    for attempt in range(_ATTEMPTS):
+        free = [size for size in sizes_of(seed_graph) if size > _SMALL or rng.random() < 0.3]
+        # Late attempts keep the ratios, on which a reshape or a split depends.
+        by_ratio, most = attempt >= _ATTEMPTS // 2, max(free, default=1)
+        factor = max(most // rng.choice((8, 16)), 1)
+        sizes = {
+            size: (size if size % factor else size // factor) if by_ratio else rng.randint(2, 8)
+            for size in free
+        }
+        with contextlib.suppress(InvalidGraph):
+            evaluate(spec := resized(seed_graph, sizes))
+            return spec
+    evaluate(seed_graph)
+    return seed_graph
+
+
+@cache
+def operator_tests(op: str) -> list[GraphSpec]:
+    """Those that are valid by the same rules as any drawn graph."""
+    found = []
+    for spec in _specs_of_tests(op):
+        with contextlib.suppress(InvalidGraph):
+            evaluate(spec)
+            found.append(spec)
+    return [spec for spec in found if data_of(spec)]
+
+
+def _specs_of_tests(op: str) -> Iterator[GraphSpec]:
+    for case in sorted(tests_of(op), key=lambda case: case.name):
+        # The last form has its settings as constants.
+        *_, (model, inputs) = forms_of(case.name, case).values()
+        if [node.op_type for node in model.graph.node] == [op]:
+            with contextlib.suppress(InvalidGraph):
+                spec = graph_spec_of(model, feeds_of(model.graph, inputs))
+                is_that_old = onnx.defs.has(op, _NEWEST_OPSET)
+                yield (replace(spec, opset=min(spec.opset, _NEWEST_OPSET)) if is_that_old else spec)

@@ -1,0 +1,94 @@
+"""The jobs with which a reference worker draws graphs, and makes them simpler."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tvm_harness.core.graph import Graph
+from tvm_harness.core.hunt import Features
+from tvm_harness.core.model import ModelInfo
+from tvm_harness.core.record import Record
+from tvm_harness.wire.build_spec import BoundModel
+from tvm_harness.wire.job import Job
+
+
+class GeneratedGraph(Record, frozen=True):
+    """A model with `.inputs.npz`, `.fed.tensors` and `.expected.tensors` beside it."""
+
+    file: str
+    info: ModelInfo
+    graph: Graph
+    dims: dict[str, int]
+    features: Features
+    # The operators and patterns that it was drawn from, in order.
+    plan: tuple[str, ...] = ()
+    uses_seed_graph: bool = False
+
+    def beside(self, suffix: str) -> Path:
+        return Path(self.file).with_suffix(suffix)
+
+    @property
+    def operators(self) -> tuple[str, ...]:
+        return self.info.operators
+
+
+@dataclass(frozen=True)
+class GenerateGraph(Job[GeneratedGraph]):
+    """The graph depends on nothing but these fields."""
+
+    seed: str
+    # Those that TVM imports.
+    operators: tuple[str, ...]
+    output: Path
+    # Parts of graphs that it must not contain.
+    avoided: tuple[Features, ...] = ()
+    # The plan of an earlier graph, to be drawn anew; or a part of a model, to start from.
+    plan: tuple[str, ...] = ()
+    seed_graph: Path | None = None
+
+
+@dataclass(frozen=True)
+class ListGeneratedOperators(Job[list[str]]):
+    operators: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class LoadGraph(Job[GeneratedGraph]):
+    """Take a reduced model, with its inputs, as if it had been drawn."""
+
+    model: Path
+    output: Path
+
+
+class Simplified(Record, frozen=True):
+    # The changes that were considered. The last is the one that was made, if any was.
+    changes: tuple[str, ...]
+    generated: GeneratedGraph | None = None
+    # Whether it has another operator or type in place of one, and so is no longer a part of it.
+    is_swap: bool = False
+
+
+@dataclass(frozen=True)
+class Simplify(Job[Simplified]):
+    """Make the first change that leaves the graph valid, and has not been tried."""
+
+    model: Path
+    tried: frozenset[str]
+    output: Path
+
+
+@dataclass(frozen=True)
+class AskEvaluator(Job[bool]):
+    """Write the outputs of ONNX's reference evaluator, if it can run the model."""
+
+    model: Path
+    output: Path
+
+
+@dataclass(frozen=True)
+class CutSeedGraphs(Job[list[str]]):
+    """Write small connected parts of a model into the folder, and give their names."""
+
+    model: BoundModel
+    inputs: Path
+    count: int
+    folder: Path

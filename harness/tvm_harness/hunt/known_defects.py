@@ -1,0 +1,72 @@
+"""Keeps the known defects in `results/defects.toml`, and their reduced models beside it."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import msgspec
+
+from tvm_harness.core.errors import UsageError
+from tvm_harness.core.hunt import Defect
+from tvm_harness.core.record import TomlRecord
+from tvm_harness.store import files
+from tvm_harness.store.toml_text import as_toml, comments_by_entry
+
+FORMAT = 1
+_SUFFIXES = (".onnx", ".inputs.npz")
+_HEADING = "# The defects that `tvm-harness hunt` knows. Their models are in defects/."
+
+
+class _DefectsFile(TomlRecord, frozen=True):
+    format: int = FORMAT
+    defect: tuple[Defect, ...] = ()
+
+
+class KnownDefects:
+    def __init__(self, results: Path) -> None:
+        self.path = results / "defects.toml"
+        self._results = results
+
+    def model_of(self, defect: Defect) -> Path:
+        return self._results / "defects" / f"{defect.name}.onnx"
+
+    def how_to_forget(self, defect: Defect) -> str:
+        return f"remove {defect.name!r} from {files.shown(self.path)}"
+
+    def read(self) -> tuple[Defect, ...]:
+        if not self.path.exists():
+            return ()
+        data = files.read_toml(self.path)
+        files.check_format(data, FORMAT, self.path)
+        defects = files.validate(data, _DefectsFile, self.path).defect
+        for name, count in Counter(defect.name for defect in defects).items():
+            if count > 1:
+                raise UsageError(f"{files.shown(self.path)}: {name!r} is there {count} times")
+        return defects
+
+    def update(self, changed: Iterable[Defect], models: Mapping[str, Path]) -> None:
+        """Comments are kept. Of two shards that add the same name, the first is kept."""
+        if not (changed := list(changed)):
+            return
+        with files.results_lock(self._results, "defects"):
+            entries = {defect.name: defect for defect in self.read()}
+            text = files.read_text(self.path) if self.path.exists() else _HEADING
+            heading, *blocks = comments_by_entry(text, "defect")
+            comments = dict(zip(entries, blocks, strict=False))
+            for defect in (d for d in changed if d.name not in models or d.name not in entries):
+                for suffix in _SUFFIXES if defect.name in models else ():
+                    source = models[defect.name].with_suffix(suffix)
+                    files.copy_file(source, self.model_of(defect).with_suffix(suffix))
+                entries[defect.name] = defect
+            parts = [f"{heading}\nformat = {FORMAT}\n".lstrip()]
+            for name in sorted(entries):
+                entry = _as_toml(entries[name])
+                parts.append(f"{comments.get(name, '')}\n[[defect]]\n{entry}".lstrip())
+            files.write_file(self.path, "\n".join(parts))
+
+
+def _as_toml(defect: Defect) -> str:
+    entry = msgspec.to_builtins(defect)
+    if defect.passes:
+        entry["passes"] = [{k: v for k, v in step.items() if v} for step in entry["passes"]]
+    return as_toml(entry)

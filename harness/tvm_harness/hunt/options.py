@@ -1,0 +1,32 @@
+"""What a hunt is asked for."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tvm_harness.core.record import Record
+from tvm_harness.core.settings import HuntSettings
+
+
+class HuntOptions(Record, frozen=True):
+    """A hunt ends at the first of its limits."""
+
+    graphs: int | None = None
+    seconds: float | None = None
+    # By default, that of an interrupted hunt, or else today's.
+    seed: int | None = None
+    shuffles_passes: bool = False
+    # Whether the file of known defects takes in what the hunt finds.
+    saves_defects: bool = True
+    # Where every graph is written, with its inputs.
+    graphs_folder: Path | None = None
+
+
+def hunt_options_of(
+    settings: HuntSettings, graphs: int | None, seconds: float | None, seed: int | None
+) -> HuntOptions:
+    seconds = seconds or (settings.seconds if graphs is None else None)
+    return HuntOptions(graphs, seconds, seed, settings.more_passes)
+
+
+def todays_seed() -> int:
+    return int(f"{datetime.now(UTC):%Y%m%d}")

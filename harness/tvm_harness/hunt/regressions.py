@@ -1,0 +1,64 @@
+"""Runs the reduced model of a known defect, to see whether the defect stands."""
+
+from collections.abc import Sequence
+
+from tvm_harness.core.case import Level
+from tvm_harness.core.errors import UsageError
+from tvm_harness.core.hunt import Defect, FailurePattern
+from tvm_harness.core.record import Record
+from tvm_harness.failures.origin import origin_of
+from tvm_harness.hunt.checker import GraphChecker, LevelResult
+from tvm_harness.hunt.defect_folders import write_folder
+from tvm_harness.hunt.jobs import GeneratedGraph, LoadGraph
+from tvm_harness.hunt.known_defects import KnownDefects
+from tvm_harness.hunt.pass_order import SHUFFLED
+from tvm_harness.matrix.levels import levels_below
+from tvm_harness.steps.observation import Observation
+from tvm_harness.triage.variations import Variation
+from tvm_harness.workers.worker import WorkerFailed
+
+
+class KnownDefectRun(Record, frozen=True):
+    defect: Defect
+    generated: GeneratedGraph
+    seen: LevelResult
+
+    @property
+    def still_reproduces(self) -> bool:
+        """Its message may have changed with TVM's version."""
+        return self.seen.failure is not None and self.seen.failure.outcome is self.defect.outcome
+
+    @property
+    def pattern(self) -> FailurePattern:
+        assert self.seen.failure is not None
+        defect, origin = self.defect, origin_of(self.seen.failure).in_any_subgraph
+        where = (defect.level, self.generated.features, defect.guilty_pass is not None)
+        return FailurePattern(defect.name, origin.outcome, origin.signature, *where)
+
+
+def level_for(defect: Defect, levels: Sequence[Level], shuffles_passes: bool) -> Level | None:
+    """None if this hunt could not meet the defect."""
+    if defect.level == SHUFFLED:
+        return Level(SHUFFLED, defect.passes) if shuffles_passes else None
+    levels = [*levels, *[Level(SHUFFLED, ())] * shuffles_passes]
+    reached = (each for level in levels for each in (level, *levels_below(level)))
+    return next((level for level in reached if level.name == defect.level), None)
+
+
+def rerun(
+    checker: GraphChecker, known: KnownDefects, defect: Defect, level: Level
+) -> KnownDefectRun:
+    try:
+        generated = checker.reference.call(LoadGraph(known.model_of(defect), checker.new_path()))
+    except WorkerFailed as failed:
+        raise UsageError(f"{failed}; restore it, or {known.how_to_forget(defect)}") from None
+    found = KnownDefectRun(defect, generated, *checker.checker(generated, [level]))
+    if not found.still_reproduces:
+        found = KnownDefectRun(
+            defect, generated, *checker.checker(generated, [level], optimised=[level.name])
+        )
+    if found.still_reproduces and (failure := found.seen.failure):
+        seen = Observation((failure,), checker.model_of(generated, level))
+        reduced = Variation(checker.case_of(generated, level), seen)
+        write_folder(checker.session, defect, reduced, generated, found.seen.is_type_failure)
+    return found

@@ -1,0 +1,123 @@
+"""Counts what the graphs of one hunt did, and names the defects that they found."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from tvm_harness.core.hunt import Defect, FailurePattern, GraphRecord, OperatorCounts
+from tvm_harness.core.units import slug
+from tvm_harness.failures.origin import keeps_state, origin_of
+from tvm_harness.hunt.defect_folders import copy_graph, folder_of, write_folder
+from tvm_harness.hunt.diagnosis import WITHIN_TOLERANCE, TracedFailure
+from tvm_harness.hunt.feedback import FeedbackCollector
+from tvm_harness.hunt.pass_order import SHUFFLED
+from tvm_harness.hunt.search import GraphResult
+from tvm_harness.steps.session import Session
+from tvm_harness.wire.words import shortened
+
+_MAX_MESSAGE_LENGTH, _MAX_NAME_LENGTH = 200, 120
+# nvcc names a temporary file, whose folders have no place in a committed message.
+_FOLDERS = re.compile(r"(?<!\S)/\S+/")
+
+
+class HuntStats:
+    def __init__(self, session: Session, taken: Iterable[str]) -> None:
+        """`taken` has the names of the known defects, whether or not they stand."""
+        self.collector = FeedbackCollector()
+        self.graphs = self.failed = self.from_models = 0
+        self.met, self.passes = Counter[str](), Counter[str]()
+        self._generated, self._run = Counter[str](), Counter[str]()
+        self._session, self._taken = session, set(taken)
+
+    def operator_counts(self, operators: Sequence[str]) -> dict[str, OperatorCounts]:
+        return {
+            op: OperatorCounts(self._generated[op], self._run[op])
+            for op in sorted({*operators, *self._generated})
+        }
+
+    def settle(self, graph: GraphResult, seconds: float, seed: int) -> GraphRecord:
+        """Write the folder of each defect that is new."""
+        defects, patterns = list[Defect](), list[FailurePattern](graph.met)
+        for traced in graph.traced:
+            if not (cause := traced.cause):
+                defect = self._defect_of(traced, seed, graph.number)
+                if known := self.collector.known_as(defect, traced.shrunk.generated.features):
+                    defect = known
+                else:
+                    defects.append(defect := self._kept(defect, traced, graph))
+                cause = defect.name
+            patterns += traced.patterns(cause)
+        return GraphRecord(
+            number=graph.number,
+            seconds=round(seconds, 2),
+            plan=graph.generated.plan,
+            features=graph.generated.features,
+            operators=graph.generated.operators,
+            changed_by=tuple(dict.fromkeys(name for s in graph.seen for name in s.changed_by)),
+            is_from_a_model=graph.is_from_a_model,
+            was_run=any(seen.was_run for seen in graph.seen),
+            has_failed=any(seen.failure for seen in graph.seen),
+            has_small_errors=any(seen.is_within_tolerance for seen in graph.seen),
+            defects=tuple(defects),
+            patterns=tuple(patterns),
+        )
+
+    def count(self, tried: GraphRecord) -> None:
+        self.collector.learn(tried)
+        self._taken.update(defect.name for defect in tried.defects)
+        self.graphs += 1
+        self.failed += tried.has_failed
+        self.from_models += tried.is_from_a_model
+        self.met.update({pattern.cause for pattern in tried.patterns})
+        self.met[WITHIN_TOLERANCE] += tried.has_small_errors
+        self.passes.update(tried.changed_by)
+        self._generated.update(tried.operators)
+        self._run.update(tried.operators if tried.was_run else ())
+
+    def _defect_of(self, traced: TracedFailure, seed: int, number: int) -> Defect:
+        assert traced.confirmed is not None
+        assert traced.blame is not None
+        case, failure, blame = traced.confirmed.case, traced.confirmed.seen.failure, traced.blame
+        assert failure is not None
+        return Defect(
+            name="",
+            outcome=failure.outcome,
+            fault=blame.fault,
+            guilty_pass=blame.guilty_pass,
+            reason=blame.reason,
+            operators=traced.shrunk.generated.operators,
+            nodes=len(traced.shrunk.generated.graph.nodes),
+            signature=origin_of(failure).in_any_subgraph.signature,
+            message=shortened(_FOLDERS.sub("", failure.first_line), _MAX_MESSAGE_LENGTH),
+            keeps_state=keeps_state(failure),
+            target=self._session.target_of(case).kind,
+            level=case.level.name,
+            passes=case.level.passes if case.level.name == SHUFFLED else (),
+            seed=seed,
+            graph=number,
+            tvm=self._session.tvm.version,
+        )
+
+    def _kept(self, defect: Defect, traced: TracedFailure, graph: GraphResult) -> Defect:
+        assert traced.confirmed is not None
+        words = (defect.guilty_pass or "", *defect.operators)
+        kind = "" if defect.target == "llvm" else defect.target
+        stem = "-".join(
+            filter(
+                None, (slug("-".join(filter(None, words)))[:_MAX_NAME_LENGTH], defect.outcome, kind)
+            )
+        )
+        stem = stem.replace(".", "_")
+        names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+        defect = replace(defect, name=next(name for name in names if name not in self._taken))
+        self._taken.add(defect.name)
+        self.collector.add([defect], ())
+        shrunk, folder = traced.shrunk, folder_of(self._session, defect)
+        write_folder(
+            self._session, defect, traced.confirmed, shrunk.generated, shrunk.seen.is_type_failure
+        )
+        copy_graph(graph.generated, folder / "drawn.onnx")
+        return defect

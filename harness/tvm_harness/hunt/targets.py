@@ -1,0 +1,61 @@
+"""Hunts on each target and device that was asked for."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from tvm_harness.core.case import Case
+from tvm_harness.core.errors import UsageError
+from tvm_harness.core.hunt import Hunt
+from tvm_harness.core.result import DEFAULT_SUITE
+from tvm_harness.hunt.campaign import run_campaign
+from tvm_harness.hunt.options import HuntOptions
+from tvm_harness.hunt.pass_order import SHUFFLED
+from tvm_harness.hunt.seed_graphs import SeedGraphs
+from tvm_harness.matrix.matrix import THIS_CPU, Matrix, Selection
+from tvm_harness.matrix.probe import probe_case
+from tvm_harness.runner.planning import Plan, PlannedCase
+from tvm_harness.runner.readiness import get_ready
+from tvm_harness.steps.session import Session
+from tvm_harness.suites.table import ACCURACY, SUITES
+
+
+def hunt_on_all_targets(
+    session: Session, hunt_options: HuntOptions, say: Callable[[str], None]
+) -> list[Hunt]:
+    """One after another, each with an equal share of the time."""
+    matrix = Matrix(session.config, SUITES)
+    levels = sorted(matrix.levels, key=lambda level: (not level.name.isdigit(), level.name))
+    if not (levels := [level for level in levels if not level.applies_database]):
+        raise UsageError("a hunt needs a level without tuning records, which no drawn graph has")
+    if any(level.name == SHUFFLED for level in levels):
+        raise UsageError(f"a hunt keeps the name {SHUFFLED!r} for itself; rename that pipeline")
+    places = [[replace(probe_case(*p), level=level) for level in levels] for p in matrix.places]
+    sources = _sources(session, matrix)
+    planned = [PlannedCase(ACCURACY, case) for cases in places for case in cases]
+    planned += [PlannedCase(ACCURACY, case, needs_device=False) for case in sources]
+    session = get_ready(session, Plan(planned))
+    seed_graphs = SeedGraphs(session, sources)
+    for case in sources if session.config.options.model else ():
+        seed_graphs.require(case)
+    hunt_options, hunts = (
+        replace(hunt_options, seconds=hunt_options.seconds and hunt_options.seconds / len(places)),
+        [],
+    )
+    for cases in places:
+        hunts.append(run_campaign(session, cases, seed_graphs, hunt_options, say))
+        if hunts[-1].was_interrupted:
+            break
+    return hunts
+
+
+def _sources(session: Session, matrix: Matrix) -> list[Case]:
+    """The models that are named; or else those of a default run that need no download."""
+    models = [
+        spec
+        for spec in matrix.models(DEFAULT_SUITE)
+        if session.config.options.model
+        or not (spec.manifest.source.is_download or "nightly" in spec.manifest.tags)
+    ]
+    cases = matrix.cases(Selection(models, [THIS_CPU], matrix.find_levels([0])))
+    return list({case.model.key: case for case in cases}.values())

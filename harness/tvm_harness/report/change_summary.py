@@ -1,0 +1,173 @@
+"""Tells what has changed since the last comparable run, once for every form of report."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from tvm_harness.core.record import Record
+from tvm_harness.core.result import CaseResult, Outcome
+from tvm_harness.core.run import Run
+from tvm_harness.failures.gate_status import GateStatus, gate_status_of
+from tvm_harness.report.dates import creep_words, day_of, since_words, time_of
+from tvm_harness.report.grouping import likeness
+from tvm_harness.report.timeline import Timeline
+from tvm_harness.report.verdict import TITLES, Reason, title_of, troubles_of_the_run
+from tvm_harness.store.history import Digest, history_before
+
+OF_THE_RUN = "Trouble with the run itself"
+_BROKE, _STILL, _FIXED = "Broke", "Still failing", "Fixed"
+_CREEP, _FASTER, _DRIFT = "Slow creep", "Faster", "Drift"
+# A case with no past is listed under the gate's own title for it.
+_FAILURES = (_BROKE, title_of(GateStatus.NEW), title_of(GateStatus.REGRESSED), _STILL)
+_ORDER = dict.fromkeys([*_FAILURES, *TITLES.values(), _FIXED, _CREEP, _FASTER, _DRIFT])
+
+
+class SummaryEntry(Record, frozen=True):
+    """One cause, with its cases in every suite."""
+
+    text: str
+    since: str
+    cases: list[CaseResult]
+
+    @property
+    def standing(self) -> GateStatus:
+        return gate_status_of(self.cases[0])
+
+
+class Section(Record, frozen=True):
+    title: str
+    entries: list[SummaryEntry]
+
+
+class ChangeSummary(Record, frozen=True):
+    # The id of the run that it is compared with, and that in words.
+    before: str | None
+    compared_with: str
+    # Of versions and of the machine.
+    differences: list[str]
+    troubles: list[Reason]
+    sections: list[Section]
+    # What to say if there is nothing else.
+    all_clear: str
+
+    def as_data(self) -> dict[str, object]:
+        sections = {
+            section.title: [
+                {
+                    "text": e.text,
+                    "since": e.since,
+                    "standing": e.standing,
+                    "cases": [c.title for c in e.cases],
+                }
+                for e in section.entries
+            ]
+            for section in self.sections
+        }
+        return {"before": self.before, "differences": self.differences, "sections": sections}
+
+
+def summarise_changes_in(results: Path, run: Run) -> ChangeSummary:
+    return summarise_changes(Timeline(run, history_before(results, run)))
+
+
+def summarise_changes(timeline: Timeline) -> ChangeSummary:
+    run, before = timeline.run, timeline.before
+    entries = defaultdict[str, dict[object, tuple[int, SummaryEntry]]](dict)
+    for title, cause, since, entry in (*_outcomes(timeline), *_timings(timeline)):
+        # A cause has stood for as long as its oldest case has.
+        known_since, known = entries[title].get(
+            cause, (since, SummaryEntry(entry.text, entry.since, []))
+        )
+        words = entry.since if since < known_since else known.since
+        known.cases.extend(entry.cases)
+        entries[title][cause] = (
+            min(since, known_since),
+            SummaryEntry(known.text, words, known.cases),
+        )
+    sections = [
+        Section(
+            title, sorted((e for _, e in entries[title].values()), key=lambda e: e.standing.urgency)
+        )
+        for title in _ORDER
+        if title in entries
+    ]
+    all_clear = "Nothing broke, and nothing was fixed." if before else "No case needs attention."
+    return ChangeSummary(
+        before.run if before else None,
+        f"since the run of {time_of(before.started)}"
+        if before
+        else "with no earlier run to compare with",
+        _differences(before, timeline.runs[-1]) if before else [],
+        troubles_of_the_run(run),
+        sections,
+        all_clear,
+    )
+
+
+def _outcomes(timeline: Timeline) -> Iterator[tuple[str, object, int, SummaryEntry]]:
+    """Each with its section, its cause, and the position of the run since which it has stood."""
+    tonight = len(timeline.runs) - 1
+    for number in timeline.eventful:
+        case, previous = timeline.cases[number], timeline.previous_judged(number)
+        gate_status, now = gate_status_of(case), timeline.end_at(-1, number)
+        was = None if previous is None else timeline.end_at(previous, number)
+        is_fixed = (
+            was and timeline.is_failing(was) and case.outcome in (Outcome.PASS, Outcome.COMPILED)
+        )
+        # A slowdown is not mended by a new baseline, nor by a timing that settles nothing.
+        if was and is_fixed and (gate_status is GateStatus.PASSED or was.outcome.is_defect):
+            stale = "; its expectation is stale" * (gate_status is GateStatus.STALE)
+            what = was.summary or (was.outcome if was.outcome.is_defect else was.standing)
+            text = f"it was {what}{stale}"
+            failed = f"Last failed {day_of(timeline, previous)}."
+            yield (
+                _FIXED,
+                (was.origin or was.outcome, stale),
+                tonight,
+                SummaryEntry(text, failed, [case]),
+            )
+            if gate_status is GateStatus.STALE:
+                continue
+        course = timeline.history_of(number)
+        if timeline.is_failing(now) and course.previous is not None:
+            last = timeline.end_at(course.previous, number)
+            is_other = bool(last.origin) and last.origin != now.origin
+            is_worse = (
+                gate_status is GateStatus.DIFFERENT and last.standing is not GateStatus.DIFFERENT
+            )
+            is_same = (
+                timeline.is_failing(last)
+                and last.outcome is now.outcome
+                and not (is_other or is_worse)
+            )
+            title = _BROKE if not is_same else _STILL if gate_status.is_bad else None
+        else:
+            title = title_of(gate_status) if gate_status.is_bad else None
+        if title is not None:
+            entry = SummaryEntry(case.summary, since_words(timeline, number), [case])
+            yield title, likeness(case), tonight if course.since is None else course.since, entry
+
+
+def _timings(timeline: Timeline) -> Iterator[tuple[str, object, int, SummaryEntry]]:
+    for number, case in enumerate(timeline.cases):
+        if (measured := case.measurement) is None:
+            continue
+        if measured.verdict == "improved":
+            yield (
+                _FASTER,
+                number,
+                0,
+                SummaryEntry(f"{measured.ratio} against the baseline", "", [case]),
+            )
+        if measured.drift_warning:
+            yield _DRIFT, number, 0, SummaryEntry(measured.drift_warning, "", [case])
+        creep = timeline.chains.trends(number, measured.threshold)[1]
+        if creep and not gate_status_of(case).is_bad:
+            yield _CREEP, number, 0, SummaryEntry(creep_words(timeline, creep), "", [case])
+
+
+def _differences(before: Digest, now: Digest) -> list[str]:
+    was, is_now = (run.versions | run.machine for run in (before, now))
+    names = [name for name in is_now if name in was and was[name] != is_now[name]]
+    same = "the same versions" + " and machine" * bool(before.machine)
+    return [f"{name} {was[name]} → {is_now[name]}" for name in names] or [same]

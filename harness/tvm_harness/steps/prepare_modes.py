@@ -1,0 +1,24 @@
+"""The ways of preparing a model that would give TVM something else than it has had."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from tvm_harness.core.case import Case
+from tvm_harness.core.model import PREPARE_MODES
+from tvm_harness.steps.failures import Stop
+from tvm_harness.steps.prepare import PreparedModel, prepare
+from tvm_harness.steps.session import Session
+
+
+def other_prepare_modes(session: Session, case: Case, model: PreparedModel) -> Iterator[str]:
+    """The least intrusive first. `model` is the case's own."""
+    had = [model.bound]
+    for mode in (
+        PREPARE_MODES[PREPARE_MODES.index(case.prepare) + 1 :] if case.prepare else PREPARE_MODES
+    ):
+        with session.log_for(case) as log:
+            other = prepare(session, replace(case, prepare=mode), log)
+        if not isinstance(other, Stop) and other.bound not in had:
+            had.append(other.bound)
+            yield mode

@@ -1,0 +1,89 @@
+"""Keeps a tuning database with its journal of trials, and mends them after an interruption."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from tvm_harness.core.case import Case
+from tvm_harness.core.errors import UsageError
+from tvm_harness.core.record import to_json
+from tvm_harness.core.tuning_records import TunedKernel, TuningInfo, TuningTrial
+from tvm_harness.store import files
+
+FORMAT = 1
+DATABASE = ("database_workload.json", "database_tuning_record.json")
+_INFO, _JOURNAL = "tuning.json", "trials.jsonl"
+
+
+def default_folder(results: Path, case: Case) -> Path:
+    parts = (case.device.name, case.target.label, case.prepare, case.sizes.label)
+    return (
+        results
+        / "tuning"
+        / files.file_name(case.model.name)
+        / files.file_name("-".join(filter(None, parts)))
+    )
+
+
+def read_info(folder: Path) -> TuningInfo | None:
+    """None for a database that was made without the harness."""
+    path = folder / _INFO
+    return files.read_json(path, TuningInfo, FORMAT) if path.exists() else None
+
+
+def write_info(folder: Path, info: TuningInfo) -> None:
+    files.write_file(folder / _INFO, to_json(info))
+
+
+def identity_of(folder: Path) -> list[str]:
+    if not all((folder / name).is_file() for name in DATABASE):
+        advice = "make one with `tvm-harness tune`, or point --tuning-db at yours"
+        raise UsageError(f"{files.shown(folder)}: there is no tuning database; {advice}")
+    return [files.file_digest(folder / name) for name in DATABASE]
+
+
+def check_still_fits(folder: Path, kernels: Sequence[TunedKernel], tvm: str) -> None:
+    """Refuse a database of which another TVM can use only a part."""
+    info = read_info(folder)
+    lost = [k.name for k in kernels if info and not k.has_record and k.name in info.tuned]
+    if info and lost and info.tvm != tvm:
+        cause = (
+            f"it was tuned with TVM {info.tvm}, and under {tvm} no longer fits {', '.join(lost)}"
+        )
+        raise UsageError(f"{files.shown(folder)}: the database is stale: {cause}; tune it again")
+
+
+def open_journal(folder: Path) -> list[TuningTrial]:
+    """Get the folder ready for more trials, and give those that it has."""
+    read_info(folder)
+    for name in (*DATABASE, _JOURNAL):
+        _repair(folder / name)
+    try:
+        lines = (
+            (folder / _JOURNAL).read_bytes().splitlines() if (folder / _JOURNAL).exists() else []
+        )
+        return [msgspec.json.decode(line, type=TuningTrial) for line in lines]
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{files.shown(folder / _JOURNAL)}: damaged: {error}") from None
+
+
+def add_trial(folder: Path, trial: TuningTrial) -> None:
+    with files.writing(folder / _JOURNAL), (folder / _JOURNAL).open("ab") as file:
+        file.write(to_json(trial) + b"\n")
+
+
+def _repair(path: Path) -> None:
+    """A cut last line makes the whole database unreadable to MetaSchedule."""
+    if not path.exists():
+        return
+    content = path.read_bytes()
+    whole, _, last = content.rstrip(b"\n").rpartition(b"\n")
+    try:
+        json.loads(last or b"0")
+        fixed = content if content.endswith(b"\n") or not content else content + b"\n"
+    except ValueError:
+        fixed = whole + b"\n" * bool(whole)
+    if fixed != content:
+        files.write_file(path, fixed)

@@ -1,0 +1,51 @@
+"""Each correct case is as fast on its device as its baseline."""
+
+from msgspec.structs import replace
+
+from tvm_harness.core.case import Case
+from tvm_harness.core.measurement import Baseline
+from tvm_harness.core.result import DEFAULT_SUITE, Failure, Outcome
+from tvm_harness.devices.emulated import NO_TIMINGS
+from tvm_harness.steps.failures import Stop, step
+from tvm_harness.steps.observation import Observation
+from tvm_harness.steps.observe import observe
+from tvm_harness.steps.session import Session
+from tvm_harness.store.baselines import Baselines
+from tvm_harness.suites.latency.baseline_comparison import (
+    BaselineComparison,
+    baseline_key,
+    machine_for_timing,
+)
+from tvm_harness.suites.suite import Suite
+from tvm_harness.workers.log import Log
+
+
+def _check(session: Session, case: Case, log: Log) -> Observation:
+    if case.device.is_emulated_gpu:
+        return Observation().failed(Failure(Outcome.UNSUPPORTED, "run", NO_TIMINGS))
+    # Also under --update-baseline, since one that cannot be read is not to be overwritten.
+    baseline = _read_baseline(session, case, case.model.key)
+    if isinstance(baseline, Stop):
+        return Observation().stopped(baseline)
+    seen = replace(observe(session, case, log), judged_as=DEFAULT_SUITE)
+    if seen.failures or seen.model is None or seen.build is None:
+        return seen
+    if baseline is None:
+        # Release 0.1.0 kept an outside file's baseline under its bare name.
+        bare = _read_baseline(session, case, "")
+        if isinstance(bare, Baseline) and bare.model == baseline_key(seen.model):
+            baseline = bare
+    with machine_for_timing(session, case):
+        timed = BaselineComparison(session, case, seen.model, seen.build, baseline, log).take()
+    if isinstance(timed, Stop):
+        # This failure is the timing's own, which the accuracy suite has not met.
+        return replace(seen, judged_as=None).stopped(timed)
+    return replace(seen, measurement=timed.measurement).with_remarks(timed.notes, timed.warnings)
+
+
+@step
+def _read_baseline(session: Session, case: Case, model_key: str) -> Baseline | None:
+    return Baselines(session.config.results).read(case.device.name, case.id, model_key)
+
+
+LATENCY = Suite("latency", _check, is_timed=True)

@@ -1,0 +1,46 @@
+"""A build gives the same answers over RPC as on this machine."""
+
+from msgspec.structs import replace
+
+from tvm_harness.core.case import Case
+from tvm_harness.core.result import DEFAULT_SUITE
+from tvm_harness.devices.choosing import find_device
+from tvm_harness.failures.origin import origin_of
+from tvm_harness.matrix.matrix import THIS_CPU, Matrix, Selection
+from tvm_harness.steps.observation import Observation
+from tvm_harness.steps.observe import observe
+from tvm_harness.steps.session import Session
+from tvm_harness.suites.suite import Suite
+from tvm_harness.workers.log import Log
+
+
+def _select(_: Session, matrix: Matrix, usual: Selection) -> Selection:
+    return replace(usual, places=matrix.places_over_rpc())
+
+
+def _check(session: Session, case: Case, log: Log) -> Observation:
+    """A failure is this suite's own only if this machine does not share it."""
+    there = observe(session, case, log)
+    if there.failure is None or not there.outcome.is_defect:
+        return there
+    local = _on_this_machine(session, case)
+    # With no such GPU here, what is known of the target is all there is to hold it against.
+    if local is None:
+        return replace(there, judged_as=DEFAULT_SUITE)
+    with session.log_for(local) as local_log:
+        here = observe(session, local, local_log)
+    if here.failure is not None and origin_of(here.failure) == origin_of(there.failure):
+        return replace(there, judged_as=DEFAULT_SUITE)
+    unit = "GPU" if session.target_of(case).is_gpu else "CPU"
+    return there.with_line(f"on this machine's {unit}: {here.outcome}")
+
+
+def _on_this_machine(session: Session, case: Case) -> Case | None:
+    if not session.target_of(case).is_gpu:
+        return replace(case, device=THIS_CPU[0], target=THIS_CPU[1])
+    if case.device.is_emulated_gpu:
+        return replace(case, device=find_device("emulated-cuda", {}))
+    return replace(case, device=THIS_CPU[0]) if case.device.preset == "loopback" else None
+
+
+REMOTE = Suite("remote", _check, _select)

@@ -1,0 +1,96 @@
+"""TVM infers the types that the model really has, and keeps them through every pass."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from tvm_harness.compare.inferred import compare_inferred
+from tvm_harness.core.case import Case
+from tvm_harness.core.graph import Graph
+from tvm_harness.core.reference import InputSet
+from tvm_harness.matrix.levels import levels_below
+from tvm_harness.steps.build import build_spec_of, explain, importing_worker
+from tvm_harness.steps.failures import Stop, step
+from tvm_harness.steps.observation import Observation
+from tvm_harness.steps.prepare import PreparedModel, prepare, trace_graph
+from tvm_harness.steps.session import Session
+from tvm_harness.suites.suite import Suite
+from tvm_harness.wire import jobs
+from tvm_harness.workers.log import Log
+
+
+def _check(session: Session, case: Case, log: Log) -> Observation:
+    model = prepare(session, case, log)
+    if isinstance(model, Stop):
+        return Observation().stopped(model)
+    traced: list[tuple[InputSet, Graph]] = []
+    for inputs in model.input_sets:
+        graph = trace_graph(session, model, inputs, log)
+        if isinstance(graph, Stop):
+            return Observation().prepared(model).stopped(graph)
+        if not any(graph == other for _, other in traced):
+            traced.append((inputs, graph))
+    seen, graph = check_import(session, case, model, traced, log), traced[0][1]
+    if seen.failures:
+        return seen
+    changed_by = _check_passes(session, case, model, graph, log)
+    if not isinstance(changed_by, Stop):
+        return replace(seen, changed_by=changed_by)
+    seen = seen.failed(explain(session, model, changed_by, log).failure)
+    if changed_by.broadcast is None:
+        return seen
+    return seen.with_line(
+        f"highest level that works: {_highest_level(session, case, model, graph)}"
+    )
+
+
+def check_import(
+    session: Session,
+    case: Case,
+    model: PreparedModel,
+    traced: Sequence[tuple[InputSet, Graph]],
+    log: Log,
+) -> Observation:
+    """Hold each tensor's inferred type against its real ones, as far as the importer gets."""
+    seen = Observation().prepared(model)
+    found = infer_types(session, model, [inputs.dims for inputs, _ in traced], log)
+    stop, inferred = (found, [{} for _ in traced]) if isinstance(found, Stop) else found
+    mismatch, coverage = compare_inferred(traced[0][1], inferred[0])
+    for (inputs, graph), types in zip(traced[1:], inferred[1:], strict=True):
+        if mismatch is None and (mismatch := compare_inferred(graph, types)[0]):
+            mismatch = replace(mismatch, message=f"{mismatch.message}\n{inputs.mention}")
+    if stop is None:
+        return replace(seen, inferred_types=coverage).failed(*filter(None, [mismatch]))
+    seen = seen.stopped(explain(session, model, stop, log))
+    return seen.with_line(f"earlier, at {mismatch.message}") if mismatch else seen
+
+
+@step
+def infer_types(
+    session: Session, model: PreparedModel, sizes: Sequence[dict[str, int]], log: Log
+) -> tuple[Stop | None, list[dict[str, jobs.InferredType]]]:
+    with importing_worker(session, model, log) as worker:
+        stop = step(worker.call)(jobs.Import(model.bound))
+        return stop, [worker.call(jobs.ListTypes(dims)) if worker.is_idle else {} for dims in sizes]
+
+
+@step
+def _check_passes(
+    session: Session, case: Case, model: PreparedModel, graph: Graph, log: Log
+) -> tuple[str, ...]:
+    job = jobs.CheckPasses(build_spec_of(session, case, model), model.dims, graph.has_empty_tensors)
+    with importing_worker(session, model, log) as worker:
+        return worker.call(job)
+
+
+def _highest_level(session: Session, case: Case, model: PreparedModel, graph: Graph) -> str:
+    for level in reversed(levels_below(case.level)):
+        lower = replace(case, level=level)
+        with session.log_for(lower) as log:
+            if not isinstance(_check_passes(session, lower, model, graph, log), Stop):
+                return level.label
+    return "none"
+
+
+# Triage judges by outputs, and a wrongly inferred type may leave those right.
+SHAPES = Suite("shapes", _check, can_shrink=lambda seen: not seen.outcome.is_wrong_answer)

@@ -1,0 +1,119 @@
+"""A model with symbolic dimensions is right at several sizes, built symbolic and built for each."""
+
+import itertools
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from tvm_harness.core.case import Case, Sizes
+from tvm_harness.core.model import ModelSpec
+from tvm_harness.core.result import Failure, Outcome
+from tvm_harness.inputs.sizes import free_symbols, symbols
+from tvm_harness.matrix.matrix import THIS_CPU, Matrix, Selection
+from tvm_harness.steps.failures import Stop, step
+from tvm_harness.steps.model_files import describe_model
+from tvm_harness.steps.observation import Observation
+from tvm_harness.steps.observe import observe
+from tvm_harness.steps.prepare import PreparedModel, prepare
+from tvm_harness.steps.session import Session
+from tvm_harness.suites.suite import Suite
+from tvm_harness.workers.log import Log
+from tvm_harness.workers.reference.jobs import FindSizes
+
+# 1, an odd size, one that no vector width divides, and a usual one. Where there are several
+# dimensions, they take different sizes from a row, so that a swap of two of them shows.
+_SIZES = ((1,), (3, 5, 7), (13, 17, 11), (16,))
+_QUICK_TO_READ = 16 * 2**20
+
+
+def _select(session: Session, matrix: Matrix, usual: Selection) -> Selection:
+    """What it checks does not depend on the target, and each case is many builds."""
+    levels = usual.levels if matrix.options.opt_level else [usual.levels[0], usual.levels[-1]]
+    models = [
+        # It tries sizes of its own, so a manifest's further sets would only repeat that.
+        replace(spec, manifest=replace(spec.manifest, sizes=spec.manifest.sizes[:1]))
+        for spec in usual.models
+        if _may_be_symbolic(session, spec)
+    ]
+    return Selection(models, [THIS_CPU], levels)
+
+
+def _may_be_symbolic(session: Session, spec: ModelSpec) -> bool:
+    """As far as can be told without a download, a builder or much reading."""
+    source = spec.manifest.source
+    if spec.problem or source.builder or source.is_download:
+        return bool(spec.manifest.dims or spec.manifest.sizes) or not (
+            spec.problem or source.builder
+        )
+    path = spec.path.parent / str(source.file)
+    if path.is_file() and path.stat().st_size > _QUICK_TO_READ:
+        return True
+    info = describe_model(session, spec)
+    if isinstance(info, Stop):
+        # The other suites report a bad file. Any other trouble is for this one's case to report.
+        return info.failure.outcome is not Outcome.BAD_INPUT
+    return bool(symbols(info.inputs))
+
+
+def _check(session: Session, case: Case, log: Log) -> Observation:
+    model = prepare(session, case, log)
+    if isinstance(model, Stop):
+        return Observation().stopped(model)
+    # Its note of guessed sizes does not hold here.
+    seen = Observation(model=model, warnings=model.warnings)
+    if not model.is_symbolic:
+        text = "no size is symbolic in the build"
+        return seen.failed(Failure(Outcome.UNSUPPORTED, "reference", text))
+    for row in _SIZES:
+        pair = _cases_at(session, case, model, row)
+        if isinstance(pair, str):
+            seen = seen.with_remarks([pair])
+            continue
+        if any(line.startswith(f"{pair[0].sizes.label}: ") for line in seen.sizes_tried):
+            continue  # the search has come to sizes that were tried
+        symbolic, bound = tried = [observe(session, sized, log) for sized in pair]
+        for sized, each in zip(pair, tried, strict=True):
+            if each.failures and not each.outcome.is_defect:
+                return replace(seen, failures=each.failures, sizes_tried=(), culprit=None)
+            if each.failures:
+                seen = replace(seen, culprit=seen.culprit or sized).failed(
+                    *(failure.at(sized.sizes.label) for failure in each.failures)
+                )
+        outcomes = f"symbolic build {symbolic.outcome}, build for this size {bound.outcome}"
+        outcomes = f"both {bound.outcome}" if symbolic.outcome == bound.outcome else outcomes
+        seen = replace(seen, sizes_tried=(*seen.sizes_tried, f"{pair[0].sizes.label}: {outcomes}"))
+    if not seen.failures:
+        return seen
+    return seen.with_line("\n".join(seen.sizes_tried))
+
+
+def _cases_at(
+    session: Session, case: Case, model: PreparedModel, row: tuple[int, ...]
+) -> tuple[Case, Case] | str:
+    """The symbolic case and the bound one; or why onnxruntime allows neither."""
+    inputs = model.original.info.inputs
+    free = free_symbols(inputs) or symbols(inputs)
+    spread = {name: row[index % len(row)] for index, name in enumerate(free)}
+    usual = case.model.manifest.dims | model.sizes.dims
+    wanted = [spread | usual] if row is _SIZES[-1] else [spread, dict.fromkeys(free, row[0])]
+    for dims in itertools.chain(wanted, _found_near(session, case, model, wanted[0])):
+        symbolic = replace(case, sizes=Sizes(dims, model.sizes.shapes))
+        with session.log_for(symbolic) as log:
+            sized = prepare(session, symbolic, log)
+        if not isinstance(sized, Stop):
+            return symbolic, replace(case, sizes=Sizes({}, sized.input_sets[0].shapes))
+    return f"not run at {symbolic.sizes.label}, which onnxruntime refuses"
+
+
+def _found_near(
+    session: Session, case: Case, model: PreparedModel, dims: dict[str, int]
+) -> Iterator[dict[str, int]]:
+    original, sizes = model.original, Sizes({}, model.sizes.shapes)
+    job = FindSizes(case.model, original.path, original.info, sizes, session.config.seed, dims)
+    with session.log_for(case) as log, session.reference_worker(log) as worker:
+        found = step(worker.call)(job)
+    if isinstance(found, dict):
+        yield found
+
+
+SIZES = Suite("sizes", _check, _select)

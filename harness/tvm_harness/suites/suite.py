@@ -1,0 +1,32 @@
+"""All that the rest of the harness knows of a suite."""
+
+from collections.abc import Callable, Iterable
+
+from tvm_harness.core.case import Case
+from tvm_harness.core.record import Record
+from tvm_harness.matrix.matrix import Matrix, Selection
+from tvm_harness.steps.observation import Observation
+from tvm_harness.steps.session import Session
+from tvm_harness.workers.log import Log
+
+
+class Suite(Record, frozen=True):
+    name: str
+    check: Callable[[Session, Case, Log], Observation]
+    # Changes the usual models, places and levels into the suite's own.
+    select: Callable[[Session, Matrix, Selection], Selection] | None = None
+    # Of a defect: whether triage, which builds and runs from Python, would meet it too.
+    can_shrink: Callable[[Observation], bool] = lambda _: True
+    # It runs only when its file is named, or with --nightly.
+    is_opt_in: bool = False
+    is_timed: bool = False
+    # It has too many models for a table, so the terminal sums it up by operator.
+    is_by_operator: bool = False
+
+    def cases(
+        self, session: Session, matrix: Matrix, extra_levels: Iterable[str | int] = ()
+    ) -> list[Case]:
+        usual = matrix.selection(self.name)
+        return matrix.cases(
+            self.select(session, matrix, usual) if self.select else usual, extra_levels
+        )

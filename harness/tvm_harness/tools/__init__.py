@@ -1,1 +1,0 @@
-"""Whole jobs for the commands, each built from the steps."""

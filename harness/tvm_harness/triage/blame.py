@@ -1,0 +1,151 @@
+"""Finds the pass at fault by leaving passes out, since the one that raises is often innocent."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec.structs import replace
+
+from tvm_harness.core.case import Level
+from tvm_harness.core.device import LOCAL
+from tvm_harness.core.record import Record
+from tvm_harness.core.result import Failure
+from tvm_harness.matrix.levels import without
+from tvm_harness.matrix.target_syntax import parse_target
+from tvm_harness.steps.failures import Stop
+from tvm_harness.steps.prepare import trace_graph
+from tvm_harness.steps.session import Session
+from tvm_harness.suites.shapes import check_import
+from tvm_harness.triage.variations import Variation, vary
+from tvm_harness.wire.build_spec import DLIGHT, FAST_MATH, SCHEDULING
+from tvm_harness.workers.threads import in_batches
+
+Fault = Literal["pass", "importer", "lowering", "fast-math", "schedule"]
+_MAX_LEFT_OUT = 3
+
+
+class Blame(Record, frozen=True):
+    fault: Fault
+    reason: str
+    guilty_pass: str | None = None
+    # A pipeline with which the whole model was seen to pass.
+    workaround: Level | None = None
+
+
+def find_blame(
+    session: Session, failing: Variation, passing: Variation | None, say: Callable[[str], None]
+) -> Blame:
+    # Leaving a pass out can hide these too, by giving other kernels.
+    if blame := _blame_on_the_gpu(session, failing, say):
+        return blame
+    guilty, workaround = _leave_out(session, failing, passing, say, _MAX_LEFT_OUT)
+    if guilty is None:
+        return _blame_without_a_pass(session, failing, passing)
+    alone = workaround is not None and workaround.without[-1] == guilty
+    reason = (
+        "the model passes without it" if alone else "without it, the model fails in another way"
+    )
+    return Blame("pass", reason, guilty, workaround)
+
+
+def _blame_on_the_gpu(
+    session: Session, failing: Variation, say: Callable[[str], None]
+) -> Blame | None:
+    case, failure = failing.case, failing.seen.failure
+    if (
+        not session.target_of(case).is_gpu
+        or failure is None
+        or failure.stage in ("import", "passes")
+    ):
+        return None
+    suspects: list[tuple[str, Fault, str]] = []
+    if session.has_fast_math(case) and not failure.is_in_build:
+        suspects.append((FAST_MATH, "fast-math", "the model passes without nvcc's --use_fast_math"))
+    if DLIGHT not in case.level.without:
+        suspects.append(
+            (DLIGHT, "schedule", "the model passes with a plain one in place of DLight's")
+        )
+    for name, fault, reason in suspects:
+        variation = vary(session, replace(case, level=without(case.level, name)))
+        say(f"without {name}: {variation.seen.outcome}")
+        if variation.passed:
+            return Blame(fault, reason, workaround=variation.case.level)
+    if failure.pass_name == SCHEDULING:
+        return Blame("schedule", "DLight raises while it schedules a kernel")
+    return None
+
+
+def _leave_out(
+    session: Session,
+    failing: Variation,
+    passing: Variation | None,
+    say: Callable[[str], None],
+    depth: int,
+) -> tuple[str | None, Level | None]:
+    def without_it(name: str) -> Variation:
+        return vary(session, replace(failing.case, level=without(failing.case.level, name)))
+
+    changed: list[tuple[str, Variation]] = []
+    for name, variation in in_batches(
+        without_it, _suspects(failing, passing), session.config.at_once
+    ):
+        say(f"without {name}: {variation.seen.outcome}")
+        if variation.passed:
+            return name, variation.case.level
+        if variation.seen.outcome.is_defect and not variation.fails_like(failing):
+            changed.append((name, variation))
+    # Two defects can hide each other. That is only a pass's doing if some pipeline works.
+    if changed and passing is not None:
+        name, variation = changed[0]
+        return name, _leave_out(session, variation, passing, say, depth - 1)[
+            1
+        ] if depth > 1 else None
+    return None, None
+
+
+def _suspects(failing: Variation, passing: Variation | None) -> list[str]:
+    """The pass that raised, then those that the working level lacks, the last to run first."""
+    failure = failing.seen.failure
+    raised = [failure.pass_name] if failure and failure.stage == "passes" else []
+    cleared = {step.name for step in passing.case.level.passes} if passing else set()
+    names = [name for name in dict.fromkeys([*raised, *reversed(failing.seen.changed_by)]) if name]
+    # The lowering legalises whatever is left, so leaving LegalizeOps out only moves its work.
+    names = [name for name in names if name != "LegalizeOps" or passing is not None]
+    return sorted(names, key=lambda name: name in cleared)
+
+
+def _blame_without_a_pass(session: Session, failing: Variation, passing: Variation | None) -> Blame:
+    stage = failing.seen.failure.stage if failing.seen.failure else ""
+    if stage == "import":
+        return Blame("importer", "it fails before any pass runs")
+    inferred = _wrongly_inferred(session, failing)
+    if inferred is not None and inferred.outcome.is_wrong_answer and passing is None:
+        return Blame("importer", inferred.first_line)
+    if not failing.seen.outcome.is_wrong_answer or passing is not None:
+        return Blame(
+            "lowering", "the model imports with the right types, and no pass is needed to fail"
+        )
+    unoptimised = _with_llvm_unoptimised(session, failing)
+    if unoptimised.passed:
+        return Blame(
+            "lowering",
+            "the same Relax module is right on this machine's CPU with LLVM's optimiser off",
+        )
+    return Blame(
+        "importer",
+        "the values are wrong with no optional pass, also on llvm with LLVM's optimiser off; "
+        "that leaves the operator's converter, or the definition of the Relax operator it picks",
+    )
+
+
+def _wrongly_inferred(session: Session, failing: Variation) -> Failure | None:
+    with session.log_for(failing.case) as log:
+        inputs = failing.seen.failing_set or failing.model.input_sets[0]
+        graph = trace_graph(session, failing.model, inputs, log)
+        if isinstance(graph, Stop):
+            return None
+        return check_import(session, failing.case, failing.model, [(inputs, graph)], log).failure
+
+
+def _with_llvm_unoptimised(session: Session, failing: Variation) -> Variation:
+    plain = parse_target({"kind": "llvm", "opt-level": 0})
+    return vary(session, replace(failing.case, target=plain, device=LOCAL))

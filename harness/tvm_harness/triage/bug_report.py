@@ -1,0 +1,109 @@
+"""Writes the folder that a bug report needs."""
+
+import contextlib
+import difflib
+import math
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tvm_harness.core.errors import UsageError
+from tvm_harness.core.graph import Graph
+from tvm_harness.core.result import Outcome
+from tvm_harness.core.units import slug
+from tvm_harness.standalone.inline_source import standalone
+from tvm_harness.standalone.rendering import build_context, own_modules, render
+from tvm_harness.steps.build import build_spec_of
+from tvm_harness.steps.session import Session
+from tvm_harness.store import files
+from tvm_harness.triage.findings import Findings
+from tvm_harness.triage.variations import Variation
+from tvm_harness.wire.jobs import DumpIr
+from tvm_harness.workers.worker import WorkerFailed
+
+MODEL, _INPUTS, REPRODUCER = "reduced.onnx", "reduced.inputs.npz", "repro.py"
+_PACKAGE = "tvm_harness.triage"
+_CANNOT_TELL = 125
+
+
+def triage_folder(session: Session, name: str) -> Path:
+    return files.ignored_folder(session.config.results / "triage") / slug(name)
+
+
+def write_bug_report(
+    session: Session,
+    reduced: Variation,
+    text: str,
+    found: Findings,
+    folder: Path,
+    real_types: Graph | None = None,
+) -> Findings:
+    """`text` is the model's. With `real_types`, the reproducer checks types, and not outputs."""
+    path = reduced.case.model.path
+    before, after = _ir(session, reduced, found, text)
+    lines = (before.splitlines(keepends=True), after.splitlines(keepends=True))
+    diff = "".join(difflib.unified_diff(*lines, "before", "after"))
+    failure = reduced.seen.failure
+    context = build_context(session, reduced.case, reduced.model) | {
+        "found": found,
+        "failure": failure,
+        "criteria": reduced.model.criteria,
+        "place": failure
+        and (
+            failure.pass_name
+            or (failure.stage == "import" and failure.node and failure.operator)
+            or None
+        ),
+        "time_limit": math.ceil(session.config.limits.seconds) * (found.outcome is Outcome.TIMEOUT),
+        "model_text": text,
+        "real_types": real_types and _types_of(real_types),
+        "dims": reduced.model.dims,
+        "diff": diff,
+    }
+    contents: dict[str, str | bytes] = {
+        MODEL: path.read_bytes(),
+        _INPUTS: path.with_suffix(".inputs.npz").read_bytes(),
+        **own_modules(session, reduced.case.level),
+        "before.txt": before,
+        "after.txt": after,
+        "ir.diff": diff,
+        REPRODUCER: standalone(render(_PACKAGE, "repro.py", context), _CANNOT_TELL),
+        "report.md": render(_PACKAGE, "report.md", context),
+    }
+    for file, content in contents.items():
+        files.write_file(folder / file, content)
+    paths = {"reduced_model": MODEL, "reproducer": REPRODUCER, "report": "report.md", "folder": ""}
+    return replace(found, **{key: str(folder.absolute() / file) for key, file in paths.items()})
+
+
+def add_to_zoo(found: Findings, models: Path, name: str) -> Findings:
+    """Copy the reduced model and its inputs into the zoo, as a regression case."""
+    target = models / f"{name}.onnx"
+    if any(models.rglob(f"{name}.*")):
+        raise UsageError(f"{files.shown(models)} already has a model {name!r}; give --add=NAME")
+    folder = Path(str(found.folder))
+    files.write_file(target.with_suffix(".inputs.npz"), (folder / _INPUTS).read_bytes())
+    files.write_file(target, (folder / MODEL).read_bytes())
+    return replace(found, added=files.shown(target))
+
+
+def _types_of(graph: Graph) -> dict[str, tuple[tuple[int, ...], str]]:
+    used = graph.used
+    return {name: (real.shape, real.dtype) for name, real in graph.tensors.items() if name in used}
+
+
+def _ir(session: Session, reduced: Variation, found: Findings, model_text: str) -> tuple[str, str]:
+    """Around the pass at fault; or around the importer, or all the passes, where none is."""
+    missing = f"# No module came out of {found.culprit}.\n"
+    if reduced.seen.failure and reduced.seen.failure.stage == "import":
+        return model_text + "\n", missing
+    build_spec = build_spec_of(session, reduced.case, reduced.model)
+    with (
+        session.log_for(reduced.case) as log,
+        session.tvm.worker(log, session.config.limits) as worker,
+    ):
+        paths = (worker.scratch / "before.txt", worker.scratch / "after.txt")
+        with contextlib.suppress(WorkerFailed):
+            worker.call(DumpIr(build_spec, found.guilty_pass, *paths))
+        before, after = (p.read_text("utf-8") + "\n" if p.exists() else missing for p in paths)
+    return (model_text + "\n", before) if found.fault == "importer" else (before, after)

@@ -1,0 +1,94 @@
+"""What triage found, as data and in words."""
+
+from shlex import quote
+
+from tvm_harness.core.case import Level, Pass, level_label
+from tvm_harness.core.graph import LostShape
+from tvm_harness.core.record import Record
+from tvm_harness.core.result import Failure, Outcome
+from tvm_harness.report.culprits import culprit_of
+from tvm_harness.store.toml_text import as_toml
+from tvm_harness.triage.first_wrong import FirstWrong
+
+
+class Findings(Record, frozen=True, kw_only=True):
+    model: str
+    outcome: Outcome
+    levels: dict[str, Outcome]
+    target: str | None = None
+    sizes: str = ""
+    prepare: str | None = None
+    failing_level: str | None = None
+    passing_level: str | None = None
+    failure: Failure | None = None
+    fault: str | None = None
+    reason: str | None = None
+    guilty_pass: str | None = None
+    workaround: Level | None = None
+    first_wrong: FirstWrong | None = None
+    lost_shape: LostShape | None = None
+    nodes: int | None = None
+    reduced_nodes: tuple[str, ...] = ()
+    # For a graph of a hunt: which one it was.
+    drawn_by: str | None = None
+    ran_out_of_time: bool = False
+    was_interrupted: bool = False
+    versions: dict[str, str] = {}
+    compile_only: bool = False
+    # Whether it ran on the emulated GPU.
+    emulated: bool = False
+    folder: str | None = None
+    reduced_model: str | None = None
+    reproducer: str | None = None
+    report: str | None = None
+    added: str | None = None
+
+    @property
+    def culprit(self) -> str:
+        return culprit_of(self.guilty_pass, str(self.fault))
+
+
+def describe(found: Findings) -> str:
+    verb = (
+        "compiles" if Outcome.COMPILED in found.levels.values() or found.compile_only else "passes"
+    )
+    if found.failure is None:
+        levels = ", ".join(map(level_label, found.levels))
+        return f"{found.model} {verb} at {levels}: there is nothing to triage."
+    passes = f" ({verb} at {level_label(found.passing_level)})" if found.passing_level else ""
+    passes += ", on the emulated GPU" * found.emulated
+    passes += f", with --prepare={found.prepare}" if found.prepare else ""
+    passes += f", at {found.sizes}" if found.sizes else ""
+    first = found.first_wrong
+    cut_short = "; the budget ran out, so fewer may do" if found.ran_out_of_time else ""
+    cut_short = "; it was interrupted, so fewer may do" if found.was_interrupted else cut_short
+    shown = ", ".join(found.reduced_nodes[:8]) + ", ..." * (len(found.reduced_nodes) > 8)
+    rows = {
+        "at fault": f"{found.culprit}: {found.reason}",
+        "shape lost": found.lost_shape,
+        "first wrong": first and f"{first.tensor!r}, from {first.node} ({first.how})",
+        "reduced": f"{found.nodes} nodes to {len(found.reduced_nodes)}: {shown}{cut_short}",
+        "model": found.reduced_model,
+        "reproducer": found.reproducer,
+        "run it": found.emulated and f"tvm-harness emulate python {quote(str(found.reproducer))}",
+        "bug report": found.report,
+        "added": found.added,
+    }
+    lines = [f"{found.model}: {found.outcome} at {level_label(str(found.failing_level))}{passes}"]
+    lines += [f"  {line}" for line in found.failure.message.splitlines()]
+    lines += [f"  {label:<12} {text}" for label, text in rows.items() if text]
+    if level := found.workaround:
+        first_out = level.without.index(found.guilty_pass) if found.guilty_pass else -1
+        left_out = " and ".join(level.without[first_out:])
+        lines += ["", f"The whole model {verb} without {left_out}: use --opt-level={level.name}"]
+        if found.guilty_pass and not level.has_functions:
+            pipelines = {"safe": [_as_setting(step) for step in level.passes]}
+            lines += ["or name this pipeline in pyproject.toml:", ""]
+            lines.append(as_toml({"tool": {"tvm-harness": {"pipelines": pipelines}}}).rstrip())
+    return "\n".join(lines)
+
+
+def _as_setting(step: Pass) -> object:
+    extras = {"args": step.args, "kwargs": step.kwargs, "only-with": step.only_with}
+    given = {key: value for key, value in extras.items() if value}
+    return {"name": step.name, **given} if given else step.name

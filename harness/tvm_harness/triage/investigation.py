@@ -1,0 +1,171 @@
+"""Takes a failing model through every step of triage."""
+
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tvm_harness.core.case import Case, Level
+from tvm_harness.core.errors import UsageError
+from tvm_harness.core.result import Outcome
+from tvm_harness.matrix.levels import levels_below, without
+from tvm_harness.report.culprits import culprit_of
+from tvm_harness.steps.session import Session
+from tvm_harness.triage.blame import Blame, find_blame
+from tvm_harness.triage.bug_report import triage_folder, write_bug_report
+from tvm_harness.triage.findings import Findings
+from tvm_harness.triage.first_wrong import first_wrong, first_wrong_in
+from tvm_harness.triage.lost_shapes import lost_shape_in
+from tvm_harness.triage.reduction import Reducer
+from tvm_harness.triage.subgraphs import subgraphs_of
+from tvm_harness.triage.variations import Variation, vary
+from tvm_harness.workers.threads import in_batches
+
+
+def investigate(
+    session: Session,
+    cases: Sequence[Case],
+    budget: float,
+    out: Path | None,
+    say: Callable[[str], None],
+) -> Findings:
+    """`cases` are one model and target at the levels that were asked for, and in any sizes."""
+    for _, sized in itertools.groupby(cases, lambda case: case.sizes):
+        variations = _inside_functions(session, run_levels(session, list(sized), say), say)
+        if not all(variation.passed for variation in variations):
+            return trace_failure(session, variations, budget, out, say)
+    outcomes = {variation.case.level.name: variation.seen.outcome for variation in variations}
+    return Findings(model=cases[0].model.name, outcome=variations[0].seen.outcome, levels=outcomes)
+
+
+def trace_failure(
+    session: Session,
+    variations: Sequence[Variation],
+    budget: float,
+    out: Path | None,
+    say: Callable[[str], None],
+    also: Callable[[Session, Case], bool] = lambda *_: True,
+) -> Findings:
+    """Of the first level that fails. `also` is one more test that a part of the model must meet."""
+    failing = next(variation for variation in variations if not variation.passed)
+    assert failing.seen.failure is not None
+    if not failing.seen.outcome.is_defect:
+        raise UsageError(failing.seen.failure.message)
+    passing = next(reversed(variations[: variations.index(failing)]), None)
+    blame = find_blame(session, failing, passing, say)
+    say(f"at fault: {culprit_of(blame.guilty_pass, blame.fault)}")
+    with subgraphs_of(session, failing) as subgraphs:
+        labels = [node.label for node in subgraphs.graph.nodes]
+        first = first_wrong(subgraphs, failing, range(len(labels)))
+
+        def confirms(part: Variation) -> bool:
+            is_alike = _has_same_workaround(subgraphs.session, part, passing, blame)
+            return is_alike and also(subgraphs.session, part.case)
+
+        reduction = Reducer(subgraphs, failing, confirms, time.monotonic() + budget, say)
+        was_interrupted = False
+        try:
+            reduction.run([labels.index(first.node)] if first else [])
+        except KeyboardInterrupt:
+            say("interrupted; writing the smallest model so far")
+            was_interrupted = True
+        if (reduced := reduction.best) is None or not reduced.fails_like(failing):
+            raise UsageError(f"{failing.case.id} fails, but not when it is run again in a copy")
+        subgraphs.open(reduced)
+        nodes, is_only_built = subgraphs.graph.nodes, session.config.options.compile_only
+        if first is None or first.node not in (node.label for node in nodes):
+            first = first_wrong_in(reduced, nodes, first is not None)
+        findings = Findings(
+            model=failing.case.model.name,
+            outcome=failing.seen.outcome,
+            levels={each.case.level.name: each.seen.outcome for each in variations},
+            target=failing.case.target.text,
+            sizes=failing.model.sizes.label,
+            prepare=failing.case.prepare,
+            failing_level=failing.case.level.name,
+            passing_level=passing.case.level.name if passing else None,
+            failure=failing.seen.failure,
+            fault=blame.fault,
+            reason=blame.reason,
+            guilty_pass=blame.guilty_pass,
+            workaround=blame.workaround,
+            first_wrong=first,
+            lost_shape=lost_shape_in(subgraphs.session, reduced, subgraphs.graph),
+            nodes=len(labels),
+            reduced_nodes=tuple(node.label for node in nodes),
+            ran_out_of_time=reduction.ran_out_of_time,
+            was_interrupted=was_interrupted,
+            versions=session.versions,
+            compile_only=is_only_built,
+            emulated=failing.case.device.is_emulated_gpu and not is_only_built,
+        )
+        folder = out or triage_folder(session, failing.case.id)
+        text = subgraphs.text_of(reduced.case)
+        return write_bug_report(subgraphs.session, reduced, text, findings, folder)
+
+
+def _inside_functions(
+    session: Session, variations: list[Variation], say: Callable[[str], None]
+) -> list[Variation]:
+    """TVM imports no local function. If the model also fails with them inlined, that is traced."""
+    case, seen = variations[0].case, variations[0].seen
+    has_functions = seen.model and seen.model.original.info.functions
+    if seen.outcome is not Outcome.IMPORT_ERROR or not has_functions or case.prepare:
+        return variations
+    say("TVM imports no local function, so they are inlined")
+    inlined = run_levels(
+        session, [replace(each.case, prepare="inline") for each in variations], say
+    )
+    return inlined if any(each.seen.outcome.is_defect for each in inlined) else variations
+
+
+def run_levels(
+    session: Session, cases: Sequence[Case], say: Callable[[str], None]
+) -> list[Variation]:
+    """Each level that matters, lowest first: those asked for, and any below one that fails."""
+
+    def run(levels: list[Level]) -> dict[str, Variation]:
+        done = {}
+        for level, variation in in_batches(
+            lambda lv: vary(session, replace(cases[0], level=lv)), levels, session.config.at_once
+        ):
+            say(f"{variation.case.id}: {variation.seen.outcome}")
+            done[level.name] = variation
+        return done
+
+    asked = sorted((case.level for case in cases), key=lambda lv: (not lv.name.isdigit(), lv.name))
+    variations = run(asked)
+    failing = next(
+        (variation for variation in variations.values() if variation.seen.outcome.is_defect), None
+    )
+    below = levels_below(failing.case.level) if failing else []
+    variations |= run([level for level in below if level.name not in variations])
+    if failing and not failing.case.level.name.isdigit():
+        # Level 3's defects say nothing of a pipeline that may not have its passes.
+        below = [
+            lv
+            for lv in below
+            if variations[lv.name].passed or variations[lv.name].fails_like(failing)
+        ]
+    return [variations[name] for name in dict.fromkeys(level.name for level in (*below, *asked))]
+
+
+def _has_same_workaround(
+    session: Session, part: Variation, passing: Variation | None, blame: Blame
+) -> bool:
+    """A part must also keep the pass at fault, and the level that passes."""
+    must_pass, must_differ = [passing.case.level] if passing else [], list[Level]()
+    if blame.guilty_pass is not None:
+        without_pass = without(part.case.level, blame.guilty_pass)
+        (must_pass if without_pass == blame.workaround else must_differ).append(without_pass)
+    elif blame.workaround is not None:
+        must_pass.append(blame.workaround)
+
+    def holds(level: Level) -> bool:
+        variation = vary(session, replace(part.case, level=level))
+        return variation.passed if level in must_pass else not variation.fails_like(part)
+
+    levels = must_pass + must_differ
+    return all(held for _, held in in_batches(holds, levels, session.config.at_once))

@@ -1,0 +1,1 @@
+"""The source that is inlined into each `repro.py`. The harness itself never imports it."""

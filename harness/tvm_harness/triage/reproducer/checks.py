@@ -1,0 +1,96 @@
+"""What a reproducer does, in the harness's own steps and with the harness's own judge."""
+
+import math
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import tvm
+from tvm import relax
+
+from tvm_harness.compare.repeats import judge_runs
+from tvm_harness.compare.rules import Criteria
+from tvm_harness.compare.spread import Noise
+from tvm_harness.compare.types import type_fault
+from tvm_harness.in_onnx.graphs import expose_top_k, fed_inputs
+from tvm_harness.in_onnx.measuring import measure_noise
+from tvm_harness.in_onnx.references import ReferenceRunner
+from tvm_harness.in_tvm.calling import Caller
+from tvm_harness.in_tvm.importing import import_model
+from tvm_harness.in_tvm.pipeline import generate, lower, optimise
+from tvm_harness.in_tvm.relax_types import describe_type
+from tvm_harness.in_tvm.soundness import follow_passes
+from tvm_harness.in_tvm.tracing import Trace
+from tvm_harness.in_tvm.values import device_kind
+from tvm_harness.triage.reproducer.exit_codes import CANNOT_TELL, MISMATCH, Announce
+from tvm_harness.wire.archives import values_in
+from tvm_harness.wire.build_spec import BoundModel, Pipeline
+from tvm_harness.wire.runs import run_order
+from tvm_harness.wire.worker_errors import JobError, Position
+
+
+def compile_model(model: BoundModel, pipeline: Pipeline, target: Any, announce: Announce) -> Any:
+    """`from_onnx`, then the passes, then the two halves of `tvm.compile`."""
+    module, trace = import_model(model, announce, {}), Trace(announce)
+    module = optimise(module, pipeline, target, trace)
+    return generate(lower(module, pipeline, target, trace), target, trace)
+
+
+def check_types(
+    model: BoundModel,
+    pipeline: Pipeline,
+    target: Any,
+    real: dict[str, tuple[tuple[int, ...], str]],
+    dims: dict[str, int],
+    announce: Announce,
+) -> None:
+    """Exit with the first type that the importer infers wrongly, or that a pass changes."""
+    module = import_model(model, announce, expressions := dict[str, Any]())
+    for name, expr in expressions.items():
+        is_typed = name in real and isinstance(expr, relax.Expr)
+        if fault := is_typed and type_fault(describe_type(expr.ty, dims), *real[name]):
+            print(f"TVM infers {fault[1]} for {name!r}", file=sys.stderr)
+            sys.exit(MISMATCH)
+    has_empty_tensors = any(0 in shape for shape, _ in real.values())
+    try:
+        follow_passes(module, pipeline, target, dims, has_empty_tensors, announce)
+    except JobError as refusal:
+        print(refusal, file=sys.stderr)
+        sys.exit(MISMATCH)
+
+
+def check_outputs(
+    executable: Any, target: Any, file: Path, criteria: Criteria, announce: Announce
+) -> None:
+    """Exit with the mismatch, unless TVM agrees with onnxruntime."""
+    model, given = onnx.load(file), values_in(np.load(file.with_suffix(".inputs.npz")))
+    feeds = {value.name: given[value.name] for value in fed_inputs(model.graph)}
+    for value in fed_inputs(model.graph):
+        if element := value.type.tensor_type.elem_type:
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(element)
+            feeds[value.name] = np.asarray(feeds[value.name]).astype(dtype)
+    values = list(feeds.values())
+    device = tvm.device(device_kind(target.kind.name), 0)
+    if not device.exist:
+        advice = "; with no GPU, run: tvm-harness emulate python repro.py"
+        print(f"There is no {target.kind.name} device" + advice * (target.kind.name == "cuda"))
+        sys.exit(CANNOT_TELL)
+    announce(Position("load"))
+    caller = Caller(relax.VirtualMachine(executable, device)["main"], device, len(criteria.names))
+    announce(Position("run"))
+    runs = [caller.run(values) for _ in run_order(1)]
+    announce(Position("reference"))
+    expose_top_k(model, criteria.groups)
+    expected = ReferenceRunner(model, file.parent).run(feeds)
+
+    @cache
+    def measure(count: int) -> Noise | str:
+        return measure_noise(onnx.load(file), file.parent, values, criteria, count, math.inf)
+
+    judgement = judge_runs(criteria, runs, expected, measure)
+    if judgement.aspect is not None:
+        print(judgement.message, file=sys.stderr)
+        sys.exit(MISMATCH)

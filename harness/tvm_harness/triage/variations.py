@@ -1,0 +1,78 @@
+"""Observes variations of a case, and says how they stand to the failure that is being traced."""
+
+from tvm_harness.core.case import Case
+from tvm_harness.core.errors import InfrastructureError, UsageError
+from tvm_harness.core.record import Record
+from tvm_harness.core.result import Failure, Outcome
+from tvm_harness.failures.origin import is_alike
+from tvm_harness.steps.build import build_spec_of, importing_worker
+from tvm_harness.steps.failures import Stop, step
+from tvm_harness.steps.observation import Observation
+from tvm_harness.steps.observe import observe
+from tvm_harness.steps.prepare import PreparedModel, prepare
+from tvm_harness.steps.session import Session
+from tvm_harness.wire.jobs import Import, Lower
+from tvm_harness.workers.log import Log
+
+
+class Variation(Record, frozen=True):
+    case: Case
+    seen: Observation
+
+    @property
+    def model(self) -> PreparedModel:
+        """Of one that passed or showed a defect."""
+        assert self.seen.model is not None
+        return self.seen.model
+
+    @property
+    def passed(self) -> bool:
+        return self.seen.outcome in (Outcome.PASS, Outcome.COMPILED)
+
+    @property
+    def wrong_outputs(self) -> dict[str, float]:
+        mismatch = self.seen.first_mismatch
+        return mismatch.judgement.wrong if mismatch else {}
+
+    def fails_like(self, other: "Variation") -> bool:
+        return is_alike(self.seen.failure, other.seen.failure)
+
+
+def vary(session: Session, case: Case, stop_after: Failure | None = None) -> Variation:
+    """With `stop_after`, a case that gets past the place of that failure is taken to pass.
+
+    A fault of the machine ends triage, which would otherwise take it for a cure.
+    """
+    with session.log_for(case) as log:
+        if stop_after and _gets_past(session, case, stop_after.stage, log) is True:
+            return Variation(case, Observation())
+        only_build = stop_after is not None and stop_after.is_in_build
+        seen = observe(session, case, log, only_build).with_device_reports(log.from_the_device)
+    if seen.failure is not None and seen.outcome in (Outcome.DEVICE_ERROR, Outcome.UNAVAILABLE):
+        raise InfrastructureError(seen.failure.message)
+    return Variation(case, seen)
+
+
+@step
+def _gets_past(session: Session, case: Case, stage: str, log: Log) -> bool:
+    """Without generating code, which takes most of a build's time."""
+    if stage not in ("import", "passes", "lowering"):
+        return False
+    # A GPU's schedules depend on its architecture, which only a whole build asks it for.
+    if stage == "lowering" and session.target_of(case).is_gpu:
+        return False
+    if isinstance(model := prepare(session, case, log), Stop):
+        return False
+    with importing_worker(session, model, log) as worker:
+        worker.call(Import(model.bound))
+        if stage != "import":
+            worker.call(Lower(build_spec_of(session, case, model)))
+    return True
+
+
+def raise_unless_judged(failure: Failure | None) -> None:
+    """For a model's own case, whose bad file is the user's to mend."""
+    if failure is not None and failure.outcome is Outcome.BAD_INPUT:
+        raise UsageError(failure.message)
+    if failure is not None and failure.outcome in (Outcome.DEVICE_ERROR, Outcome.UNAVAILABLE):
+        raise InfrastructureError(failure.message + f"; {failure.hint}" * bool(failure.hint))

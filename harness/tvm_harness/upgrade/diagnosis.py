@@ -1,0 +1,73 @@
+"""Reduces a case that an upgrade broke, and finds where the two TVMs part ways on it."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from tvm_harness.core.case import Case, Sizes
+from tvm_harness.core.errors import HarnessError
+from tvm_harness.core.model import Manifest, ModelSpec, Source
+from tvm_harness.core.upgrade import Difference
+from tvm_harness.steps.build import build_spec_of
+from tvm_harness.steps.failures import Stop
+from tvm_harness.steps.prepare import prepare
+from tvm_harness.steps.session import Session
+from tvm_harness.suites.shapes import SHAPES
+from tvm_harness.triage.investigation import run_levels, trace_failure
+from tvm_harness.triage.variations import vary
+from tvm_harness.upgrade.divergence import Stage, divergence_of
+from tvm_harness.wire.jobs import OutlineStages
+from tvm_harness.workers.worker import WorkerFailed
+
+
+def traced(
+    old: Session,
+    new: Session,
+    case: Case,
+    broke: Difference,
+    budget: float,
+    say: Callable[[str], None],
+) -> Difference:
+    """A part is kept only if it still does under the earlier TVM what the whole did."""
+
+    def is_as_before(session: Session, part: Case) -> bool:
+        return vary(replace(old, cache=session.cache), part).seen.outcome is broke.before
+
+    try:
+        *below, failing = run_levels(new, [case], say)
+        if failing.passed:
+            is_type_failure = broke.suite == SHAPES.name
+            why = "its outputs are right" if is_type_failure else "it passed when it was run again"
+            return replace(broke, untraced=why)
+        passing = [each for each in below if each.passed]
+        found = trace_failure(new, [*passing, failing], budget, None, say, is_as_before)
+    except HarnessError as error:
+        return replace(broke, untraced=str(error))
+    if found.was_interrupted:
+        raise KeyboardInterrupt
+    path = Path(str(found.reduced_model))
+    spec = ModelSpec(path.stem, path, path.stem, Manifest(source=Source(file=path.name)))
+    reduced = replace(case, model=spec, sizes=Sizes(), prepare=None)
+    return replace(
+        broke,
+        at_fault=found.culprit,
+        reduced_nodes=found.reduced_nodes,
+        ran_out_of_time=found.ran_out_of_time,
+        reduced_model=found.reduced_model,
+        reproducer=found.reproducer,
+        divergence=divergence_of(_stages(old, reduced), _stages(new, reduced)),
+    )
+
+
+def _stages(session: Session, case: Case) -> list[Stage]:
+    with session.log_for(case) as log, session.tvm.worker(log, session.config.limits) as worker:
+        if isinstance(model := prepare(session, case, log), Stop):
+            return []
+        path = worker.scratch / "stages.jsonl"
+        path.touch()
+        with contextlib.suppress(WorkerFailed):
+            worker.call(OutlineStages(build_spec_of(session, case, model), model.dims, path))
+        return msgspec.json.Decoder(Stage).decode_lines(path.read_bytes())

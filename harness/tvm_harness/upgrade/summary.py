@@ -1,0 +1,69 @@
+"""Chooses the cases of an upgrade, and sums up what became of them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from tvm_harness.core.result import Outcome, Status
+from tvm_harness.core.upgrade import Difference, Upgrade
+from tvm_harness.matrix.matrix import Matrix
+from tvm_harness.runner.planning import PlannedCase
+from tvm_harness.steps.session import Session
+from tvm_harness.suites.conformance import CONFORMANCE
+from tvm_harness.suites.shapes import SHAPES
+from tvm_harness.suites.table import ACCURACY, SUITES, output_suite
+from tvm_harness.upgrade.comparison import Compared
+from tvm_harness.upgrade.diagnosis import traced
+
+
+def cases_of_upgrade(session: Session) -> list[PlannedCase]:
+    """Outputs are judged wherever the project judges them; of other models, the inferred shapes."""
+    matrix = Matrix(session.config, SUITES)
+    cases = ACCURACY.cases(session, matrix)
+    cases += CONFORMANCE.cases(session, matrix) if session.config.options.model else []
+    judged = {case.model.key for case in cases}
+    shaped = [case for case in SHAPES.cases(session, matrix) if case.model.key not in judged]
+    return [
+        *(PlannedCase(output_suite(case), case, wants_hint=False) for case in cases),
+        *(PlannedCase(SHAPES, case, needs_device=False) for case in shaped),
+    ]
+
+
+def sum_up(old: Session, new: Session, done: Sequence[Compared]) -> Upgrade:
+    """Its verdict is for the caller to set, from the whole run."""
+    lists = defaultdict[str, tuple[Difference, ...]](tuple)
+    for kind, difference in (pair for each in done for pair in each.differences):
+        lists[kind] += (difference,)
+    fixed = {(each.suite, each.id) for each in lists["fixed"]}
+    results = [each.result for each in done if (each.result.suite, each.result.id) not in fixed]
+    return replace(
+        Upgrade(verdict="unsafe", before=old.versions, after=new.versions),
+        **lists,
+        pass_under_both=sum(result.outcome is Outcome.PASS for result in results),
+        fail_under_both=sum(result.status is Status.KNOWN for result in results),
+    )
+
+
+def with_traces(
+    old: Session,
+    new: Session,
+    upgrade: Upgrade,
+    done: Sequence[Compared],
+    budget: float,
+    say: Callable[[str], None],
+) -> Upgrade:
+    firsts: dict[str, Difference] = {}
+    for each in done:
+        for broke in (difference for kind, difference in each.differences if kind == "broke"):
+            if broke.cause not in firsts:
+                say(f"reducing {broke.id}")
+                firsts[broke.cause] = traced(old, new, each.planned.case, broke, budget, say)
+
+    def with_trace(own: Difference) -> Difference:
+        case = {
+            name: getattr(own, name) for name in ("id", "suite", "model", "opt_level", "message")
+        }
+        return replace(firsts[own.cause], before=own.before, **case)
+
+    return replace(upgrade, broke=tuple(map(with_trace, upgrade.broke)))

@@ -1,0 +1,87 @@
+"""A forked worker's side of the conversation: a JSON line for each announcement and answer."""
+
+from __future__ import annotations
+
+import json
+import pickle
+import socket
+import sys
+import traceback
+from collections.abc import Sequence
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from tvm_harness.wire.job import Handler
+from tvm_harness.wire.worker_errors import Cause, JobError, Position, WorkerError
+
+_connection: socket.socket | None = None
+_position = Position()
+
+
+def announce(position: Position) -> None:
+    """Say what comes next, so that a crash or a hang in it can be named."""
+    global _position
+    _position = position
+    _send({"at": position})
+
+
+def announce_stage(stage: str, pass_name: str | None = None) -> None:
+    """Move on, keeping what is known of the passes."""
+    announce(Position(stage, pass_name, changed_by=_position.changed_by))
+
+
+def connection() -> socket.socket:
+    assert _connection is not None
+    return _connection
+
+
+def serve_calls(caller: socket.socket, handlers: Sequence[Handler]) -> None:
+    global _connection, _position
+    _connection, _position = caller, Position()
+    functions, requests = dict(handlers), caller.makefile("rb")
+    while requests.peek(1):
+        job, JobError.latest = pickle.load(requests), None
+        try:
+            result = functions[type(job)](job)
+        except Exception as error:  # noqa: BLE001 (the boundary, where any error becomes data)
+            # While the error still holds the job's tensors. After some errors of a GPU, freeing
+            # one aborts the process.
+            _answer({"worker_error": _error_of(error)})
+        else:
+            _answer({"result": result})
+
+
+def _answer(answer: dict[str, Any]) -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    _send(answer)
+
+
+def _error_of(error: Exception) -> WorkerError:
+    refusal = JobError.latest
+    if refusal is None or str(refusal).strip() not in str(error):
+        traceback.print_exc()
+        cause = Cause.HARNESS if _is_our_mistake(error) else None
+        return WorkerError("raised", type(error).__name__, str(error), _position, cause)
+    if refusal.__cause__ is not None:
+        traceback.print_exception(refusal.__cause__)
+    kind = type(refusal.__cause__ or refusal).__name__
+    return WorkerError(
+        "raised", kind, str(refusal), _position, refusal.cause, refusal.hint, refusal.broadcast
+    )
+
+
+def _is_our_mistake(error: Exception) -> bool:
+    """Whether the error arose in the harness's own code, as when TVM's interface has changed."""
+    place = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+    return place.parent.parent == Path(__file__).parent.parent
+
+
+def _send(message: dict[str, Any]) -> None:
+    if _connection is not None:
+        _connection.sendall(json.dumps(message, default=_plain).encode() + b"\n")
+
+
+def _plain(value: object) -> object:
+    return value.value if isinstance(value, Enum) else vars(value)

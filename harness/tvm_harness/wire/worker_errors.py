@@ -1,0 +1,78 @@
+"""How a job ends when it gives no result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal
+
+
+class Cause(Enum):
+    """Why a job failed, where that is known. An error with no cause is the library's own."""
+
+    TVM = "tvm"
+    ONNXRUNTIME = "onnxruntime"
+    WRONG_SHAPE = "wrong-shape"
+    WRONG_DTYPE = "wrong-dtype"
+    BAD_INPUT = "bad-input"
+    UNSUPPORTED = "unsupported"
+    HARNESS = "harness"
+    MACHINE = "machine"
+    # The device cannot do what is asked; is not there; is taken; was cut off; ended the lease.
+    DEVICE = "device"
+    GONE = "gone"
+    BUSY = "busy"
+    LOST = "lost"
+    EXPIRED = "expired"
+
+
+@dataclass(frozen=True)
+class Broadcast:
+    """A broadcast that TVM refused."""
+
+    operator: str
+    shapes: tuple[tuple[int | None, ...], ...]
+    # In TVM's notation, such as ABCD8b. Empty unless layout conversion failed.
+    layouts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Position:
+    """What a worker last said it was about to do."""
+
+    stage: str = "start"
+    pass_name: str | None = None
+    operator: str | None = None
+    node: str | None = None
+    # The passes that have changed the module so far.
+    changed_by: tuple[str, ...] = ()
+    # The worker is given up as stalled unless it speaks again in so many seconds.
+    within: float | None = None
+
+
+@dataclass(frozen=True)
+class WorkerError:
+    how: Literal["raised", "crash", "timeout", "stalled"]
+    # The exception's type, the signal's name, or the limit that was passed.
+    kind: str
+    text: str
+    at: Position
+    cause: Cause | None = None
+    hint: str | None = None
+    broadcast: Broadcast | None = None
+
+
+class JobError(Exception):
+    """Raised by a job that knows the cause of its failure."""
+
+    # One that is raised in a callback comes out of TVM as a RuntimeError with the same text.
+    latest: JobError | None = None
+
+    def __init__(
+        self, cause: Cause, text: str, hint: str | None = None, broadcast: Broadcast | None = None
+    ) -> None:
+        super().__init__(text)
+        self.cause = cause
+        self.hint = hint
+        self.broadcast = broadcast
+        JobError.latest = self

@@ -1,0 +1,126 @@
+"""The TVM of one Python environment."""
+
+import os
+import shutil
+import sys
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tvm_harness.core.case import Target
+from tvm_harness.core.errors import InfrastructureError, UsageError
+from tvm_harness.core.record import to_json
+from tvm_harness.store.project import PACKAGE
+from tvm_harness.wire import jobs
+from tvm_harness.wire.job import Job
+from tvm_harness.wire.releases import unsupported
+from tvm_harness.wire.worker_errors import Cause
+from tvm_harness.workers.fork_server import ForkServer
+from tvm_harness.workers.log import Log
+from tvm_harness.workers.worker import GENEROUS, Limits, Worker, WorkerFailed
+
+R = TypeVar("R")
+_GOOD_FFI = "apache-tvm-ffi==0.1.14.post1"
+
+
+@dataclass(frozen=True)
+class TvmEnvironment:
+    """It belongs to no run or project, so sessions can share one, and a tool can hold several."""
+
+    python: str
+    # Set for its workers, beside this process's own.
+    variables: dict[str, str] = field(default_factory=dict, hash=False)
+    _targets: dict[bytes, jobs.ResolvedTarget] = field(
+        default_factory=dict, init=False, compare=False, repr=False
+    )
+
+    @staticmethod
+    def at(python: str | None) -> "TvmEnvironment":
+        """As a user names one: its Python or its folder; or else the harness's own."""
+        if python is None:
+            return TvmEnvironment(sys.executable)
+        # Links are not followed: a virtual environment is found by the path of its link to Python.
+        # A Path would drop the dot of ./python, which would then be looked for on the PATH.
+        path = os.path.expanduser(python)  # noqa: PTH111
+        found = shutil.which(f"{path}/bin/python" if Path(path).is_dir() else path)
+        if found is None:
+            cause = "not an executable Python" if os.path.lexists(path) else "no such file"
+            raise UsageError(f"{python}: {cause}; give an environment's bin/python")
+        return TvmEnvironment(str(Path(found).absolute()))
+
+    def start(self) -> None:
+        self._forks.start()
+
+    def close(self) -> None:
+        self._forks.close()
+
+    def worker(self, log: Log, limits: Limits) -> Worker:
+        return self._forks.worker(log, limits)
+
+    def ask(self, job: Job[R]) -> R:
+        """Run a job that belongs to no case."""
+        with Log() as log, self.worker(log, GENEROUS) as worker:
+            try:
+                return worker.call(job)
+            except WorkerFailed as failed:
+                if failed.worker_error.cause is Cause.BAD_INPUT:
+                    raise UsageError(str(failed)) from None
+                if failed.worker_error.cause is not None:
+                    raise InfrastructureError(str(failed)) from None
+                raise InfrastructureError(f"TVM failed in {type(job).__name__}: {failed}") from None
+
+    @cached_property
+    def installation(self) -> jobs.Installation:
+        return self.ask(jobs.DescribeInstallation())
+
+    @property
+    def version(self) -> str:
+        return self.installation.versions["tvm"]
+
+    @cached_property
+    def pairing_problem(self) -> str | None:
+        ffi = self.installation.versions["tvm-ffi"]
+        with Log() as log, self.worker(log, GENEROUS) as worker:
+            try:
+                worker.call(jobs.SerialiseNode())
+            except WorkerFailed as failed:
+                if failed.worker_error.how == "crash":
+                    return (
+                        f"TVM {self.version} is broken beside apache-tvm-ffi {ffi}: it crashes "
+                        "when it serialises IR, so tuning fails and some errors become crashes; "
+                        f"run {self.installation.python} -m pip install {_GOOD_FFI}"
+                    )
+        return None
+
+    @property
+    def problems(self) -> list[str]:
+        return [each for each in (unsupported(self.version), self.pairing_problem) if each]
+
+    @cached_property
+    def nvrtc_problem(self) -> str | None:
+        return self.ask(jobs.TryNvrtc())
+
+    def resolve(self, target: Target, host: str | dict[str, Any] | None) -> jobs.ResolvedTarget:
+        """It needs no device, so a CUDA architecture that was not stated is not yet right."""
+        job = jobs.ResolveTarget(target.config, host)
+        if (key := to_json(job)) not in self._targets:
+            try:
+                self._targets[key] = self._supported(self.ask(job))
+            except UsageError as error:
+                raise UsageError(f"target {target.text}: {error}") from None
+        return self._targets[key]
+
+    def _supported(self, target: jobs.ResolvedTarget) -> jobs.ResolvedTarget:
+        lacking = [name for name in target.libraries if name not in self.installation.libraries]
+        if target.kind not in self.installation.generators or lacking:
+            name = lacking[0] if lacking else target.kind
+            what = f"no {name}" if lacking else f"no code generator for {name}"
+            advice = f"build TVM with USE_{name.upper()}=ON, and give its Python as --tvm-python"
+            raise UsageError(f"this TVM has {what}; {advice}")
+        return target
+
+    @cached_property
+    def _forks(self) -> ForkServer:
+        command = [self.python, str(PACKAGE / "in_tvm" / "__main__.py")]
+        return ForkServer(command, "import TVM, onnx and numpy", self.variables)

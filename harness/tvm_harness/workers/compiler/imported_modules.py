@@ -1,0 +1,92 @@
+"""Keeps imported models in workers, from which those of each level and suite are forked."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from tvm_harness.core.errors import InfrastructureError
+from tvm_harness.core.record import to_json
+from tvm_harness.wire.build_spec import BoundModel
+from tvm_harness.wire.jobs import Import
+from tvm_harness.workers.compiler.environment import TvmEnvironment
+from tvm_harness.workers.log import Log
+from tvm_harness.workers.worker import Limits, Worker, WorkerFailed
+
+# A smaller model is imported in less time than a fork takes.
+_WORTH_HOLDING_BYTES = 2**20
+# The weights that may be held at once, as a share of one worker's memory limit.
+_SHARE_OF_MEMORY = 1 / 32
+
+
+@dataclass
+class _Holder:
+    size: int
+    worker: Worker | None = None
+    # A holder that is closed takes its children with it, so one that is in use stays.
+    users: int = 0
+    forking: threading.Lock = field(default_factory=threading.Lock)
+
+    def close(self) -> None:
+        if self.worker is not None:
+            self.worker.close()
+            self.worker = None
+
+
+class ImportedModules:
+    def __init__(self, tvm: TvmEnvironment, limits: Limits) -> None:
+        self._tvm = tvm
+        self._limits = limits
+        self._holders: dict[bytes, _Holder] = {}
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def worker(self, log: Log, model: BoundModel, digest: str, size: int) -> Iterator[Worker]:
+        """A worker that has this model imported, or else a plain one, which will import it."""
+        holder = self._claim(to_json([digest, model]), size)
+        try:
+            child = self._fork(holder, log, model) if holder else None
+            with child or self._tvm.worker(log, self._limits) as worker:
+                yield worker
+        finally:
+            if holder is not None:
+                with self._lock:
+                    holder.users -= 1
+
+    def close(self) -> None:
+        with self._lock:
+            while self._holders:
+                self._holders.popitem()[1].close()
+
+    def _claim(self, key: bytes, size: int) -> _Holder | None:
+        room = self._limits.memory * _SHARE_OF_MEMORY
+        if not _WORTH_HOLDING_BYTES <= size <= room:
+            return None
+        with self._lock:
+            while key not in self._holders:
+                idle = [name for name, holder in self._holders.items() if not holder.users]
+                if size + sum(holder.size for holder in self._holders.values()) <= room:
+                    self._holders[key] = _Holder(size)
+                elif idle:
+                    self._holders.pop(idle[0]).close()
+                else:
+                    return None
+            self._holders[key].users += 1
+            return self._holders[key]
+
+    def _fork(self, holder: _Holder, log: Log, model: BoundModel) -> Worker | None:
+        with holder.forking:
+            try:
+                if holder.worker is None:
+                    holder.worker = self._tvm.worker(log, self._limits)
+                    holder.worker.call(Import(model))
+                    holder.worker.become_fork_server()
+                return holder.worker.fork(log)
+            except WorkerFailed as failed:
+                holder.close()
+                # The case's own worker meets an error again, and explains it. A hang is too dear.
+                if failed.worker_error.how != "raised":
+                    raise
+            except InfrastructureError:
+                holder.close()
+        return None

@@ -1,0 +1,98 @@
+"""Starts a fork server and asks it for workers."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tvm_harness.core.errors import InfrastructureError
+from tvm_harness.workers.log import Log
+from tvm_harness.workers.worker import Limits, Worker
+
+_START_SECONDS = 300
+# Both libraries would start threads on import, and a process with threads is not safe to fork.
+_NO_THREADS = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
+
+
+class ForkServer:
+    """A process that has imported a heavy library once. It starts when first needed."""
+
+    def __init__(
+        self, command: Sequence[str], purpose: str, variables: Mapping[str, str] = {}
+    ) -> None:
+        self._variables = variables
+        self._command = list(command)
+        self._purpose = purpose
+        self._lock = threading.RLock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._ready = False
+        self._is_closed = False
+
+    def start(self) -> None:
+        """Begin the slow import without waiting for it."""
+        with self._lock:
+            if self._is_closed:
+                raise InfrastructureError("the run has ended")
+            if self._process is not None and not (self._ready and self._process.poll() is not None):
+                return
+            self._stop()
+            self._control, theirs = socket.socketpair()
+            self._output = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as the process)
+            self._scratch = Path(tempfile.mkdtemp(prefix="tvm-harness-"))
+            environment = {**os.environ, "PYTHONUNBUFFERED": "1", **_NO_THREADS, **self._variables}
+            with theirs:
+                self._process = subprocess.Popen(
+                    [*self._command, str(theirs.fileno()), str(self._scratch)],
+                    stdin=subprocess.DEVNULL,
+                    stdout=self._output,
+                    stderr=self._output,
+                    pass_fds=[theirs.fileno()],
+                    env=environment,
+                    start_new_session=True,
+                )
+
+    def worker(self, log: Log, limits: Limits) -> Worker:
+        with self._lock:
+            self.start()
+            self._await_ready()
+            return Worker(self._control, log, limits, self._scratch)
+
+    def close(self) -> None:
+        """For good: a thread that an interruption left behind must not start it again."""
+        self._is_closed = True
+        self._stop()
+
+    def _stop(self) -> None:
+        with self._lock:
+            if self._process is None:
+                return
+            self._control.close()
+            try:
+                self._process.wait(timeout=10 if self._ready else 0)
+            except subprocess.TimeoutExpired:
+                self._process.kill()
+                self._process.wait()
+            self._output.close()
+            shutil.rmtree(self._scratch, ignore_errors=True)
+            self._process, self._ready = None, False
+
+    def _await_ready(self) -> None:
+        if self._ready:
+            return
+        self._control.settimeout(_START_SECONDS)
+        try:
+            self._ready = bool(self._control.recv(1))
+        except TimeoutError:
+            cause = f"no answer in {_START_SECONDS} s"
+        else:
+            self._output.seek(0)
+            lines = self._output.read().decode(errors="replace").strip().splitlines()
+            cause = lines[-1] if lines else "it ended without a word"
+        if not self._ready:
+            self._stop()
+            raise InfrastructureError(f"{self._command[0]} cannot {self._purpose}: {cause}")
+        self._control.settimeout(None)

@@ -1,0 +1,76 @@
+"""Collects what the workers of one case print, and shows where a slow one has got to."""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Self
+
+from tvm_harness.core.record import Record
+from tvm_harness.wire.worker_errors import Position
+
+_KEPT_BYTES = 200_000
+# A worker that has not moved on is shown this many times less often.
+_STANDING_STILL = 3
+_WAITED_SECONDS = 1
+
+
+class Progress(Record, frozen=True):
+    """Where to say what long work is doing, and after how many seconds of silence."""
+
+    say: Callable[[str], None]
+    seconds: float
+
+
+class Log:
+    def __init__(self, title: str = "", progress: Progress | None = None) -> None:
+        # Why a lease had to begin again, each time that one did.
+        self.retries: list[str] = []
+        # What a device that watches its kernels saw them do wrong.
+        self.from_the_device: list[str] = []
+        self._file = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 (see __exit__)
+        self._title = title
+        self._progress = progress
+        self._started = self._spoke = self._busy = time.monotonic()
+        self._said = ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    @property
+    def size(self) -> int:
+        # A worker may outlive its log, if nobody wants what it prints.
+        return 0 if self._file.closed else os.fstat(self.fileno()).st_size
+
+    def text(self, start: int = 0) -> str:
+        """What was printed so far, without the middle of a very long text."""
+        end, half = self.size, _KEPT_BYTES // 2
+        if end <= start:
+            return ""
+        if end - start <= _KEPT_BYTES:
+            data = os.pread(self.fileno(), end - start, start)
+        else:
+            gap = f"\n[{end - start - _KEPT_BYTES} bytes left out]\n".encode()
+            data = gap.join(os.pread(self.fileno(), half, at) for at in (start, end - half))
+        return data.decode(errors="replace")
+
+    def still_at(self, at: Position) -> None:
+        """Called many times a second while a worker is busy."""
+        if self._progress is None:
+            return
+        now = time.monotonic()
+        # Time spent waiting for another case's turn is that case's to speak of.
+        if now - self._busy > _WAITED_SECONDS:
+            self._spoke += now - self._busy
+        self._busy = now
+        place = ", ".join(part for part in (f"stage {at.stage}", at.pass_name, at.node) if part)
+        patience = self._progress.seconds * (_STANDING_STILL if place == self._said else 1)
+        if now - self._spoke >= patience:
+            self._spoke, self._said = now, place
+            self._progress.say(f"{self._title}: {place} ({now - self._started:.0f} s so far)")

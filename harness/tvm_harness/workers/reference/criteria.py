@@ -1,0 +1,52 @@
+"""Makes a model's answer key from its graph and its manifest."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from tvm_harness.compare.rules import TOLERANCES, Criteria, Rule, UnorderedGroup
+from tvm_harness.core.model import Manifest, ModelInfo
+
+_SHAPED_BY_VALUES = {"NonZero", "NonMaxSuppression", "Compress", "Unique"}
+
+
+def groups_of(manifest: Manifest) -> tuple[UnorderedGroup, ...]:
+    return tuple(UnorderedGroup(c.kind, c.outputs, c.scores, c.axis) for c in manifest.comparators)
+
+
+def has_loose_shapes(info: ModelInfo) -> bool:
+    return not _SHAPED_BY_VALUES.isdisjoint(info.operators)
+
+
+def criteria_for(
+    manifest: Manifest,
+    info: ModelInfo,
+    top_k_axes: dict[str, int],
+    random: Collection[str],
+    slack: tuple[float, float] | None,
+) -> Criteria:
+    """`slack` is for values that were stored elsewhere. A manifest's tolerance replaces it too."""
+    own = {name: rule.tolerance for name, rule in manifest.outputs.items()}
+    return Criteria(
+        info.outputs,
+        {
+            name: Rule(
+                own.get(name), info.precision, None if name in own else slack, name in random
+            )
+            for name in info.outputs
+        },
+        groups_of(manifest),
+        top_k_axes,
+        inputs=tuple(each.name for each in info.inputs),
+        has_loose_shapes=has_loose_shapes(info),
+    )
+
+
+def narrowed(criteria: Criteria, precision: str | None) -> Criteria:
+    """For a pipeline that computes the model's float32 in this type."""
+    if precision is None:
+        return criteria
+    rules = {
+        name: replace(rule, precision=max(rule.precision, precision, key=TOLERANCES.__getitem__))
+        for name, rule in criteria.rules.items()
+    }
+    return replace(criteria, rules=rules, narrowed_to=precision)

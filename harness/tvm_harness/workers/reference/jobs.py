@@ -1,0 +1,214 @@
+"""The jobs that a reference worker answers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tvm_harness.compare.rules import Criteria, Rule, UnorderedGroup
+from tvm_harness.core.case import Sizes
+from tvm_harness.core.conformance import OperatorTest
+from tvm_harness.core.graph import Edit, Graph
+from tvm_harness.core.model import ModelInfo, ModelSpec
+from tvm_harness.core.record import Record
+from tvm_harness.core.reference import ExtraInputs, InputSet, Reference
+from tvm_harness.wire.build_spec import BoundModel
+from tvm_harness.wire.job import Job
+
+
+@dataclass(frozen=True)
+class ListVersions(Job[dict[str, str]]):
+    pass
+
+
+@dataclass(frozen=True)
+class Inspect(Job[ModelInfo]):
+    """Describe the model. One in ONNX's text syntax is also saved as `binary`."""
+
+    model: Path
+    binary: Path
+
+
+class BuilderInputs(Record, frozen=True):
+    # Each file and folder that the builder read or imported, with its stamp.
+    stamps: dict[str, tuple[int, ...]]
+    # If it ran another program, nothing shows what that read, so its model lasts for this run.
+    only_for_run: str | None
+
+
+@dataclass(frozen=True)
+class CallBuilder(Job[BuilderInputs]):
+    file: Path
+    function: str
+    arguments: dict[str, Any]
+    output: Path
+    run_id: str
+
+
+@dataclass(frozen=True)
+class DropDefaults(Job[ModelInfo | None]):
+    """If values are given for inputs that have a default, write the model without those."""
+
+    spec: ModelSpec
+    model: Path
+    output: Path
+
+
+@dataclass(frozen=True)
+class ComputeReference(Job[Reference]):
+    """Write each input set into the folder, with the outputs that onnxruntime gives for it."""
+
+    spec: ModelSpec
+    file: Path
+    info: ModelInfo
+    sizes: Sizes
+    seed: int
+    memory: int
+    allowance_seconds: float
+    folder: Path
+
+
+@dataclass(frozen=True)
+class FindSizes(Job[dict[str, int] | None]):
+    """Sizes that onnxruntime takes, as near to these as can be found."""
+
+    spec: ModelSpec
+    file: Path
+    info: ModelInfo
+    sizes: Sizes
+    seed: int
+    near: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Rewrite(Job[bool]):
+    """Write the model with its functions inlined, and folded if asked. False if nothing changes."""
+
+    model: BoundModel
+    # Any other of ONNX's operators is replaced by its definition, if it has one.
+    importable: tuple[str, ...]
+    folds: bool
+    output: Path
+
+
+@dataclass(frozen=True)
+class WriteBound(Job[None]):
+    """Write the model with the shapes that TVM is given, and with its data beside it."""
+
+    model: BoundModel
+    expected: Path
+    output: Path
+
+
+@dataclass(frozen=True)
+class VaryInputs(Job[ExtraInputs]):
+    """Write further input sets into the folder, until there are `count` like the first."""
+
+    model: BoundModel
+    info: ModelInfo
+    groups: tuple[UnorderedGroup, ...]
+    input_sets: tuple[InputSet, ...]
+    # The inputs that may vary, and the ranges that the manifest gives.
+    generated: tuple[str, ...]
+    ranges: dict[str, tuple[float, float]]
+    name: str
+    seed: int
+    count: int
+    # For the search for a set that takes each branch.
+    seconds: float
+    folder: Path
+
+
+@dataclass(frozen=True)
+class MeasureNoise(Job[str]):
+    """Write how far noise moves the outputs; or else give the reason that it cannot be run."""
+
+    model: Path
+    inputs: Path
+    criteria: Criteria
+    runs: int
+    seconds: float
+    output: Path
+
+
+@dataclass(frozen=True)
+class WriteOperatorTests(Job[list[OperatorTest]]):
+    folder: Path
+
+
+@dataclass(frozen=True)
+class ExamineOperatorTest(Job[tuple[ModelInfo, str | None]]):
+    """The model's description, and how onnxruntime disagrees with ONNX, if it runs it and does."""
+
+    folder: Path
+    rule: Rule
+
+
+@dataclass(frozen=True)
+class ListTraits(Job[dict[str, list[list[str]]]]):
+    """For each operator, the traits of each kind of node that the model has."""
+
+    model: Path
+
+
+@dataclass(frozen=True)
+class ListTestTraits(Job[dict[str, list[str]]]):
+    """The traits of this operator's node in each of ONNX's tests of it."""
+
+    operator: str
+
+
+@dataclass(frozen=True)
+class TimeOnnxruntime(Job[float]):
+    model: Path
+    inputs: Path
+    threads: int
+
+
+@dataclass(frozen=True)
+class TraceGraph(Job[Graph]):
+    model: BoundModel
+    inputs: Path
+
+
+@dataclass(frozen=True)
+class OpenWhole(Job[Graph]):
+    """Keep the model and its values in this worker, for `Cut`."""
+
+    model: BoundModel
+    inputs: Path
+
+
+@dataclass(frozen=True)
+class Cut(Job[bool]):
+    """Write the nodes at these positions as a model, with its inputs beside it, if that can be."""
+
+    keep: tuple[int, ...]
+    expose: tuple[str, ...]
+    output: Path
+
+
+@dataclass(frozen=True)
+class ListEdits(Job[list[Edit]]):
+    pass
+
+
+@dataclass(frozen=True)
+class WriteEdited(Job[None]):
+    """As `Cut` writes a part."""
+
+    edit: Edit
+    output: Path
+
+
+@dataclass(frozen=True)
+class WriteSizes(Job[list[str]]):
+    """Write the tensors that a cut would make constants, and give their names."""
+
+    output: Path
+
+
+@dataclass(frozen=True)
+class PrintModel(Job[str]):
+    """In ONNX's text syntax, with the values of large weights left out."""
+
+    model: Path

@@ -8,7 +8,7 @@ from tvm_harness.compare.outputs import judge_outputs
 from tvm_harness.compare.rules import Criteria, Rule, UnorderedGroup
 from tvm_harness.compare.spread import Noise, SpreadMeter
 from tvm_harness.compare.weak_reference import weakness
-from tvm_harness.failures.origin import mismatch_of
+from tvm_harness.failures.mismatches import mismatch_of
 from tvm_harness.wire import tensors
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)

@@ -13,12 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support import parse
-from tvm_harness.core.hunt import contains
 from tvm_harness.hunt.generator import handlers
 from tvm_harness.hunt.generator.evaluating import evaluate
 from tvm_harness.hunt.generator.generating import generated_operators
 from tvm_harness.hunt.generator.graph_spec import InvalidGraph, graph_spec_of
 from tvm_harness.hunt.jobs import GenerateGraph, Simplify
+from tvm_harness.hunt.records import contains
 from tvm_harness.wire import tensors
 from tvm_harness.workers.compiler.environment import TvmEnvironment
 

@@ -13,7 +13,7 @@ import pytest
 
 from support import CASES, DATA, ROOT
 from tvm_harness.store.runs import read_run
-from tvm_harness.suites.latency.baseline_comparison import baseline_key
+from tvm_harness.suites.latency.conditions import baseline_key
 from tvm_harness.suites.table import SUITES
 
 MODELS = json.loads((DATA / "pinned/models.json").read_text())

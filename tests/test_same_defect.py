@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from tvm_harness.core.hunt import Defect
 from tvm_harness.core.result import Failure, Outcome
-from tvm_harness.failures.origin import is_alike_in_any_operator, is_same_defect
+from tvm_harness.failures.origin import is_same_defect
+from tvm_harness.hunt.records import Defect
 
 FOUND = {
     "name": "d",

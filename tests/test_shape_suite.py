@@ -50,7 +50,7 @@ def test_a_broadcast_failure_is_explained_with_no_gpu(lab):
         "cannot broadcast [1,1,6,6,8] and [1,1,6,6]: dimension 1 of [1,8,6,6] is in blocks of 8, "
         "and in [1,1,6,6] it is 1 and is not",
         "ONNX node: Mul 'y'",
-        "highest level that works: O3",
+        "lower level that works: O3",
     ]
 
 

@@ -29,7 +29,7 @@ def main(folder: Path, seed: int) -> None:
             def fails(path: Path) -> bool:
                 with checkers.one(path.stem) as checker:
                     generated = checker.reference.call(LoadGraph(path, checker.new_path()))
-                    seen = search.checker(checker, int(path.stem.rpartition("-")[2]), generated)
+                    seen = search.check(checker, int(path.stem.rpartition("-")[2]), generated)
                 return any(each.failure for each in seen)
 
             found = as_finished(fails, paths, config.at_once)

@@ -11,7 +11,7 @@ from tvm_harness.assess.survey import survey_of, with_its_sizes
 from tvm_harness.core.assessment import Blocker
 from tvm_harness.core.graph import LostShape, Node
 from tvm_harness.core.result import Failure, Outcome
-from tvm_harness.failures.origin import origin_of
+from tvm_harness.failures.origin import Match, origin_of
 from tvm_harness.steps.failures import failure_of
 from tvm_harness.steps.session import Session
 from tvm_harness.triage.delta_debugging import DeltaDebugger, Nodes
@@ -166,7 +166,7 @@ class BlockerSearch:
         operator = operator or node.op
         lost = lost if lost and lost.shapeless_at else None
         # Whichever nodes miss a shape, the cause is the operator that lost it.
-        cause = lost.operator if lost else (operator, origin_of(failure).in_any_subgraph)
+        cause = lost.operator if lost else (operator, origin_of(failure, match=Match.SUBGRAPH))
         if cause not in self._causes:
             self._say(f"blocked at {node.label}: {failure.outcome}")
             found = Blocker(operator, node.label, failure.outcome, failure.message, (), lost)

@@ -16,7 +16,7 @@ from tvm_harness.steps.build import Build
 from tvm_harness.steps.execute import on_device, time_kernels
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.session import Session
-from tvm_harness.suites.latency.baseline_comparison import (
+from tvm_harness.suites.latency.conditions import (
     effective_threshold,
     machine_for_timing,
     onnxruntime_seconds,

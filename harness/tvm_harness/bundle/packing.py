@@ -10,20 +10,19 @@ from tvm_harness.core.bundle import Bundle, BundleAnswer, BundledCase, BundledOu
 from tvm_harness.core.case import Case
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.model import Manifest
-from tvm_harness.core.record import to_json
+from tvm_harness.core.record import key_of, to_json
 from tvm_harness.core.reference import InputSet
 from tvm_harness.core.result import CaseResult, Failure, Outcome
 from tvm_harness.core.units import slug
 from tvm_harness.runner.results import with_status
 from tvm_harness.runner.run import Finished
 from tvm_harness.standalone.inline_source import standalone
-from tvm_harness.steps.compare import Source, compare
+from tvm_harness.steps.compare import ModelSource, compare
 from tvm_harness.steps.execute import Execution
 from tvm_harness.steps.failures import Stop, failure_of
 from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.session import Session
 from tvm_harness.store import files
-from tvm_harness.store.cache import key_of
 from tvm_harness.store.project import PACKAGE
 from tvm_harness.wire import tensors
 from tvm_harness.wire.runs import ModelRun
@@ -193,7 +192,7 @@ def _error_of(answer: BundleAnswer, bundle: Bundle) -> WorkerError:
     return WorkerError("raised", answer.kind, answer.text, at)
 
 
-def _criteria_of(case: BundledCase, source: Source | None) -> Criteria:
+def _criteria_of(case: BundledCase, source: ModelSource | None) -> Criteria:
     rules = {}
     for each in case.outputs:
         tolerance = each.tolerance
@@ -212,7 +211,7 @@ def _criteria_of(case: BundledCase, source: Source | None) -> Criteria:
     )
 
 
-def _source_of(case: BundledCase, folder: Path) -> Source | None:
+def _source_of(case: BundledCase, folder: Path) -> ModelSource | None:
     """The model, if it is still where it was."""
     name, digest = case.model or ("", "")
     path = folder.absolute() / name

@@ -7,7 +7,7 @@ from tvm_harness.core.case import Case
 from tvm_harness.core.expectation import Expectation
 from tvm_harness.core.model import ModelSpec
 from tvm_harness.core.record import Record
-from tvm_harness.failures.origin import mismatch_prefix
+from tvm_harness.failures.mismatches import mismatch_prefix
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.model_files import open_model
 from tvm_harness.steps.session import Session

@@ -1,5 +1,6 @@
 """The bases of the frozen types, and their JSON form."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -22,3 +23,7 @@ def _encode_path(value: Any) -> str:
     if not isinstance(value, Path):
         raise NotImplementedError(type(value))
     return str(value)
+
+
+def key_of(*parts: Any) -> str:
+    return hashlib.sha256(to_json(parts)).hexdigest()[:32]

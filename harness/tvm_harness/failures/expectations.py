@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from tvm_harness.core.device import EMULATED_GPUS
 from tvm_harness.core.expectation import CaseKey, Expectation
 from tvm_harness.core.result import CaseResult, Outcome, Status
-from tvm_harness.failures.origin import is_recorded_as, worsening
+from tvm_harness.failures.changes import worsening
+from tvm_harness.failures.origin import matches_expectation
 from tvm_harness.wire.releases import Release, release_of
 
 
@@ -103,7 +104,7 @@ def _named_device(result: CaseResult) -> str:
 
 def _is_met(expectation: Expectation, result: CaseResult) -> bool:
     expected = (expectation.outcome, expectation.signature)
-    return result.failure is not None and is_recorded_as(result.failure, *expected)
+    return result.failure is not None and matches_expectation(result.failure, *expected)
 
 
 def _magnitude(error: float | None) -> float | None:

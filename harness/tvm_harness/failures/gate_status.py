@@ -17,6 +17,9 @@ class GateStatus(StrEnum):
     BAD_INPUT = "bad input"
     UNAVAILABLE = "unavailable"
     UNJUDGED = "not judged"
+    # These two describe a run, not a result.
+    NOT_RUN = "not run"
+    NOTHING_TESTED = "nothing tested"
     UNSETTLED = "unsettled timing"
     KNOWN = "known failure"
     ACCEPTED = "accepted"

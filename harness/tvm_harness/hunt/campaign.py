@@ -1,24 +1,27 @@
 """Runs a hunt on one target and device: the known defects first, then graph after graph."""
 
 import contextlib
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from importlib.metadata import version
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from tvm_harness.core.case import Case, place_of
-from tvm_harness.core.hunt import Defect, GraphRecord, Hunt
+from tvm_harness.core.hunt import Hunt
+from tvm_harness.core.record import key_of
 from tvm_harness.hunt.checker_pool import CheckerPool, open_checkers
 from tvm_harness.hunt.defect_folders import copy_graph, folder_of, reported
 from tvm_harness.hunt.diagnosis import OUT_OF_TIME, REASONS
 from tvm_harness.hunt.feedback import Feedback
-from tvm_harness.hunt.jobs import ListGeneratedOperators
-from tvm_harness.hunt.journal import HuntJournal
+from tvm_harness.hunt.jobs import ListGeneratedOperators, SaveAsText
+from tvm_harness.hunt.journal import journal_of, resume
 from tvm_harness.hunt.known_defects import KnownDefects
 from tvm_harness.hunt.options import HuntOptions, todays_seed
 from tvm_harness.hunt.pass_order import PASSES
+from tvm_harness.hunt.records import Defect, GraphRecord
 from tvm_harness.hunt.regressions import KnownDefectRun, level_for, rerun
 from tvm_harness.hunt.search import GraphResult, GraphSearch
 from tvm_harness.hunt.seed_graphs import SeedGraphs
@@ -27,7 +30,7 @@ from tvm_harness.matrix.sharding import parse_shard
 from tvm_harness.report.hunt import headline_of
 from tvm_harness.standalone.rendering import own_modules
 from tvm_harness.steps.session import Session
-from tvm_harness.store.cache import key_of
+from tvm_harness.store.cache import code_digest
 from tvm_harness.store.files import shown
 from tvm_harness.triage.bug_report import MODEL, triage_folder
 from tvm_harness.wire.words import plural
@@ -88,10 +91,10 @@ class _Campaign:
         config = session.config
         self._known = KnownDefects(config.results)
         self._entries = self._known.read()
-        self._journal = HuntJournal(config.results, self._key(cases, seed_graphs))
-        seed, self._earlier = self._journal.open(
-            todays_seed() if hunt_options.seed is None else hunt_options.seed
-        )
+        self._journal = journal_of(config.results, self._key(cases, seed_graphs))
+        self._earlier = resume(self._journal)
+        if (seed := hunt_options.seed) is None:
+            seed = self._earlier[0].seed if self._earlier else todays_seed()
         self._search = GraphSearch(seed, levels, hunt_options.shuffles_passes, seed_graphs)
         self._stats = HuntStats(checkers.session, (defect.name for defect in self._entries))
         self._reruns: list[KnownDefectRun] = []
@@ -153,7 +156,7 @@ class _Campaign:
                 if folder := self._options.graphs_folder:
                     name = f"graph-{self._search.seed}-{graph.number:05}.onnx"
                     copy_graph(graph.generated, folder / name)
-                self._journal.add(tried)
+                self._journal.append(tried)
                 self._count(tried)
                 self._tell(tried.defects)
                 if any(traced.cause == OUT_OF_TIME for traced in graph.traced):
@@ -161,15 +164,22 @@ class _Campaign:
                 self._checkers.clear(str(graph.number))
 
     def finish(self) -> None:
-        """A defect that was mended is new if it comes back, so its model stays."""
-        changed = {d.name: replace(d, mended_in=self._session.tvm.version) for d in self._fixed()}
-        changed |= {d.name: replace(d, mended_in=None) for d in self._new()}
-        had = {defect.name for defect in self._entries}
-        models = {
-            d.name: folder_of(self._session, d) / MODEL for d in self._new() if d.name not in had
-        }
-        self._known.update(changed.values() if self._options.saves_defects else (), models)
+        """A fixed defect keeps its model, so that it is reported as new if it comes back."""
+        if self._options.saves_defects:
+            version = self._session.tvm.version
+            changed = {d.name: replace(d, mended_in=version) for d in self._fixed()}
+            changed |= {d.name: replace(d, mended_in=None) for d in self._new()}
+            had = {defect.name for defect in self._entries}
+            with tempfile.TemporaryDirectory() as folder:
+                added = (defect for defect in self._new() if defect.name not in had)
+                models = {d.name: self._model_to_store(d, Path(folder)) for d in added}
+                self._known.update(changed.values(), models)
         self._journal.remove()
+
+    def _model_to_store(self, defect: Defect, folder: Path) -> Path:
+        """As text, which can be reviewed, unless that would change the model or its inputs."""
+        binary, text = folder_of(self._session, defect) / MODEL, folder / f"{defect.name}.onnxtxt"
+        return text if self._session.onnx.ask(SaveAsText(binary, text)) else binary
 
     def result(self) -> Hunt:
         session, stats, search = self._session, self._stats, self._search
@@ -223,7 +233,8 @@ class _Campaign:
 
     def _tell(self, found: Sequence[Defect]) -> None:
         for defect in found:
-            self._say(f"graph {defect.graph}: new: {headline_of(defect)}")
+            headline = headline_of(reported(self._session, defect, is_known=False, met=1))
+            self._say(f"graph {defect.graph}: new: {headline}")
         if found or time.monotonic() - self._spoke > _SILENT_SECONDS:
             self._spoke = time.monotonic()
             if not found:
@@ -266,5 +277,5 @@ class _Campaign:
             (self._case.device.name, self._checkers.tooling.target, [case.level for case in cases]),
             [own_modules(session, case.level) for case in cases],
             [case.model.key for case in seed_graphs.cases],
-            (session.tvm.installation.identity, session.onnx.versions, version("tvm-harness")),
+            (session.tvm.installation.identity, session.onnx.versions, code_digest()),
         )

@@ -1,84 +1,87 @@
-"""Judges one small graph at several levels, sharing all the work that those can share."""
+"""Checks one small graph at several levels.
 
-import contextlib
+It uses the same steps as `observe`, but one worker imports the graph, builds every level and runs
+the builds. That is what makes a hunt faster than `check`.
+"""
+
 import dataclasses
 import itertools
 import math
 import time
 from collections.abc import Collection, Sequence
-from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
 
 from tvm_harness.compare.inferred import compare_inferred
-from tvm_harness.compare.outputs import Fault, Judgement, Measure
-from tvm_harness.compare.repeats import judge_runs
-from tvm_harness.compare.rules import TOLERANCES, Criteria
-from tvm_harness.compare.spread import Noise, noise_from_values
+from tvm_harness.compare.outputs import Fault
+from tvm_harness.compare.rules import TOLERANCES
 from tvm_harness.core.case import Case, Level
-from tvm_harness.core.errors import InfrastructureError, UsageError
 from tvm_harness.core.model import Manifest, ModelSpec, Source
 from tvm_harness.core.record import Record
 from tvm_harness.core.reference import InputSet
-from tvm_harness.core.result import Failure, Outcome
-from tvm_harness.devices.lease import Lease
-from tvm_harness.failures.origin import mismatch_of
+from tvm_harness.core.result import Failure
 from tvm_harness.hunt.jobs import GeneratedGraph
 from tvm_harness.matrix.matrix import Place
-from tvm_harness.steps.build import pipeline_of
-from tvm_harness.steps.execute import request_for
+from tvm_harness.steps.build import STAGES_BEFORE_CODE, build, build_up_to, pipeline_of
+from tvm_harness.steps.compare import Comparison, compare
+from tvm_harness.steps.execute import Execution, execute_all
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.model_files import ModelFile
+from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.prepare import PreparedModel, for_build
 from tvm_harness.steps.session import Session
 from tvm_harness.steps.tooling import Tooling
+from tvm_harness.store.files import file_digest
+from tvm_harness.triage.variations import raise_unless_judged
 from tvm_harness.wire import jobs, tensors
 from tvm_harness.wire.build_spec import BoundModel, BuildSpec
-from tvm_harness.wire.runs import ModelRun, run_order
-from tvm_harness.wire.tensors import Value
+from tvm_harness.wire.runs import ModelRun
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.reference.criteria import criteria_for
-from tvm_harness.workers.reference.jobs import MeasureNoise
-from tvm_harness.workers.worker import LazyWorker, Worker, WorkerFailed
+from tvm_harness.workers.worker import LazyWorker, Worker
 
-_BEFORE_CODE = ("import", "passes", "lowering")
-# A hang would hold up the hunt. These are for any import, and for the passes on a variation.
-# What is reported is confirmed with the full limit.
-_SECONDS_TO_IMPORT, _SECONDS_BEFORE_CODE = 3, 10
-_ERROR_FOR_OUTCOME = {Outcome.BAD_INPUT: UsageError, Outcome.DEVICE_ERROR: InfrastructureError}
+# Short limits, because a hang would block the hunt. The first applies to every import, the second
+# to the passes while shrinking. A defect is confirmed with the full limit before it is reported.
+_IMPORT_SECONDS, _LOWERING_SECONDS = 3, 10
 
 
 class LevelResult(Record, frozen=True):
-    """What became of a graph at one level."""
+    """What happened to a graph at one level."""
 
     level: Level
-    failure: Failure | None = None
+    observation: Observation
+    # Whether LLVM's optimiser ran.
+    is_optimised: bool = False
     # Whether only the shape suite's checks show the failure.
     is_type_failure: bool = False
-    # Whether LLVM optimised the code as the target asks.
-    is_optimised: bool = False
-    changed_by: tuple[str, ...] = ()
-    was_run: bool = False
-    # Whether its values differ, but by too little to tell a defect from rounding.
+    # Whether its values differ, but too little to tell a defect from rounding.
     is_within_tolerance: bool = False
+
+    @property
+    def failure(self) -> Failure | None:
+        return None if self.is_within_tolerance else self.observation.failure
+
+    @property
+    def was_run(self) -> bool:
+        return bool(self.observation.comparisons)
 
 
 class OutOfTime(Exception):
-    """The hunt's time is over, and its grace too."""
+    """The hunt's time limit and its grace period have both expired."""
 
 
 class GraphChecker:
-    """It serves one thread. Its files are in `folder`."""
+    """Serves one thread, and keeps its files in `folder`."""
 
     def __init__(
         self, session: Session, place: Place, tooling: Tooling, reference: LazyWorker, folder: Path
     ) -> None:
-        self.session, self.reference = session, reference
-        self._place, self._tooling, self._folder = place, tooling, folder
-        self._numbers = itertools.count()
+        self.session, self.tooling, self.reference = session, tooling, reference
         self.deadline = math.inf
+        self._place, self._folder = place, folder
+        self._numbers = itertools.count()
 
     def check_deadline(self) -> None:
         if time.monotonic() > self.deadline:
@@ -93,212 +96,195 @@ class GraphChecker:
         return Case(spec, target, level, device=device)
 
     def model_of(self, generated: GeneratedGraph, level: Level) -> PreparedModel:
-        path, files = (
-            Path(generated.file),
-            map(generated.beside, (".fed.tensors", ".expected.tensors")),
-        )
+        """It replaces the step `prepare`, since the generator has already run the reference."""
+        path, info = Path(generated.file), generated.info
+        inputs, expected = generated.beside(".fed.tensors"), generated.beside(".expected.tensors")
         model = PreparedModel(
-            ModelFile(path, path.stem, generated.info),
-            BoundModel(path, {each.name: each.dims or () for each in generated.info.inputs}),
-            (InputSet(next(files), next(files), dims=generated.dims),),
-            criteria_for(Manifest(), generated.info, {}, (), None),
+            ModelFile(path, file_digest(path), info),
+            BoundModel(path, {each.name: each.dims or () for each in info.inputs}),
+            (InputSet(inputs, expected, dims=generated.dims),),
+            criteria_for(Manifest(), info, {}, (), None),
         )
         return for_build(self.session, self.case_of(generated, level), model)
 
-    def checker(
+    def check(
         self,
         generated: GeneratedGraph,
         levels: Sequence[Level],
         optimised: Collection[str] = (),
         stop_after: LevelResult | None = None,
     ) -> list[LevelResult]:
-        """LLVM's optimiser, which takes most of a build's time, runs for the `optimised` levels.
+        """LLVM's optimiser takes most of a build's time, so only the `optimised` levels use it.
 
-        With `stop_after`, nothing is done that comes after the place of that failure. A level is
-        left out if it has all the passes of one that could not be built.
+        With `stop_after`, the steps that come after that failure's stage are skipped. A numbered
+        level is also skipped if a lower one could not be built.
         """
-        with Log() as log, LazyWorker(lambda: self._builder(log, stop_after)) as worker:
-            graph = _GraphCheck(self, generated, self._tooling, log, worker)
+        failure = stop_after.failure if stop_after else None
+        with Log() as log, LazyWorker(lambda: self._new_builder(log, failure)) as worker:
+            graph = _GraphCheck(self, generated, log, worker)
             for level in levels:
-                graph.build(level, level.name in optimised, stop_after)
+                graph.build(level, level.name in optimised, failure)
             if stop_after is None or stop_after.is_type_failure:
                 graph.check_types()
-            graph.run()
-        for failure in (seen.failure for seen in graph.seen.values() if seen.failure):
-            if failure.outcome in _ERROR_FOR_OUTCOME:
-                raise _ERROR_FOR_OUTCOME[failure.outcome](failure.message)
-        return list(graph.seen.values())
+            if not (self.session.config.options.compile_only or (failure and failure.is_in_build)):
+                graph.run()
+        results = graph.results()
+        for result in results:
+            raise_unless_judged(result.failure)
+        return results
 
-    def noise(self, generated: GeneratedGraph, criteria: Criteria, runs: int) -> Noise | str:
-        seconds, output = self.session.config.project.settings.allowance_seconds, self.new_path("")
-        inputs = generated.beside(".fed.tensors")
-        try:
-            job = MeasureNoise(Path(generated.file), inputs, criteria, runs, seconds, output)
-            return self.reference.call(job) or noise_from_values(tensors.read(output))
-        except WorkerFailed as failed:
-            return f"{failed.worker_error.kind}: {failed.worker_error.text}"
+    def compare(
+        self, model: PreparedModel, runs: Sequence[tuple[int, ModelRun]], log: Log
+    ) -> tuple[Comparison, ...] | Stop:
+        source = (model.original.path, model.original.digest)
+        return compare(
+            self.session, model.criteria, model.input_sets, runs, source, log, self.reference
+        )
 
-    def _builder(self, log: Log, stop_after: LevelResult | None) -> Worker:
+    def _new_builder(self, log: Log, stop_after: Failure | None) -> Worker:
         limits = self.session.config.limits
-        if stop_after and stop_after.failure and stop_after.failure.stage in _BEFORE_CODE:
-            limits = replace(limits, seconds=min(limits.seconds, _SECONDS_BEFORE_CODE))
+        if stop_after and stop_after.stage in STAGES_BEFORE_CODE:
+            limits = replace(limits, seconds=min(limits.seconds, _LOWERING_SECONDS))
         worker = self.session.tvm.worker(log, limits)
         worker.call(jobs.ShareFolding())
         return worker
 
 
 class _GraphCheck:
-    """One graph on its way through the levels."""
+    """The state of one call of `GraphChecker.check`."""
 
     def __init__(
-        self,
-        checker: GraphChecker,
-        generated: GeneratedGraph,
-        tooling: Tooling,
-        log: Log,
-        worker: LazyWorker,
+        self, checker: GraphChecker, generated: GeneratedGraph, log: Log, worker: LazyWorker
     ) -> None:
-        self.seen: dict[str, LevelResult] = {}
         self._checker, self._session, self._generated = checker, checker.session, generated
-        self._tooling, self._log, self._worker = tooling, log, worker
-        # By program, and by level.
-        self._exported: dict[object, Path] = {}
-        self._libraries: dict[str, Path] = {}
-        self._type_faults: dict[str, Failure] = {}
-        self._measures: dict[str | None, Measure] = {}
+        self._log, self._worker = log, worker
+        # Both by the name of the level.
+        self._results: dict[str, LevelResult] = {}
+        self._type_failures: dict[str, Failure] = {}
 
-    def build(self, level: Level, is_optimised: bool, stop_after: LevelResult | None) -> None:
-        if any(seen.failure and _is_within(seen.level, level) for seen in self.seen.values()):
+    def results(self) -> list[LevelResult]:
+        """Wrong types are reported only if nothing else fails, since users see wrong outputs."""
+        results = dict(self._results)
+        if not any(result.failure for result in results.values()):
+            for name, failure in self._type_failures.items():
+                seen = replace(results[name].observation, failures=(failure,))
+                results[name] = replace(
+                    results[name], observation=seen, is_type_failure=True, is_within_tolerance=False
+                )
+        return list(results.values())
+
+    def build(self, level: Level, is_optimised: bool, stop_after: Failure | None) -> None:
+        if any(each.failure and _is_below(each.level, level) for each in self._results.values()):
             return
-        self.seen[level.name] = LevelResult(level, is_optimised=is_optimised)
-        failure = stop_after.failure if stop_after else None
-        if isinstance(stop := self._build(level, is_optimised, failure), Stop):
-            changed_by = self.seen[level.name].changed_by or stop.changed_by
-            self._note(level.name, failure=stop.failure, changed_by=changed_by)
-        if level.has_functions:  # nothing shows what else they change in their worker
+        seen = self._build(level, is_optimised, stop_after)
+        self._results[level.name] = LevelResult(level, seen, is_optimised)
+        if level.has_functions:  # a user's function may have changed the worker's state
             self._worker.close()
 
     def check_types(self) -> None:
-        """A level whose passes begin another's is checked with that one."""
-        built = [seen.level for seen in self.seen.values() if seen.failure is None]
-        if built and isinstance(fault := self._inferred_fault(built[0]), Failure):
-            self._type_faults[built[0].name] = fault
+        """If one level's passes are a prefix of another's, only the longer level is checked."""
+        built = [each.level for each in self._results.values() if each.failure is None]
+        if built and isinstance(failure := self._check_import(built[0]), Failure):
+            self._type_failures[built[0].name] = failure
         for level in built:
             count = len(level.passes)
-            if not any(o.passes[:count] == level.passes and o.passes[count:] for o in built):
-                if isinstance(stop := self._check_passes(level), Stop):
-                    self._type_faults.setdefault(level.name, stop.failure)
-                if level.has_functions:
-                    self._worker.close()
+            if any(o.passes[:count] == level.passes and o.passes[count:] for o in built):
+                continue
+            if isinstance(stop := self._check_passes(level), Stop):
+                self._type_failures.setdefault(level.name, stop.failure)
+            if level.has_functions:
+                self._worker.close()
 
     def run(self) -> None:
-        """Wrong outputs go before wrong types, since they are what a user would meet."""
-        waiting = list(dict.fromkeys(self._libraries.values()))
-        runs: dict[Path, list[ModelRun] | Stop] = {}
-        while waiting := [library for library in waiting if library not in runs]:
-            if isinstance(stop := self._run(waiting, runs), Stop):
-                runs[next(library for library in waiting if library not in runs)] = stop
-        for name, library in self._libraries.items():
-            if isinstance(done := runs[library], Stop):
-                self._note(name, failure=done.failure)
-            else:
-                self._compare(self.seen[name].level, done)
-        if not any(seen.failure for seen in self.seen.values()):
-            for name, fault in self._type_faults.items():
-                self._note(name, failure=fault, is_type_failure=True)
+        """Levels that share a library share its run."""
+        levels_of: dict[Path, list[Level]] = {}
+        for result in self._results.values():
+            if result.observation.build is not None:
+                levels_of.setdefault(result.observation.build.library, []).append(result.level)
+        if not levels_of:
+            return
+        first = next(iter(self._results.values())).level
+        case = self._checker.case_of(self._generated, first)
+        model = self._checker.model_of(self._generated, first)
+        # The emulated GPU reports overruns and races per lease, so each library needs its own.
+        batches = [[each] for each in levels_of] if case.device.is_emulated_gpu else [[*levels_of]]
+        for libraries in batches:
+            self._log.from_the_device.clear()
+            executions = execute_all(self._session, case, model, libraries, self._log, self._worker)
+            for library, execution in zip(libraries, executions, strict=True):
+                for level in levels_of[library]:
+                    self._compare(level, execution)
+
+    def _build(self, level: Level, is_optimised: bool, stop_after: Failure | None) -> Observation:
+        case = self._checker.case_of(self._generated, level)
+        model = self._checker.model_of(self._generated, level)
+        tooling, seen = self._tooling_for(model, is_optimised), Observation(model=model)
+        imported = step(self._worker.call_within)(jobs.Import(model.bound), _IMPORT_SECONDS)
+        if isinstance(imported, Stop):
+            return seen.stopped(imported)
+        if stop_after and stop_after.stage in STAGES_BEFORE_CODE:
+            spec = BuildSpec(model.bound, tooling.target, pipeline_of(self._session, level))
+            changed_by = build_up_to(stop_after.stage, spec, self._worker)
+            if isinstance(changed_by, Stop):
+                return seen.stopped(changed_by)
+            return replace(seen, changed_by=changed_by)
+        built = build(self._session, case, model, tooling, self._worker)
+        return seen.stopped(built) if isinstance(built, Stop) else seen.built(built)
+
+    def _tooling_for(self, model: PreparedModel, is_optimised: bool) -> Tooling:
+        tooling = self._checker.tooling
+        if tooling.target["kind"] == "llvm" and not is_optimised:
+            tooling = replace(tooling, target={"opt-level": 0} | tooling.target)
+        if (nvcc := tooling.linking.nvcc) is None:
+            return tooling
+        nvcc = dataclasses.replace(nvcc, has_fast_math=model.criteria.has_fast_math)
+        return replace(tooling, linking=dataclasses.replace(tooling.linking, nvcc=nvcc))
 
     @step
-    def _build(self, level: Level, is_optimised: bool, stop_after: Failure | None) -> None:
-        target, model = self._tooling.target, self._checker.model_of(self._generated, level)
-        if target["kind"] == "llvm" and not is_optimised:
-            target = {"opt-level": 0} | target
-        self._worker.call_within(jobs.Import(model.bound), _SECONDS_TO_IMPORT)
-        if stop_after and stop_after.stage == "import":
-            return
-        build_spec = BuildSpec(model.bound, target, pipeline_of(self._session, level))
-        lowered = self._worker.call(jobs.Lower(build_spec))
-        self._note(level.name, changed_by=lowered.changed_by)
-        if stop_after and stop_after.stage in _BEFORE_CODE:
-            return
-        linking, has_fast_math = self._tooling.linking, model.criteria.has_fast_math
-        if linking.nvcc:
-            nvcc = dataclasses.replace(linking.nvcc, has_fast_math=has_fast_math)
-            linking = dataclasses.replace(linking, nvcc=nvcc)
-        own = level.has_functions and level.name
-        if (program := (lowered.program, repr(target), has_fast_math, own)) not in self._exported:
-            self._worker.call(jobs.Export(library := self._checker.new_path(".so"), linking, 0))
-            self._exported[program] = library
-        is_only_built = stop_after.is_in_build if stop_after else False
-        if not (is_only_built or self._session.config.options.compile_only):
-            self._libraries[level.name] = self._exported[program]
-
-    @step
-    def _inferred_fault(self, level: Level) -> Failure | None:
+    def _check_import(self, level: Level) -> Failure | None:
         self._worker.call(jobs.Import(self._checker.model_of(self._generated, level).bound))
         inferred = self._worker.call(jobs.ListTypes(self._generated.dims))
         return compare_inferred(self._generated.graph, inferred)[0]
 
     @step
     def _check_passes(self, level: Level) -> None:
-        bound, graph = self._checker.model_of(self._generated, level).bound, self._generated.graph
-        build_spec = BuildSpec(bound, self._tooling.target, pipeline_of(self._session, level))
-        self._worker.call(
-            jobs.CheckPasses(build_spec, self._generated.dims, graph.has_empty_tensors)
+        generated, target = self._generated, self._checker.tooling.target
+        bound = self._checker.model_of(generated, level).bound
+        spec = BuildSpec(bound, target, pipeline_of(self._session, level))
+        self._worker.call(jobs.CheckPasses(spec, generated.dims, generated.graph.has_empty_tensors))
+
+    def _compare(self, level: Level, execution: Execution) -> None:
+        result, model = self._results[level.name], self._checker.model_of(self._generated, level)
+        comparisons = self._checker.compare(model, execution.runs, self._log)
+        seen = result.observation.executed(model.input_sets, execution, comparisons)
+        self._results[level.name] = replace(
+            result,
+            observation=seen.with_device_reports(self._log.from_the_device),
+            is_within_tolerance=execution.stop is None and _is_within_tolerance(seen, model),
         )
 
-    @step
-    def _run(self, libraries: Sequence[Path], runs: dict[Path, list[ModelRun] | Stop]) -> None:
-        inputs, count = self._generated.beside(".fed.tensors"), len(self._generated.info.outputs)
 
-        def work(lease: Lease) -> None:
-            for library in (library for library in libraries if library not in runs):
-                lease.load(library.stem, library)
-                runs[library] = [lease.execute(library.stem, inputs, count) for _ in run_order(1)]
-
-        case = self._checker.case_of(self._generated, next(iter(self.seen.values())).level)
-        if not case.device.is_local or case.device.is_emulated_gpu:
-            self._worker.close()
-        spare = self._worker.detach()
-        with spare or contextlib.nullcontext():
-            request = replace(request_for(self._session, case, self._log), spare=spare)
-            self._session.devices.device(case.device).use(request, work)
-
-    def _compare(self, level: Level, runs: Sequence[ModelRun]) -> None:
-        model = self._checker.model_of(self._generated, level)
-        criteria, expected = model.criteria, tensors.read(model.input_sets[0].expected)
-        measure = cache(partial(self._checker.noise, self._generated, criteria))
-        arithmetic = f"{criteria.narrowed_to} {criteria.has_fast_math}"
-        measure_once = self._measures.setdefault(arithmetic, measure)
-        judgement = judge_runs(criteria, runs, expected, measure_once)
-        is_within_tolerance = _is_within_tolerance(judgement, criteria, expected)
-        failure = None if is_within_tolerance else mismatch_of(judgement)
-        self._note(
-            level.name, failure=failure, is_within_tolerance=is_within_tolerance, was_run=True
-        )
-
-    def _note(self, level: str, **fields: object) -> None:
-        self.seen[level] = replace(self.seen[level], **fields)
-
-
-def _is_within_tolerance(
-    judgement: Judgement, criteria: Criteria, expected: Sequence[Value]
-) -> bool:
+def _is_within_tolerance(seen: Observation, model: PreparedModel) -> bool:
     """Among thousands of graphs, some exceed the measured allowance by rounding alone.
 
-    Shrinking would then look for the sizes at which that is at its worst.
+    Shrinking such a graph would only search for the sizes at which rounding is worst.
     """
+    if (mismatch := seen.first_mismatch) is None or mismatch.judgement.aspect != "values":
+        return False
+    criteria = model.criteria
+    expected = dict(zip(criteria.names, tensors.read(mismatch.input_set.expected), strict=False))
 
     def is_small(name: str, fault: Fault) -> bool:
-        reference = expected[criteria.names.index(name)]
+        # An overwritten input is a fault too, and has no expected value.
+        reference = expected.get(name)
         if not isinstance(reference, np.ndarray) or not isinstance(fault.found, float):
             return False
         usual = criteria.rules[name].usual_tolerance(reference.dtype)
-        # The attributes of a node in float64 have only the digits of a float32.
+        # Attributes are float32, even in a node that computes in float64.
         return bool(usual and fault.is_finite and fault.found < max(usual, TOLERANCES["float32"]))
 
-    return judgement.aspect == "values" and all(is_small(*f) for f in judgement.faults.items())
+    return all(is_small(name, fault) for name, fault in mismatch.judgement.faults.items())
 
 
-def _is_within(level: Level, other: Level) -> bool:
-    is_numbered = level.name.isdigit() and other.name.isdigit()
-    return is_numbered and level.name < other.name
+def _is_below(level: Level, other: Level) -> bool:
+    return level.name.isdigit() and other.name.isdigit() and level.name < other.name

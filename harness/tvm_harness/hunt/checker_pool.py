@@ -57,8 +57,12 @@ class CheckerPool:
         (folder := self._folder / name).mkdir()
         reference = self._idle.get()
         try:
-            with self.session.machine.shared():
-                yield GraphChecker(self.session, self._place, self.tooling, reference, folder)
+            with (
+                self.session.machine.shared(),
+                contextlib.closing(Cache(folder / "cache")) as cache,
+            ):
+                session = replace(self.session, cache=cache)
+                yield GraphChecker(session, self._place, self.tooling, reference, folder)
         finally:
             self._idle.put(reference)
 

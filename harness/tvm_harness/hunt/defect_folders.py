@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from tvm_harness.core.hunt import Defect, ReportedDefect
+from tvm_harness.core.hunt import ReportedDefect
 from tvm_harness.hunt.jobs import GeneratedGraph
+from tvm_harness.hunt.records import Defect
 from tvm_harness.steps.session import Session
 from tvm_harness.store import files
 from tvm_harness.triage.bug_report import MODEL, REPRODUCER, triage_folder, write_bug_report

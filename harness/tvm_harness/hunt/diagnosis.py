@@ -2,26 +2,38 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache, partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from tvm_harness.compare.outputs import judge_outputs
 from tvm_harness.core.case import Level
-from tvm_harness.core.hunt import Defect, FailurePattern
 from tvm_harness.core.record import Record
-from tvm_harness.failures.origin import is_alike, origin_of
+from tvm_harness.failures.origin import (
+    Match,
+    ReducedFailure,
+    is_same_before_blame,
+    is_same_failure,
+    origin_of,
+)
 from tvm_harness.hunt.checker import GraphChecker, LevelResult, OutOfTime
 from tvm_harness.hunt.feedback import Feedback
 from tvm_harness.hunt.jobs import AskEvaluator, GeneratedGraph
-from tvm_harness.hunt.shrinking import ShrunkGraph, again, fails_like, shrink, with_other_failure
-from tvm_harness.matrix.levels import levels_below
+from tvm_harness.hunt.records import Defect, FailurePattern
+from tvm_harness.hunt.shrinking import (
+    ShrunkGraph,
+    check_again,
+    fails_like,
+    shrink,
+    with_other_failure,
+)
+from tvm_harness.matrix.level_search import AtLevel, at_level, find_boundary
 from tvm_harness.steps.observation import Observation
 from tvm_harness.suites.shapes import SHAPES
 from tvm_harness.triage.blame import Blame, find_blame
 from tvm_harness.triage.variations import Variation, raise_unless_judged, vary
 from tvm_harness.wire import tensors
+from tvm_harness.wire.runs import ModelRun
+from tvm_harness.workers.log import Log
 from tvm_harness.workers.worker import WorkerFailed
 
 DISPUTED = "ONNX's reference evaluator disagrees with onnxruntime"
@@ -43,11 +55,11 @@ class TracedFailure(Record, frozen=True):
 
     def patterns(self, cause: str) -> list[FailurePattern]:
         shrunk, patterns = self.shrunk, list[FailurePattern]()
+        level, needs_pass = shrunk.seen.level.name, self.passing is not None
         for part, seen in (shrunk.as_generated, (shrunk.generated.features, shrunk.seen)):
             assert seen.failure is not None
-            origin = origin_of(seen.failure).in_any_subgraph
-            where = (shrunk.seen.level.name, part, bool(self.passing))
-            patterns.append(FailurePattern(cause, origin.outcome, origin.signature, *where))
+            origin = origin_of(seen.failure, match=Match.SUBGRAPH)
+            patterns.append(FailurePattern(cause, origin, level, part, needs_pass))
         return list(dict.fromkeys(patterns))
 
 
@@ -67,7 +79,7 @@ def _trace(
     checker: GraphChecker, generated: GeneratedGraph, seen: LevelResult, feedback: Feedback
 ) -> TracedFailure:
     if seen.is_optimised:
-        quick = again(checker, generated, replace(seen, is_optimised=False))
+        quick = check_again(checker, generated, replace(seen, is_optimised=False))
         seen = quick if fails_like(quick, seen) else seen
     shrunk = shrink(checker, generated, seen, [pattern.part for pattern in feedback.reliable])
     traced = (
@@ -86,30 +98,27 @@ def _trace(
 
 
 def _at_lowest_level(checker: GraphChecker, shrunk: ShrunkGraph) -> TracedFailure:
-    passing, is_numbered = None, shrunk.seen.level.name.isdigit()
-    for level in levels_below(shrunk.seen.level):
-        lower = again(checker, shrunk.generated, shrunk.seen, level)
-        if fails_like(lower, shrunk.seen):
-            return TracedFailure(replace(shrunk, seen=lower), passing=passing)
-        if lower.failure is None:
-            passing = level
-        elif is_numbered or passing is None:
-            # Level 3's defects say nothing of a pipeline that may not have its passes.
-            return TracedFailure(replace(shrunk, other_failure=(shrunk.generated, lower)), HIDDEN)
-    return TracedFailure(shrunk, passing=passing)
+    results = {shrunk.seen.level.name: shrunk.seen}
+
+    def try_level(level: Level) -> AtLevel:
+        result = results[level.name] = check_again(checker, shrunk.generated, shrunk.seen, level)
+        return at_level(result.failure is None, fails_like(result, shrunk.seen))
+
+    boundary = find_boundary(shrunk.seen.level, try_level)
+    # If no level passes, nothing shows that the graph is sound apart from this failure.
+    is_masked = boundary.passing is None and boundary.ignored
+    lowest = results[(boundary.ignored[0] if is_masked else boundary.failing).name]
+    if not fails_like(lowest, shrunk.seen):
+        return TracedFailure(replace(shrunk, other_failure=(shrunk.generated, lowest)), HIDDEN)
+    return TracedFailure(replace(shrunk, seen=lowest), passing=boundary.passing)
 
 
 def _known_without_blame(traced: TracedFailure, defects: Sequence[Defect]) -> str:
-    """Finding the pass at fault takes several builds."""
-    seen, operators = traced.shrunk.seen, traced.shrunk.generated.operators
+    """The name of the defect, if it can be recognised without the builds that blame needs."""
+    seen, needs_pass = traced.shrunk.seen, traced.passing is not None
     assert seen.failure is not None
-    signature = origin_of(seen.failure).in_any_subgraph.signature
-    for defect in defects:
-        found = (seen.failure.outcome, operators, seen.level.name)
-        is_sure = traced.passing is None or (signature and signature == defect.signature)
-        if is_sure and found == (defect.outcome, defect.operators, defect.level):
-            return defect.name
-    return ""
+    found = ReducedFailure.of(seen.failure, traced.shrunk.generated.operators, seen.level.name)
+    return next((d.name for d in defects if is_same_before_blame(d.reduced, found, needs_pass)), "")
 
 
 def _is_disputed(checker: GraphChecker, shrunk: ShrunkGraph) -> bool:
@@ -122,14 +131,11 @@ def _is_disputed(checker: GraphChecker, shrunk: ShrunkGraph) -> bool:
             return False
     except WorkerFailed:
         return False
-    criteria, expected = (
-        checker.model_of(generated, seen.level).criteria,
-        generated.beside(".expected.tensors"),
-    )
-    measure = cache(partial(checker.noise, generated, criteria))
-    return bool(
-        judge_outputs(criteria, tensors.read(output), tensors.read(expected), measure).aspect
-    )
+    model, run = checker.model_of(generated, seen.level), ModelRun(tensors.read(output))
+    with Log() as log:
+        return (
+            Observation().compared(checker.compare(model, [(0, run)], log)).outcome.is_wrong_answer
+        )
 
 
 def _blamed(checker: GraphChecker, traced: TracedFailure) -> TracedFailure:
@@ -142,7 +148,9 @@ def _blamed(checker: GraphChecker, traced: TracedFailure) -> TracedFailure:
     else:
         confirmed = vary(session, case)
     raise_unless_judged(confirmed.seen.failure)
-    if (failure := confirmed.seen.failure) is None or not is_alike(failure, seen.failure):
+    if (failure := confirmed.seen.failure) is None or not is_same_failure(
+        failure, seen.failure, Match.SUBGRAPH
+    ):
         return replace(traced, cause=NOT_REPRODUCED)
     if not seen.is_type_failure:
         level = traced.passing

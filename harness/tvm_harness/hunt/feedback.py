@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
-from tvm_harness.core.hunt import Defect, FailurePattern, Features, GraphRecord, contains
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Failure
-from tvm_harness.failures.origin import is_same_defect, origin_of
+from tvm_harness.failures.origin import Match, is_same_defect, origin_of
+from tvm_harness.hunt.records import Defect, FailurePattern, Features, GraphRecord, contains
 
 # Some graphs still meet a known defect, which shows whether its sign is too wide.
 _MAX_AVOIDED = 0.95
@@ -59,11 +59,11 @@ class Feedback(Record, frozen=True):
         self, failure: Failure, level: str, features: Features, levels: Collection[str]
     ) -> FailurePattern | None:
         """The sign that makes it a waste of time to shrink this failure."""
-        origin = origin_of(failure).in_any_subgraph
+        origin = origin_of(failure, match=Match.SUBGRAPH)
         alike = [
             each
             for each in self.patterns
-            if (each.pattern.outcome, each.pattern.signature) == (origin.outcome, origin.signature)
+            if each.pattern.origin == origin
             and (each.pattern.level == level or each.pattern.level not in levels)
         ]
         is_named = failure.is_in_build and failure.outcome.endswith("-error")
@@ -93,8 +93,7 @@ class FeedbackCollector:
         """Also if its graph is a known one's, with a node more that shrinking could not remove."""
         within = {s.cause for s in self.feedback().reliable if contains(features, s.part)}
         for other in self.defects.values():
-            is_as_bad = (other.outcome, other.guilty_pass) == (defect.outcome, defect.guilty_pass)
-            if is_same_defect(defect, other) or (is_as_bad and other.name in within):
+            if is_same_defect(other.reduced, defect.reduced, contains=other.name in within):
                 return other
         return None
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tvm_harness.core.graph import Graph
-from tvm_harness.core.hunt import Features
 from tvm_harness.core.model import ModelInfo
 from tvm_harness.core.record import Record
+from tvm_harness.hunt.records import Features
 from tvm_harness.wire.build_spec import BoundModel
 from tvm_harness.wire.job import Job
 
@@ -73,6 +73,14 @@ class Simplify(Job[Simplified]):
 
     model: Path
     tried: frozenset[str]
+    output: Path
+
+
+@dataclass(frozen=True)
+class SaveAsText(Job[bool]):
+    """Write a model as `.onnxtxt` with `.inputs.json`. False if text cannot hold them exactly."""
+
+    model: Path
     output: Path
 
 

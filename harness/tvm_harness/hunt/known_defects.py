@@ -7,13 +7,15 @@ from pathlib import Path
 import msgspec
 
 from tvm_harness.core.errors import UsageError
-from tvm_harness.core.hunt import Defect
 from tvm_harness.core.record import TomlRecord
+from tvm_harness.hunt.records import Defect
 from tvm_harness.store import files
 from tvm_harness.store.toml_text import as_toml, comments_by_entry
 
-FORMAT = 1
-_SUFFIXES = (".onnx", ".inputs.npz")
+# Format 2 adds `cause`, and models in ONNX's text format.
+FORMAT = 2
+# For each suffix of a model, the suffix of its inputs.
+_INPUTS = {".onnx": ".inputs.npz", ".onnxtxt": ".inputs.json"}
 _HEADING = "# The defects that `tvm-harness hunt` knows. Their models are in defects/."
 
 
@@ -28,7 +30,8 @@ class KnownDefects:
         self._results = results
 
     def model_of(self, defect: Defect) -> Path:
-        return self._results / "defects" / f"{defect.name}.onnx"
+        binary = self._results / "defects" / f"{defect.name}.onnx"
+        return binary if binary.exists() else binary.with_suffix(".onnxtxt")
 
     def how_to_forget(self, defect: Defect) -> str:
         return f"remove {defect.name!r} from {files.shown(self.path)}"
@@ -54,15 +57,23 @@ class KnownDefects:
             heading, *blocks = comments_by_entry(text, "defect")
             comments = dict(zip(entries, blocks, strict=False))
             for defect in (d for d in changed if d.name not in models or d.name not in entries):
-                for suffix in _SUFFIXES if defect.name in models else ():
-                    source = models[defect.name].with_suffix(suffix)
-                    files.copy_file(source, self.model_of(defect).with_suffix(suffix))
+                if defect.name in models:
+                    self._store_model(defect, models[defect.name])
                 entries[defect.name] = defect
             parts = [f"{heading}\nformat = {FORMAT}\n".lstrip()]
             for name in sorted(entries):
                 entry = _as_toml(entries[name])
                 parts.append(f"{comments.get(name, '')}\n[[defect]]\n{entry}".lstrip())
             files.write_file(self.path, "\n".join(parts))
+
+    def _store_model(self, defect: Defect, model: Path) -> None:
+        stored = self.model_of(defect)
+        for suffix in (model.suffix, _INPUTS[model.suffix]):
+            files.copy_file(model.with_suffix(suffix), stored.with_suffix(suffix))
+        # A defect of the same name may have been removed from the file, and left its model.
+        for other in _INPUTS.keys() - {model.suffix}:
+            stored.with_suffix(other).unlink(missing_ok=True)
+            stored.with_suffix(_INPUTS[other]).unlink(missing_ok=True)
 
 
 def _as_toml(defect: Defect) -> str:

@@ -4,16 +4,15 @@ from collections.abc import Sequence
 
 from tvm_harness.core.case import Level
 from tvm_harness.core.errors import UsageError
-from tvm_harness.core.hunt import Defect, FailurePattern
 from tvm_harness.core.record import Record
-from tvm_harness.failures.origin import origin_of
+from tvm_harness.failures.origin import Match, ReducedFailure, is_same_defect, origin_of
 from tvm_harness.hunt.checker import GraphChecker, LevelResult
 from tvm_harness.hunt.defect_folders import write_folder
 from tvm_harness.hunt.jobs import GeneratedGraph, LoadGraph
 from tvm_harness.hunt.known_defects import KnownDefects
 from tvm_harness.hunt.pass_order import SHUFFLED
+from tvm_harness.hunt.records import Defect, FailurePattern
 from tvm_harness.matrix.levels import levels_below
-from tvm_harness.steps.observation import Observation
 from tvm_harness.triage.variations import Variation
 from tvm_harness.workers.worker import WorkerFailed
 
@@ -25,15 +24,20 @@ class KnownDefectRun(Record, frozen=True):
 
     @property
     def still_reproduces(self) -> bool:
-        """Its message may have changed with TVM's version."""
-        return self.seen.failure is not None and self.seen.failure.outcome is self.defect.outcome
+        if (failure := self.seen.failure) is None:
+            return False
+        known = self.defect.reduced
+        found = ReducedFailure.of(failure, known.operators, known.level, known.guilty_pass)
+        return is_same_defect(known, found)
 
     @property
     def pattern(self) -> FailurePattern:
         assert self.seen.failure is not None
-        defect, origin = self.defect, origin_of(self.seen.failure).in_any_subgraph
-        where = (defect.level, self.generated.features, defect.guilty_pass is not None)
-        return FailurePattern(defect.name, origin.outcome, origin.signature, *where)
+        defect, origin = self.defect, origin_of(self.seen.failure, match=Match.SUBGRAPH)
+        needs_pass = defect.guilty_pass is not None
+        return FailurePattern(
+            defect.name, origin, defect.level, self.generated.features, needs_pass
+        )
 
 
 def level_for(defect: Defect, levels: Sequence[Level], shuffles_passes: bool) -> Level | None:
@@ -52,13 +56,12 @@ def rerun(
         generated = checker.reference.call(LoadGraph(known.model_of(defect), checker.new_path()))
     except WorkerFailed as failed:
         raise UsageError(f"{failed}; restore it, or {known.how_to_forget(defect)}") from None
-    found = KnownDefectRun(defect, generated, *checker.checker(generated, [level]))
+    found = KnownDefectRun(defect, generated, *checker.check(generated, [level]))
     if not found.still_reproduces:
         found = KnownDefectRun(
-            defect, generated, *checker.checker(generated, [level], optimised=[level.name])
+            defect, generated, *checker.check(generated, [level], optimised=[level.name])
         )
-    if found.still_reproduces and (failure := found.seen.failure):
-        seen = Observation((failure,), checker.model_of(generated, level))
-        reduced = Variation(checker.case_of(generated, level), seen)
+    if found.still_reproduces:
+        reduced = Variation(checker.case_of(generated, level), found.seen.observation)
         write_folder(checker.session, defect, reduced, generated, found.seen.is_type_failure)
     return found

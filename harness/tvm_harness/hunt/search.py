@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from tvm_harness.core.case import Level
 from tvm_harness.core.errors import InfrastructureError
-from tvm_harness.core.hunt import FailurePattern
 from tvm_harness.core.record import Record
-from tvm_harness.failures.origin import is_alike
+from tvm_harness.failures.origin import Match, is_same_failure
 from tvm_harness.hunt.checker import GraphChecker, LevelResult
 from tvm_harness.hunt.diagnosis import TracedFailure, trace
 from tvm_harness.hunt.feedback import Feedback
 from tvm_harness.hunt.jobs import GeneratedGraph, GenerateGraph
 from tvm_harness.hunt.pass_order import shuffled_level
+from tvm_harness.hunt.records import FailurePattern
 from tvm_harness.hunt.seed_graphs import SeedGraphs
 from tvm_harness.steps.failures import Stop, failure_of
 from tvm_harness.workers.worker import WorkerFailed
@@ -41,12 +41,12 @@ class GraphSearch(Record, frozen=True):
 
     def graph(self, checker: GraphChecker, number: int, feedback: Feedback) -> GraphResult:
         generated, is_from_a_model = self.generate_graph(checker, number, feedback)
-        seen = self.checker(checker, number, generated)
+        seen = self.check(checker, number, generated)
         return self.explain_failures(
             checker, GraphResult(number, generated, seen, is_from_a_model, (), ()), feedback
         )
 
-    def checker(
+    def check(
         self, checker: GraphChecker, number: int, generated: GeneratedGraph
     ) -> list[LevelResult]:
         levels = list(self.levels)
@@ -54,7 +54,7 @@ class GraphSearch(Record, frozen=True):
             self._rng(number, "optimise").random() < 1 / OPTIMISED_EVERY
         )
         levels += [shuffled_level(self._rng(number, "passes"))] * self.shuffles_passes
-        return checker.checker(generated, levels, optimised)
+        return checker.check(generated, levels, optimised)
 
     def explain_failures(
         self, checker: GraphChecker, graph: GraphResult, feedback: Feedback
@@ -113,6 +113,8 @@ def _distinct_failures(seen: Sequence[LevelResult]) -> list[LevelResult]:
     distinct: list[LevelResult] = []
     for each in (each for each in seen if each.failure and each.failure.outcome.is_defect):
         is_shadowed = each.level.name.isdigit() and any(o.level.name.isdigit() for o in distinct)
-        if not is_shadowed and not any(is_alike(each.failure, o.failure) for o in distinct):
+        if not is_shadowed and not any(
+            is_same_failure(each.failure, o.failure, Match.SUBGRAPH) for o in distinct
+        ):
             distinct.append(each)
     return distinct

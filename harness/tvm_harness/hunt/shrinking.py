@@ -7,12 +7,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tvm_harness.core.case import Level
-from tvm_harness.core.hunt import Features, contains
 from tvm_harness.core.record import Record
-from tvm_harness.failures.origin import is_alike, is_alike_in_any_operator
+from tvm_harness.failures.origin import Match, is_same_failure
 from tvm_harness.hunt.checker import GraphChecker, LevelResult
 from tvm_harness.hunt.jobs import GeneratedGraph, Simplified, Simplify
 from tvm_harness.hunt.pass_order import SHUFFLED, is_needed
+from tvm_harness.hunt.records import Features, contains
 from tvm_harness.workers.worker import WorkerFailed
 
 # Only a hang or a slow device comes near this.
@@ -29,19 +29,21 @@ class ShrunkGraph(Record, frozen=True):
     other_failure: tuple[GeneratedGraph, LevelResult] | None = None
 
 
-def again(
+def check_again(
     checker: GraphChecker, generated: GeneratedGraph, like: LevelResult, level: Level | None = None
 ) -> LevelResult:
     """Another graph or level, judged in the way that showed this failure."""
     checker.check_deadline()
     level = level or like.level
-    (seen,) = checker.checker(generated, [level], [level.name] * like.is_optimised, like)
+    (seen,) = checker.check(generated, [level], [level.name] * like.is_optimised, like)
     return seen
 
 
 def fails_like(seen: LevelResult, other: LevelResult, is_swap: bool = False) -> bool:
-    alike = is_alike_in_any_operator if is_swap else is_alike
-    return seen.is_type_failure == other.is_type_failure and alike(seen.failure, other.failure)
+    if seen.is_type_failure != other.is_type_failure:
+        return False
+    match = Match.OTHER_OPERATOR if is_swap else Match.SUBGRAPH
+    return is_same_failure(seen.failure, other.failure, match)
 
 
 def shrink(
@@ -61,7 +63,7 @@ def shrink(
             is_clear = simpler.is_swap or not any(contains(part.features, p) for p in avoided)
             if not is_clear:
                 continue
-            if fails_like(now := again(checker, part, best.seen), best.seen, simpler.is_swap):
+            if fails_like(now := check_again(checker, part, best.seen), best.seen, simpler.is_swap):
                 has_swapped |= simpler.is_swap
                 best = ShrunkGraph(
                     part, now, best.as_generated if has_swapped else (part.features, now)
@@ -80,7 +82,7 @@ def with_other_failure(checker: GraphChecker, best: ShrunkGraph) -> ShrunkGraph:
         part = _simpler(checker, best, tried).generated
         if part is None or len(part.features) == len(best.generated.features):
             break
-        (now,) = checker.checker(part, [best.seen.level])
+        (now,) = checker.check(part, [best.seen.level])
         best = _noting_other_failure(best, part, now)
     return best
 
@@ -116,6 +118,6 @@ def _with_fewer_passes(checker: GraphChecker, best: ShrunkGraph) -> ShrunkGraph:
         if is_needed((level := best.seen.level).passes[place], level):
             continue
         fewer = replace(level, passes=level.passes[:place] + level.passes[place + 1 :])
-        if fails_like(now := again(checker, best.generated, best.seen, fewer), best.seen):
+        if fails_like(now := check_again(checker, best.generated, best.seen, fewer), best.seen):
             best = replace(best, seen=now)
     return best

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from tvm_harness.core.hunt import Defect, FailurePattern, GraphRecord, OperatorCounts
+from tvm_harness.core.hunt import OperatorCounts
 from tvm_harness.core.units import slug
-from tvm_harness.failures.origin import keeps_state, origin_of
+from tvm_harness.failures.origin import ReducedFailure
 from tvm_harness.hunt.defect_folders import copy_graph, folder_of, write_folder
 from tvm_harness.hunt.diagnosis import WITHIN_TOLERANCE, TracedFailure
 from tvm_harness.hunt.feedback import FeedbackCollector
 from tvm_harness.hunt.pass_order import SHUFFLED
+from tvm_harness.hunt.records import Defect, FailurePattern, GraphRecord
 from tvm_harness.hunt.search import GraphResult
 from tvm_harness.steps.session import Session
 from tvm_harness.wire.words import shortened
@@ -51,12 +52,15 @@ class HuntStats:
                 cause = defect.name
             patterns += traced.patterns(cause)
         return GraphRecord(
+            seed=seed,
             number=graph.number,
             seconds=round(seconds, 2),
             plan=graph.generated.plan,
             features=graph.generated.features,
             operators=graph.generated.operators,
-            changed_by=tuple(dict.fromkeys(name for s in graph.seen for name in s.changed_by)),
+            changed_by=tuple(
+                dict.fromkeys(name for s in graph.seen for name in s.observation.changed_by)
+            ),
             is_from_a_model=graph.is_from_a_model,
             was_run=any(seen.was_run for seen in graph.seen),
             has_failed=any(seen.failure for seen in graph.seen),
@@ -82,17 +86,19 @@ class HuntStats:
         assert traced.blame is not None
         case, failure, blame = traced.confirmed.case, traced.confirmed.seen.failure, traced.blame
         assert failure is not None
+        operators = traced.shrunk.generated.operators
+        reduced = ReducedFailure.of(failure, operators, case.level.name, blame.guilty_pass)
         return Defect(
             name="",
             outcome=failure.outcome,
             fault=blame.fault,
             guilty_pass=blame.guilty_pass,
             reason=blame.reason,
-            operators=traced.shrunk.generated.operators,
+            operators=operators,
             nodes=len(traced.shrunk.generated.graph.nodes),
-            signature=origin_of(failure).in_any_subgraph.signature,
+            signature=reduced.origin.signature,
             message=shortened(_FOLDERS.sub("", failure.first_line), _MAX_MESSAGE_LENGTH),
-            keeps_state=keeps_state(failure),
+            keeps_state=reduced.keeps_state,
             target=self._session.target_of(case).kind,
             level=case.level.name,
             passes=case.level.passes if case.level.name == SHUFFLED else (),

@@ -14,12 +14,12 @@ from tvm_harness.in_onnx import (
     interface,
     loading,
     measuring,
+    model_traits,
     operator_tests,
     outputs,
     rewriting,
     runtime_timing,
     sizing,
-    traits,
 )
 from tvm_harness.wire import tensors
 from tvm_harness.workers.reference import jobs
@@ -60,8 +60,8 @@ HANDLERS = (
     jobs.MeasureNoise.handled_by(measure_noise),
     jobs.WriteOperatorTests.handled_by(operator_tests.write_operator_tests),
     jobs.ExamineOperatorTest.handled_by(operator_tests.examine_operator_test),
-    jobs.ListTraits.handled_by(traits.of_model),
-    jobs.ListTestTraits.handled_by(traits.of_tests),
+    jobs.ListTraits.handled_by(model_traits.of_model),
+    jobs.ListTestTraits.handled_by(model_traits.of_tests),
     jobs.TimeOnnxruntime.handled_by(runtime_timing.time_onnxruntime),
     jobs.TraceGraph.handled_by(exposing.trace_graph),
     jobs.OpenWhole.handled_by(cutting.open_whole),

@@ -1,83 +1,116 @@
-"""Describes a node by what can decide whether it meets a defect: its types and its settings."""
+"""Describes a node by the traits that can decide whether it triggers a defect.
 
-from collections import defaultdict
-from collections.abc import Iterator
+A hunt uses them to recognise and avoid known defects. `check` uses them to find the ONNX operator
+tests that resemble a model's nodes.
+"""
 
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 import onnx
-from onnx import AttributeProto, helper
+from onnx import helper
 
-from tvm_harness.core.conformance import PREFIX
-from tvm_harness.in_onnx.graphs import all_nodes, dtype_name, subgraphs
-from tvm_harness.in_onnx.loading import load_model
-from tvm_harness.in_onnx.operator_tests import forms_of, setting_names, tests_of
-from tvm_harness.in_onnx.upgrading import opset_of
-from tvm_harness.workers.reference import jobs
+from tvm_harness.wire.tensors import Tensor
 
-# Any value of these is like any other.
-_PLACES = ("axis", "group", "hidden_size", "num_outputs", "num_heads", "block_size")
+USUAL_RANK = 2
+_KINDS = {"b": "bool", "i": "signed", "u": "unsigned"}
+# Integer attributes whose value is a position or a count, not a choice.
+_COUNTS = ("axis", "group", "hidden_size", "num_outputs", "num_heads", "block_size")
 
 
-def of_model(job: jobs.ListTraits) -> dict[str, list[list[str]]]:
-    found = defaultdict[str, dict[frozenset[str], None]](dict)
-    for node, traits in _nodes(load_model(job.model)):
-        found[node.op_type][frozenset(traits)] = None
-    return {operator: list(map(sorted, sets)) for operator, sets in found.items()}
+@dataclass(frozen=True)
+class InputFacts:
+    """What is known about one input of a node."""
+
+    position: int
+    # The name of the parameter in the operator's schema.
+    parameter: str
+    # Whether it plays the role of an attribute, as `axes` does.
+    is_setting: bool
+    is_constant: bool
+    # None if it is not a tensor.
+    dtype: np.dtype[Any] | None
+    value: Tensor | None = None
+    producer: str | None = None
+    is_symbolic: bool = False
+    is_repeated: bool = False
 
 
-def of_tests(job: jobs.ListTestTraits) -> dict[str, list[str]]:
-    found = {}
-    for case in tests_of(job.operator):
-        name = PREFIX + case.name.removeprefix("test_")
-        for each, (model, _) in forms_of(name, case).items():
-            own = (traits for node, traits in _nodes(model) if node.op_type == job.operator)
-            found[each] = sorted(next(own, ()))
-    return found
-
-
-def _nodes(model: onnx.ModelProto) -> Iterator[tuple[onnx.NodeProto, set[str]]]:
-    graph = onnx.shape_inference.infer_shapes(model).graph
-    graphs = [graph, *(inner for node in all_nodes(graph) for inner in subgraphs(node))]
-    values = (v for each in graphs for v in (*each.input, *each.output, *each.value_info))
-    weights = {tensor.name: tensor.data_type for each in graphs for tensor in each.initializer}
-    types = {value.name: value.type.tensor_type.elem_type for value in values} | weights
-    # What follows from weights and shapes alone is a constant to TVM, at the latest once folded.
-    live = {value.name for value in graph.input} - weights.keys()
-    for node in all_nodes(graph):
-        if node.op_type not in ("Shape", "Size") and not live.isdisjoint(node.input):
-            live.update(node.output)
-        if onnx.defs.has(node.op_type, opset_of(model)):
-            yield (
-                node,
-                set(
-                    _traits(node, onnx.defs.get_schema(node.op_type, opset_of(model)), types, live)
-                ),
-            )
-
-
-def _traits(
-    node: onnx.NodeProto, schema: onnx.defs.OpSchema, types: dict[str, int], live: set[str]
+def unusual_traits(
+    schema: onnx.defs.OpSchema,
+    attributes: Mapping[str, Any],
+    inputs: Sequence[InputFacts],
+    output_count: int,
 ) -> Iterator[str]:
-    settings = setting_names(node)
-    for side, names in (("input", node.input), ("output", node.output)):
-        for place, name in ((place, name) for place, name in enumerate(names) if name):
-            yield f"{side} {place}"
-            if name in settings:
-                yield from [f"input {place} is no constant"] * (name in live)
-            elif place == 0:
-                # A type that ONNX cannot infer, as after another domain's node, is most often this.
-                dtype = dtype_name(types.get(name) or onnx.TensorProto.FLOAT)
-                yield f"{side} is {dtype}"
-                yield from [f"{side} is float32"] * (dtype in ("float16", "bfloat16", "float64"))
-    given = {attribute.name: attribute for attribute in node.attribute}
-    for name, formal in schema.attributes.items():
-        attribute = given.get(name, formal.default_value)
-        value = helper.get_attribute_value(attribute) if attribute.type else None
-        usual = (
-            helper.get_attribute_value(formal.default_value) if formal.default_value.type else None
-        )
-        if attribute.type == AttributeProto.STRING or (
-            value != usual and attribute.type == AttributeProto.INT and name not in _PLACES
-        ):
-            yield f"{name} is {value!r}"
-        elif value != usual:
-            yield f"{name} is given"
+    """The operator, and everything that differs from its simplest use."""
+    yield schema.name
+    yield from (f"output {position}" for position in range(1, min(output_count, 3)))
+    for name, value in attributes.items():
+        if value != default_of(schema, name):
+            yield from _setting_traits(name, value)
+    for each in inputs:
+        if each.producer:
+            yield f"{each.position} from {each.producer}"
+        if each.is_setting:
+            yield from _setting_traits(each.parameter, each.value)
+        else:
+            yield from (f"{each.position} {trait}" for trait in _tensor_traits(each))
+    if len({i.value.shape for i in inputs if i.value is not None and not i.is_setting}) > 1:
+        yield "unlike shapes"
+
+
+def exact_traits(
+    schema: onnx.defs.OpSchema, attributes: Mapping[str, Any], inputs: Sequence[InputFacts]
+) -> Iterator[str]:
+    """Further traits, for a stricter match: the exact type, and each choice even if by default."""
+    for each in inputs:
+        if each.is_setting and not each.is_constant:
+            yield f"{each.parameter} is not constant"
+        elif each.position == 0 and each.dtype is not None:
+            yield f"0 is {each.dtype.name}"
+            if each.dtype.name in ("float16", "bfloat16", "float64"):
+                yield "0 is float32"  # what is wrong in float32 is wrong in the other floats too
+    for name in schema.attributes:
+        value = attributes.get(name, default := default_of(schema, name))
+        is_flag = isinstance(value, int) and value != default and name not in _COUNTS
+        if isinstance(value, str) or is_flag:
+            yield f"{name}={value}"
+
+
+def attribute_value(attribute: onnx.AttributeProto) -> Any:
+    value = helper.get_attribute_value(attribute)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def default_of(schema: onnx.defs.OpSchema, name: str) -> Any:
+    """None for an attribute that has no default, or that the schema does not list."""
+    formal = schema.attributes.get(name)
+    return attribute_value(formal.default_value) if formal and formal.default_value.type else None
+
+
+def _setting_traits(name: str, value: Any) -> Iterator[str]:
+    yield f"{name}={value}" if isinstance(value, str) and name != "equation" else name
+    numbers = np.asarray(value)
+    if numbers.dtype.kind in "if" and (numbers < 0).any():
+        yield f"negative {name}"
+
+
+def _tensor_traits(facts: InputFacts) -> Iterator[str]:
+    if (dtype := facts.dtype) is None:
+        return
+    traits = {
+        "given": True,
+        "constant": facts.is_constant,
+        "symbolic": facts.is_symbolic,
+        "repeated": facts.is_repeated,
+        _KINDS.get(dtype.kind, dtype.name): dtype != np.float32,
+    }
+    if (value := facts.value) is not None:
+        traits |= {
+            "empty": not value.size,
+            "negative": dtype.kind == "i" and bool((value < 0).any()),
+            f"of rank {value.ndim}": value.ndim != USUAL_RANK,
+        }
+    yield from (trait for trait, applies in traits.items() if applies)

@@ -108,7 +108,20 @@ def export_model(job: jobs.Export) -> jobs.Exported:
 
 
 def hash_of(module: Any) -> str:
+    """A structural hash that is the same for every build of one program."""
+    module = module.clone()
+    for var, function in list(module.functions.items()):
+        if var.name_hint.startswith("shape_func") and hasattr(function.body, "seq"):
+            module[var] = _with_sorted_stores(function)
     return f"{tvm_ffi.structural_hash(module) % 2**64:016x}"
+
+
+def _with_sorted_stores(shape_function: Any) -> Any:
+    """VMShapeLower computes each symbolic size in an independent store. It orders those stores by
+    a hash of their variables' addresses, so the order differs between builds.
+    """
+    stores = sorted(shape_function.body.seq, key=lambda store: int(store.indices[0]))
+    return shape_function.with_body(tvm.tirx.SeqStmt(stores))
 
 
 def _needs(called: list[str], lowered: Any, library: Path) -> list[str]:

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from tvm_harness.core.errors import UsageError
+from tvm_harness.core.record import key_of
 from tvm_harness.core.run import Shard
-from tvm_harness.store.cache import key_of
 
 # Those of GitHub Actions, GitLab and Buildkite. Each is the same in all the jobs of one pipeline.
 _PIPELINE_VARIABLES = ("GITHUB_RUN_ID", "CI_PIPELINE_ID", "BUILDKITE_BUILD_ID")

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tvm_harness.core.record import Record
-from tvm_harness.core.result import CaseResult, Outcome
+from tvm_harness.core.result import CaseResult
 from tvm_harness.core.run import Run
+from tvm_harness.failures.changes import Change, classify
 from tvm_harness.failures.gate_status import GateStatus, gate_status_of
 from tvm_harness.report.dates import creep_words, day_of, since_words, time_of
 from tvm_harness.report.grouping import likeness
@@ -105,47 +106,41 @@ def summarise_changes(timeline: Timeline) -> ChangeSummary:
 
 
 def _outcomes(timeline: Timeline) -> Iterator[tuple[str, object, int, SummaryEntry]]:
-    """Each with its section, its cause, and the position of the run since which it has stood."""
-    tonight = len(timeline.runs) - 1
+    """Each entry, with its section, its cause, and the position of the run in which it began."""
+    latest = len(timeline.runs) - 1
     for number in timeline.eventful:
-        case, previous = timeline.cases[number], timeline.previous_judged(number)
-        gate_status, now = gate_status_of(case), timeline.end_at(-1, number)
-        was = None if previous is None else timeline.end_at(previous, number)
-        is_fixed = (
-            was and timeline.is_failing(was) and case.outcome in (Outcome.PASS, Outcome.COMPILED)
-        )
-        # A slowdown is not mended by a new baseline, nor by a timing that settles nothing.
-        if was and is_fixed and (gate_status is GateStatus.PASSED or was.outcome.is_defect):
-            stale = "; its expectation is stale" * (gate_status is GateStatus.STALE)
-            what = was.summary or (was.outcome if was.outcome.is_defect else was.standing)
-            text = f"it was {what}{stale}"
-            failed = f"Last failed {day_of(timeline, previous)}."
-            yield (
-                _FIXED,
-                (was.origin or was.outcome, stale),
-                tonight,
-                SummaryEntry(text, failed, [case]),
-            )
-            if gate_status is GateStatus.STALE:
+        case, now = timeline.cases[number], timeline.end_at(-1, number)
+        if fixed := _fixed(timeline, number):
+            cause, entry = fixed
+            yield _FIXED, cause, latest, entry
+            if now.standing is GateStatus.STALE:
                 continue
-        course = timeline.history_of(number)
-        if timeline.is_failing(now) and course.previous is not None:
-            last = timeline.end_at(course.previous, number)
-            is_other = bool(last.origin) and last.origin != now.origin
-            is_worse = (
-                gate_status is GateStatus.DIFFERENT and last.standing is not GateStatus.DIFFERENT
-            )
-            is_same = (
-                timeline.is_failing(last)
-                and last.outcome is now.outcome
-                and not (is_other or is_worse)
-            )
-            title = _BROKE if not is_same else _STILL if gate_status.is_bad else None
-        else:
-            title = title_of(gate_status) if gate_status.is_bad else None
+        history = timeline.history_of(number)
+        title = title_of(now.standing) if now.standing.is_bad else None
+        if timeline.is_failing(now) and history.previous is not None:
+            if classify(timeline.end_at(history.previous, number).state, now.state) is Change.SAME:
+                title = _STILL if now.standing.is_bad else None
+            else:
+                title = _BROKE
         if title is not None:
             entry = SummaryEntry(case.summary, since_words(timeline, number), [case])
-            yield title, likeness(case), tonight if course.since is None else course.since, entry
+            yield title, likeness(case), latest if history.since is None else history.since, entry
+
+
+def _fixed(timeline: Timeline, number: int) -> tuple[object, SummaryEntry] | None:
+    """The cause of the case's last failure and its entry, if this run fixed it."""
+    if (previous := timeline.previous_judged(number)) is None:
+        return None
+    was, now = timeline.end_at(previous, number), timeline.end_at(-1, number)
+    if classify(was.state, now.state) is not Change.FIXED:
+        return None
+    text = f"it was {was.summary or (was.outcome if was.outcome.is_defect else was.standing)}"
+    if is_stale := now.standing is GateStatus.STALE:
+        text += "; its expectation is stale"
+    since = f"Last failed {day_of(timeline, previous)}."
+    return (was.origin or was.outcome, is_stale), SummaryEntry(
+        text, since, [timeline.cases[number]]
+    )
 
 
 def _timings(timeline: Timeline) -> Iterator[tuple[str, object, int, SummaryEntry]]:

@@ -5,12 +5,12 @@ from collections import defaultdict
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import DEFAULT_SUITE, CaseResult, Outcome, Status
 from tvm_harness.core.run import Run
-from tvm_harness.failures.origin import origin_of, worsening
+from tvm_harness.failures.changes import CaseState, Change, classify, how_much_worse
 from tvm_harness.report.grouping import in_order
 from tvm_harness.wire.words import plural
 
 
-class Change(Record, frozen=True):
+class ChangedCase(Record, frozen=True):
     id: str
     suite: str
     model: str
@@ -26,11 +26,11 @@ class Changes(Record, frozen=True):
     after: str
     # Each version that differs, and the seed if it does, as it was and as it is.
     versions: dict[str, tuple[str | None, str | None]]
-    broke: list[Change]
-    fixed: list[Change]
-    changed: list[Change]
+    broke: list[ChangedCase]
+    fixed: list[ChangedCase]
+    changed: list[ChangedCase]
     # Tested in one run only.
-    not_compared: list[Change]
+    not_compared: list[ChangedCase]
     same: list[str]
 
 
@@ -42,9 +42,9 @@ def compare_runs(before: Run, after: Run) -> Changes:
     old, new = ({_key(r, by_device): r for r in in_order(run.cases)} for run in (before, after))
     for key, result in (old | new).items():
         one, other = old.get(key), new.get(key)
-        kind, message = _classify(one, other)
+        kind, message = _list_and_message(one, other)
         place = (result.id, result.suite, result.model, result.target, result.opt_level)
-        change = Change(
+        change = ChangedCase(
             *place, one.outcome if one else None, other.outcome if other else None, message
         )
         getattr(changes, kind).append(result.id if kind == "same" else change)
@@ -93,34 +93,22 @@ def _variant(result: CaseResult) -> str:
     return "" if is_plain else result.target
 
 
-def _classify(one: CaseResult | None, other: CaseResult | None) -> tuple[str, str]:
-    if one is None or other is None:
+def _list_and_message(before: CaseResult | None, after: CaseResult | None) -> tuple[str, str]:
+    """The field of `Changes` that lists the case, and what to say about it."""
+    if before is None or after is None:
         return "not_compared", ""
-    if not (_are_comparable(one, other) or _are_comparable(other, one)):
-        return "same" if one.outcome == other.outcome else "not_compared", ""
-    was, now = (result.failure if result.outcome.is_defect else None for result in (one, other))
-    if was is None or now is None:
-        if was is not None:
-            return "fixed", f"it was: {was.first_line}"
-        return _classify_timing(one, other) if now is None else ("broke", now.first_line)
-    if origin_of(was) != origin_of(now):
-        return "changed", f"{now.first_line} (it was: {was.first_line})"
-    worse = worsening(was.error, one.wrong_outputs, other)
-    return ("changed", worse) if worse else ("same", "")
+    change = classify(CaseState.of(before), CaseState.of(after))
+    if change is Change.BROKE:
+        return "broke", _problem(after)
+    if change is Change.FIXED:
+        return "fixed", f"it was: {_problem(before)}"
+    if change in (Change.WORSE, Change.DIFFERENT):
+        now = how_much_worse(before, after) or _problem(after)
+        return "changed", f"{now} (it was: {_problem(before)})"
+    if change is Change.NOT_COMPARED and before.status is Status.REGRESSED:
+        return "not_compared", f"it was: {_problem(before)}"
+    return "same" if before.outcome is after.outcome else "not_compared", ""
 
 
-def _classify_timing(one: CaseResult, other: CaseResult) -> tuple[str, str]:
-    """By how each stood to its baseline, since times from two runs are a poor judge."""
-    if other.status is Status.REGRESSED and one.status is not Status.REGRESSED:
-        return "broke", f"regressed: {other.summary}"
-    if one.status is Status.REGRESSED and other.status is not Status.REGRESSED:
-        is_settled = other.measurement is not None and not other.measurement.verdict.is_unsettled
-        return "fixed" if is_settled else "not_compared", f"it was regressed: {one.summary}"
-    return "same", ""
-
-
-def _are_comparable(one: CaseResult, other: CaseResult) -> bool:
-    """A case that was only compiled says as much of a failure to build as one that ran."""
-    if one.outcome is Outcome.COMPILED:
-        return other.failure is not None and other.failure.is_in_build
-    return one.outcome.is_tested and other.outcome.is_tested
+def _problem(result: CaseResult) -> str:
+    return result.failure.first_line if result.failure else f"regressed: {result.summary}"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from tvm_harness.core.case import level_label
-from tvm_harness.core.hunt import Defect, Hunt, ReportedDefect, new_defects
+from tvm_harness.core.hunt import Hunt, ReportedDefect, new_defects
 from tvm_harness.core.units import format_duration
 from tvm_harness.report.culprits import culprit_of
 from tvm_harness.store.files import shown
@@ -15,7 +15,7 @@ from tvm_harness.wire.words import plural, some_of
 _WIDTH, _MAX_NAMED = 100, 8
 
 
-def headline_of(defect: Defect | ReportedDefect) -> str:
+def headline_of(defect: ReportedDefect) -> str:
     culprit = culprit_of(defect.guilty_pass, defect.fault)
     return f"{defect.outcome} by {culprit}, with {', '.join(defect.operators)}"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from enum import Enum, IntEnum, auto
+from enum import IntEnum
 from typing import Literal
 
 from tvm_harness.core.hunt import new_defects
@@ -35,18 +35,6 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
-class _Trouble(Enum):
-    NEW_FAILURE = auto()
-    REGRESSION = auto()
-    STALE_EXPECTATION = auto()
-    DEVICE_ERROR = auto()
-    BAD_INPUT = auto()
-    UNAVAILABLE = auto()
-    NOT_RUN = auto()
-    NOTHING_TESTED = auto()
-    UNSETTLED = auto()
-
-
 class _GateRule(Record, frozen=True):
     # A key of TITLES, then the exit code for each who asks. None leaves it to the rows below.
     section: str
@@ -62,26 +50,17 @@ _FINDINGS, _MACHINE = Exit.FINDINGS, Exit.INFRASTRUCTURE
 # The first trouble that a run has decides. So a dead device explains the cases that did not run,
 # and does not hide what did go wrong.
 _RULES = {
-    _Trouble.NEW_FAILURE: _GateRule("new_failures", _FINDINGS, _FINDINGS),
-    _Trouble.REGRESSION: _GateRule("regressions", _FINDINGS, _FINDINGS),
-    _Trouble.STALE_EXPECTATION: _GateRule("stale_expectations", _FINDINGS, _FINDINGS),
-    _Trouble.DEVICE_ERROR: _GateRule("infrastructure", _MACHINE, _MACHINE, _MACHINE),
-    _Trouble.BAD_INPUT: _GateRule("not_run", _FINDINGS, Exit.USAGE, Exit.USAGE),
-    _Trouble.UNAVAILABLE: _GateRule("not_run", _FINDINGS, _MACHINE, _MACHINE),
-    _Trouble.NOT_RUN: _GateRule("not_run", _FINDINGS, _FINDINGS, _FINDINGS),
-    _Trouble.NOTHING_TESTED: _GateRule("not_run", _FINDINGS, _FINDINGS, _FINDINGS, _FINDINGS),
-    _Trouble.UNSETTLED: _GateRule("unsettled", _FINDINGS, None),
-}
-_TROUBLE_OF = {
-    GateStatus.NEW: _Trouble.NEW_FAILURE,
-    GateStatus.DIFFERENT: _Trouble.NEW_FAILURE,
-    GateStatus.REGRESSED: _Trouble.REGRESSION,
-    GateStatus.STALE: _Trouble.STALE_EXPECTATION,
-    GateStatus.DEVICE_ERROR: _Trouble.DEVICE_ERROR,
-    GateStatus.BAD_INPUT: _Trouble.BAD_INPUT,
-    GateStatus.UNAVAILABLE: _Trouble.UNAVAILABLE,
-    GateStatus.UNJUDGED: _Trouble.NOT_RUN,
-    GateStatus.UNSETTLED: _Trouble.UNSETTLED,
+    GateStatus.NEW: _GateRule("new_failures", _FINDINGS, _FINDINGS),
+    GateStatus.DIFFERENT: _GateRule("new_failures", _FINDINGS, _FINDINGS),
+    GateStatus.REGRESSED: _GateRule("regressions", _FINDINGS, _FINDINGS),
+    GateStatus.STALE: _GateRule("stale_expectations", _FINDINGS, _FINDINGS),
+    GateStatus.DEVICE_ERROR: _GateRule("infrastructure", _MACHINE, _MACHINE, _MACHINE),
+    GateStatus.BAD_INPUT: _GateRule("not_run", _FINDINGS, Exit.USAGE, Exit.USAGE),
+    GateStatus.UNAVAILABLE: _GateRule("not_run", _FINDINGS, _MACHINE, _MACHINE),
+    GateStatus.UNJUDGED: _GateRule("not_run", _FINDINGS, _FINDINGS, _FINDINGS),
+    GateStatus.NOT_RUN: _GateRule("not_run", _FINDINGS, _FINDINGS, _FINDINGS),
+    GateStatus.NOTHING_TESTED: _GateRule("not_run", _FINDINGS, _FINDINGS, _FINDINGS, _FINDINGS),
+    GateStatus.UNSETTLED: _GateRule("unsettled", _FINDINGS, None),
 }
 
 
@@ -134,12 +113,12 @@ def exit_code_of(outcome: Outcome) -> Exit:
         if outcome.is_defect
         else NOT_TVM_FAULTS.get(outcome, GateStatus.DEVICE_ERROR)
     )
-    return _RULES[_TROUBLE_OF[gate_status]].command or Exit.OK
+    return _RULES[gate_status].command or Exit.OK
 
 
 def title_of(gate_status: GateStatus) -> str:
     """Of the gate's list that a case of this bad standing is in."""
-    return TITLES[_RULES[_TROUBLE_OF[gate_status]].section]
+    return TITLES[_RULES[gate_status].section]
 
 
 def troubles_of_the_run(run: Run) -> list[Reason]:
@@ -169,29 +148,29 @@ def describe_gate(gate: Gate) -> str:
     return "\n".join(lines)
 
 
-def _troubles(run: Run, requirements: GateRequirements) -> Iterator[tuple[_Trouble, Reason]]:
+def _troubles(run: Run, requirements: GateRequirements) -> Iterator[tuple[GateStatus, Reason]]:
     yield from _of_the_run(run, requirements)
     for case in in_order(run.cases):
         if (gate_status := gate_status_of(case)).is_bad:
-            yield _TROUBLE_OF[gate_status], Reason(case.title, case.summary)
+            yield gate_status, Reason(case.title, case.summary)
 
 
-def _of_the_run(run: Run, requirements: GateRequirements) -> Iterator[tuple[_Trouble, Reason]]:
+def _of_the_run(run: Run, requirements: GateRequirements) -> Iterator[tuple[GateStatus, Reason]]:
     """What says most comes first, since a long list is cut."""
     if not run.complete:
         why = f": {run.error}" * bool(run.error)
-        yield _Trouble.NOT_RUN, Reason("the run", f"stopped before its end{why}")
+        yield GateStatus.NOT_RUN, Reason("the run", f"stopped before its end{why}")
     elif run.tested_nothing:
-        yield _Trouble.NOTHING_TESTED, Reason("the run", "tested nothing")
+        yield GateStatus.NOTHING_TESTED, Reason("the run", "tested nothing")
     for name in run.missing_shards:
-        yield _Trouble.NOT_RUN, Reason(f"shard {name}", "is missing")
+        yield GateStatus.NOT_RUN, Reason(f"shard {name}", "is missing")
     for test in run.other_failures:
-        yield _Trouble.NEW_FAILURE, Reason(test, "failed in pytest")
+        yield GateStatus.NEW, Reason(test, "failed in pytest")
     for defect in new_defects(hunt for hunt in run.hunts if hunt.is_gated):
-        yield _Trouble.NEW_FAILURE, Reason(f"hunt-{defect.name}", headline_of(defect))
-    yield from ((_Trouble.NOT_RUN, reason) for reason in _unmet(run, requirements))
+        yield GateStatus.NEW, Reason(f"hunt-{defect.name}", headline_of(defect))
+    yield from ((GateStatus.NOT_RUN, reason) for reason in _unmet(run, requirements))
     for test in run.not_run:
-        yield _Trouble.NOT_RUN, Reason(test, "has no result")
+        yield GateStatus.NOT_RUN, Reason(test, "has no result")
 
 
 def _unmet(run: Run, requirements: GateRequirements) -> Iterator[Reason]:

@@ -7,14 +7,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tvm_harness.core.case import Case, Level
-from tvm_harness.core.record import Record
+from tvm_harness.core.record import Record, key_of
 from tvm_harness.core.result import BuildInfo
 from tvm_harness.failures.broadcast import trace_broadcast
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.prepare import PreparedModel, trace_graph
 from tvm_harness.steps.session import Session
 from tvm_harness.steps.tooling import Tooling
-from tvm_harness.store.cache import key_of
 from tvm_harness.store.tuning_folders import identity_of
 from tvm_harness.wire import jobs
 from tvm_harness.wire.build_spec import FAST_MATH, BuildSpec, PassCall, Pipeline
@@ -22,6 +21,7 @@ from tvm_harness.workers.log import Log
 from tvm_harness.workers.worker import LazyWorker, Worker
 
 _LIBRARY = "model.so"
+STAGES_BEFORE_CODE = ("import", "passes", "lowering")
 
 
 class Build(Record, frozen=True):
@@ -98,6 +98,16 @@ def build(
         cached=entry.was_cached,
     )
     return Build(entry.folder / _LIBRARY, info)
+
+
+@step
+def build_up_to(stage: str, spec: BuildSpec, worker: Worker | LazyWorker) -> tuple[str, ...]:
+    """Stop after one of `STAGES_BEFORE_CODE`, since generating code takes most of a build's time.
+
+    It returns the passes that changed the module.
+    """
+    worker.call(jobs.Import(spec.model))
+    return () if stage == "import" else worker.call(jobs.Lower(spec)).changed_by
 
 
 def explain(session: Session, model: PreparedModel, stop: Stop, log: Log) -> Stop:

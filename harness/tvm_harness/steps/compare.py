@@ -23,10 +23,10 @@ from tvm_harness.wire.tensors import Value
 from tvm_harness.wire.words import shortened
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.reference.jobs import MeasureNoise
-from tvm_harness.workers.worker import GENEROUS, Limits, WorkerFailed
+from tvm_harness.workers.worker import GENEROUS, LazyWorker, Limits, WorkerFailed
 
 # The model's file and its digest.
-Source = tuple[Path, str]
+ModelSource = tuple[Path, str]
 _NOISE = "noise.tensors"
 
 
@@ -42,15 +42,21 @@ def compare(
     criteria: Criteria,
     input_sets: Sequence[InputSet],
     runs: Sequence[tuple[int, ModelRun]],
-    source: Source | None,
+    source: ModelSource | None,
     log: Log,
+    worker: LazyWorker | None = None,
 ) -> tuple[Comparison, ...]:
-    """Each run comes with the position of its input set. A set with no run is passed over."""
+    """Each run comes with the index of its input set. Sets that were not run are skipped.
+
+    Noise is measured in `worker` if there is one, and otherwise in a new worker.
+    """
     comparisons = []
     for index in dict(runs):
         input_set = input_sets[index]
         expected = tensors.read(input_set.expected)
-        measure = cache(partial(noise_of, session, criteria, source, input_set.inputs, log))
+        measure = cache(
+            partial(noise_of, session, criteria, source, input_set.inputs, log, worker=worker)
+        )
         try:
             judgement = judge_runs(
                 criteria, [run for i, run in runs if i == index], expected, measure
@@ -78,7 +84,13 @@ def _weak_references(criteria: Criteria, expected: Sequence[Value]) -> tuple[str
 
 
 def noise_of(
-    session: Session, criteria: Criteria, source: Source | None, inputs: Path, log: Log, runs: int
+    session: Session,
+    criteria: Criteria,
+    source: ModelSource | None,
+    inputs: Path,
+    log: Log,
+    runs: int,
+    worker: LazyWorker | None = None,
 ) -> Noise | str:
     """What rounding can do to the outputs, or the reason that it is not known."""
     if source is None:
@@ -86,11 +98,12 @@ def noise_of(
     seconds = session.config.project.settings.allowance_seconds
 
     def measure(folder: Path) -> str:
+        job = MeasureNoise(source[0], inputs, criteria, runs, seconds, folder / _NOISE)
+        if worker is not None:
+            return worker.call(job)
         limits = Limits(seconds + GENEROUS.seconds, session.config.limits.memory)
-        with session.onnx.worker(log, limits) as worker:
-            return worker.call(
-                MeasureNoise(source[0], inputs, criteria, runs, seconds, folder / _NOISE)
-            )
+        with session.onnx.worker(log, limits) as new_worker:
+            return new_worker.call(job)
 
     arithmetic = (criteria.narrowed_to, criteria.has_fast_math)
     what = (source[1], file_digest(inputs), criteria.groups, arithmetic, runs, seconds)

@@ -1,7 +1,8 @@
 """The third step: a build's outputs on its device."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -48,45 +49,68 @@ class Execution(Record, frozen=True):
 def execute(
     session: Session, case: Case, model: PreparedModel, build: Build, log: Log, builder: LazyWorker
 ) -> Execution:
-    is_elsewhere = not case.device.is_local or case.device.is_emulated_gpu
-    if is_elsewhere or build.info.peak_memory > _SMALL_WORKER_BYTES:
+    if build.info.peak_memory > _SMALL_WORKER_BYTES:
         builder.close()
-    runs, begun = list[tuple[int, ModelRun]](), [0]
+    return execute_all(session, case, model, [build.library], log, builder)[0]
+
+
+def execute_all(
+    session: Session,
+    case: Case,
+    model: PreparedModel,
+    libraries: Sequence[Path],
+    log: Log,
+    builder: LazyWorker,
+) -> list[Execution]:
+    """Run several builds of one model on one lease. After a failure, the rest get a new lease."""
+    if not case.device.is_local or case.device.is_emulated_gpu:
+        builder.close()
     budget = session.config.project.settings.input_sets_budget
     if session.config.options.update_expectations:
-        budget = math.inf  # or a set left out today would be news on a quicker day
+        budget = math.inf  # otherwise a set skipped today could be a new failure on a faster day
+    is_optional = [each.is_optional for each in model.input_sets]
+    finished, runs, current_set = list[Execution](), list[tuple[int, ModelRun]](), 0
 
-    def work(lease: Lease) -> None:
-        def run(index: int) -> ModelRun:
-            begun.append(index)
-            return lease.execute("model", model.input_sets[index].inputs, len(model.criteria.names))
+    def run(lease: Lease, name: str, index: int) -> ModelRun:
+        nonlocal current_set
+        current_set = index
+        return lease.execute(name, model.input_sets[index].inputs, len(model.criteria.names))
 
-        # A lease that is lost is followed by another, on which all begins again.
-        runs[:], begun[:] = [], [0]
-        lease.load("model", build.library)
-        for each in each_run(run, [each.is_optional for each in model.input_sets], budget):
-            runs.append(each)
+    def run_the_rest(lease: Lease) -> None:
+        """It is called again if the connection is lost, and then restarts the current build."""
+        nonlocal runs, current_set
+        for library in libraries[len(finished) :]:
+            runs, current_set, name = [], 0, f"model{len(finished)}"
+            lease.load(name, library)
+            for each in each_run(partial(run, lease, name), is_optional, budget):
+                runs.append(each)
+            finished.append(Execution(tuple(runs)))
 
     @step
-    def on_its_device() -> None:
+    def on_new_lease() -> None:
         request = replace(request_for(session, case, log, model), spare=builder.detach())
-        session.devices.device(case.device).use(request, work)
+        session.devices.device(case.device).use(request, run_the_rest)
 
-    stop = on_its_device()
-    return Execution(tuple(runs), stop, begun[-1])
+    while len(finished) < len(libraries):
+        runs, current_set = [], 0
+        if (stop := on_new_lease()) is not None:
+            # A device can also report a problem at the end of the lease, after the last run.
+            del finished[len(libraries) - 1 :]
+            finished.append(Execution(tuple(runs), stop, current_set))
+    return finished
 
 
 @step
 def time_kernels(
     session: Session, case: Case, model: PreparedModel, library: Path, log: Log
 ) -> dict[str, float]:
-    """Each kernel's seconds in one run, timed alone on made-up values."""
+    return on_device(session, case, log, lambda lease: kernel_times(lease, "model", library, model))
 
-    def work(lease: Lease) -> dict[str, float]:
-        lease.load("model", library)
-        return lease.time_kernels("model", kernels_file(library), model.dims)
 
-    return on_device(session, case, log, work)
+def kernel_times(lease: Lease, name: str, library: Path, model: PreparedModel) -> dict[str, float]:
+    """The seconds that each kernel takes in one run. Kernels are timed alone, on dummy values."""
+    lease.load(name, library)
+    return lease.time_kernels(name, kernels_file(library), model.dims)
 
 
 def kernels_not_timed(why: str) -> str:

@@ -11,7 +11,7 @@ from tvm_harness.core.record import Record
 from tvm_harness.core.reference import InputSet
 from tvm_harness.core.result import Failure, Outcome
 from tvm_harness.core.tuning_records import TunedKernel
-from tvm_harness.failures.origin import mismatch_of
+from tvm_harness.failures.mismatches import mismatch_of
 from tvm_harness.steps.build import Build
 from tvm_harness.steps.compare import Comparison
 from tvm_harness.steps.execute import Execution
@@ -60,6 +60,9 @@ class Observation(Record, frozen=True):
     @property
     def first_mismatch(self) -> Comparison | None:
         return next((each for each in self.comparisons if each.judgement.aspect), None)
+
+    def built(self, build: Build) -> "Observation":
+        return replace(self, build=build, changed_by=build.info.changed_by)
 
     def with_remarks(
         self, notes: Iterable[str] = (), warnings: Iterable[str] = ()

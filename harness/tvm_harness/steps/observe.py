@@ -39,7 +39,7 @@ def observe(session: Session, case: Case, log: Log, only_build: bool = False) ->
         built = build(session, case, model, tooling, worker)
         if isinstance(built, Stop):
             return seen.stopped(explain(session, model, built, log))
-        seen = replace(seen, build=built, changed_by=built.info.changed_by)
+        seen = seen.built(built)
         if only_build:
             return seen
         if model.limit is not None:

@@ -11,12 +11,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, Generic, TypeVar
+from typing import IO, Generic, TypeVar
 
 import msgspec
 
 from tvm_harness.core.errors import UsageError
-from tvm_harness.core.record import Record, to_json
+from tvm_harness.core.record import Record, key_of, to_json
 from tvm_harness.store.files import sha256_of, shown, writing
 from tvm_harness.store.project import PACKAGE
 
@@ -43,10 +43,6 @@ class Usage(Record, frozen=True):
     kind: str
     entries: int
     bytes: int
-
-
-def key_of(*parts: Any) -> str:
-    return hashlib.sha256(to_json(parts)).hexdigest()[:32]
 
 
 @functools.cache

@@ -12,10 +12,10 @@ from tvm_harness.core.errors import HarnessError
 from tvm_harness.core.record import Record, to_json
 from tvm_harness.core.result import CaseResult, Outcome
 from tvm_harness.core.run import Run, Shard, moment_of
+from tvm_harness.failures.changes import CaseState
 from tvm_harness.failures.gate_status import GateStatus, gate_status_of
-from tvm_harness.failures.origin import origin_of
+from tvm_harness.failures.origin import origin_digest
 from tvm_harness.store import files
-from tvm_harness.store.cache import key_of
 from tvm_harness.store.durations import note_durations
 from tvm_harness.store.runs import read_run, run_folders
 
@@ -36,6 +36,10 @@ class ResultGroup(Record, frozen=True, omit_defaults=True):
     # For a failure: a digest of its origin, and one case's summary.
     origin: str = ""
     summary: str = ""
+
+    @property
+    def state(self) -> CaseState:
+        return CaseState(self.outcome, self.standing, self.origin)
 
 
 class Timings(Record, frozen=True, omit_defaults=True):
@@ -82,11 +86,7 @@ def digest_of(run: Run) -> Digest:
     lots, timings = dict[object, ResultGroup](), dict[object, Timings]()
     for case in run.cases:
         key, measured, gate_status = key_of_result(case), case.measurement, gate_status_of(case)
-        origin = (
-            key_of(origin_of(case.failure, case.model))[:12]
-            if case.failure and case.outcome.is_defect
-            else ""
-        )
+        origin = origin_digest(case)
         if (end := (gate_status, case.outcome, origin)) not in lots:
             summary = case.summary[:_MAX_SUMMARY_LENGTH] if origin else ""
             lots[end] = ResultGroup(gate_status, case.outcome, [], origin, summary)

@@ -9,7 +9,6 @@ from collections.abc import Set
 from datetime import UTC, datetime
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from tvm_harness.core.errors import UsageError
@@ -17,6 +16,7 @@ from tvm_harness.core.record import to_json
 from tvm_harness.core.result import DEFAULT_SUITE, CaseResult
 from tvm_harness.core.run import Run
 from tvm_harness.store import files
+from tvm_harness.store.journal import Journal
 
 FORMAT = 1
 _RUN, _JOURNAL = "run.json", "cases.jsonl"
@@ -39,6 +39,7 @@ class RunWriter:
     def __init__(self, results: Path, run: Run) -> None:
         self.folder = results / "runs" / run.id
         self._results = results
+        self._journal = _journal(self.folder)
         self._made = [path for path in (self.folder.parent, results) if not path.exists()]
         files.ignored_folder(results / "runs")
         self.write(run)
@@ -66,17 +67,15 @@ class RunWriter:
             with files.writing(path):
                 path.write_text(log, encoding="utf-8")
             result = replace(result, log=files.shown(path))
-        journal = self.folder / _JOURNAL
-        with files.writing(journal), journal.open("ab") as file:
-            file.write(to_json(result) + b"\n")
+        self._journal.append(result)
 
     def finish(self, run: Run, ran: Set[str]) -> Run:
         """`ran` has the tests that ran and record no result. Results go in the planned order."""
         order = {test: position for position, test in enumerate(run.planned)}
-        cases = sorted(_journal(self.folder), key=lambda c: order.get(c.test or c.id, len(order)))
+        cases = sorted(self._journal.read(), key=lambda c: order.get(c.test or c.id, len(order)))
         run = replace(run, cases=tuple(cases))
         self.write(replace(run, planned=tuple(test for test in run.not_run if test not in ran)))
-        (self.folder / _JOURNAL).unlink(missing_ok=True)
+        self._journal.remove()
         return self.run
 
 
@@ -115,17 +114,10 @@ def run_folders(results: Path) -> list[Path]:
 def read_run(path: Path) -> Run:
     path = path / _RUN if path.is_dir() else path
     run = files.read_json(path, Run, FORMAT)
-    return run if run.cases or run.complete else replace(run, cases=_journal(path.parent))
+    if run.cases or run.complete:
+        return run
+    return replace(run, cases=tuple(_journal(path.parent).read()))
 
 
-def _journal(folder: Path) -> tuple[CaseResult, ...]:
-    path = folder / _JOURNAL
-    if not path.exists():
-        return ()
-    decoder = msgspec.json.Decoder(CaseResult)
-    with path.open("rb") as file:
-        try:
-            # A kill or a full disk can cut the last line short.
-            return tuple(decoder.decode(line) for line in file if line.endswith(b"\n"))
-        except msgspec.DecodeError as error:
-            raise UsageError(f"{files.shown(path)}: damaged: {error}") from None
+def _journal(folder: Path) -> Journal[CaseResult]:
+    return Journal(folder / _JOURNAL, CaseResult)

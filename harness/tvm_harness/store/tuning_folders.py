@@ -1,16 +1,14 @@
 """Keeps a tuning database with its journal of trials, and mends them after an interruption."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
-
-import msgspec
 
 from tvm_harness.core.case import Case
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.record import to_json
 from tvm_harness.core.tuning_records import TunedKernel, TuningInfo, TuningTrial
 from tvm_harness.store import files
+from tvm_harness.store.journal import Journal
 
 FORMAT = 1
 DATABASE = ("database_workload.json", "database_tuning_record.json")
@@ -56,34 +54,13 @@ def check_still_fits(folder: Path, kernels: Sequence[TunedKernel], tvm: str) -> 
 
 
 def open_journal(folder: Path) -> list[TuningTrial]:
-    """Get the folder ready for more trials, and give those that it has."""
+    """Prepare the folder for more trials, and return the trials that it already has."""
     read_info(folder)
+    # MetaSchedule cannot read a database at all if its last line is truncated.
     for name in (*DATABASE, _JOURNAL):
-        _repair(folder / name)
-    try:
-        lines = (
-            (folder / _JOURNAL).read_bytes().splitlines() if (folder / _JOURNAL).exists() else []
-        )
-        return [msgspec.json.decode(line, type=TuningTrial) for line in lines]
-    except msgspec.DecodeError as error:
-        raise UsageError(f"{files.shown(folder / _JOURNAL)}: damaged: {error}") from None
+        Journal(folder / name, object).repair()
+    return Journal(folder / _JOURNAL, TuningTrial).read()
 
 
 def add_trial(folder: Path, trial: TuningTrial) -> None:
-    with files.writing(folder / _JOURNAL), (folder / _JOURNAL).open("ab") as file:
-        file.write(to_json(trial) + b"\n")
-
-
-def _repair(path: Path) -> None:
-    """A cut last line makes the whole database unreadable to MetaSchedule."""
-    if not path.exists():
-        return
-    content = path.read_bytes()
-    whole, _, last = content.rstrip(b"\n").rpartition(b"\n")
-    try:
-        json.loads(last or b"0")
-        fixed = content if content.endswith(b"\n") or not content else content + b"\n"
-    except ValueError:
-        fixed = whole + b"\n" * bool(whole)
-    if fixed != content:
-        files.write_file(path, fixed)
+    Journal(folder / _JOURNAL, TuningTrial).append(trial)

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from tvm_harness.core.case import Case
 from tvm_harness.core.result import Failure, Outcome
-from tvm_harness.failures.origin import mismatch_of
+from tvm_harness.failures.mismatches import mismatch_of
 from tvm_harness.matrix.matrix import Matrix, Selection
 from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.observe import observe

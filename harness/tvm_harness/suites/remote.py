@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from tvm_harness.core.case import Case
 from tvm_harness.core.result import DEFAULT_SUITE
 from tvm_harness.devices.choosing import find_device
-from tvm_harness.failures.origin import origin_of
+from tvm_harness.failures.origin import Match, is_same_failure
 from tvm_harness.matrix.matrix import THIS_CPU, Matrix, Selection
 from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.observe import observe
@@ -29,7 +29,7 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
         return replace(there, judged_as=DEFAULT_SUITE)
     with session.log_for(local) as local_log:
         here = observe(session, local, local_log)
-    if here.failure is not None and origin_of(here.failure) == origin_of(there.failure):
+    if is_same_failure(here.failure, there.failure, Match.SAME_MODEL):
         return replace(there, judged_as=DEFAULT_SUITE)
     unit = "GPU" if session.target_of(case).is_gpu else "CPU"
     return there.with_line(f"on this machine's {unit}: {here.outcome}")

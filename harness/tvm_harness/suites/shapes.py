@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from tvm_harness.compare.inferred import compare_inferred
-from tvm_harness.core.case import Case
+from tvm_harness.core.case import Case, Level
 from tvm_harness.core.graph import Graph
 from tvm_harness.core.reference import InputSet
-from tvm_harness.matrix.levels import levels_below
+from tvm_harness.core.result import Failure
+from tvm_harness.failures.origin import Match, is_same_failure
+from tvm_harness.matrix.level_search import AtLevel, at_level, find_boundary
 from tvm_harness.steps.build import build_spec_of, explain, importing_worker
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.observation import Observation
@@ -39,9 +41,8 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
     seen = seen.failed(explain(session, model, changed_by, log).failure)
     if changed_by.broadcast is None:
         return seen
-    return seen.with_line(
-        f"highest level that works: {_highest_level(session, case, model, graph)}"
-    )
+    level = _working_level(session, case, model, graph, changed_by.failure)
+    return seen.with_line(f"lower level that works: {level}")
 
 
 def check_import(
@@ -83,13 +84,17 @@ def _check_passes(
         return worker.call(job)
 
 
-def _highest_level(session: Session, case: Case, model: PreparedModel, graph: Graph) -> str:
-    for level in reversed(levels_below(case.level)):
-        lower = replace(case, level=level)
-        with session.log_for(lower) as log:
-            if not isinstance(_check_passes(session, lower, model, graph, log), Stop):
-                return level.label
-    return "none"
+def _working_level(
+    session: Session, case: Case, model: PreparedModel, graph: Graph, failure: Failure
+) -> str:
+    def try_level(level: Level) -> AtLevel:
+        with session.log_for(lower := replace(case, level=level)) as log:
+            result = _check_passes(session, lower, model, graph, log)
+        found = result.failure if isinstance(result, Stop) else None
+        return at_level(found is None, is_same_failure(found, failure, Match.SAME_MODEL))
+
+    passing = find_boundary(case.level, try_level).passing
+    return passing.label if passing else "none"
 
 
 # Triage judges by outputs, and a wrongly inferred type may leave those right.

@@ -19,12 +19,12 @@ from tvm_harness.triage.variations import Variation, vary
 from tvm_harness.wire.build_spec import DLIGHT, FAST_MATH, SCHEDULING
 from tvm_harness.workers.threads import in_batches
 
-Fault = Literal["pass", "importer", "lowering", "fast-math", "schedule"]
+FaultKind = Literal["pass", "importer", "lowering", "fast-math", "schedule"]
 _MAX_LEFT_OUT = 3
 
 
 class Blame(Record, frozen=True):
-    fault: Fault
+    fault: FaultKind
     reason: str
     guilty_pass: str | None = None
     # A pipeline with which the whole model was seen to pass.
@@ -57,7 +57,7 @@ def _blame_on_the_gpu(
         or failure.stage in ("import", "passes")
     ):
         return None
-    suspects: list[tuple[str, Fault, str]] = []
+    suspects: list[tuple[str, FaultKind, str]] = []
     if session.has_fast_math(case) and not failure.is_in_build:
         suspects.append((FAST_MATH, "fast-math", "the model passes without nvcc's --use_fast_math"))
     if DLIGHT not in case.level.without:

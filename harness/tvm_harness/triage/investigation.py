@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from tvm_harness.core.case import Case, Level
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.result import Outcome
+from tvm_harness.matrix.level_search import at_level, find_boundary
 from tvm_harness.matrix.levels import levels_below, without
 from tvm_harness.report.culprits import culprit_of
 from tvm_harness.steps.session import Session
@@ -142,13 +143,13 @@ def run_levels(
     )
     below = levels_below(failing.case.level) if failing else []
     variations |= run([level for level in below if level.name not in variations])
-    if failing and not failing.case.level.name.isdigit():
-        # Level 3's defects say nothing of a pipeline that may not have its passes.
-        below = [
-            lv
-            for lv in below
-            if variations[lv.name].passed or variations[lv.name].fails_like(failing)
-        ]
+    if failing is not None:
+        results = {
+            name: at_level(each.passed, each.fails_like(failing))
+            for name, each in variations.items()
+        }
+        ignored = find_boundary(failing.case.level, lambda level: results[level.name]).ignored
+        below = [level for level in below if level not in ignored]
     return [variations[name] for name in dict.fromkeys(level.name for level in (*below, *asked))]
 
 

@@ -4,14 +4,13 @@ from tvm_harness.core.case import Case
 from tvm_harness.core.errors import InfrastructureError, UsageError
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Failure, Outcome
-from tvm_harness.failures.origin import is_alike
-from tvm_harness.steps.build import build_spec_of, importing_worker
+from tvm_harness.failures.origin import Match, is_same_failure
+from tvm_harness.steps.build import STAGES_BEFORE_CODE, build_spec_of, build_up_to, importing_worker
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.observe import observe
 from tvm_harness.steps.prepare import PreparedModel, prepare
 from tvm_harness.steps.session import Session
-from tvm_harness.wire.jobs import Import, Lower
 from tvm_harness.workers.log import Log
 
 
@@ -35,7 +34,7 @@ class Variation(Record, frozen=True):
         return mismatch.judgement.wrong if mismatch else {}
 
     def fails_like(self, other: "Variation") -> bool:
-        return is_alike(self.seen.failure, other.seen.failure)
+        return is_same_failure(self.seen.failure, other.seen.failure, Match.SUBGRAPH)
 
 
 def vary(session: Session, case: Case, stop_after: Failure | None = None) -> Variation:
@@ -56,7 +55,7 @@ def vary(session: Session, case: Case, stop_after: Failure | None = None) -> Var
 @step
 def _gets_past(session: Session, case: Case, stage: str, log: Log) -> bool:
     """Without generating code, which takes most of a build's time."""
-    if stage not in ("import", "passes", "lowering"):
+    if stage not in STAGES_BEFORE_CODE:
         return False
     # A GPU's schedules depend on its architecture, which only a whole build asks it for.
     if stage == "lowering" and session.target_of(case).is_gpu:
@@ -64,10 +63,8 @@ def _gets_past(session: Session, case: Case, stage: str, log: Log) -> bool:
     if isinstance(model := prepare(session, case, log), Stop):
         return False
     with importing_worker(session, model, log) as worker:
-        worker.call(Import(model.bound))
-        if stage != "import":
-            worker.call(Lower(build_spec_of(session, case, model)))
-    return True
+        result = build_up_to(stage, build_spec_of(session, case, model), worker)
+    return not isinstance(result, Stop)
 
 
 def raise_unless_judged(failure: Failure | None) -> None:

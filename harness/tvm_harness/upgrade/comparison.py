@@ -8,7 +8,8 @@ from tvm_harness.core.measurement import Verdict
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import CaseResult, Outcome, Status
 from tvm_harness.core.upgrade import Difference
-from tvm_harness.failures.origin import origin_of, worsening
+from tvm_harness.failures.changes import CaseState, Change, classify, how_much_worse
+from tvm_harness.failures.origin import origin_of
 from tvm_harness.runner.planning import PlannedCase
 from tvm_harness.runner.run import Finished, run_cases
 from tvm_harness.steps.failures import Stop
@@ -48,20 +49,22 @@ def _compared(
         about = (now.id, now.suite, now.model, now.opt_level, was.outcome, after.result.outcome)
         found.append((kind, Difference(*about, cause, message)))
 
-    if not (was.outcome.is_tested and now.outcome.is_tested):
+    change = classify(CaseState.of(was), CaseState.of(now))
+    if change is Change.NOT_COMPARED:
         now = was if now.outcome.is_tested else now
         tell("not_compared", now.summary)
-    elif now.outcome is Outcome.PASS and was.outcome is Outcome.PASS:
-        now = _timed(old, new, planned, before, after, tell)
-    elif now.outcome is Outcome.PASS:
+    elif change is Change.FIXED:
         now = replace(now, status=Status.OK, news=f"fixed: {was.outcome} {under}")
         tell("fixed", _cause(was), was.summary)
-    elif was.outcome is Outcome.PASS:
+    elif change is Change.BROKE:
         now = replace(now, status=Status.NEW, news=f"it passes {under}")
         tell("broke", _cause(now), now.summary)
-    elif worse := _worse(was, now):
-        now = replace(now, status=Status.DIFFERENT, news=f"{worse} {under}")
+    elif change is Change.WORSE:
+        news = f"worse than {under}: {how_much_worse(was, now)}"
+        now = replace(now, status=Status.DIFFERENT, news=news)
         tell("broke", _cause(now), f"{now.summary}; {now.news}")
+    elif now.outcome is Outcome.PASS:
+        now = _timed(old, new, planned, before, after, tell)
     else:
         now = replace(now, status=Status.KNOWN, news=f"it fails {under} too")
         if was.outcome is not now.outcome:
@@ -73,17 +76,6 @@ def _cause(result: CaseResult) -> str:
     assert result.failure is not None
     origin = origin_of(result.failure, result.model)
     return " | ".join(filter(None, (origin.outcome, origin.model, origin.signature)))
-
-
-def _worse(was: CaseResult, now: CaseResult) -> str | None:
-    """Of two failures. Another error is no news, but a build that now runs and is wrong is."""
-    assert was.failure is not None
-    if not now.outcome.is_wrong_answer:
-        return None
-    if not was.outcome.is_wrong_answer:
-        return f"it is wrong in silence, and stopped with {was.outcome}"
-    worse = worsening(was.failure.error, was.wrong_outputs, now)
-    return worse and f"{worse}, against the result"
 
 
 def _timed(

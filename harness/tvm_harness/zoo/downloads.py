@@ -9,9 +9,9 @@ from filelock import FileLock
 
 from tvm_harness.core.errors import HarnessError, Unavailable, UsageError
 from tvm_harness.core.model import ModelSpec, Source
+from tvm_harness.core.record import key_of
 from tvm_harness.core.units import slug
 from tvm_harness.store import files
-from tvm_harness.store.cache import key_of
 
 _SILENCE_SECONDS = 60
 

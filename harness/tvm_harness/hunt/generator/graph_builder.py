@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 
 from tvm_harness.compare.weak_reference import weakness
-from tvm_harness.core.hunt import Features, contains
 from tvm_harness.hunt.generator.evaluating import MAX_ELEMENTS, evaluate
 from tvm_harness.hunt.generator.features import features_of
 from tvm_harness.hunt.generator.graph_spec import GraphSpec, InvalidGraph, NodeSpec, schema_of
+from tvm_harness.hunt.records import Features, contains
 from tvm_harness.wire.tensors import Tensor, Value
 
 T = TypeVar("T")

@@ -16,9 +16,10 @@ from tvm_harness.hunt.generator.generating import generate, generated_operators
 from tvm_harness.hunt.generator.graph_spec import GraphSpec, InvalidGraph, read_graph_spec
 from tvm_harness.hunt.generator.seeds import cut_seed_graphs
 from tvm_harness.hunt.generator.simplifying import changes_of
+from tvm_harness.hunt.generator.text_format import read_text_graph, save_as_text
 from tvm_harness.in_onnx.exposing import graph_of
 from tvm_harness.in_onnx.interface import describe
-from tvm_harness.in_onnx.loading import load_model
+from tvm_harness.in_onnx.loading import is_text, load_model
 from tvm_harness.in_onnx.references import by_evaluator
 from tvm_harness.in_onnx.runtime import ReferenceFailed
 from tvm_harness.store.files import shown
@@ -36,9 +37,9 @@ def generate_graph(job: jobs.GenerateGraph) -> jobs.GeneratedGraph:
 def load_graph(job: jobs.LoadGraph) -> jobs.GeneratedGraph:
     load_model(job.model)
     try:
-        spec = read_graph_spec(job.model)
+        spec = read_text_graph(job.model) if is_text(job.model) else read_graph_spec(job.model)
         return _written(spec, evaluate(spec), job.output)
-    except (InvalidGraph, OSError, ValueError) as error:
+    except (InvalidGraph, OSError, ValueError, TypeError, OverflowError) as error:
         raise UsageError(f"{shown(job.model)}: cannot be used with its inputs: {error}") from None
 
 
@@ -91,6 +92,7 @@ HANDLERS = (
     jobs.ListGeneratedOperators.handled_by(lambda job: generated_operators(job.operators)),
     jobs.LoadGraph.handled_by(load_graph),
     jobs.Simplify.handled_by(simplify),
+    jobs.SaveAsText.handled_by(save_as_text),
     jobs.AskEvaluator.handled_by(ask_evaluator),
     jobs.CutSeedGraphs.handled_by(cut_seed_graphs),
 )

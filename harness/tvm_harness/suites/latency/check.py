@@ -11,11 +11,8 @@ from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.observe import observe
 from tvm_harness.steps.session import Session
 from tvm_harness.store.baselines import Baselines
-from tvm_harness.suites.latency.baseline_comparison import (
-    BaselineComparison,
-    baseline_key,
-    machine_for_timing,
-)
+from tvm_harness.suites.latency.baseline_comparison import compare_with_baseline
+from tvm_harness.suites.latency.conditions import baseline_key, machine_for_timing
 from tvm_harness.suites.suite import Suite
 from tvm_harness.workers.log import Log
 
@@ -36,7 +33,7 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
         if isinstance(bare, Baseline) and bare.model == baseline_key(seen.model):
             baseline = bare
     with machine_for_timing(session, case):
-        timed = BaselineComparison(session, case, seen.model, seen.build, baseline, log).take()
+        timed = compare_with_baseline(session, case, seen.model, seen.build, baseline, log)
     if isinstance(timed, Stop):
         # This failure is the timing's own, which the accuracy suite has not met.
         return replace(seen, judged_as=None).stopped(timed)

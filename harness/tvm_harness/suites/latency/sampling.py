@@ -28,6 +28,8 @@ class Samples(Record, frozen=True):
     old: list[float] = []
     verdict: Verdict | None = None
     ratio: Ratio | None = None
+    # A slowdown that an earlier try showed, and this one did not confirm.
+    unconfirmed: Ratio | None = None
 
 
 class Timer:

@@ -1,0 +1,38 @@
+"""Turns a comparison that found wrong outputs into a failure."""
+
+import dataclasses
+
+from msgspec.structs import replace
+
+from tvm_harness.compare.outputs import Fault, Judgement
+from tvm_harness.core.result import Failure, Outcome, WrongOutput
+from tvm_harness.failures.origin import COMPARE_STAGE
+
+_MAX_PICTURES = 2
+
+
+def mismatch_of(judgement: Judgement, operator: str | None = None) -> Failure | None:
+    """`operator` is the one under test, in a model that is there to test one."""
+    if judgement.aspect is None:
+        return None
+    outcome = Outcome("wrong-shape" if judgement.aspect == "count" else f"wrong-{judgement.aspect}")
+    signature = mismatch_prefix(operator) + judgement.subject
+    outputs = tuple(_wrong_output(name, fault) for name, fault in judgement.faults.items())
+    about = Failure(outcome, COMPARE_STAGE, judgement.message, signature, operator=operator)
+    worst = sorted(judgement.wrong, key=lambda name: -judgement.wrong[name])
+    error_maps = ((name, judgement.faults[name].error_map) for name in worst)
+    pictures = tuple(dataclasses.replace(each, output=name) for name, each in error_maps if each)
+    return replace(about, error=judgement.error, outputs=outputs, pictures=pictures[:_MAX_PICTURES])
+
+
+def _wrong_output(name: str, fault: Fault) -> WrongOutput:
+    if not isinstance(fault.found, str):
+        return WrongOutput(name, error=fault.found, finite=fault.is_finite)
+    if fault.aspect == "shape":
+        return WrongOutput(name, shape=fault.found, finite=fault.is_finite)
+    return WrongOutput(name, dtype=fault.found, finite=fault.is_finite)
+
+
+def mismatch_prefix(operator: str | None) -> str:
+    """What the signatures of all the mismatches of one operator begin with."""
+    return f"{COMPARE_STAGE} | {operator} | " if operator else f"{COMPARE_STAGE} | "

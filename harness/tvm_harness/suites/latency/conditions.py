@@ -1,0 +1,50 @@
+"""The conditions under which a case is timed: its key, its threshold and the machine."""
+
+import contextlib
+
+from tvm_harness.core.case import Case
+from tvm_harness.core.device import DeviceFingerprint
+from tvm_harness.core.record import key_of
+from tvm_harness.steps.prepare import PreparedModel
+from tvm_harness.steps.session import Session
+from tvm_harness.workers.log import Log
+from tvm_harness.workers.reference.jobs import TimeOnnxruntime
+from tvm_harness.workers.worker import WorkerFailed
+
+# The cost of calling a model at all differs by about this much from one load to the next.
+_MIN_CHANGE_SECONDS = 5e-7
+
+
+def baseline_key(model: PreparedModel) -> str:
+    """Baselines store it, so it must not change."""
+    return key_of(model.original.digest, model.bound.shapes, model.dims)
+
+
+def machine_for_timing(session: Session, case: Case) -> contextlib.AbstractContextManager[None]:
+    is_here = session.devices.is_this_machine(case.device, session.target_of(case))
+    return session.machine.alone() if is_here else contextlib.nullcontext()
+
+
+def effective_threshold(threshold: float, seconds: float) -> float:
+    return max(threshold, _MIN_CHANGE_SECONDS / seconds)
+
+
+def threshold_of(session: Session, case: Case) -> float:
+    own = case.model.manifest.latency
+    choices = (own.devices.get(case.device.name), own.threshold, case.device.threshold)
+    usual = session.config.project.settings.latency.threshold
+    return next((choice for choice in choices if choice is not None), usual)
+
+
+def onnxruntime_seconds(
+    session: Session, case: Case, model: PreparedModel, fingerprint: DeviceFingerprint, log: Log
+) -> float | None:
+    is_here = session.devices.is_this_machine(case.device, session.target_of(case))
+    if fingerprint.emulated or not is_here:
+        return None
+    job = TimeOnnxruntime(model.original.path, model.input_sets[0].inputs, fingerprint.threads)
+    # A time is never reused by another run, but one serves all the levels of this one.
+    key = (session.run_id, job)
+    with contextlib.suppress(WorkerFailed), session.reference_worker(log) as worker:
+        return session.cache.get("onnxruntime-times", key, float, lambda _: worker.call(job)).value
+    return None

@@ -54,7 +54,7 @@ def judge(collected: Collected) -> Tally:
             failed = rules.failed_by(spoilt) if over_tvm > 1 else []
             tally.counts["faults" if excess > 1 else "within rounding", ""] += 1
             if over_tvm > 1:
-                tally.counts["past TVM's rounding", RULES[0] * (RULES[0] in failed)] += 1
+                tally.counts["past TVM's rounding", RULES[0] if RULES[0] in failed else ""] += 1
             if excess > 1:
                 tally.kinds.add(kind)
                 tally.counts.update(("caught", rule) for rule in failed)

@@ -109,7 +109,7 @@ def _levels(session: Session, cases: Sequence[Case], say: Say) -> list[Attempt]:
     if failure and failure.stage in ("import", "reference"):
         return tried[:1]
     tried += run(cases[session.config.at_once :])
-    remedies = [[DLIGHT]] * session.target_of(cases[0]).is_gpu
+    remedies = [[DLIGHT]] if session.target_of(cases[0]).is_gpu else []
     remedies = (
         [[FAST_MATH], *remedies, [FAST_MATH, DLIGHT]]
         if session.has_fast_math(cases[0])

@@ -103,7 +103,9 @@ def write_manifest(passed: Sequence[tuple[Assessment, Variation]], folder: Path)
     rules = {name: replace(rule, file=None) for name, rule in spec.manifest.inputs.items()}
     is_bound = mode in ("bind", "fold") and len(passed) == 1
     shapes = model.input_sets[0].shapes if is_bound else model.sizes.shapes
-    for each in (each for each in model.original.info.inputs if each.name in shapes):
+    for each in model.original.info.inputs:
+        if each.name not in shapes:
+            continue
         if each.dims != shapes[each.name]:
             rules[each.name] = replace(rules.get(each.name, InputRule()), shape=shapes[each.name])
     source = spec.manifest.source

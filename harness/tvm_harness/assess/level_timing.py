@@ -44,7 +44,8 @@ def time_levels(
     for index, each in enumerate(passing):
         ratio = interval_of(samples[index], samples[quickest]) if index != quickest else None
         is_behind = ratio is not None and is_slower(ratio, threshold)
-        tied += [each] * (not is_behind)
+        if not is_behind:
+            tied.append(each)
         timed[each.case.level.short] = {
             "seconds": seconds[index],
             "ratio": ratio,

@@ -113,9 +113,10 @@ def main() -> None:
     (HERE / "answers").mkdir(exist_ok=True)
     machine = {"host": platform.node(), "system": platform.platform(), "tvm": tvm.__version__}
     _write_json(HERE / "answers" / "machine.json", machine)
-    for case in (case for case in bundle["cases"] if case["library"]):
-        ending = run_apart(case, bundle["case_timeout"], bundle["input_sets_budget"])
-        print(f"{case['folder']}: {ending}", flush=True)
+    for case in bundle["cases"]:
+        if case["library"]:
+            ending = run_apart(case, bundle["case_timeout"], bundle["input_sets_budget"])
+            print(f"{case['folder']}: {ending}", flush=True)
     print("Take this folder back, and run: tvm-harness bundle --collect FOLDER", file=sys.stderr)
 
 

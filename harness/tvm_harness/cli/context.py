@@ -88,8 +88,9 @@ def one_model(command: str, session: Session) -> list[Case]:
 
 
 def refuse_to_time(cases: list[Case]) -> None:
-    for case in (case for case in cases if case.device.is_emulated_gpu):
-        raise UsageError(f"device {case.device.name}: {NO_TIMINGS}")
+    for case in cases:
+        if case.device.is_emulated_gpu:
+            raise UsageError(f"device {case.device.name}: {NO_TIMINGS}")
 
 
 def ready_for(session: Session, cases: list[Case]) -> Session:

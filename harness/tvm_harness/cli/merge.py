@@ -20,6 +20,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     lines += [
         f"Shard {name} is missing, so the gate will refuse it." for name in merged.missing_shards
     ]
-    lines += [f"Took in {plural(taken, 'new baseline')}, with their builds."] * bool(taken)
+    if taken:
+        lines.append(f"Took in {plural(taken, 'new baseline')}, with their builds.")
     data = {"run": merged.id, "missing_shards": merged.missing_shards, "baselines": taken}
     return CommandResult("\n".join(lines), data)

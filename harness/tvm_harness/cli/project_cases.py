@@ -23,7 +23,12 @@ def default_cases(root: Path) -> list[ProjectCase] | str:
     environment = {name: value for name, value in os.environ.items() if name not in ambient}
     with tempfile.TemporaryDirectory() as folder:
         listing = Path(folder, "cases.json")
-        command = [sys.executable, "-m", "pytest", *["suites"] * (root / "suites").is_dir()]
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            *(["suites"] if (root / "suites").is_dir() else []),
+        ]
         command += ["--collect-only", "-qq", f"--harness-list-cases={listing}"]
         try:
             done = subprocess.run(

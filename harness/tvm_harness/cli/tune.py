@@ -100,7 +100,7 @@ def _table(tasks: list[TaskReport]) -> str:
             task.name,
             task.weight,
             str(task.trials)
-            + " (all there are)" * (task.exhausted and "tuner" not in task.failures),
+            + (" (all there are)" if task.exhausted and "tuner" not in task.failures else ""),
             task.valid,
             format_seconds(task.best_seconds) if task.best_seconds else "none",
             ", ".join(f"{count} {cause}" for cause, (count, _) in task.failures.items()),

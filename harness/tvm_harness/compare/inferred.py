@@ -23,7 +23,9 @@ def compare_inferred(
     """The failure names the first node, in the graph's order, whose output differs."""
     used, faults, matched, total = graph.used, [], 0, 0
     for node in graph.nodes:
-        for name in (name for name in node.outputs if name in used and name in graph.tensors):
+        for name in node.outputs:
+            if name not in used or name not in graph.tensors:
+                continue
             real, guess = graph.tensors[name], inferred.get(name, InferredType())
             if not real.is_constant:
                 total += 1

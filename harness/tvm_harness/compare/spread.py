@@ -56,7 +56,9 @@ class SpreadMeter:
         """A run with louder noise counts for so much less."""
         spread, reference = self.spread, self._reference
         if run.shape != reference.shape:
-            shapes = np.vstack([spread.other_shapes, *[run.shape] * (run.ndim == reference.ndim)])
+            shapes = np.vstack(
+                [spread.other_shapes, *([run.shape] if run.ndim == reference.ndim else [])]
+            )
             self.spread = replace(spread, other_shapes=shapes)
             return
         change = distances(run, reference) / noise_scale

@@ -33,7 +33,7 @@ def tuned_coverage(
     text += f" ({share:.0%} of the run time)" if total else ""
     rest = [k.name + (f" ({k.share:.0%})" if total else "") for k in kernels if not k.has_record]
     text += (
-        f"; fell back: {', '.join(rest[:_MAX_NAMED])}{', ...' * (len(rest) > _MAX_NAMED)}"
+        f"; fell back: {', '.join(rest[:_MAX_NAMED])}{', ...' if len(rest) > _MAX_NAMED else ''}"
         if rest
         else ""
     )

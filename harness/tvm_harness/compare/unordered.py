@@ -137,7 +137,8 @@ def _row_axis(group: UnorderedGroup, reference: Tensors) -> int:
     axis = group.axis
     if axis is None:
         axis = -1 if group.kind == "top-k" else max(rank - 2, 0)
-    axis += rank * (axis < 0)
+    if axis < 0:
+        axis += rank
     leading = {tensor.shape[: axis + 1] for tensor in reference.values()}
     if len(leading) != 1 or len(leading.pop()) != axis + 1 or axis < 0:
         shapes = ", ".join(f"{n} {format_shape(t.shape)}" for n, t in reference.items())

@@ -60,4 +60,4 @@ class DeviceFingerprint(Record, frozen=True):
 
     def __str__(self) -> str:
         parts = (self.machine, self.cpu, f"{self.threads} of {self.cores} threads", self.gpu)
-        return ", ".join(part for part in parts if part) + " (emulated)" * self.emulated
+        return ", ".join(part for part in parts if part) + (" (emulated)" if self.emulated else "")

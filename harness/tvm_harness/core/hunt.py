@@ -71,6 +71,7 @@ class Hunt(Record, frozen=True, kw_only=True):
 def new_defects(hunts: Iterable[Hunt]) -> list[ReportedDefect]:
     """Each once, though several shards or places met it."""
     found: dict[object, ReportedDefect] = {}
-    for defect in (defect for hunt in hunts for defect in hunt.new):
-        found.setdefault(defect.name, defect)
+    for hunt in hunts:
+        for defect in hunt.new:
+            found.setdefault(defect.name, defect)
     return list(found.values())

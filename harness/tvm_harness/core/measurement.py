@@ -105,7 +105,8 @@ class Measurement(Record, frozen=True, kw_only=True, omit_defaults=True):
         how = "its build, run in turns" if self.method == "paired" else "its stored samples"
         timing = f"{format_seconds(self.seconds)}, {self.ratio} against the baseline ({how})"
         timing += f"; the threshold is {self.threshold:.0%}"
-        timing += "; inconclusive" * (self.verdict is Verdict.INCONCLUSIVE)
+        if self.verdict is Verdict.INCONCLUSIVE:
+            timing += "; inconclusive"
         is_slower = self.ratio.low > 1 + self.threshold
         lines = [timing, *self.growth] if is_slower else [*self.growth, timing]
         return lines + [f"kernel {change}" for change in self.kernels]

@@ -31,8 +31,9 @@ class Source(TomlRecord, frozen=True):
     each: dict[str, list[str | int]] = {}
 
     def __post_init__(self) -> None:
-        for name in (name for name, values in self.each.items() if not values):
-            raise ValueError(f"`each.{name}` is empty, so there would be no model")
+        for name, values in self.each.items():
+            if not values:
+                raise ValueError(f"`each.{name}` is empty, so there would be no model")
         if (count := math.prod(map(len, self.each.values()))) > MAX_COMBINATIONS:
             raise ValueError(
                 f"`each` has {count:,} combinations; the limit is {MAX_COMBINATIONS:,}"

@@ -90,7 +90,7 @@ class HostedEmulatedGpu(HostedDevice):
 def _pass_on(reports: list[Report], log: Log) -> None:
     for report in reports:
         if report.kind is Kind.LACK:
-            where = f", which kernel {report.kernel} uses" * bool(report.kernel)
+            where = f", which kernel {report.kernel} uses" if report.kernel else ""
             text = f"the emulated GPU lacks {report.text}{where}"
             raise FailureError(Failure(Outcome.UNSUPPORTED, "run", text))
         if report.kind is Kind.BROKEN:
@@ -99,7 +99,7 @@ def _pass_on(reports: list[Report], log: Log) -> None:
     reports.sort(key=lambda report: report.kind is not Kind.ERROR)
     for report in reports[:_MAX_REPORTS]:
         kind = "" if report.kind is Kind.ERROR else f"{report.kind.value} in "
-        where = f"{kind}kernel {report.kernel}: " * bool(report.kernel)
+        where = f"{kind}kernel {report.kernel}: " if report.kernel else ""
         log.from_the_device.append(where + report.text)
     if len(reports) > _MAX_REPORTS:
         log.from_the_device.append(f"and {len(reports) - _MAX_REPORTS} more overruns or races")

@@ -162,7 +162,8 @@ class RpcDevice:
         text = _describe(last)
         if not came_back:
             text += ", and no server came back"
-            text += "; TVM's own server stops serving once a model has crashed it" * in_model
+            if in_model:
+                text += "; TVM's own server stops serving once a model has crashed it"
         elif len(losses) > 1:
             text += f", on the last of {len(losses)} leases"
         is_dead = not came_back or last.how == "stalled"

@@ -44,7 +44,9 @@ def trace_broadcast(broadcast: Broadcast, graph: Graph) -> list[Node]:
     name = broadcast.operator.removeprefix("relax.").removeprefix("logical_")
     ops = [op.lower() for op in _ONNX_NAMES.get(name, (name,))]
     exact, broadcasting = [], []
-    for node in (node for node in graph.nodes if node.op.lower() in ops):
+    for node in graph.nodes:
+        if node.op.lower() not in ops:
+            continue
         shapes = [graph.tensors[n].shape for n in node.inputs[-2:] if n in graph.tensors]
         if len(shapes) == 2 and all(map(_fits, broadcast.shapes, shapes)):
             exact.append(node)

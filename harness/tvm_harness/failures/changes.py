@@ -104,7 +104,9 @@ def worsening(
             return f"output {now.name} now has NaN or infinity"
         for aspect, old, new in (("shape", was.shape, now.shape), ("dtype", was.dtype, now.dtype)):
             if new and new != old and (old or was.error is not None):
-                return f"output {now.name} now has the {aspect} {new}" + f", not {old}" * bool(old)
+                return f"output {now.name} now has the {aspect} {new}" + (
+                    f", not {old}" if old else ""
+                )
         if now.error is not None and (was.shape or was.dtype):
             return f"output {now.name} now has wrong values"
         if _has_grown(was.error, now.error):

@@ -117,11 +117,12 @@ class _Campaign:
 
         done = dict(as_finished(one, range(len(due)), self._session.config.at_once))
         self._reruns = [done[place] for place in range(len(due))]
-        for each in (each for each in self._reruns if each.still_reproduces):
-            collector.add([each.defect], [each.pattern])
-        for each in (
-            each for each in self._reruns if each.seen.failure and not each.still_reproduces
-        ):
+        for each in self._reruns:
+            if each.still_reproduces:
+                collector.add([each.defect], [each.pattern])
+        for each in self._reruns:
+            if not each.seen.failure or each.still_reproduces:
+                continue
             with self._checkers.one(f"changed-{each.defect.name}") as checker:
                 graph = GraphResult(each.defect.graph, each.generated, [each.seen], False, (), ())
                 graph = search.explain_failures(checker, graph, collector.feedback())
@@ -133,8 +134,9 @@ class _Campaign:
         stats, most = self._stats, self._options.graphs
         self._started = time.monotonic()  # or many known defects would leave no time for a graph
         self._feedback[0] = stats.collector.feedback()
-        for tried in (t for t in self._earlier if most is None or t.number < most):
-            self._count(tried)
+        for tried in self._earlier:
+            if most is None or tried.number < most:
+                self._count(tried)
         if self._earlier:
             self._resumed = stats.graphs
             self._started -= self._earlier[-1].seconds

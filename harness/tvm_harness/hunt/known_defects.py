@@ -56,7 +56,9 @@ class KnownDefects:
             text = files.read_text(self.path) if self.path.exists() else _HEADING
             heading, *blocks = comments_by_entry(text, "defect")
             comments = dict(zip(entries, blocks, strict=False))
-            for defect in (d for d in changed if d.name not in models or d.name not in entries):
+            for defect in changed:
+                if not (defect.name not in models or defect.name not in entries):
+                    continue
                 if defect.name in models:
                     self._store_model(defect, models[defect.name])
                 entries[defect.name] = defect

@@ -44,7 +44,7 @@ def level_for(defect: Defect, levels: Sequence[Level], shuffles_passes: bool) ->
     """None if this hunt could not meet the defect."""
     if defect.level == SHUFFLED:
         return Level(SHUFFLED, defect.passes) if shuffles_passes else None
-    levels = [*levels, *[Level(SHUFFLED, ())] * shuffles_passes]
+    levels = [*levels, *([Level(SHUFFLED, ())] if shuffles_passes else [])]
     reached = (each for level in levels for each in (level, *levels_below(level)))
     return next((level for level in reached if level.name == defect.level), None)
 

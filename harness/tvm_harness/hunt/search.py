@@ -50,10 +50,13 @@ class GraphSearch(Record, frozen=True):
         self, checker: GraphChecker, number: int, generated: GeneratedGraph
     ) -> list[LevelResult]:
         levels = list(self.levels)
-        optimised = [levels[-1].name] * (
-            self._rng(number, "optimise").random() < 1 / OPTIMISED_EVERY
+        optimised = (
+            [levels[-1].name]
+            if self._rng(number, "optimise").random() < 1 / OPTIMISED_EVERY
+            else []
         )
-        levels += [shuffled_level(self._rng(number, "passes"))] * self.shuffles_passes
+        if self.shuffles_passes:
+            levels.append(shuffled_level(self._rng(number, "passes")))
         return checker.check(generated, levels, optimised)
 
     def explain_failures(
@@ -111,7 +114,9 @@ class GraphSearch(Record, frozen=True):
 def _distinct_failures(seen: Sequence[LevelResult]) -> list[LevelResult]:
     """A numbered level that fails after a lower one has is taken to fail by the same cause."""
     distinct: list[LevelResult] = []
-    for each in (each for each in seen if each.failure and each.failure.outcome.is_defect):
+    for each in seen:
+        if not each.failure or not each.failure.outcome.is_defect:
+            continue
         is_shadowed = each.level.name.isdigit() and any(o.level.name.isdigit() for o in distinct)
         if not is_shadowed and not any(
             is_same_failure(each.failure, o.failure, Match.SUBGRAPH) for o in distinct

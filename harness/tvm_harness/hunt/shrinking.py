@@ -35,7 +35,7 @@ def check_again(
     """Another graph or level, judged in the way that showed this failure."""
     checker.check_deadline()
     level = level or like.level
-    (seen,) = checker.check(generated, [level], [level.name] * like.is_optimised, like)
+    (seen,) = checker.check(generated, [level], [level.name] if like.is_optimised else [], like)
     return seen
 
 

@@ -26,7 +26,9 @@ def branches_taken(branches: list[str], values: dict[str, Value]) -> set[str]:
 
 
 def _branches(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.GraphProto]]:
-    for node in (node for node in graph.node if node.op_type == "If"):
+    for node in graph.node:
+        if node.op_type != "If":
+            continue
         for attribute in node.attribute:
             yield _label(node, attribute), attribute.g
             yield from _branches(attribute.g)
@@ -39,7 +41,9 @@ def _label(node: onnx.NodeProto, attribute: onnx.AttributeProto) -> str:
 def _watch(graph: onnx.GraphProto, branches: list[str], numbers: Iterator[int]) -> list[str]:
     """Give each If one more output, with a one for each branch that it and those in it took."""
     flags = []
-    for node in (node for node in graph.node if node.op_type == "If"):
+    for node in graph.node:
+        if node.op_type != "If":
+            continue
         for attribute in node.attribute:
             own, total, inner = (
                 f"{_PREFIX}{next(numbers)}",

@@ -66,13 +66,17 @@ def _move_out(graph: onnx.GraphProto, place: int, body: onnx.GraphProto, positio
     node, taken = onnx.NodeProto(), all_names(graph)
     node.CopyFrom(body.node[position])
     node.name = node.name or next(filter(None, node.output))
-    for weight in (weight for weight in body.initializer if weight.name in node.input):
+    for weight in body.initializer:
+        if weight.name not in node.input:
+            continue
         outer = graph.initializer.add()
         outer.CopyFrom(weight)
         outer.name = unused_name(weight.name, taken)
         node.input[:] = [outer.name if name == weight.name else name for name in node.input]
     del body.node[position]
-    for index, name in ((index, name) for index, name in enumerate(node.output) if name):
+    for index, name in enumerate(node.output):
+        if not name:
+            continue
         node.output[index] = unused_name(name, taken)
         body.node.insert(position, onnx.helper.make_node("Identity", [node.output[index]], [name]))
         _bypass(body, position, node.output[index])

@@ -31,7 +31,9 @@ def plan_for(
             fit(each, asked[each.name][0], found, asked[each.name][1])
             chosen |= found
     bound, shapes = {}, {}
-    for each in (each for each in info.inputs if each.kind == "tensor"):
+    for each in info.inputs:
+        if each.kind != "tensor":
+            continue
         rule = spec.manifest.inputs.get(each.name)
         if rule and rule.shape is not None:
             fit(each, rule.shape, {}, shown(spec.path))

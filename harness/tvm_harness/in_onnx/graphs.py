@@ -118,7 +118,9 @@ def declare(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int | str]]) -
 def expose_top_k(model: onnx.ModelProto, groups: Sequence[UnorderedGroup]) -> dict[str, int]:
     """Add what each TopK ranks to the outputs: only that shows which ties are real."""
     axes = {}
-    for group in (group for group in groups if group.kind == "top-k"):
+    for group in groups:
+        if group.kind != "top-k":
+            continue
         for node in model.graph.node:
             if node.op_type == "TopK" and set(group.outputs) <= set(node.output):
                 ranked = f"{node.output[0]}/ranked"

@@ -25,8 +25,12 @@ def overflows(graph: onnx.GraphProto, values: Mapping[str, Value]) -> dict[str, 
         n for n, v in tensors.items() if "float" in v.dtype.name and not np.isfinite(v).all()
     }
     found = {}
-    for node in (node for node in graph.node if node.op_type != "Constant"):
-        for name in (name for name in node.output if name in tensors):
+    for node in graph.node:
+        if node.op_type == "Constant":
+            continue
+        for name in node.output:
+            if name not in tensors:
+                continue
             dtype, source = tensors[name].dtype, tensors.get(next(iter(node.input), ""))
             if name in special and special.isdisjoint(reads(node)):
                 found[name] = dtype.name
@@ -51,7 +55,9 @@ def inner_sums(graph: onnx.GraphProto, values: Mapping[str, Value]) -> dict[str,
         return TensorFacts(value.dtype.name, value.shape, value)
 
     shares = {}
-    for node in (node for node in graph.node if node.input):
+    for node in graph.node:
+        if not node.input:
+            continue
         operands, result = [known(name) for name in node.input], known(node.output[0])
         if result.dtype != "float16" or result.value is None or operands[0].value is None:
             continue

@@ -23,8 +23,9 @@ def hoist_branch(graph: onnx.GraphProto, position: int, branch: str) -> None:
             names[result] = output
         else:
             copies.append(onnx.helper.make_node("Identity", [names.get(result, result)], [output]))
-    for inner in (inner for inner in body.node if not inner.name):
-        inner.name = next(filter(None, inner.output))  # by which messages have called it so far
+    for inner in body.node:
+        if not inner.name:
+            inner.name = next(filter(None, inner.output))  # by which messages have called it so far
     rename(body, names)
     graph.initializer.extend(body.initializer)
     for offset, inner in enumerate([*body.node, *copies]):

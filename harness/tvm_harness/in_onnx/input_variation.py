@@ -43,7 +43,9 @@ def vary_inputs(job: jobs.VaryInputs) -> ExtraInputs:
             break
         search.add(f"branch values {len(search.sets)}", style, needs_branch=True)
     if unreached := search.unreached:
-        named = ", ".join(unreached[:_MAX_NAMED]) + " and others" * (len(unreached) > _MAX_NAMED)
+        named = ", ".join(unreached[:_MAX_NAMED]) + (
+            " and others" if len(unreached) > _MAX_NAMED else ""
+        )
         search.warnings.append(f"no input set reaches {named}, which is untested")
     return ExtraInputs(tuple(search.sets), tuple(search.notes), tuple(search.warnings))
 
@@ -123,7 +125,9 @@ class _InputSearch:
 
     def _feeds(self, style: InputVariation) -> Feeds:
         job, feeds = self._job, dict(self._first)
-        for info in (info for info in job.info.inputs if info.name in job.generated):
+        for info in job.info.inputs:
+            if info.name not in job.generated:
+                continue
             stated, first = job.ranges.get(info.name), feeds[info.name]
             use = Use(*stated) if stated else self._uses.of(info)
             own = style if use or self._uses.is_only_a_number(info) else style.of_usual_size()

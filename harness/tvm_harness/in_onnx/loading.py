@@ -48,11 +48,12 @@ def _check_order(graph: onnx.GraphProto, path: Path) -> None:
     later = {name for node in graph.node for name in node.output if name}
     later -= {value.name for value in (*graph.input, *graph.initializer)}
     for node in graph.node:
-        for name in (name for name in reads(node) if name in later):
-            cause = f"a {node.op_type} reads {name!r} before the node that makes it"
-            raise UsageError(
-                f"{shown(path)}: its nodes are out of order: {cause}, which ONNX forbids"
-            )
+        for name in reads(node):
+            if name in later:
+                cause = f"a {node.op_type} reads {name!r} before the node that makes it"
+                raise UsageError(
+                    f"{shown(path)}: its nodes are out of order: {cause}, which ONNX forbids"
+                )
         later.difference_update(node.output)
         for inner in subgraphs(node):
             _check_order(inner, path)

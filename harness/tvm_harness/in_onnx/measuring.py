@@ -101,9 +101,9 @@ def _make_noisy(
 
 def _in_order(criteria: Criteria, outputs: list[Value], plain: list[Value]) -> list[Value]:
     """Rows whose order is free have not moved, for having changed places."""
-    for group in (
-        group for group in criteria.groups if group.outputs[0] not in criteria.top_k_axes
-    ):
+    for group in criteria.groups:
+        if group.outputs[0] in criteria.top_k_axes:
+            continue
         places = {name: criteria.names.index(name) for name in group.outputs}
         run, wanted = (
             {n: np.asarray(side[i]) for n, i in places.items()} for side in (outputs, plain)

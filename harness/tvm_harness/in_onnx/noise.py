@@ -49,17 +49,24 @@ def add_noise(model: onnx.ModelProto, values: Mapping[str, Value], criteria: Cri
 def seed_noise(model: onnx.ModelProto, seed: int) -> None:
     """Far apart, since onnxruntime's streams from neighbouring seeds are alike."""
     random = np.random.default_rng(seed)
-    for node in (node for node in all_nodes(model.graph) if node.name.startswith(_PREFIX)):
-        for attribute in (attribute for attribute in node.attribute if attribute.name == "seed"):
+    for node in all_nodes(model.graph):
+        if not node.name.startswith(_PREFIX):
+            continue
+        for attribute in node.attribute:
+            if attribute.name != "seed":
+                continue
             number = int(random.integers(2**20, 2**24))
             typed = number if attribute.type == attribute.INT else float(number)
             attribute.CopyFrom(helper.make_attribute("seed", typed))
 
 
 def amplify_noise(model: onnx.ModelProto, factor: float) -> None:
-    for node in (node for node in all_nodes(model.graph) if node.name.startswith(_PREFIX)):
-        for attribute in (each for each in node.attribute if each.name in ("low", "high")):
-            attribute.f *= factor
+    for node in all_nodes(model.graph):
+        if not node.name.startswith(_PREFIX):
+            continue
+        for attribute in node.attribute:
+            if attribute.name in ("low", "high"):
+                attribute.f *= factor
         if node.doc_string == _SIZE:
             size = numpy_helper.to_array(node.attribute[0].t)
             node.attribute[0].t.CopyFrom(
@@ -95,8 +102,9 @@ class _NoiseInserter:
             known[value.name] = replace(_known_type(value), is_live=True, steps=fed.steps)
         self.rewrite(graph, known)
         del graph.value_info[:]
-        for value in (v for v in graph.output if v.type.HasField("tensor_type")):
-            value.type.tensor_type.ClearField("shape")
+        for value in graph.output:
+            if value.type.HasField("tensor_type"):
+                value.type.tensor_type.ClearField("shape")
         results = [known.get(value.name, TensorFacts()) for value in graph.output]
         return [replace(each, steps=each.steps * (2 if graph.input else 1)) for each in results]
 
@@ -176,7 +184,7 @@ class _NoiseInserter:
             is_within = op("Less", op("Abs", name), constant(limit))
             factor = op("Where", is_within, factor, constant(beyond))
         shaken = op("Mul", name, factor)
-        if amount := shake.amount + _HALF_UNDERFLOW * is_half:
+        if amount := shake.amount + (_HALF_UNDERFLOW if is_half else 0):
             added = uniform(min(amount, _HUGE))
             shaken = op(
                 "Add", shaken, added if shake.amount else op("Mul", added, op("Sign", name))

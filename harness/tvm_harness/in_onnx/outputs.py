@@ -142,8 +142,10 @@ def _explained(
         refused, remedy = ", or ".join(causes), "; or ".join(advice)
         return UsageError(f"{where}: onnxruntime refuses {refused}; {remedy}\n{error}")
     origins = [origin for _, origin in given.values()]
-    origins += [where] * bool(spec.manifest.inputs or spec.manifest.dims)
-    origins += [f"{where} with {job.sizes.label}"] * bool(job.sizes.label)
+    if spec.manifest.inputs or spec.manifest.dims:
+        origins.append(where)
+    if job.sizes.label:
+        origins.append(f"{where} with {job.sizes.label}")
     if origins:
         named = " and ".join(dict.fromkeys(origins))
         refusal = "; if the sizes are right, ".join(

@@ -15,8 +15,9 @@ RANDOM_OPERATORS = re.compile(r"Random\w+|Bernoulli|Multinomial")
 def random_outputs(model: onnx.ModelProto, feeds: Mapping[str, Value]) -> set[str]:
     graph = model.graph
     constants = {tensor.name: tensor for tensor in graph.initializer if not tensor.dims}
-    for node in (n for n in all_nodes(graph) if n.op_type == "Constant" and n.attribute):
-        constants[node.output[0]] = node.attribute[0].t
+    for node in all_nodes(graph):
+        if node.op_type == "Constant" and node.attribute:
+            constants[node.output[0]] = node.attribute[0].t
 
     def is_surely_zero(name: str) -> bool:
         if name in constants and constants[name].data_type:

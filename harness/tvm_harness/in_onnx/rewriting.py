@@ -41,7 +41,9 @@ def inlined(model: onnx.ModelProto, importable: Sequence[str]) -> onnx.ModelProt
             raise UsageError(f"ONNX cannot inline the model's functions: {error}") from None
     opset = opset_of(model)
     lacking = {node.op_type for node in all_nodes(model.graph) if not node.domain} - {*importable}
-    for name in (name for name in sorted(lacking) if onnx.defs.has(name, opset)):
+    for name in sorted(lacking):
+        if not onnx.defs.has(name, opset):
+            continue
         schema = onnx.defs.get_schema(name, opset)
         if schema.has_function or schema.has_context_dependent_function:  # type: ignore[attr-defined]
             # A definition can depend on the types of the inputs. One that fails is left a blocker.

@@ -99,8 +99,9 @@ def _read_test_data(folder: Path, inputs: Sequence[InputInfo]) -> dict[str, Any]
 def _numbered(folder: Path, what: str, count: int) -> dict[int, Path]:
     expected = {f"{what}_{index}.pb": index for index in range(count)}
     paths = sorted(folder.glob(f"{what}_*.pb"))
-    for path in (path for path in paths if path.name not in expected):
-        raise UsageError(f"{shown(path)}: the model has only {plural(count, what)}")
+    for path in paths:
+        if path.name not in expected:
+            raise UsageError(f"{shown(path)}: the model has only {plural(count, what)}")
     return {expected[path.name]: path for path in paths}
 
 

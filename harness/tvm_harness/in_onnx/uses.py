@@ -85,8 +85,9 @@ class Uses:
         names = {name for node in clamps for name in node.input}
         scalars = [t for t in all_tensors(graph) if t.name in names]
         scalars += [self._constants[name] for name in names & self._constants.keys()]
-        for tensor in (t for t in scalars if math.prod(t.dims) == 1 and not t.external_data):
-            limits.append(float(onnx.numpy_helper.to_array(tensor).item()))
+        for tensor in scalars:
+            if math.prod(tensor.dims) == 1 and not tensor.external_data:
+                limits.append(float(onnx.numpy_helper.to_array(tensor).item()))
         return max([_USUAL_PEAK, *(4 * abs(n) for n in limits if abs(n) <= _HIGHEST_CLAMP)])
 
     def _readers_of_values(self, name: str) -> Iterator[tuple[onnx.NodeProto, int]]:

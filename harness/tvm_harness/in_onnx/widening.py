@@ -15,7 +15,9 @@ _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "precision
 
 def widen_graph(graph: onnx.GraphProto) -> None:
     nodes = []
-    for tensor in (tensor for tensor in graph.initializer if tensor.data_type in _NARROW_TYPES):
+    for tensor in graph.initializer:
+        if tensor.data_type not in _NARROW_TYPES:
+            continue
         for value in [value for value in graph.input if value.name == tensor.name]:
             graph.input.remove(value)
         nodes.append(_widening(tensor.name))

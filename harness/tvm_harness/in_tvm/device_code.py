@@ -26,7 +26,7 @@ def cubin_of(nvcc: Nvcc, target: Any, source: str) -> bytes:
     os.environ[NO_FAST_MATH_VARIABLE] = "" if nvcc.has_fast_math else "1"
     if (folder := str(Path(nvcc.path).parent)) not in os.get_exec_path():
         os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), folder])
-    options = ["-lineinfo"] * nvcc.keeps_ptx
+    options = ["-lineinfo"] if nvcc.keeps_ptx else []
     with target:
         try:
             return bytes(compile_cuda(source, "cubin", options=options, compiler="nvcc"))

@@ -38,9 +38,10 @@ def check_pipeline(job: jobs.CheckPipeline) -> None:
         target, names = tvm.target.Target(job.target), list[str]()
         trace = Trace(announce, lambda name, *_: names.append(name))
         lower(tiny_module(), Pipeline((), pipeline.root, is_stock=True), target, trace)
-        for name in (name for name in pipeline.without if name not in (*names, FAST_MATH, DLIGHT)):
-            lacks = f"TVM's default pipeline for {target.kind.name} has no pass {name!r}"
-            raise JobError(Cause.BAD_INPUT, f"{lacks}; {nearest(name, names)}")
+        for name in pipeline.without:
+            if name not in (*names, FAST_MATH, DLIGHT):
+                lacks = f"TVM's default pipeline for {target.kind.name} has no pass {name!r}"
+                raise JobError(Cause.BAD_INPUT, f"{lacks}; {nearest(name, names)}")
 
 
 def list_types(job: jobs.ListTypes) -> dict[str, InferredType]:

@@ -70,7 +70,7 @@ def _apply_function(
             extra = {"target": target} if "target" in parameters else {}
             needed = [n for n, p in parameters.items() if p.default is p.empty and n not in extra]
             takes_module = len(needed) > len(call.args) + len(call.kwargs.keys() & needed)
-            made = made(*[module] * takes_module, *call.args, **call.kwargs, **extra)
+            made = made(*([module] if takes_module else []), *call.args, **call.kwargs, **extra)
         result = made
         if isinstance(made, list | tuple | tvm.transform.Pass):
             result = module

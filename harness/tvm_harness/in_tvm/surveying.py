@@ -33,7 +33,9 @@ def survey_import(job: jobs.SurveyImport) -> jobs.Survey:
     def stand_in(self: Any, node: onnx.NodeProto, name: str) -> Any:
         real, dtype = job.types[name]
         shape: list[Any] = list(real)
-        for source in (n for n in node.input if n in job.types and job.keeps_symbols):
+        for source in node.input:
+            if source not in job.types or not job.keeps_symbols:
+                continue
             kind = getattr(self._nodes.get(source), "ty", None)
             is_shape = isinstance(kind, relax.ShapeType)
             known = (

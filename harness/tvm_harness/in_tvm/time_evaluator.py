@@ -60,7 +60,7 @@ def _time_kernel(library: Any, kernel: str, dtypes: Sequence[str], shapes: Seque
     remote.begin("run", None)
     # Zero is a valid index, and a half is neither a divisor of zero nor slow to compute with.
     pairs = zip(map(tensors.dtype_named, dtypes), shapes, strict=True)
-    values = [np.full(shape, 0.5 * ("float" in dtype.name), dtype) for dtype, shape in pairs]
+    values = [np.full(shape, 0.5 if "float" in dtype.name else 0, dtype) for dtype, shape in pairs]
     arguments = [tvm.runtime.tensor(value, running.device) for value in values]
 
     def best_of(count: int) -> float:

@@ -88,8 +88,9 @@ def _groups(inputs: Sequence[InputInfo], free: Sequence[str]) -> list[_Group]:
     for info in inputs:
         dims = info.dims or ()
         for axis, dim in enumerate(dims):
-            kinds = [axis == 0, (len(dims), axis), *[info.name] * (axis > 0)]
-            kinds += ["last two"] * (axis >= max(len(dims) - 2, 1))
+            kinds = [axis == 0, (len(dims), axis), *([info.name] if axis > 0 else [])]
+            if axis >= max(len(dims) - 2, 1):
+                kinds.append("last two")
             for kind in kinds if dim in free else ():
                 together[kind].append(str(dim))
     groups = [[name] for name in free] + sorted(together.values(), key=len) + [list(free)]

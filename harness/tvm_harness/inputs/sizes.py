@@ -115,7 +115,9 @@ def plan_sizes(
             sizes[name] = _evaluate(name, sizes) or 0
     shapes: dict[str, Shape] = {}
     declared: Shapes = {}
-    for info in (info for info in inputs if info.kind == "tensor"):
+    for info in inputs:
+        if info.kind != "tensor":
+            continue
         if info.dims is not None:
             shapes[info.name] = tuple(sizes[d] if isinstance(d, str) else d for d in info.dims)
             declared[info.name] = tuple(fixed.get(str(d), d) for d in info.dims)

@@ -58,8 +58,9 @@ def precision_of(level: Level, stated: Mapping[str, str]) -> str | None:
 
 
 def check_names(pipelines: UserPipelines, with_precision: Iterable[str]) -> None:
-    for name in (name for name in with_precision if name not in pipelines):
-        raise UsageError(f"`precisions` names no pipeline {name!r}; {nearest(name, pipelines)}")
+    for name in with_precision:
+        if name not in pipelines:
+            raise UsageError(f"`precisions` names no pipeline {name!r}; {nearest(name, pipelines)}")
     for name, definition in pipelines.items():
         if name in BUILT_IN or not re.fullmatch(r"[A-Za-z][\w.-]*", name) or _WITHOUT in name:
             rule = "start with a letter, hold no '-no-' and differ from the built-in levels"

@@ -120,7 +120,9 @@ class Matrix:
     def _zoo(self) -> list[ModelSpec]:
         folders = self._project.model_folders
         is_stated = self._project.settings.models != Settings().models
-        for folder in (folder for folder in folders if is_stated and not folder.is_dir()):
+        for folder in folders:
+            if not is_stated or folder.is_dir():
+                continue
             beside = nearest(folder.name, (p.name for p in folder.parent.glob("*") if p.is_dir()))
             settings = shown(self._project.root / "pyproject.toml")
             raise UsageError(
@@ -147,11 +149,12 @@ class Matrix:
 
     def _checked(self, spec: ModelSpec) -> ModelSpec:
         """A model whose manifest misspells a suite is taken by all of them, to say so."""
-        for name in (name for name in spec.manifest.suites or () if name not in self._suites):
-            problem = (
-                f"{shown(spec.path)}: there is no suite {name!r}; {nearest(name, self._suites)}"
-            )
-            return replace(spec, manifest=replace(spec.manifest, suites=None), problem=problem)
+        for name in spec.manifest.suites or ():
+            if name not in self._suites:
+                problem = (
+                    f"{shown(spec.path)}: there is no suite {name!r}; {nearest(name, self._suites)}"
+                )
+                return replace(spec, manifest=replace(spec.manifest, suites=None), problem=problem)
         return spec
 
     def _places_of(self, over_rpc: bool = False) -> list[Place]:

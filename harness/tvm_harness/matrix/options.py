@@ -135,6 +135,7 @@ def refuse_repeats(words: Sequence[str]) -> None:
 
 def _values_given(words: Sequence[str]) -> dict[str, list[str]]:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for name in (name for name, how in _OPTIONS.items() if "action" not in how):
-        parser.add_argument(flag_of(name), action="append", nargs="?", const="", default=[])
+    for name, how in _OPTIONS.items():
+        if "action" not in how:
+            parser.add_argument(flag_of(name), action="append", nargs="?", const="", default=[])
     return vars(parser.parse_known_args(words)[0])

@@ -17,7 +17,7 @@ def add_benchmark(config: pytest.Config, result: CaseResult) -> None:
     fixture = SimpleNamespace(
         name=result.id,
         fullname=result.test,
-        group=result.device + " (emulated)" * measured.fingerprint.emulated,
+        group=result.device + (" (emulated)" if measured.fingerprint.emulated else ""),
         param=result.id,
         params={"model": result.model, "target": result.target, "opt_level": result.opt_level},
         extra_info={"device": str(measured.fingerprint), "verdict": str(measured.verdict)},

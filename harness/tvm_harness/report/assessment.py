@@ -16,14 +16,16 @@ def headline_of(found: Assessment) -> str:
     place = " ".join(place_of(found.device, found.target))
     if found.verdict == "blocked":
         return f"{found.name} is blocked on {place}, by {plural(len(found.blockers), 'cause')}"
-    mode = f"--prepare={found.prepare} " * bool(found.prepare)
+    mode = f"--prepare={found.prepare} " if found.prepare else ""
     return f"{found.name} is ready on {place}, with {mode}--opt-level={found.opt_level}"
 
 
 def describe_assessment(found: Assessment) -> str:
     head = [headline_of(found)]
     if found.dims:
-        guessed = ", a guess; give your own for times that mean something" * found.was_guessed
+        guessed = (
+            ", a guess; give your own for times that mean something" if found.was_guessed else ""
+        )
         head.append(f"  sizes   {dim_option(found.dims)}{guessed}")
     head += [f"  warning {text}" for text in found.warnings]
     modes, said = [], None
@@ -31,17 +33,19 @@ def describe_assessment(found: Assessment) -> str:
         lines = [
             mode.headline,
             mode.message,
-            *[f"shape lost: {mode.lost_shape}"] * bool(mode.lost_shape),
+            *([f"shape lost: {mode.lost_shape}"] if mode.lost_shape else []),
         ]
         modes.append(
             f"  {_MODE_NAMES[mode.prepare]}: "
             + "\n    ".join(["the same"] if lines == said else lines)
         )
         said = lines
-    modes += [f"  {_MODE_NAMES[found.prepare]}: passes"] * (found.verdict == "ready")
-    parts = ["\n".join(head), "\n".join(["Tried", *modes]) * bool(found.failed_ways)]
+    if found.verdict == "ready":
+        modes.append(f"  {_MODE_NAMES[found.prepare]}: passes")
+    parts = ["\n".join(head), "\n".join(["Tried", *modes]) if found.failed_ways else ""]
     parts += map(_blocker, found.blockers)
-    parts += [f"There may be more: {found.unexamined}."] * bool(found.unexamined)
+    if found.unexamined:
+        parts.append(f"There may be more: {found.unexamined}.")
     parts += [_levels(found), _next_steps(found)] if found.levels else []
     paths = {"model": found.model, "script": found.script, "manifest": found.manifest}
     parts.append("\n".join(f"{name:<9} {path}" for name, path in paths.items() if path))
@@ -49,18 +53,21 @@ def describe_assessment(found: Assessment) -> str:
 
 
 def _blocker(blocker: Blocker) -> str:
-    where = f" at {plural(len(blocker.nodes), 'node')}" * bool(blocker.nodes)
+    where = f" at {plural(len(blocker.nodes), 'node')}" if blocker.nodes else ""
     lines = [f"{blocker.operator or 'The model'}: {blocker.outcome}{where}"]
     lines += [shortened(line, _MAX_LINE_LENGTH) for line in blocker.message.splitlines()]
-    lines += [f"shape lost: {blocker.lost_shape}"] * bool(blocker.lost_shape)
-    lines += [some_of(blocker.nodes, _MAX_NODES)] * bool(blocker.nodes)
+    if blocker.lost_shape:
+        lines.append(f"shape lost: {blocker.lost_shape}")
+    if blocker.nodes:
+        lines.append(some_of(blocker.nodes, _MAX_NODES))
     return "\n  ".join(lines)
 
 
 def _levels(found: Assessment) -> str:
     passing = [trial for trial in found.levels if trial.kernels is not None]
     columns = ["level", "kernels", "time", "99% interval", "against the quickest", "memory"]
-    columns += ["onnxruntime"] * bool(found.onnxruntime_seconds)
+    if found.onnxruntime_seconds:
+        columns.append("onnxruntime")
     columns = columns[:2] if found.untimed else columns
     rows = [_row(trial, found.onnxruntime_seconds)[: len(columns)] for trial in passing]
     lines = [tabulate(rows, columns, disable_numparse=True)]

@@ -164,5 +164,5 @@ def _timings(timeline: Timeline) -> Iterator[tuple[str, object, int, SummaryEntr
 def _differences(before: Digest, now: Digest) -> list[str]:
     was, is_now = (run.versions | run.machine for run in (before, now))
     names = [name for name in is_now if name in was and was[name] != is_now[name]]
-    same = "the same versions" + " and machine" * bool(before.machine)
+    same = "the same versions" + (" and machine" if before.machine else "")
     return [f"{name} {was[name]} → {is_now[name]}" for name in names] or [same]

@@ -32,10 +32,13 @@ def describe_coverage(run: Run, cases: Sequence[ProjectCase] = ()) -> str:
     if cases:
         covered = len(cases) - len(not_covered(run, cases))
         text = f"{covered} of {plural(len(cases), 'case')}"
-        text += f" and {count - covered} more" * (count > covered)
-    if emulated := sum(result.is_of_emulated_gpu for result in run.cases) * (not run.compile_only):
+        if count > covered:
+            text += f" and {count - covered} more"
+    if emulated := (
+        sum(result.is_of_emulated_gpu for result in run.cases) if not run.compile_only else 0
+    ):
         text += f", {'all' if emulated == count else emulated} on the emulated GPU"
-    return text + ", compile-only" * run.compile_only
+    return text + (", compile-only" if run.compile_only else "")
 
 
 def what_it_did(run: Run) -> str:

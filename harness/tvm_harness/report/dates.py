@@ -34,14 +34,14 @@ def since_words(timeline: Timeline, case: int) -> str:
     last, old_tvm = day_of(timeline, course.before_that), timeline.runs[course.before_that].tvm
     if not timeline.is_failing(now):
         is_judged = now.standing is not GateStatus.SKIPPED
-        return f"Passing since {since}; last failed {last} on TVM {old_tvm}." * is_judged
-    upgrade = f" It broke with TVM {tvm}." * (tvm != old_tvm)
+        return f"Passing since {since}; last failed {last} on TVM {old_tvm}." if is_judged else ""
+    upgrade = f" It broke with TVM {tvm}." if tvm != old_tvm else ""
     return f"Failing since {since}; last passed {last} on TVM {old_tvm}.{upgrade}"
 
 
 def step_words(timeline: Timeline, step: Step) -> str:
     tvm = timeline.runs[step.night].tvm
-    upgrade = f", with TVM {tvm}" * (tvm != timeline.runs[step.night - 1].tvm)
+    upgrade = f", with TVM {tvm}" if tvm != timeline.runs[step.night - 1].tvm else ""
     return f"A lasting step of {step.size:+.0%} on {day_of(timeline, step.night)}{upgrade}."
 
 

@@ -76,8 +76,9 @@ def describe_changes(changes: Changes) -> str:
 def _has_several_places(run: Run) -> bool:
     """If not, it is compared with another such run, whichever devices those two are on."""
     targets = defaultdict(set)
-    for case in (case for case in run.cases if case.device != "local"):
-        targets[case.target_kind].add(case.target)
+    for case in run.cases:
+        if case.device != "local":
+            targets[case.target_kind].add(case.target)
     return len({c.device for c in run.cases}) > 1 or any(len(t) > 1 for t in targets.values())
 
 

@@ -136,6 +136,8 @@ def cell_words(result: CaseResult) -> tuple[str, str]:
     """What happened, and whatever else tells how it stands."""
     gate_status, measured = gate_status_of(result), result.measurement
     if measured and gate_status not in (GateStatus.STALE, GateStatus.ACCEPTED):
-        time = format_seconds(measured.seconds) + " emulated" * measured.fingerprint.emulated
-        return time, str(measured.verdict) * (measured.verdict != "unchanged")
+        time = format_seconds(measured.seconds) + (
+            " emulated" if measured.fingerprint.emulated else ""
+        )
+        return time, str(measured.verdict) if measured.verdict != "unchanged" else ""
     return str(result.outcome), _MARKS.get(gate_status, "")

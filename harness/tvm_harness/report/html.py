@@ -66,7 +66,7 @@ def render(timeline: Timeline, summary: ChangeSummary, folders: Sequence[Path]) 
         conclusions=[text.partition("\n") for text in conclusions(run)],
         hunts=[text.partition("\n") for text in describe_hunts(run.hunts)],
         tally=tally(cases),
-        emulated=sum(case.is_of_emulated_gpu for case in cases) * (not run.compile_only),
+        emulated=sum(case.is_of_emulated_gpu for case in cases) if not run.compile_only else 0,
         upgrades=[] if run.upgrade else latency.upgrades(cases, run.versions),
         causes=[cause for cause in by_origin(cases) if cause.first.failure],
         latency_columns=latency.COLUMNS,

@@ -42,7 +42,7 @@ def describe_case(case: CaseResult) -> dict[str, Any]:
         "text": "\n".join([*case.explanation, *remarks]),
         "timing": measured
         and {
-            "model": case.model + f" ({case.sizes})" * bool(case.sizes),
+            "model": case.model + (f" ({case.sizes})" if case.sizes else ""),
             "place": " ".join(place_of(case.device, case.target)),
             "level": case.level_label,
             "seconds": measured.seconds,
@@ -75,7 +75,7 @@ def _facts(case: CaseResult) -> dict[str, str]:
     elif measured is not None:
         facts["Device"] = str(measured.fingerprint)
     if build is not None:
-        first = ", when first built" * build.cached
+        first = ", when first built" if build.cached else ""
         facts["Build"] = (
             f"{plural(build.kernels, 'kernel')}, {format_bytes(build.library_bytes)}; compiled in "
             f"{format_seconds(build.compile_seconds)} and {format_bytes(build.peak_memory)}{first}"

@@ -63,7 +63,8 @@ def _remarks(shards: Sequence[Hunt]) -> list[str]:
         lines.append(f"Mended: {some_of(fixed, _MAX_NAMED)}")
     for why, count in _sums(hunt.set_aside for hunt in shards).items():
         lines.append(f"Not reported, since {why}: {plural(count, 'graph')}")
-    lines += [f"Begun from a part of a model: {plural(from_models, 'graph')}"] * bool(from_models)
+    if from_models:
+        lines.append(f"Begun from a part of a model: {plural(from_models, 'graph')}")
     return [*lines, *dict.fromkeys(f"Warning: {text}" for h in shards for text in h.warnings)]
 
 

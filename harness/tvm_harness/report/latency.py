@@ -21,8 +21,8 @@ def row(result: CaseResult, measured: Measurement) -> list[str]:
     theirs = measured.onnxruntime_seconds
     return [
         result.id,
-        format_seconds(measured.seconds) + " (emulated)" * measured.fingerprint.emulated,
-        f"{measured.ratio or ''}{', stored samples' * (measured.method == 'stored')}",
+        format_seconds(measured.seconds) + (" (emulated)" if measured.fingerprint.emulated else ""),
+        f"{measured.ratio or ''}{', stored samples' if measured.method == 'stored' else ''}",
         ": ".join([measured.verdict, *measured.growth[:1]]),
         format_factor(measured.seconds / theirs) if theirs else "",
     ]

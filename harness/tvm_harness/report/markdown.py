@@ -27,7 +27,7 @@ def render(run: Run, summary: ChangeSummary | None = None) -> str:
     versions = ", ".join(
         f"{n} {code(run.versions[n])}" for n in ("tvm", "onnxruntime") if n in run.versions
     )
-    how = f" It covered {gate.coverage}." * (gate.coverage != plural(len(run.cases), "case"))
+    how = f" It covered {gate.coverage}." if gate.coverage != plural(len(run.cases), "case") else ""
     parts = [
         f"## {_ICONS[gate.verdict]} tvm-harness: {gate.headline.capitalize()}",
         f"{tally(run.cases)}, from {code(run.started)}.{how} {versions}",
@@ -49,7 +49,8 @@ def render(run: Run, summary: ChangeSummary | None = None) -> str:
             for entry in section.entries
         ]
         parts += [f"### {section.title}", _table(["cases", "what"], rows, _MAX_CAUSES)]
-    parts += [summary.all_clear] * (not summary.sections and not summary.troubles)
+    if not summary.sections and not summary.troubles:
+        parts.append(summary.all_clear)
     for text in describe_hunts(run.hunts):
         parts += ["### Hunt", block(shortened(text, _MAX_CHARACTERS // 4))]
     failing = [cause for cause in by_origin(run.cases) if cause.standing.is_bad]

@@ -19,12 +19,11 @@ def rows(results: Iterable[CaseResult]) -> list[Row]:
 
 
 def _column(outcome: Outcome) -> int:
+    """Its index among the columns that hold counts."""
+    if outcome.is_wrong_answer:
+        return 0
+    if outcome in (Outcome.CRASH, Outcome.TIMEOUT):
+        return 1
     if outcome.is_defect:
-        return (
-            0
-            if outcome.is_wrong_answer
-            else 1
-            if outcome in (Outcome.CRASH, Outcome.TIMEOUT)
-            else 2
-        )
+        return 2
     return 3 if outcome is Outcome.PASS else 4

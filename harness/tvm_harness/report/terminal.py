@@ -67,7 +67,9 @@ def cell_text(result: CaseResult | None, row: Sequence[CaseResult | None]) -> st
     (what, mark), is_bad = cell_words(result), gate_status_of(result).is_bad
     if what == result.outcome:
         # Capitals say that it is new.
-        text = (what.upper() if is_bad else what) + f" ({mark})" * (mark not in ("", "new"))
+        text = (what.upper() if is_bad else what) + (
+            f" ({mark})" if mark not in ("", "new") else ""
+        )
     else:
         text = f"{what} {mark.upper() if is_bad else mark}".strip()
     twin = same_program(result, row)
@@ -92,7 +94,11 @@ def _table(grid: Grid) -> str:
 
 
 def _rows(columns: Sequence[str], rows: Sequence[Sequence[object]], noun: str) -> str:
-    more = f"\nand {plural(len(rows) - _MAX_REMARKS, f'more {noun}')}" * (len(rows) > _MAX_REMARKS)
+    more = (
+        f"\nand {plural(len(rows) - _MAX_REMARKS, f'more {noun}')}"
+        if len(rows) > _MAX_REMARKS
+        else ""
+    )
     return tabulate(rows[:_MAX_REMARKS], columns, disable_numparse=True) + more if rows else ""
 
 
@@ -145,19 +151,22 @@ def _changes(summary: ChangeSummary) -> str:
         f"What changed {summary.compared_with}",
         *(f"  {text}" for text in summary.differences),
     ]
-    lines += [f"  {OF_THE_RUN}"] * bool(summary.troubles)
+    if summary.troubles:
+        lines.append(f"  {OF_THE_RUN}")
     lines += [f"    {reason.id}: {reason.text}" for reason in summary.troubles[:_MAX_NAMED]]
-    lines += [f"    and {len(summary.troubles) - _MAX_NAMED} more"] * (
-        len(summary.troubles) > _MAX_NAMED
-    )
+    if len(summary.troubles) > _MAX_NAMED:
+        lines.append(f"    and {len(summary.troubles) - _MAX_NAMED} more")
     for section in summary.sections:
         lines.append(f"  {section.title}")
         for entry in section.entries[:_MAX_REMARKS]:
             lines += [f"    {entry.text}", f"      {_some([case.title for case in entry.cases])}"]
-            lines += [f"      {entry.since}"] * bool(entry.since)
+            if entry.since:
+                lines.append(f"      {entry.since}")
         more = len(section.entries) - _MAX_REMARKS
-        lines += [f"    and {plural(more, 'more cause')}"] * (more > 0)
-    lines += [f"  {summary.all_clear}"] * (not summary.sections and not summary.troubles)
+        if more > 0:
+            lines.append(f"    and {plural(more, 'more cause')}")
+    if not summary.sections and not summary.troubles:
+        lines.append(f"  {summary.all_clear}")
     return "\n".join(lines)
 
 

@@ -19,7 +19,9 @@ def describe_upgrade(upgrade: Upgrade) -> str:
     was, now = upgrade.before, upgrade.after
     others = [f"{n} {was[n]} → {now.get(n)}" for n in was if n != "tvm" and was[n] != now.get(n)]
     parts = ["\n  also ".join([headline_of(upgrade), *others])]
-    for title, found in (pair for pair in _lists(upgrade) if pair[1]):
+    for title, found in _lists(upgrade):
+        if not found:
+            continue
         causes = defaultdict(list)
         for each in found:
             causes[each.cause].append(each)
@@ -54,7 +56,7 @@ def _cause(title: str, members: Sequence[Difference]) -> list[str]:
         "cases": ids,
         "at fault": first.at_fault,
         "reduced to": some_of(first.reduced_nodes, _MAX_NODES)
-        + "; the budget ran out, so fewer may do" * first.ran_out_of_time,
+        + ("; the budget ran out, so fewer may do" if first.ran_out_of_time else ""),
         "model": first.reduced_model,
         "reproducer": first.reproducer,
         "not reduced": first.untraced,

@@ -144,7 +144,8 @@ def describe_gate(gate: Gate) -> str:
     for kind, reasons in gate.reasons.items():
         lines += ["", TITLES[kind]] if reasons else []
         lines += [f"  {reason.id}: {reason.text}" for reason in reasons[:_MAX_SHOWN]]
-        lines += [f"  and {len(reasons) - _MAX_SHOWN} more"] * (len(reasons) > _MAX_SHOWN)
+        if len(reasons) > _MAX_SHOWN:
+            lines.append(f"  and {len(reasons) - _MAX_SHOWN} more")
     return "\n".join(lines)
 
 
@@ -158,7 +159,7 @@ def _troubles(run: Run, requirements: GateRequirements) -> Iterator[tuple[GateSt
 def _of_the_run(run: Run, requirements: GateRequirements) -> Iterator[tuple[GateStatus, Reason]]:
     """What says most comes first, since a long list is cut."""
     if not run.complete:
-        why = f": {run.error}" * bool(run.error)
+        why = f": {run.error}" if run.error else ""
         yield GateStatus.NOT_RUN, Reason("the run", f"stopped before its end{why}")
     elif run.tested_nothing:
         yield GateStatus.NOTHING_TESTED, Reason("the run", "tested nothing")

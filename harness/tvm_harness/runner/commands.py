@@ -30,7 +30,9 @@ def repeat_command(
     if test_file is not None:
         return _line(["pytest", test_file, f"--model={_model(case)}"], options, case)
     return _line(
-        ["tvm-harness", "check", _argument(case), *["--latency"] * is_timed], options, case
+        ["tvm-harness", "check", _argument(case), *(["--latency"] if is_timed else [])],
+        options,
+        case,
     )
 
 
@@ -54,7 +56,8 @@ def _line(start: list[str], options: Options, case: Case, has_level: bool = True
         words.append(f"--device={case.device.name}")
     if options.target or case.target.text not in ("llvm", case.device.target):
         words.append(f"--target={case.target.text}")
-    words += [f"--opt-level={case.level.name}"] * has_level
+    if has_level:
+        words.append(f"--opt-level={case.level.name}")
     dims = [f"{name}={size}" for name, size in case.sizes.dims.items()]
     has_sets = bool(case.model.manifest.sizes)
     words += [f"--sizes={','.join(dims)}"] if has_sets else [f"--dim={dim}" for dim in dims]

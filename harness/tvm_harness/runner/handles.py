@@ -63,8 +63,9 @@ class CompiledModel:
 
     def run(self, inputs: Mapping[str, Any] | None = None) -> dict[str, Value]:
         """The outputs by name. Inputs that are not given keep the values in `inputs`."""
-        for name in (name for name in inputs or {} if name not in self.inputs):
-            raise UsageError(f"the model has no input {name!r}; {nearest(name, self.inputs)}")
+        for name in inputs or {}:
+            if name not in self.inputs:
+                raise UsageError(f"the model has no input {name!r}; {nearest(name, self.inputs)}")
         values = list({**self.inputs, **(inputs or {})}.values())
         return dict(zip(self.reference, or_raise(self._execute(values)), strict=True))
 

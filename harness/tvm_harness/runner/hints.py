@@ -30,7 +30,8 @@ def _tried(session: Session, case: Case, model: PreparedModel) -> str:
     for mode in other_prepare_modes(session, case, model):
         with session.log_for(other := replace(case, prepare=mode)) as log:
             outcome = observe(session, other, log).outcome
-        working += [mode] * (outcome in (Outcome.PASS, Outcome.COMPILED))
+        if outcome in (Outcome.PASS, Outcome.COMPILED):
+            working.append(mode)
         if working and mode != "inline":
             break
     if not working:

@@ -32,7 +32,9 @@ def get_ready(session: Session, plan: Plan) -> Session:
         if case.level.name not in BUILT_IN:
             _check_pipeline(session, case)
     models = {case.model.key: case for case in cases}.values()
-    for case in (case for case in models if case.model.manifest.source.is_download):
+    for case in models:
+        if not case.model.manifest.source.is_download:
+            continue
         with contextlib.suppress(HarnessError):  # it is reported by the model's own cases
             session.sources.file_of(case.model)
     sized = {(case.model.key, case.sizes.label): case for case in cases}.values()

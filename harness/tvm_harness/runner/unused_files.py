@@ -27,13 +27,14 @@ def unused_files(session: Session) -> Iterator[str]:
         # The others are ONNX's operator tests, and files from outside the zoo.
         gone = sorted(name for name in models if not name.startswith(PREFIX) and "/" not in name)
         if gone and folders:
-            listed = ", ".join(gone[:_MAX_NAMED]) + ", ..." * (len(gone) > _MAX_NAMED)
+            listed = ", ".join(gone[:_MAX_NAMED]) + (", ..." if len(gone) > _MAX_NAMED else "")
             yield f"{shown(path)} expects failures of models that are not in the zoo: {listed}"
     used = {name for spec in zoo for name in _input_names(spec)}
-    for path in (path for folder in folders for path in sorted(folder.rglob("*.inputs.*"))):
-        is_input = path.suffix.lower() in INPUT_SUFFIXES and not path.name.startswith(".")
-        if is_input and str(path.with_suffix("").resolve()) not in used:
-            yield f"{shown(path)} is not used, since no model of that name is beside it"
+    for folder in folders:
+        for path in sorted(folder.rglob("*.inputs.*")):
+            is_input = path.suffix.lower() in INPUT_SUFFIXES and not path.name.startswith(".")
+            if is_input and str(path.with_suffix("").resolve()) not in used:
+                yield f"{shown(path)} is not used, since no model of that name is beside it"
 
 
 def _input_names(spec: ModelSpec) -> list[str]:

@@ -34,7 +34,7 @@ def added_input_sets(
         return (), ExtraInputs()
     if reference.seconds > budget:
         slow = f"the reference alone takes more than {budget:g} s (input-sets-budget)"
-        return (), ExtraInputs(notes=(f"no further input sets: {slow}",) * can_vary)
+        return (), ExtraInputs(notes=(f"no further input sets: {slow}",) if can_vary else ())
     ranges = {name: rule.range for name, rule in spec.manifest.inputs.items() if rule.range}
 
     def vary(folder: Path) -> ExtraInputs:

@@ -115,7 +115,7 @@ class Observation(Record, frozen=True):
         ran = dict(execution.runs)
         left_out = tuple(each.name for index, each in enumerate(input_sets) if index not in ran)
         why = "which would have taken too long (input-sets-budget)"
-        notes = [f"not run with {' or '.join(left_out)}, {why}"] * bool(left_out)
+        notes = [f"not run with {' or '.join(left_out)}, {why}"] if left_out else []
         return replace(seen, sets_left_out=left_out).with_remarks(notes)
 
     def with_device_reports(self, reports: Sequence[str]) -> "Observation":

@@ -214,7 +214,9 @@ def _operator_test(
 
 def _limit_of(given: InputSet) -> str | None:
     inputs, outputs = tensors.read(given.inputs), tensors.read(given.expected)
-    for value in (v for v in reversed([*inputs, *outputs]) if isinstance(v, np.ndarray)):
+    for value in reversed([*inputs, *outputs]):
+        if not isinstance(value, np.ndarray):
+            continue
         if tensors.is_packed(value) or value.dtype.kind in "OUS":
             what = "strings" if value.dtype.kind in "OUS" else value.dtype.name
             return f"the harness cannot exchange {what} with TVM"
@@ -245,6 +247,7 @@ def _check_names(session: Session, case: Case, info: ModelInfo) -> None:
 def _require(
     spec: ModelSpec, option: str, what: str, names: Iterable[str], known: list[str]
 ) -> None:
-    for name in (name for name in names if name not in known):
-        cause = f"{option}the model has no {what} {name!r}; {nearest(name, known)}"
-        raise UsageError(f"{shown(spec.path)}: {cause}")
+    for name in names:
+        if name not in known:
+            cause = f"{option}the model has no {what} {name!r}; {nearest(name, known)}"
+            raise UsageError(f"{shown(spec.path)}: {cause}")

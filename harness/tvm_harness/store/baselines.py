@@ -67,7 +67,9 @@ class Baselines:
     def take_from(self, other: "Baselines", run: Run) -> int:
         """Those that this run recorded there, with their builds. The rest there may be stale."""
         taken = 0
-        for result in (r for r in run.cases if r.measurement is not None):
+        for result in run.cases:
+            if result.measurement is None:
+                continue
             place = (result.device, result.id, result.model_key)
             theirs = other.read(*place)
             if theirs is None or theirs.run != run.id:

@@ -24,7 +24,7 @@ def note_durations(results: Path, run: Run) -> None:
         seconds[case.id] += case.seconds
         # What a cached build took the first time, since a shard may have to make it again.
         if case.build is not None:
-            first = case.build.compile_seconds * case.build.cached
+            first = case.build.compile_seconds if case.build.cached else 0
             compiled[case.id] = min(first, compiled.get(case.id, first))
     fresh = {name: round(spent + compiled.get(name, 0), 2) for name, spent in seconds.items()}
     with files.results_lock(results, "durations"):

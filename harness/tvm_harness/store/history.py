@@ -79,7 +79,9 @@ class History(Record, frozen=True):
 
 def key_of_result(result: CaseResult) -> str:
     """A file from outside the zoo does not share a namesake's history."""
-    return f"{result.suite} {result.id}" + f" {result.model_key}" * ("/" in result.model_key)
+    return f"{result.suite} {result.id}" + (
+        f" {result.model_key}" if "/" in result.model_key else ""
+    )
 
 
 def digest_of(run: Run) -> Digest:
@@ -147,7 +149,7 @@ def history_before(results: Path, run: Run) -> History:
 def _kind_of(run: Run) -> str:
     """`assess`, `upgrade` and a hunt by itself judge by rules of their own, and stand apart."""
     is_apart = run.upgrade or run.assessments or (run.hunts and not run.cases)
-    return "apart" if is_apart else "compile-only" * run.compile_only
+    return "apart" if is_apart else ("compile-only" if run.compile_only else "")
 
 
 def _are_one_night(later: Digest, earlier: Digest) -> bool:

@@ -20,7 +20,9 @@ def input_set_paths(spec: ModelSpec) -> list[Path]:
     paths = []
     for owner in owners:
         beside = set(owner.parent.glob(f"{glob.escape(owner.stem)}.inputs.*"))
-        for path in (p for p in sorted(beside - named) if not _LEFTOVER.search(p.name)):
+        for path in sorted(beside - named):
+            if _LEFTOVER.search(path.name):
+                continue
             if path.suffix.lower() not in INPUT_SUFFIXES:
                 forms = ", ".join(INPUT_SUFFIXES)
                 raise UsageError(f"{shown(path)}: inputs beside a model are read from {forms}")

@@ -94,12 +94,13 @@ def _leave_out(
         if variation.seen.outcome.is_defect and not variation.fails_like(failing):
             changed.append((name, variation))
     # Two defects can hide each other. That is only a pass's doing if some pipeline works.
-    if changed and passing is not None:
-        name, variation = changed[0]
-        return name, _leave_out(session, variation, passing, say, depth - 1)[
-            1
-        ] if depth > 1 else None
-    return None, None
+    if not changed or passing is None:
+        return None, None
+    name, variation = changed[0]
+    if depth == 1:
+        return name, None
+    _, workaround = _leave_out(session, variation, passing, say, depth - 1)
+    return name, workaround
 
 
 def _suspects(failing: Variation, passing: Variation | None) -> list[str]:

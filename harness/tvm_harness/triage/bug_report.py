@@ -54,7 +54,9 @@ def write_bug_report(
             or (failure.stage == "import" and failure.node and failure.operator)
             or None
         ),
-        "time_limit": math.ceil(session.config.limits.seconds) * (found.outcome is Outcome.TIMEOUT),
+        "time_limit": math.ceil(session.config.limits.seconds)
+        if found.outcome is Outcome.TIMEOUT
+        else 0,
         "model_text": text,
         "real_types": real_types and _types_of(real_types),
         "dims": reduced.model.dims,

@@ -56,13 +56,14 @@ def describe(found: Findings) -> str:
         levels = ", ".join(map(level_label, found.levels))
         return f"{found.model} {verb} at {levels}: there is nothing to triage."
     passes = f" ({verb} at {level_label(found.passing_level)})" if found.passing_level else ""
-    passes += ", on the emulated GPU" * found.emulated
+    if found.emulated:
+        passes += ", on the emulated GPU"
     passes += f", with --prepare={found.prepare}" if found.prepare else ""
     passes += f", at {found.sizes}" if found.sizes else ""
     first = found.first_wrong
     cut_short = "; the budget ran out, so fewer may do" if found.ran_out_of_time else ""
     cut_short = "; it was interrupted, so fewer may do" if found.was_interrupted else cut_short
-    shown = ", ".join(found.reduced_nodes[:8]) + ", ..." * (len(found.reduced_nodes) > 8)
+    shown = ", ".join(found.reduced_nodes[:8]) + (", ..." if len(found.reduced_nodes) > 8 else "")
     rows = {
         "at fault": f"{found.culprit}: {found.reason}",
         "shape lost": found.lost_shape,

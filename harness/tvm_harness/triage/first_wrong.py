@@ -40,10 +40,11 @@ def first_wrong(
 
 def first_wrong_in(reduced: Variation, nodes: Sequence[Node], was_found: bool) -> FirstWrong:
     """The reduced model shows the failure with nothing exposed, so it can always be believed."""
-    how = "exposing every tensor changes the failure, so " * (not was_found)
+    how = "exposing every tensor changes the failure, so " if not was_found else ""
     for node in nodes:
-        for tensor in (tensor for tensor in node.outputs if tensor in reduced.wrong_outputs):
-            return FirstWrong(tensor, node.label, f"{how}this is from the reduced model")
+        for tensor in node.outputs:
+            if tensor in reduced.wrong_outputs:
+                return FirstWrong(tensor, node.label, f"{how}this is from the reduced model")
     how = "no value is computed, so this is where the reduced model ends"
     return FirstWrong(nodes[-1].outputs[0], nodes[-1].label, how)
 

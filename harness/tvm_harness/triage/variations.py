@@ -72,4 +72,4 @@ def raise_unless_judged(failure: Failure | None) -> None:
     if failure is not None and failure.outcome is Outcome.BAD_INPUT:
         raise UsageError(failure.message)
     if failure is not None and failure.outcome in (Outcome.DEVICE_ERROR, Outcome.UNAVAILABLE):
-        raise InfrastructureError(failure.message + f"; {failure.hint}" * bool(failure.hint))
+        raise InfrastructureError(failure.message + (f"; {failure.hint}" if failure.hint else ""))

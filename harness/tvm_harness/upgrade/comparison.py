@@ -107,7 +107,7 @@ def _timed(
     kernels = "{} kernels became {}".format(*counts)
     if measured and verdict is Verdict.REGRESSED:
         grown = "; ".join(f"kernel {change}" for change in measured.kernels[:2])
-        more = [kernels] * (counts[0] != counts[1]) + [grown] * bool(grown)
+        more = ([kernels] if counts[0] != counts[1] else []) + ([grown] if grown else [])
         tell("slower", now.model, "; ".join([str(measured.ratio), *more]))
         return replace(now, measurement=measured, status=Status.REGRESSED)
     if measured and verdict is Verdict.IMPROVED:
@@ -115,5 +115,5 @@ def _timed(
     elif measured and verdict is Verdict.INCONCLUSIVE:
         tell("notes", "the timing settles nothing", str(measured.ratio))
     elif counts[1] > counts[0]:
-        tell("notes", "more kernels" + " in the same time" * bool(measured), kernels)
+        tell("notes", "more kernels" + (" in the same time" if measured else ""), kernels)
     return replace(now, measurement=measured)

@@ -33,8 +33,9 @@ def cases_of_upgrade(session: Session) -> list[PlannedCase]:
 def sum_up(old: Session, new: Session, done: Sequence[Compared]) -> Upgrade:
     """Its verdict is for the caller to set, from the whole run."""
     lists = defaultdict[str, tuple[Difference, ...]](tuple)
-    for kind, difference in (pair for each in done for pair in each.differences):
-        lists[kind] += (difference,)
+    for each in done:
+        for kind, difference in each.differences:
+            lists[kind] += (difference,)
     fixed = {(each.suite, each.id) for each in lists["fixed"]}
     results = [each.result for each in done if (each.result.suite, each.result.id) not in fixed]
     return replace(
@@ -55,8 +56,8 @@ def with_traces(
 ) -> Upgrade:
     firsts: dict[str, Difference] = {}
     for each in done:
-        for broke in (difference for kind, difference in each.differences if kind == "broke"):
-            if broke.cause not in firsts:
+        for kind, broke in each.differences:
+            if kind == "broke" and broke.cause not in firsts:
                 say(f"reducing {broke.id}")
                 firsts[broke.cause] = traced(old, new, each.planned.case, broke, budget, say)
 

@@ -25,15 +25,12 @@ def write_archive(file: IO[bytes], values: Mapping[str, Value]) -> None:
                 for index, item in enumerate(value or ()):
                     add(f"{name}[{index}]", item)
                 return
-            wider = (
-                str
-                if value.dtype.kind == "O"
-                else np.float32
-                if value.dtype.isbuiltin == 2
-                else None
-            )
+            if value.dtype.kind == "O":
+                value = value.astype(str)
+            elif value.dtype.isbuiltin == 2:  # a type from ml_dtypes
+                value = value.astype(np.float32)
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, value.astype(wider) if wider else value)
+                np.save(member, value)
 
         for name, value in values.items():
             add(name, value)

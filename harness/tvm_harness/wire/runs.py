@@ -32,5 +32,6 @@ def each_run(
         start = time.monotonic()
         done = run(index)
         seconds = time.monotonic() - start
-        budget -= seconds * is_optional[index]
+        if is_optional[index]:
+            budget -= seconds
         yield index, done

@@ -19,7 +19,8 @@ def nearest(word: str, known: Iterable[str]) -> str:
         return f"did you mean {close!r}?"
     if not names:
         return "there are none"
-    return f"choose from {', '.join(names[:_MAX_CHOICES])}{', ...' * (len(names) > _MAX_CHOICES)}"
+    more = ", ..." if len(names) > _MAX_CHOICES else ""
+    return f"choose from {', '.join(names[:_MAX_CHOICES])}{more}"
 
 
 def format_shape(shape: Sequence[object]) -> str:
@@ -27,7 +28,9 @@ def format_shape(shape: Sequence[object]) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}{'es' * (noun[-1] == 's') or 's'}"
+    if count == 1:
+        return f"{count} {noun}"
+    return f"{count} {noun}es" if noun.endswith("s") else f"{count} {noun}s"
 
 
 def shortened(text: str, longest: int) -> str:
@@ -37,4 +40,4 @@ def shortened(text: str, longest: int) -> str:
 
 
 def some_of(names: Sequence[str], most: int) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -18,7 +18,7 @@ def _compared(op: Operation) -> tuple[str, str]:
     """Code that sets `t`, and what joins that with the further predicate."""
     join = _JOINS.get(op.take(*_JOINS) or "", "")
     flush = "flushed" if op.type == "f32" and op.take("ftz") else ""
-    sources = op.sources(op.type, op.type, *["pred"] * bool(join), through=flush)
+    sources = op.sources(op.type, op.type, *(["pred"] if join else []), through=flush)
     return f"{sources}int t = {op.choose(_TESTS)};", join
 
 

@@ -37,7 +37,7 @@ def _convert(op: Operation) -> str:
     if rounding != "NEAREST" or (to in HALVES and source not in FLOATS):
         value = f"emulator_narrow({value}, {_FORMATS[to]}, {rounding})"
     value = f"saturated({value})" if saturates else value
-    return code + op.write(to, f"{flush * (to == 'f32')}({value})")
+    return code + op.write(to, f"{flush if to == 'f32' else ''}({value})")
 
 
 def _clamped(value: str, to: str, source: str) -> str:

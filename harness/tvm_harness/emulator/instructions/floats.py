@@ -48,7 +48,9 @@ def _arithmetic(count: int, text: str, op: Operation) -> str:
     # A half keeps its subnormals without .ftz, and no compiler asks for that with one.
     flush = "flushed" if op.type not in HALVES and op.take("ftz") else ""
     is_directed = rounding != "NEAREST"
-    sources = op.sources(*[op.type] * count, through=flush, qualifier="volatile " * is_directed)
+    sources = op.sources(
+        *[op.type] * count, through=flush, qualifier="volatile " if is_directed else ""
+    )
     text = text.replace("#", "f" if op.type == "f32" else "")
     if is_directed:
         kind = "f32" if op.type == "f32" else "f64"
@@ -56,7 +58,7 @@ def _arithmetic(count: int, text: str, op: Operation) -> str:
         sources, text = sources + "emulator_round(NEAREST);", "t"
     if op.take("sat"):
         text = f"saturated({text})"
-    return sources + op.write(op.type, f"{flush * (op.type == 'f32')}({text})", rounding)
+    return sources + op.write(op.type, f"{flush if op.type == 'f32' else ''}({text})", rounding)
 
 
 def _approximation(op: Operation) -> str:

@@ -63,8 +63,8 @@ def _product(op: Operation) -> str:
     product = f"({'' if signed else 'unsigned '}{wide})a * b"
     if part == "wide":
         result = f"{op.type[0]}{2 * op.bits}"
-        sources = op.sources(op.type, op.type, *[result] * adds)
-        return sources + op.write(result, product + " + c" * adds)
+        sources = op.sources(op.type, op.type, *([result] if adds else []))
+        return sources + op.write(result, product + (" + c" if adds else ""))
     if part is None:
         raise Unimplemented
     half = f"({product} >> {op.bits})" if part == "hi" else "((u64)a * b)"
@@ -79,8 +79,8 @@ def _with_carry(op: Operation, left: str, sign: str, right: str) -> str:
     if not (sets or takes):
         return op.write(op.type, f"{unsigned}{left} {sign} {unsigned}{right}")
     total = f"(unsigned __int128){unsigned}{left} {sign} {unsigned}{right}"
-    text = f"unsigned __int128 t = {total}" + f" {sign} carry" * takes + ";"
-    return text + f"carry = t >> {op.bits} & 1;" * bool(sets) + op.write(op.type, "t")
+    text = f"unsigned __int128 t = {total}" + (f" {sign} carry" if takes else "") + ";"
+    return text + (f"carry = t >> {op.bits} & 1;" if sets else "") + op.write(op.type, "t")
 
 
 def _highest_bit(op: Operation) -> str:

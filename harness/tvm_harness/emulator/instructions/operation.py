@@ -63,7 +63,7 @@ class Operation:
             raise Unimplemented
         return "".join(
             f"{qualifier}{computed_as(kind)} {'abcd'[place]} = "
-            f"{through * (kind == 'f32')}({self.read(place + 1, kind)});"
+            f"{through if kind == 'f32' else ''}({self.read(place + 1, kind)});"
             for place, kind in enumerate(kinds)
         )
 

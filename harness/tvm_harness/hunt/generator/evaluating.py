@@ -28,7 +28,9 @@ def evaluate(spec: GraphSpec) -> dict[str, Value]:
     # With fixed sizes, so that the checker holds its inferred shapes against the real ones.
     whole = replace(spec, outputs=tuple(spec.made), symbols={})
     values = {**spec.leaves, **dict(zip(whole.outputs, outputs_of(whole), strict=True))}
-    for name in (name for name in values if name not in settings):
+    for name in values:
+        if name in settings:
+            continue
         if not all(_is_plain(each) and _is_well_scaled(each) for each in tensors_in(values[name])):
             raise InvalidGraph(f"{name} is too large, or not finite")
     for call in spec.calls:

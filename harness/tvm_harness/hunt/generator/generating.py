@@ -65,9 +65,8 @@ def _attempt(rng: random.Random, job: GenerateGraph) -> tuple[GraphSpec, tuple[s
             break
         is_planned = bool(moves)
         move = moves.pop(0) if moves else rng.choices(ops, weights)[0]
-        plan += [move] * _make(
-            builder, move, is_planned or not builder.spec.calls or builder.chance(0.25)
-        )
+        if _make(builder, move, is_planned or not builder.spec.calls or builder.chance(0.25)):
+            plan.append(move)
     return _finished(builder), tuple(plan)
 
 

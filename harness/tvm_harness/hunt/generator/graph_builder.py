@@ -117,7 +117,7 @@ class GraphBuilder:
         """A new leaf with this value. `constant` is the chance that it is no input."""
         name = self._new_name("c" if self.is_constant or self.chance(constant) else "x")
         self.values[name] = tensor = np.asarray(value, dtype)
-        self.spec = self.spec.with_leaves({name: tensor}, [name] * (name[0] == "c"))
+        self.spec = self.spec.with_leaves({name: tensor}, [name] if name[0] == "c" else [])
         return self.operand(name)
 
     def fresh(
@@ -199,7 +199,7 @@ class GraphBuilder:
             return np.asarray(self.numbers.random(shape) < 0.5)
         if dtype.kind != "f":
             reach = 40 if self._style == "wide" else 6
-            low, high = domain or (-reach * (dtype.kind == "i"), reach)
+            low, high = domain or (-reach if dtype.kind == "i" else 0, reach)
             return np.asarray(self.numbers.integers(math.ceil(low), int(high) + 1, shape))
         if domain is not None:
             return np.asarray(self.numbers.uniform(*domain, shape))

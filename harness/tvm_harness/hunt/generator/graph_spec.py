@@ -137,7 +137,7 @@ class GraphSpec:
             value = values[name] if values else None
             if not isinstance(value, np.ndarray):
                 return helper.make_empty_tensor_value_info(name)
-            return declared(name, value, dict.fromkeys(range(value.ndim * (name in varying))))
+            return declared(name, value, dict.fromkeys(range(value.ndim if name in varying else 0)))
 
         varying = self.reached_from(self.symbols)
         graph = helper.make_graph(

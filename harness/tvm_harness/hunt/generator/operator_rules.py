@@ -73,7 +73,7 @@ def _where(builder: GraphBuilder, x: Operand) -> Arguments:
 
 def _clip(builder: GraphBuilder, x: Operand) -> Arguments:
     ends = {
-        "min": builder.pick(0, 0, 1, -1 * (x.dtype.kind != "u")),
+        "min": builder.pick(0, 0, 1, -1 if x.dtype.kind != "u" else 0),
         "max": builder.pick(0, 1, 2, 6),
     }
     return {

@@ -33,7 +33,9 @@ def cut_seed_graphs(job: CutSeedGraphs) -> list[str]:
     live = [i for i, node in enumerate(nodes) if whole.sizes.isdisjoint(node.outputs)]
     for first in rng.sample(live, min(len(live), 4 * job.count)):
         keep, made = [first], set(nodes[first].outputs)
-        for index in (index for index in live if index > first):
+        for index in live:
+            if index <= first:
+                continue
             if len(keep) < _MAX_NODES and not made.isdisjoint(nodes[index].inputs):
                 keep.append(index)
                 made.update(nodes[index].outputs)

@@ -95,7 +95,9 @@ def _part(spec: GraphSpec, values: Mapping[str, Value], calls: list[NodeSpec]) -
         for axis, symbol in axes.items()
     }
     symbols = dict(spec.symbols)
-    for name in (name for name in leaves if name in symbolic and name not in constants):
+    for name in leaves:
+        if name not in symbolic or name in constants:
+            continue
         sizes = enumerate(leaves[name].shape)
         if axes := {axis: known[size] for axis, size in sizes if size in known}:
             symbols[name] = axes
@@ -143,8 +145,9 @@ def _plainer_call(
     needed = {name: value for name, value in given.items() if schema.attributes[name].required}
     if len(given) > len(needed) + 1:
         yield "no attributes", changed(attributes=needed)
-    for name in (name for name in given if name not in needed):
-        yield f"no {name}", changed(attributes={n: v for n, v in given.items() if n != name})
+    for name in given:
+        if name not in needed:
+            yield f"no {name}", changed(attributes={n: v for n, v in given.items() if n != name})
     if len(call.outputs) > 1:
         outputs = tuple(name for name in spec.outputs if name not in call.outputs[1:])
         yield "one output", replace(changed(outputs=call.outputs[:1]), outputs=outputs)
@@ -159,7 +162,7 @@ def _plainer_call(
             apart = changed(inputs=(*before, twin, *after))
             yield (
                 f"{name} once",
-                apart.with_leaves({twin: value}, [twin] * (name in spec.constants)),
+                apart.with_leaves({twin: value}, [twin] if name in spec.constants else []),
             )
     rank = np.ndim(first) if isinstance(first := values.get(call.inputs[0]), np.ndarray) else 0
     for name, value in given.items():
@@ -203,8 +206,9 @@ def _smaller(spec: GraphSpec) -> Iterator[Simplification]:
     if len(large) > 1:
         yield Simplification("all sizes small", resized(spec, dict.fromkeys(large, _SMALL)))
     for size in large:
-        for less in (less for less in (_SMALL, _SMALL + 1, _SMALL + 2) if less < size):
-            yield Simplification(f"{less} for the size {size}", resized(spec, {size: less}))
+        for less in (_SMALL, _SMALL + 1, _SMALL + 2):
+            if less < size:
+                yield Simplification(f"{less} for the size {size}", resized(spec, {size: less}))
 
 
 def _without_axis(spec: GraphSpec, axis: int, rank: int) -> GraphSpec:
@@ -246,7 +250,7 @@ def _swaps(spec: GraphSpec) -> Iterator[Simplification]:
     for place, call in enumerate(spec.calls):
         plain = [first for first, others in _FAMILIES if call.op in others.split()]
         is_unary = len(call.inputs) == 1 and call.op != "Neg"
-        for op in ["Neg"] * is_unary + plain:
+        for op in (["Neg"] if is_unary else []) + plain:
             swapped = spec.with_call(place, _as_call_of(op, call, spec))
             yield Simplification(f"{op} for {call.op} at {call.outputs[0]}", swapped, is_swap=True)
 

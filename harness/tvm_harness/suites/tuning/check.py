@@ -47,7 +47,7 @@ def _check(session: Session, remote: Case, log: Log) -> Observation:
         return seen
     only = ", ".join(sorted(valid["locally"] - valid["over RPC"]))
     problems += [f"valid locally, and not over RPC: {only}"] if only else []
-    signature = "tune | no valid schedule" + " over RPC" * bool(only)
+    signature = "tune | no valid schedule" + (" over RPC" if only else "")
     return seen.failed(Failure(Outcome.TUNING_ERROR, "tune", "\n".join(problems), signature))
 
 

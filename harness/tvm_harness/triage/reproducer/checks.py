@@ -76,7 +76,10 @@ def check_outputs(
     device = tvm.device(device_kind(target.kind.name), 0)
     if not device.exist:
         advice = "; with no GPU, run: tvm-harness emulate python repro.py"
-        print(f"There is no {target.kind.name} device" + advice * (target.kind.name == "cuda"))
+        print(
+            f"There is no {target.kind.name} device"
+            + (advice if target.kind.name == "cuda" else "")
+        )
         sys.exit(CANNOT_TELL)
     announce(Position("load"))
     caller = Caller(relax.VirtualMachine(executable, device)["main"], device, len(criteria.names))

@@ -1,4 +1,4 @@
-"""Tries the ways round, the least intrusive first, and goes on with the first that passes."""
+"""Tries the `--prepare` modes, least intrusive first, and continues with the first that passes."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -41,12 +41,12 @@ class Assessed(Record, frozen=True):
     assessment: Assessment
     # Each case that was run, with its log.
     results: list[tuple[CaseResult, str | None]]
-    # The one that is handed over.
+    # The build that is exported.
     best: Variation | None
 
 
 def assess(session: Session, cases: Sequence[Case], budget: float, out: Path, say: Say) -> Assessed:
-    """`cases` are one model, target and set of sizes, at the levels that were asked for."""
+    """`cases` are the requested levels of one model, target and set of sizes."""
     modes = list(_prepare_modes(session, cases, say))
     last, case = modes[-1], cases[0]
     passing = [each.variation for each in last if each.variation.passed]
@@ -80,7 +80,10 @@ def assess(session: Session, cases: Sequence[Case], budget: float, out: Path, sa
 
 
 def _prepare_modes(session: Session, cases: Sequence[Case], say: Say) -> Iterator[list[Attempt]]:
-    """Up to the first in which a level passes. A way that the user has chosen is the only one."""
+    """The attempts for each mode, until a level passes.
+
+    If the user chose a mode, only that is tried.
+    """
     tried = _levels(session, cases, say)
     yield tried
     model = tried[0].variation.seen.model
@@ -103,7 +106,7 @@ def _levels(session: Session, cases: Sequence[Case], say: Say) -> list[Attempt]:
             Attempt(Variation(case, done[case.id].observation), done[case.id]) for case in chosen
         ]
 
-    # What stops the importer stops every level.
+    # An import error affects every level, so the other levels are skipped after one.
     tried = run(cases[: session.config.at_once])
     failure = tried[0].variation.seen.failure
     if failure and failure.stage in ("import", "reference"):
@@ -128,7 +131,7 @@ def _failed(session: Session, tried: Attempt) -> FailedMode:
         with session.log_for(variation.case) as log:
             graph = trace_graph(session, variation.model, variation.model.input_sets[0], log)
         lost = None if isinstance(graph, Stop) else lost_shape_in(session, variation, graph)
-    # In a whole model, a size that is only unrelated may have nothing to do with the error.
+    # In a whole model, a size that TVM merely cannot relate to the others may be irrelevant.
     lost = lost if lost and lost.shapeless_at else None
     message = result.failure.first_line if result.failure else ""
     return FailedMode(result.prepare, result.outcome, result.headline, message, lost)
@@ -146,7 +149,7 @@ def _ready(session: Session, found: Assessment, tried: Sequence[Attempt], say: S
         trials.append(
             LevelTrial(result.opt_level, result.outcome, "", result.build.kernels, same_as)
         )
-    # Where nothing can be timed, the fewest kernels are the best guess.
+    # If nothing can be timed, the level with the fewest kernels is the best guess.
     lean = min((t for t in trials if t.kernels is not None), key=lambda t: t.kernels or 0)
     found = replace(found, levels=tuple(trials), opt_level=lean.opt_level)
     if tried[0].finished.result.emulated:
@@ -172,7 +175,7 @@ def _blocked(
 
 
 def _without_a_reference(session: Session, found: Assessment, whole: Variation) -> Assessment:
-    """No node can be cut out, since nothing gives its outputs."""
+    """Without a reference there are no tensor values, so no node can be cut out and tried."""
     info, known = describe_model(session, whole.case.model), session.tvm.installation.operators
     lacking = [] if isinstance(info, Stop) else [n for n in info.operators if n not in known]
     blockers = [Blocker(n, n, Outcome.IMPORT_ERROR, f"TVM's importer has no {n}") for n in lacking]
@@ -183,7 +186,7 @@ def _without_a_reference(session: Session, found: Assessment, whole: Variation) 
 
 
 def _with_status(result: CaseResult, blocks: bool) -> CaseResult:
-    """The project's expectations have no say, and a failure with a way round fails no run."""
+    """Expectations do not apply here, and a failure that has a workaround does not fail the run."""
     if result.outcome is Outcome.PASS:
         return replace(result, status=Status.OK, news=None)
     if blocks:

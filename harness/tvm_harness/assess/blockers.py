@@ -1,4 +1,4 @@
-"""Lists all that keeps a model from passing, by cutting each out and feeding its real outputs."""
+"""Finds every node that blocks a model, by cutting each one out and feeding in its real outputs."""
 
 import time
 from collections import defaultdict
@@ -22,13 +22,13 @@ from tvm_harness.triage.variations import Variation
 from tvm_harness.wire.words import plural
 from tvm_harness.workers.threads import in_batches
 
-# A failing part is built again for each of its blockers, so a large graph is first taken in parts.
+# A failing subgraph is rebuilt once per blocker, so a large graph is first checked in pieces.
 _NODES_AT_ONCE = 120
 
 
 class BlockerSearch:
     def __init__(self, session: Session, deadline: float, say: Callable[[str], None]) -> None:
-        # Why there may be more.
+        # Why the list of blockers may be incomplete.
         self.unexamined: str | None = None
         self._session, self._deadline, self._say = session, deadline, say
         self._causes: dict[object, Blocker] = {}
@@ -56,7 +56,10 @@ class BlockerSearch:
             self._causes.setdefault(origin_of(failure), whole_model)
 
     def _survey(self, subgraphs: Subgraphs, whole: Variation) -> set[int]:
-        """An import finds all the nodes that raise or lose a shape. A crash is left to `_clear`."""
+        """One import finds all the nodes that raise or lose a shape.
+
+        `_clear` deals with crashes.
+        """
         graph, cut = subgraphs.graph, set[int]()
         survey, as_cut = survey_of(subgraphs, whole, True), survey_of(subgraphs, whole, False)
         for position, worker_error in survey.stops:
@@ -68,15 +71,16 @@ class BlockerSearch:
             if lost := lost_shape(graph, survey.types, graph.nodes[position], is_shapeless=True):
                 by_source[lost.node].append((position, lost))
         for suspects in by_source.values():
-            # As a rule no pass can lower a node that has no shape. To be sure, one is built.
+            # Normally no pass can lower a node without a shape. Build one of them to make sure.
             for first, lost in takewhile(lambda _: self._has_time(), suspects):
                 part = subgraphs.part(with_its_sizes(graph, survey, first))
                 if part and part.seen.outcome.is_defect and part.seen.failures[0].stage != "import":
                     for position in dict.fromkeys([first, *dict(suspects)]):
                         self._cut_out(subgraphs, position, part.seen.failures[0], lost, cut)
                     break
-        # A cut edge has fixed sizes, and a node that meets both it and a symbol may fail for that
-        # alone. So those are tried apart from the rest, where all their sizes are fixed.
+        # A cut edge has fixed sizes. A node that reads both such an edge and a symbolic one may
+        # fail for that reason alone, so these nodes are tried separately, with all their sizes
+        # fixed.
         upset = {*dict(as_cut.stops), *as_cut.shapeless} - {*survey.shapeless, *cut}
         self._clear(subgraphs, [sorted(upset)], cut)
         return cut | upset
@@ -84,7 +88,7 @@ class BlockerSearch:
     def _clear(
         self, subgraphs: Subgraphs, stretches: Sequence[Sequence[int]], cut: set[int]
     ) -> None:
-        """Until what is left of each stretch passes."""
+        """Cut out blockers until the remaining nodes of each range pass."""
 
         def rest_of(stretch: Sequence[int]) -> tuple[Nodes, Variation | None]:
             nodes = [index for index in stretch if index not in cut]
@@ -95,7 +99,7 @@ class BlockerSearch:
             while part is not None and part.seen.outcome.is_defect:
                 culprit = self._culprit(subgraphs, nodes, part)
                 if not self._has_time():
-                    return  # so the search may not have come down to the node at fault
+                    return  # the search may have stopped before it reached the faulty node
                 self._cut_out(subgraphs, *culprit, cut)
                 nodes, part = rest_of(stretch)
             if part is not None and part.seen.failure and not part.passed and len(stretches) == 1:
@@ -104,7 +108,7 @@ class BlockerSearch:
     def _culprit(
         self, subgraphs: Subgraphs, nodes: Nodes, failing: Variation
     ) -> tuple[int, Failure, LostShape | None]:
-        """The last node of the smallest part that fails like this."""
+        """The last node of the smallest subgraph that has the same failure."""
         graph, smallest = subgraphs.graph, [failing]
         first = first_wrong(subgraphs, failing, nodes)
         suspects = [index for index in nodes if first and graph.nodes[index].label == first.node]
@@ -150,7 +154,7 @@ class BlockerSearch:
                 cut.add(index)
 
     def _is_in_a_branch(self, subgraphs: Subgraphs, position: int) -> bool:
-        """Search each branch of an If that fails by itself."""
+        """If an If node fails alone, search each of its branches for blockers."""
         if (alone := subgraphs.part([position])) is None or not alone.seen.outcome.is_defect:
             return False
         with subgraphs_of(self._session, alone) as inside:
@@ -165,7 +169,7 @@ class BlockerSearch:
     ) -> None:
         operator = operator or node.op
         lost = lost if lost and lost.shapeless_at else None
-        # Whichever nodes miss a shape, the cause is the operator that lost it.
+        # Group by the operator that lost the shape, not by the nodes that needed it.
         cause = lost.operator if lost else (operator, origin_of(failure, match=Match.SUBGRAPH))
         if cause not in self._causes:
             self._say(f"blocked at {node.label}: {failure.outcome}")

@@ -1,4 +1,4 @@
-"""Writes the graph that passed, a script that builds and checks it, and a manifest."""
+"""Exports the graph that passed, a script that builds and checks it, and a manifest."""
 
 import platform
 import tempfile
@@ -74,7 +74,7 @@ def export_build(session: Session, found: Assessment, best: Variation, folder: P
 
 
 def _checks(session: Session, best: Variation, log: Log) -> Iterator[tuple[str, Value]]:
-    """For each input set: its inputs, and each output's values with how far each may be off."""
+    """For each input set: its inputs, and the expected values and allowance of each output."""
     model, original = best.model, best.model.original
     assert best.seen.build is not None
     no_worker = LazyWorker(lambda: session.tvm.worker(log, session.config.limits))
@@ -95,7 +95,10 @@ def _checks(session: Session, best: Variation, log: Log) -> Iterator[tuple[str, 
 
 
 def write_manifest(passed: Sequence[tuple[Assessment, Variation]], folder: Path) -> Path:
-    """For one set of sizes it fits the original and the prepared graph; for several, the first."""
+    """With one set of sizes, the manifest fits both the original and the prepared graph.
+
+    With several sets, it fits only the original.
+    """
     found, best = passed[0]
     spec, model, path = best.case.model, best.model, folder / f"{slug(found.name)}.toml"
     modes = {each.prepare for each, _ in passed} - {None}
@@ -131,7 +134,10 @@ def write_manifest(passed: Sequence[tuple[Assessment, Variation]], folder: Path)
 
 
 def _stated(value: Any, usual: Any = None) -> Any:
-    """Without what is left at its default, which TOML could not always say."""
+    """Drop the values that are at their defaults.
+
+    TOML cannot express some of them, such as None.
+    """
     if isinstance(value, list | tuple):
         return list(map(_stated, value))
     if not isinstance(value, dict):

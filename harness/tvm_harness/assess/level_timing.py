@@ -1,4 +1,4 @@
-"""Times the builds that pass in turns, and says which to ship and what might make it quicker."""
+"""Times the passing builds in interleaved rounds, picks one, and suggests how to speed it up."""
 
 import json
 import shlex
@@ -26,7 +26,7 @@ from tvm_harness.suites.latency.sampling import Timer, sample_in_rounds
 from tvm_harness.triage.variations import Variation, vary
 from tvm_harness.workers.log import Log
 
-# Past this many times onnxruntime's time, TVM's untuned schedules are worth replacing.
+# Suggest tuning if the build takes more than this many times as long as onnxruntime.
 _FAR_BEHIND = 1.5
 _MIN_WORTH_TUNING = 1e-4
 
@@ -35,7 +35,10 @@ _MIN_WORTH_TUNING = 1e-4
 def time_levels(
     session: Session, found: Assessment, passing: Sequence[Variation], log: Log
 ) -> Assessment:
-    """`passing` has one level for each program. Of the quickest, the leanest is shipped."""
+    """`passing` has one level per program.
+
+    Among the fastest, the one with the fewest kernels wins.
+    """
     fingerprint, samples = _sample(session, passing, log)
     seconds = [interval_of(each) for each in samples]
     quickest = min(range(len(passing)), key=lambda index: seconds[index].value)
@@ -62,7 +65,7 @@ def time_levels(
 
     most = (1 + threshold) * seconds[quickest].value
     near = [each for each, time in zip(passing, seconds, strict=True) if time.value <= most]
-    # Fusion gains more at larger sizes than a guess's.
+    # Prefer fewer kernels: fusion gains more at real sizes than at the small guessed ones.
     best = min((each for each in near if each in tied), key=lambda each: _build(each).info.kernels)
     kernels = time_kernels(session, best.case, best.model, _build(best).library, log)
     kernels = {} if isinstance(kernels, Stop) else kernels
@@ -97,7 +100,7 @@ def _sample(
 
 
 def _peak_memory(session: Session, build: Variation, log: Log) -> int | None:
-    """On a lease of its own, where nothing else has run."""
+    """Measured on a new lease, where nothing else has run."""
     inputs = build.model.input_sets[0].inputs
 
     def work(lease: Lease) -> int | None:

@@ -1,4 +1,4 @@
-"""Asks the importer for every node of a graph that it stops at, or loses the shape of."""
+"""Asks the importer for all the nodes at which it raises an error or loses a shape."""
 
 from tvm_harness.core.graph import Graph
 from tvm_harness.steps.failures import Stop, step
@@ -8,7 +8,7 @@ from tvm_harness.wire.jobs import Survey, SurveyImport
 
 
 def survey_of(subgraphs: Subgraphs, whole: Variation, keeps_symbols: bool) -> Survey:
-    """An empty one if TVM crashes."""
+    """The survey is empty if TVM crashes."""
     session, model = subgraphs.session, whole.model
     types = {name: (real.shape, real.dtype) for name, real in subgraphs.graph.tensors.items()}
     job = SurveyImport(model.bound, types, *subgraphs.sizes(), model.dims, keeps_symbols)
@@ -21,7 +21,7 @@ def survey_of(subgraphs: Subgraphs, whole: Variation, keeps_symbols: bool) -> Su
 
 
 def with_its_sizes(graph: Graph, survey: Survey, position: int) -> list[int]:
-    """A node, and those that lead to it through shapes, or through sizes that TVM does not know."""
+    """A node, and the earlier nodes that compute its shapes or the sizes that TVM does not know."""
     unsure = {n for n, t in survey.types.items() if t.count is not None or None in (t.shape or ())}
     unsure |= {
         n for n, real in graph.tensors.items() if real.dtype == "int64" and len(real.shape) < 2

@@ -1,7 +1,7 @@
-"""Runs a bundle's cases on this device. It needs TVM's Python runtime and numpy, and no more.
+"""Runs a bundle's cases on this device. It needs only TVM's Python runtime and numpy.
 
-Usage: python run.py
-Then take the folder back, and have it judged with: tvm-harness bundle --collect FOLDER
+Run `python run.py`. Then copy the folder back, and check the outputs with `tvm-harness bundle
+--collect FOLDER`.
 """
 
 from __future__ import annotations
@@ -61,7 +61,7 @@ def run_case(case: dict[str, Any], budget: float, answer: dict[str, Any], folder
 
 
 def _load_runtime_libraries(kind: str) -> None:
-    """TVM's runtime alone loads neither its back end for a GPU, nor what TopK and NMS call."""
+    """Alone, TVM's runtime loads neither its GPU back end nor the functions for TopK and NMS."""
     load_from_pip()
     maps = Path("/proc/self/maps").read_text().splitlines()
     for runtime in {
@@ -73,7 +73,7 @@ def _load_runtime_libraries(kind: str) -> None:
 
 
 def run_apart(case: dict[str, Any], seconds: float, budget: float) -> str:
-    """In a child, so that a crash or a hang costs one case."""
+    """Run in a child process, so that a crash or a hang affects only one case."""
     folder = HERE / "answers" / case["folder"]
     folder.mkdir(parents=True, exist_ok=True)
     answer: dict[str, Any] = {"stage": "connect", "ending": "unfinished", "text": "", "runs": []}
@@ -89,7 +89,7 @@ def run_apart(case: dict[str, Any], seconds: float, budget: float) -> str:
         os._exit(0)
     is_late = False
     while (ended := os.waitpid(child, os.WNOHANG))[0] == 0:
-        # Each step has the whole time, and begins by renewing the answer.
+        # Each step gets the full time limit, and updates the answer file when it starts.
         if time.time() > (folder / "answer.json").stat().st_mtime + seconds:
             is_late = True
             os.kill(child, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Packs cases for a device that no RPC reaches, and judges what comes back."""
+"""Packs cases for a device that RPC cannot reach, and checks the outputs that come back."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -34,7 +34,8 @@ from tvm_harness.workers.worker import Limits, killed_by, timed_out
 
 FORMAT = 2
 _INDEX = "bundle.json"
-# Format 1 had no model to measure with, and allowed this much for each of up to ten quantisers.
+# Format 1 did not include the model, so no allowance could be measured. It used this tolerance for
+# each quantiser, for up to ten of them.
 _FOR_EACH_QUANTISER, _QUANTISERS_COUNTED = 0.025, 10
 
 
@@ -48,7 +49,10 @@ def check_can_pack(session: Session, cases: Sequence[Case], folder: Path) -> Non
 def pack(
     session: Session, cases: Sequence[Case], built: Sequence[Finished], folder: Path
 ) -> Bundle:
-    """`built` is what a compile-only run made of the cases, or of some of them."""
+    """`built` has the compile-only results of the cases.
+
+    After an interruption, some are missing.
+    """
     by_id = {each.result.id: each for each in built}
     bundle = Bundle(
         format=FORMAT,
@@ -212,7 +216,7 @@ def _criteria_of(case: BundledCase, source: ModelSource | None) -> Criteria:
 
 
 def _source_of(case: BundledCase, folder: Path) -> ModelSource | None:
-    """The model, if it is still where it was."""
+    """The bundled model, if it is present and unchanged."""
     name, digest = case.model or ("", "")
     path = folder.absolute() / name
     if not path.is_file() or files.file_digest(path) != digest:

@@ -58,7 +58,7 @@ _COMMANDS = (
 
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # for a locale with no µ
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may not be able to encode µ
     words = list(sys.argv[1:] if argv is None else argv)
     arguments = _parser().parse_args(words)
     arguments.words = ["tvm-harness", *words]

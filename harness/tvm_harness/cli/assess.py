@@ -1,4 +1,4 @@
-"""Say whether TVM can run a model, and how to build it; or list all that blocks it."""
+"""Check whether TVM can run a model and how to build it, or list everything that blocks it."""
 
 import argparse
 import itertools

@@ -1,4 +1,4 @@
-"""Judge models against onnxruntime, with no project and no manifest."""
+"""Compare models with onnxruntime. No project or manifest is needed."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""What most commands start from."""
+"""The setup that most commands share."""
 
 import argparse
 import contextlib
@@ -30,7 +30,7 @@ _SILENT_SECONDS = 5
 
 
 def config_of(arguments: argparse.Namespace, **instead: object) -> Config:
-    """The project around the working directory, and the options with any MODEL arguments."""
+    """Combine the project at the working directory, the options and any MODEL arguments."""
     refuse_repeats(arguments.words)
     options = read_options(arguments)
     models = (*getattr(arguments, "models", ()), *options.model)
@@ -55,7 +55,7 @@ def recorded_session(arguments: argparse.Namespace) -> Iterator[tuple[Session, R
 
 
 def say(text: str) -> None:
-    """In one write, since several threads may have something to say."""
+    """Print to stderr in a single write, because several threads may print at once."""
     sys.stderr.write(f"{printable(text)}\n")
     sys.stderr.flush()
 
@@ -66,7 +66,7 @@ def timed_say() -> Callable[[str], None]:
 
 
 def named_cases(session: Session) -> list[Case]:
-    """Models of the zoo and operator tests may be named together."""
+    """The cases of the named models, which may be zoo models, operator tests or both."""
     if not session.config.options.model:
         return []
     matrix = Matrix(session.config, SUITES)
@@ -98,7 +98,7 @@ def ready_for(session: Session, cases: list[Case]) -> Session:
 
 
 def run_with_progress(session: Session, plan: Plan, keep: Callable[[Finished], None]) -> bool:
-    """Run the cases, with a line for each. Gives whether Ctrl-C cut that short."""
+    """Run the cases and print a line for each. Return whether Ctrl-C interrupted them."""
     try:
         with contextlib.closing(run_cases(session, plan.cases)) as running:
             for number, finished in enumerate(running, 1):

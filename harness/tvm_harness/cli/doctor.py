@@ -1,4 +1,4 @@
-"""Say what this installation can compile and run, and how to get the rest."""
+"""Show what this installation can compile and run, and how to enable the rest."""
 
 import argparse
 

@@ -22,7 +22,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
         raise UsageError(f"the emulated GPU needs nvcc; {GET_NVCC}")
     arguments.words = arguments.words[: -len(command)]
     with session_of(config_of(arguments)) as session:
-        # The emulator needs the PTX that nvcc leaves in device code when it is asked.
+        # The emulator runs PTX. These flags make nvcc keep it in the device code.
         flags = f"{os.environ.get('NVCC_APPEND_FLAGS', '')} -lineinfo --no-compress".strip()
         variables = session.native.emulator_variables() | {
             "PATH": os.pathsep.join([*os.get_exec_path(), str(Path(nvcc).parent)]),
@@ -33,6 +33,6 @@ def run(arguments: argparse.Namespace) -> CommandResult:
             code = subprocess.run(command, env=os.environ | variables, check=False).returncode
         except (FileNotFoundError, PermissionError) as error:
             raise UsageError(f"{command[0]}: {error.strerror}") from None
-    # As a shell reports a signal.
+    # Report a signal as a shell would.
     code = 128 - code if code < 0 else code
     return CommandResult("", {"exit_code": code}, code)

@@ -1,4 +1,4 @@
-"""Give one verdict over a run: exit 0 if nothing is new, 1 on findings, 3 on infrastructure."""
+"""Give a run one verdict: exit 0 if nothing is new, 1 on findings, 3 on infrastructure errors."""
 
 import argparse
 from datetime import UTC, datetime

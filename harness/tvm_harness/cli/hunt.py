@@ -1,4 +1,4 @@
-"""Find defects of TVM in generated graphs. It exits 1 on one that is not yet known."""
+"""Find TVM defects with generated graphs. Exit 1 if one of them is new."""
 
 import argparse
 from pathlib import Path
@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     elif any(hunt.new or hunt.mended for hunt in hunts):
         path = KnownDefects(config.results).path
         parts.append(f"Updated {shown(path)}; commit it with {shown(path.with_suffix(''))}/")
-    # A defect goes by the first place on which it stood, and is new only there.
+    # List each defect once, for the first target and device on which it was found.
     defects = {each.name: each for hunt in reversed(hunts) for each in hunt.defects}
     data = {
         "seed": hunts[0].seed,

@@ -1,4 +1,4 @@
-"""Store the shards of a run as one run, and take in the baselines that they recorded."""
+"""Merge the shards of a run into one run, and copy the baselines that they recorded."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""What the conformance suite's expectations tell of the operators in a user's model."""
+"""Warns about a model's operators, based on the conformance suite's expectations."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -24,14 +24,14 @@ R = TypeVar("R")
 
 class OperatorAdvice(Record, frozen=True):
     unsupported: list[str]
-    # For each operator that gives a wrong answer in some of ONNX's tests: those tests.
+    # For each operator, the ONNX tests in which TVM gives a wrong answer.
     known_wrong: dict[str, list[str]]
-    # Those of the unsupported that are the model's own functions.
+    # The unsupported operators that are the model's own functions.
     local_functions: list[str]
 
 
 def advise_on(session: Session, cases: Sequence[Case]) -> dict[str, OperatorAdvice]:
-    """For each model that can be read."""
+    """The advice for each model that can be read."""
     advice, wrong = {}, _wrong_answers(session)
     for spec in {case.model.key: case.model for case in cases if case.model.test is None}.values():
         if not isinstance(found := _advise(session, spec, wrong), Stop):
@@ -49,7 +49,7 @@ def _wrong_answers(session: Session) -> list[Expectation]:
 
 @step
 def _advise(session: Session, spec: ModelSpec, wrong: list[Expectation]) -> OperatorAdvice:
-    """A test counts only if one of the model's nodes has all the traits of the test's own."""
+    """A test is relevant only if one of the model's nodes has all the traits of the test's node."""
     with Log(spec.name, session.progress) as log, session.reference_worker(log) as worker:
         model, known_wrong = open_model(session, spec, worker, log), {}
 

@@ -1,4 +1,4 @@
-"""Asks pytest which cases a project has, since its own suites and their markers decide that."""
+"""Asks pytest for a project's cases, since they depend on its test files and markers."""
 
 import os
 import subprocess
@@ -14,11 +14,11 @@ _TIMEOUT_SECONDS = 300
 
 
 def default_cases(root: Path) -> list[ProjectCase] | str:
-    """Those of `pytest suites/` with no options, or why they cannot be listed."""
+    """The cases of `pytest suites/` with no options, or the reason why they cannot be listed."""
     conftest = root / "conftest.py"
     if not conftest.is_file() or b"tvm_harness.plugin" not in conftest.read_bytes():
         return f"{root} has no conftest.py that loads tvm_harness.plugin"
-    # These would narrow the list, or move it to another device.
+    # These variables would shorten the list, or select another device.
     ambient = ("PYTEST_ADDOPTS", "TVM_TRACKER_HOST")
     environment = {name: value for name, value in os.environ.items() if name not in ambient}
     with tempfile.TemporaryDirectory() as folder:

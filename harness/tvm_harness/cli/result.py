@@ -1,4 +1,4 @@
-"""What a command hands back."""
+"""What a command returns."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ class CommandResult(Record, frozen=True):
 def result_of_run(
     session: Session, recording: Recording, was_interrupted: bool = False
 ) -> CommandResult:
-    """End the run, and sum it up."""
+    """Finish the run and summarise it."""
     run = recording.finish(session, complete=not was_interrupted)
     lines = [
         render(run, summarise_changes_in(session.config.results, run)),

@@ -1,4 +1,4 @@
-"""Find a failing model's smallest part and the pass at fault, and write a reproducer."""
+"""Reduce a failing model, find the pass at fault, and write a reproducer."""
 
 import argparse
 from pathlib import Path

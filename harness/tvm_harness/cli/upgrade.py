@@ -1,4 +1,4 @@
-"""Say whether moving from one TVM to another is safe: what breaks, is fixed, or gets slower."""
+"""Check whether moving from one TVM to another is safe: what breaks, is fixed or gets slower."""
 
 import argparse
 import contextlib
@@ -49,7 +49,8 @@ def run(arguments: argparse.Namespace) -> CommandResult:
         old, new = get_ready(old, plan), get_ready(new, plan)
         header = header_of(new, plan)
         recording.begin(replace(header, warnings=(*header.warnings, *old.tvm.problems)))
-        recording.note(upgrade=sum_up(old, new, done))  # so that a killed one is no night's run
+        # Marks the run as an upgrade, even if it is killed.
+        recording.note(upgrade=sum_up(old, new, done))
         with contextlib.suppress(KeyboardInterrupt):
             for each in compare_cases(old, new, planned, say):
                 recording.add(each.result, each.log)

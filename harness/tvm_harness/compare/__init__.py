@@ -1,1 +1,1 @@
-"""Pure decisions: are these outputs right, is this the same failure, is this build slower."""
+"""Pure comparisons: are these outputs correct, and is this build slower?"""

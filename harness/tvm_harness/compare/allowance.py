@@ -1,4 +1,4 @@
-"""How far each element may be from its reference. `docs/comparison.md` gives the reasons."""
+"""How far each element may be from its reference. See `docs/comparison.md` for the reasons."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from tvm_harness.compare.spread import Noise, Spread
 from tvm_harness.wire.tensors import Tensor
 from tvm_harness.wire.words import plural
 
-# For each type, the share of itself and the amount by which any correct element may be off: a few
-# units in its last place, and what is lost where small numbers are flushed to zero.
+# For each type, the relative and the absolute error that any correct element may have. They cover a
+# few units in the last place, and small numbers that are flushed to zero.
 _LAST_PLACES = {
     "float64": (2.0**-49, 2.0**-1022),
     "complex128": (2.0**-49, 2.0**-1022),
@@ -21,7 +21,8 @@ _LAST_PLACES = {
     "float16": (2.0**-9, 2.0**-23),
     "bfloat16": (2.0**-6, 2.0**-126),
 }
-# The allowance is this many times the largest change seen; past the usual tolerance, the second.
+# The allowance is a multiple of the largest change that noise caused. The smaller margin applies
+# where the allowance would exceed the usual tolerance.
 _MARGIN, _SLIM_MARGIN = 3.0, 2.0
 _RUNS_TO_COUNT_OUTLIERS = 16
 
@@ -29,14 +30,14 @@ _RUNS_TO_COUNT_OUTLIERS = 16
 @dataclass(frozen=True)
 class Allowance:
     amounts: Tensor
-    # What it rests on, for a message.
+    # How it was derived, for messages.
     basis: str = ""
     # The elements that may be NaN or infinite, though their reference is not.
     may_be_special: Tensor | bool = False
-    # How many elements may exceed their amounts, and how far off those may be.
+    # How many elements may exceed their allowance, and the largest error that they may have.
     outliers: int = 0
     outlier_amount: float = 0.0
-    # For each of `DRIFTS`, if they are held.
+    # The limit for each of `DRIFTS`, or None if they are not checked.
     drifts: Tensor | None = None
 
 
@@ -45,7 +46,7 @@ def by_tolerance(reference: Tensor, tolerance: float, basis: str) -> Allowance:
 
 
 def strict_allowance(reference: Tensor, rule: Rule) -> Allowance:
-    """No measured allowance is tighter, so whatever passes this needs none."""
+    """The tightest allowance. An output that meets it does not need a measured one."""
     share, least = _LAST_PLACES.get(reference.dtype.name, (0.0, 0.0))
     amounts = share * magnitudes_of(reference) + least
     return Allowance(np.maximum(amounts, _slack(reference, rule)), "the last places of its type")
@@ -76,10 +77,11 @@ def measured_allowance(reference: Tensor, rule: Rule, spread: Spread, noise: Noi
 
 
 def _outliers(spread: Spread, floor: Tensor, noise: Noise) -> int:
-    """Each new run can move some elements that no earlier one did.
+    """How many elements may exceed their allowance by chance.
 
-    It does where one step leads to another, and where an output saturates that has few digits
-    before it. Those that one run alone moved say how many to expect, as in Good-Turing estimation.
+    Each new noisy run can change elements that no earlier run changed. This happens when one
+    discontinuous operator feeds another, and when a low-precision value saturates. The number of
+    elements that only one run changed predicts how many, as in Good-Turing estimation.
     """
     if noise.runs < _RUNS_TO_COUNT_OUTLIERS:
         return 0

@@ -1,4 +1,4 @@
-"""Turns the judge's allowance into plain bounds, for a script that has no judge."""
+"""Converts allowances to plain error bounds, for an exported script."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,9 +13,9 @@ from tvm_harness.wire.tensors import Tensor, Value
 def bounds_of(
     criteria: Criteria, passed: Sequence[Value], expected: Sequence[Value], noise: Noise | str
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each tensor's right values, and how far each may be off. `passed` was judged to be right.
+    """The expected values and the error bound of each tensor. `passed` has passed the comparison.
 
-    Where the judge allows another order or shape, the build's own is the one that is stored.
+    Where another order or shape is allowed, the build's own output is stored as the expected one.
     """
     grouped = {name for group in criteria.groups for name in group.outputs}
     for index, name in enumerate(criteria.names):

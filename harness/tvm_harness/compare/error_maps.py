@@ -1,4 +1,4 @@
-"""Sums up each element's error against its allowance, along each axis and over an image."""
+"""Summarises the errors relative to the allowance, along each axis and as an image."""
 
 import numpy as np
 
@@ -30,7 +30,7 @@ def error_map_of(apart: Tensor, amounts: Tensor, wrong: Tensor) -> ErrorMap:
 
 
 def _plane_of(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The last two axes; or the two before a last one that has as few positions as colours do."""
+    """The two image axes: the last two, or the two before a last axis that looks like channels."""
     rank = len(shape)
     is_channels_last = rank >= 3 and shape[-1] <= _MAX_COLOURS < min(shape[-3:-1])
     plane = (rank - 3, rank - 2) if is_channels_last else (rank - 2, rank - 1)

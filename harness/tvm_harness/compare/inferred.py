@@ -1,4 +1,4 @@
-"""Holds the types that TVM inferred against the tensors that onnxruntime produced."""
+"""Compares the types that TVM inferred with the tensors that onnxruntime produced."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ from tvm_harness.wire.words import plural
 
 
 class Coverage(Record, frozen=True):
-    """Of the tensors that depend on an input, how many have a type known well enough to check."""
+    """How many of the tensors that depend on an input have a type that could be checked."""
 
     matched: int
     total: int

@@ -1,4 +1,4 @@
-"""The one judge of a model's outputs: their count, shapes and dtypes, then their values."""
+"""Compares a model's outputs with the expected ones: count, shapes and dtypes, then values."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,10 +21,11 @@ from tvm_harness.wire.error_map import ErrorMap
 from tvm_harness.wire.tensors import Value
 from tvm_harness.wire.words import format_shape, plural
 
-# Runs the reference with noise up to so many times, or gives the reason that it cannot. It is slow.
+# Runs the reference with noise, at most the given number of times, or returns why it cannot. This
+# is slow.
 Measure = Callable[[int], Noise | str]
 Aspect = Literal["count", "shape", "dtype", "values"]
-# None for the strict check, and a text for why nothing could be measured.
+# None selects the strict check. A string says why noise could not be measured.
 Evidence = Noise | str | None
 
 _NOISE_RUN_COUNTS = (4, 16, 128)
@@ -38,34 +39,34 @@ class Fault:
 
     aspect: Aspect
     text: str
-    # The shape or the dtype that came back, or the error of its values; None if runs disagree.
+    # The actual shape or dtype, or the error of the values. None if two runs disagree.
     found: str | float | None
-    # Whether it has NaN or infinity only where it should.
+    # Whether it has no more NaN or infinite elements than the reference.
     is_finite: bool | None
     error_map: ErrorMap | None = None
 
 
 @dataclass(frozen=True)
 class Judgement:
-    # What is wrong with the outputs, if anything is: the first aspect in which any differs.
+    # The first aspect in which any output differs, or None if all are correct.
     aspect: Aspect | None = None
     message: str = ""
     # The outputs that differ in that aspect, each with its error.
     wrong: dict[str, float] = field(default_factory=dict)
     error: float | None = None
     notes: tuple[str, ...] = ()
-    # Of every output that is wrong, in whichever aspect.
+    # Every wrong output, in any aspect.
     faults: dict[str, Fault] = field(default_factory=dict)
-    # Where a pass proves less than usual.
+    # Reasons why a pass proves less than usual.
     warnings: tuple[str, ...] = ()
-    # What tells this mismatch from others of the model.
+    # Distinguishes this mismatch from other mismatches of the same model.
     subject: str = ""
 
 
 def judge_outputs(
     criteria: Criteria, actual: Sequence[Value], expected: Sequence[Value], measure: Measure
 ) -> Judgement:
-    """`expected` has the model's outputs, then the tensor that each TopK of the key ranks."""
+    """`expected` has the model's outputs, followed by the input of each TopK in `criteria`."""
     count = len(criteria.names)
     if len(actual) != count:
         counts = f"{plural(len(actual), 'output')} came back, and the model has {count}"
@@ -115,7 +116,7 @@ def _settle(
     expected: Sequence[Value],
     measure: Measure,
 ) -> tuple[ValueDifference, Evidence]:
-    """Look harder, until the values pass or no more runs could clear them."""
+    """Measure with more noisy runs, until the values pass or more runs could not excuse them."""
     evidence: Evidence = None
     found = _compare(subject, criteria, actual, expected, evidence)
     names = (subject,) if isinstance(subject, str) else subject.outputs
@@ -155,7 +156,7 @@ def _compare(
 def allowances_for(
     index: int, rule: Rule, expected: Sequence[Value], evidence: Evidence
 ) -> Iterator[Allowance]:
-    """One for each tensor in the value that is expected at this index."""
+    """The allowance of each tensor in `expected[index]`."""
     for place, reference in enumerate(tensors_in(expected[index])):
         if rule.tolerance is not None:
             basis = f"a stated tolerance of {rule.tolerance:g} of the output's scale"
@@ -202,7 +203,7 @@ def _compare_group(
         text = compare_rows(group, ours, theirs, allowed)
     if text is None:
         return ValueDifference(0.0)
-    # Sorted values give a size of the error that no order changes.
+    # Compare sorted values, so that the error does not depend on their order.
     sides = [[np.sort(widened(side[n]), None) for side in (ours, theirs)] for n in places]
     return ValueDifference(max(error_between(*pair) for pair in sides), text)
 
@@ -224,7 +225,7 @@ def _loosely_shaped(
     faults: Mapping[str, Fault],
     measure: Measure,
 ) -> list[str]:
-    """The outputs whose wrong shape is one that the reference takes too, under noise."""
+    """The outputs whose unexpected shape the reference also produces when it runs with noise."""
     shaped = [name for name, fault in faults.items() if fault.aspect == "shape"]
     if (
         not shaped

@@ -1,4 +1,4 @@
-"""Confidence intervals for the ratio of two builds' times, and the verdicts that they allow."""
+"""Confidence intervals for the ratio of two builds' times, and the verdicts based on them."""
 
 import math
 from collections.abc import Sequence
@@ -7,23 +7,23 @@ import numpy as np
 
 from tvm_harness.core.measurement import Ratio, Verdict
 
-# The chance of one false alarm in a whole run, before a regression is confirmed a second time.
+# The probability of any false alarm in a whole run, before regressions are confirmed.
 FALSE_ALARMS = 0.01
-# The counts of pairs at which a verdict is tried. Each look spends part of that chance.
+# The numbers of pairs at which a verdict is attempted. They share that probability.
 CHECKPOINTS = (5, 10, 20, 40, 80, 160, 320, 640, 1280, 2560)
 _ALPHA_FOR_UNCHANGED = 0.01
 _TRIMMED = 0.2
-# Two processes differ by about this much, which the samples of one cannot show.
+# Two processes differ by about this factor, which samples from one process cannot show.
 _BETWEEN_PROCESSES = 1.05
 
 
 def verdict_of_pairs(
     new: Sequence[float], old: Sequence[float], threshold: float, cases: int, is_last: bool
 ) -> tuple[Verdict, Ratio]:
-    """Each pair ran back to back, so that whatever slowed one half slowed the other too."""
+    """The two samples of a pair ran back to back, so background load affected both."""
     logs = np.log(np.divide(new, old))
     limit = 1 + threshold
-    # Only an alarm has to allow for the number of cases in a run.
+    # Only an alarm is corrected for the number of cases in the run.
     strict = _interval(logs, FALSE_ALARMS / (cases * len(CHECKPOINTS)))
     if strict.low > limit:
         return Verdict.REGRESSED, strict
@@ -38,7 +38,10 @@ def verdict_of_pairs(
 def verdict_of_stored(
     new: Sequence[float], old: Sequence[float], threshold: float
 ) -> tuple[Verdict, Ratio]:
-    """Against samples from another day. Noise only adds time, so the fast ends are compared."""
+    """Compare with samples from another day.
+
+    Noise only adds time, so low quantiles are compared.
+    """
     value = quickest(new) / quickest(old)
     scatter = math.hypot(*(math.log(np.quantile(s, 0.25) / min(s)) for s in (new, old)))
     margin = _BETWEEN_PROCESSES * math.exp(scatter)
@@ -51,14 +54,14 @@ def verdict_of_stored(
 
 
 def interval_of(samples: Sequence[float], others: Sequence[float] | None = None) -> Ratio:
-    """Of a time; or of its ratio to another, whose samples were taken in the same rounds."""
+    """The interval of a time, or of its ratio to `others`, sampled in the same rounds."""
     return _interval(
         np.log(np.divide(samples, 1.0 if others is None else others)), _ALPHA_FOR_UNCHANGED
     )
 
 
 def is_slower(ratio: Ratio, threshold: float) -> bool:
-    """Surely slower, and by enough to matter. Anything else is a tie."""
+    """Whether it is significantly slower, and by more than the threshold. Otherwise it is a tie."""
     return ratio.low > 1 and ratio.value > 1 + threshold
 
 
@@ -67,7 +70,7 @@ def quickest(samples: Sequence[float]) -> float:
 
 
 def _interval(logs: "np.ndarray[tuple[int, ...], np.dtype[np.float64]]", alpha: float) -> Ratio:
-    """Around the trimmed mean, which ignores the pairs that an interruption hit."""
+    """The interval around the trimmed mean, which ignores pairs that were interrupted."""
     from scipy import stats
 
     ordered, count = np.sort(logs), len(logs)

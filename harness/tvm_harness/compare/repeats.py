@@ -1,4 +1,4 @@
-"""Judges a build's runs on one input set: each must be right, and leave the inputs alone."""
+"""Checks a build's runs on one input set: each must be correct and must not modify the inputs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -39,7 +39,7 @@ def _with_second(first: Judgement, second: Judgement, changed: Sequence[str]) ->
     if first.aspect is None:
         message = f"the first run is right, and the second run is wrong: {second.message}"
         return replace(second, message=message, subject=f"{SECOND_RUN}{second.subject}")
-    # What memory happened to hold is no measure of a failure.
+    # These values may be uninitialised memory, so the size of their error means nothing.
     faults = {
         name: replace(fault, found=None, is_finite=None)
         for name, fault in (second.faults | first.faults).items()

@@ -1,4 +1,4 @@
-"""What is known of a model's outputs before any is seen. `docs/comparison.md` gives the reasons."""
+"""The rules for comparing a model's outputs. See `docs/comparison.md` for the reasons."""
 
 from dataclasses import dataclass, field
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from tvm_harness.wire.tensors import Tensor
 
-# As shares of an output's scale, for where the allowance cannot be measured.
+# Relative to an output's scale. They apply when the allowance cannot be measured.
 TOLERANCES = {"float64": 1e-7, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _REAL_PART = {"complex64": "float32", "complex128": "float64"}
 _MASK, _MASK_GAP = 1e4, 1e3
@@ -14,24 +14,24 @@ _MASK, _MASK_GAP = 1e4, 1e3
 
 @dataclass(frozen=True)
 class Rule:
-    # From the manifest, as a share of the output's scale. It replaces the measured allowance.
+    # From the manifest, relative to the output's scale. It replaces the measured allowance.
     tolerance: float | None = None
     # The narrowest float type in which the graph computes.
     precision: str = "float64"
-    # An operator test's own rtol and atol. Its expected values can have few digits.
+    # An operator test's own rtol and atol, since its expected values may have few digits.
     also_within: tuple[float, float] | None = None
-    # Only its shape and dtype can be judged.
+    # Only its shape and dtype can be checked.
     is_random: bool = False
 
     def usual_tolerance(self, dtype: np.dtype[np.generic]) -> float:
-        """Integers, and floats of eight bits or fewer, have none."""
+        """Zero for integers, and for floats of eight bits or fewer."""
         name = _REAL_PART.get(dtype.name, dtype.name)
         return max(TOLERANCES[name], TOLERANCES[self.precision]) if name in TOLERANCES else 0.0
 
 
 @dataclass(frozen=True)
 class UnorderedGroup:
-    """Outputs that are compared together, because their order or their ties are free."""
+    """Outputs that are compared together, because their order or their tie-breaking may vary."""
 
     kind: str
     outputs: tuple[str, ...]
@@ -41,19 +41,19 @@ class UnorderedGroup:
 
 @dataclass(frozen=True)
 class Criteria:
-    """All that decides whether a model's outputs are right, besides the values expected."""
+    """Everything that decides whether a model's outputs are correct, except the expected values."""
 
     names: tuple[str, ...]
     rules: dict[str, Rule]
     groups: tuple[UnorderedGroup, ...] = ()
-    # For each `top-k` group whose TopK node was found, by its first output: the node's axis.
+    # The axis of each `top-k` group's TopK node, keyed by the group's first output.
     top_k_axes: dict[str, int] = field(default_factory=dict)
-    # Whether the values expected are the definition, as in ONNX's tests, and not onnxruntime's.
+    # Whether the expected values come from ONNX's own tests, and not from onnxruntime.
     is_definitive: bool = False
     inputs: tuple[str, ...] = ()
-    # Whether values can decide an output's shape, so that rounding can too.
+    # Whether an output's shape depends on values, and therefore on rounding.
     has_loose_shapes: bool = False
-    # The type in which the pipeline computes the model's float32, if it narrows that.
+    # The narrower type that the pipeline uses in place of float32, if any.
     narrowed_to: str | None = None
     # Whether the build uses CUDA's approximate instructions.
     has_fast_math: bool = False
@@ -69,7 +69,7 @@ def is_text_tensor(tensor: Tensor) -> bool:
 
 
 def distances(actual: Tensor, reference: Tensor) -> Tensor:
-    """How far each element is from its reference; infinitely far for a misplaced NaN or Inf."""
+    """The distance of each element from its reference. It is infinite for a wrong NaN or Inf."""
     if is_text_tensor(reference):
         return np.asarray(actual != reference, float)
     ours, theirs = widened(actual), widened(reference)
@@ -85,7 +85,7 @@ def distances(actual: Tensor, reference: Tensor) -> Tensor:
 
 
 def magnitudes_of(reference: Tensor) -> Tensor:
-    """Zero for whatever is not a finite number."""
+    """Absolute values, with zero for anything that is not a finite number."""
     if is_text_tensor(reference):
         return np.zeros(reference.shape)
     values = widened(reference)
@@ -93,10 +93,10 @@ def magnitudes_of(reference: Tensor) -> Tensor:
 
 
 def scale_of(reference: Tensor) -> Tensor:
-    """What a tolerance and a recorded error are shares of: as a rule, the largest magnitude.
+    """The scale that tolerances and recorded errors are relative to: usually the largest magnitude.
 
-    Magnitudes that stand far above all the others, such as a mask of -1e9, are a scale only for
-    themselves. Tolerances in manifests and errors in expectations were written by this measure.
+    A value far above all the others, such as a mask of -1e9, is the scale only for itself. Users'
+    manifests and expectations depend on this definition, so it must not change.
     """
     magnitudes = magnitudes_of(reference)
     scale = magnitudes.max(initial=0.0)

@@ -1,4 +1,4 @@
-"""How far the reference's outputs move when it is run again with noise the size of its rounding."""
+"""How much the reference's outputs change when noise of the size of its rounding is added."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,25 +14,25 @@ DRIFTS = ("gain", "offset", "typical error")
 
 @dataclass(frozen=True)
 class Spread:
-    """Of one tensor, over all the runs."""
+    """The changes of one tensor, over all the noisy runs."""
 
-    # Each element's largest change, and that of the runner-up.
+    # The largest and the second largest change of each element.
     largest: Tensor
     second: Tensor
     # The elements that became NaN or infinite.
     went_special: Tensor
-    # The largest of each of `DRIFTS`.
+    # The largest value of each of `DRIFTS`.
     drifts: Tensor
-    # A row for each other shape that it took.
+    # One row for each other shape that the tensor had.
     other_shapes: Tensor
 
 
 @dataclass(frozen=True)
 class Noise:
     runs: int
-    # The longest chain of operators that pick a step, such as Round or ArgMax, after any noise.
+    # The longest chain of discontinuous operators, such as Round or ArgMax, that noise reaches.
     steps: int
-    # For each value that is expected: one for each tensor in it.
+    # For each expected value, the spread of each tensor in it.
     spreads: list[list[Spread]]
 
 
@@ -45,7 +45,7 @@ def tensors_in(value: Value) -> Iterator[Tensor]:
 
 
 class SpreadMeter:
-    """Takes the runs one by one, since a large output's would not all fit in memory."""
+    """Takes one run at a time, because all the runs of a large output would not fit in memory."""
 
     def __init__(self, reference: Tensor) -> None:
         self._reference, self._drifts_of = reference, DriftMeter(reference).of
@@ -53,7 +53,9 @@ class SpreadMeter:
         self.spread = Spread(still, still.copy(), still.astype(bool), np.zeros(len(DRIFTS)), shapes)
 
     def add(self, run: Tensor, noise_scale: float = 1.0) -> None:
-        """A run with louder noise counts for so much less."""
+        """The changes are divided by `noise_scale`, the factor by which this run's noise was
+        increased.
+        """
         spread, reference = self.spread, self._reference
         if run.shape != reference.shape:
             shapes = np.vstack(
@@ -72,9 +74,9 @@ class SpreadMeter:
 
 
 class DriftMeter:
-    """Gives `DRIFTS`, as shares of the reference's root mean square.
+    """Computes `DRIFTS`, relative to the reference's root mean square.
 
-    Rounding has no direction, so these show a fault that each element's allowance would hide.
+    Rounding errors are unbiased, so these reveal a bias that is within each element's allowance.
     """
 
     def __init__(self, reference: Tensor) -> None:
@@ -98,7 +100,7 @@ class DriftMeter:
 
 
 def noise_as_values(noise: Noise) -> list[Value]:
-    """For a tensor file."""
+    """Convert it to the contents of a tensor file."""
     spreads: list[Value] = [[list(vars(s).values()) for s in each] for each in noise.spreads]
     return [np.array([noise.runs, noise.steps]), *spreads]
 

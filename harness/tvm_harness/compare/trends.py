@@ -1,4 +1,4 @@
-"""Finds lasting steps and slow creep in one case's latency, night by night."""
+"""Finds lasting steps and slow creep in one case's nightly latency."""
 
 import math
 from dataclasses import dataclass
@@ -7,24 +7,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 Series = NDArray[np.float64]
-# A level has lasted once it has held for this many nights.
+# A change counts as lasting after this many nights.
 _NIGHTS = 3
 _MIN_STEP, _STEP_IN_NOISE = 0.02, 4
-# The median distance between two draws of a normal variable, in its standard deviations.
+# The median distance between two samples of a normal variable, in standard deviations.
 _MEDIAN_DISTANCE = 0.954
 
 
 @dataclass(frozen=True)
 class Step:
-    """A change that came in one night, or for creep from that night on."""
+    """A change that happened in one night or, for creep, began in that night."""
 
     night: int
-    # As a share: 0.1 is a tenth slower.
+    # A relative change: 0.1 is 10% slower.
     size: float
 
 
 def lasting_steps(levels: Series, threshold: float) -> list[Step]:
-    """`levels` are logarithms. At the very end, a step past the threshold needs a night less."""
+    """`levels` are logarithms.
+
+    At the end of the series, a step above the threshold needs one night less to count.
+    """
     if len(levels) < _NIGHTS:
         return []
     jumps, steps = np.diff(levels), list[Step]()
@@ -35,16 +38,17 @@ def lasting_steps(levels: Series, threshold: float) -> list[Step]:
         size = float(np.median(after) - np.median(before))
         gap = after.min() - before.max() if size > 0 else before.min() - after.max()
         has_lasted = len(after) == _NIGHTS or (len(after) > 1 and abs(size) > math.log1p(threshold))
-        # On a steady slope, the nights around it add as much again as the night itself.
+        # Require a clear gap, because on a steady slope the neighbouring nights add as much as this
+        # night.
         if has_lasted and abs(size) >= least and gap >= 0.6 * abs(size):
             steps.append(Step(night, math.expm1(size)))
     return steps
 
 
 def creep_of(levels: Series, variances: Series, threshold: float) -> Step | None:
-    """The growth since its best, less what came in jumps that the gate could see by itself.
+    """The slowdown since the fastest night, excluding steps that were large enough for the gate.
 
-    `variances` is the sum, so far, of the squared margins by which the baselines were chained.
+    `variances` is the cumulative sum of the squared errors that baseline updates introduced.
     """
     if len(levels) <= _NIGHTS:
         return None
@@ -60,14 +64,14 @@ def creep_of(levels: Series, variances: Series, threshold: float) -> Step | None
     )
     noise = _noise(levels)
     best = int(np.flatnonzero(held <= held.min() + noise)[-1])
-    # Every one of the last nights must show it, so that one bad night does not.
+    # All of the last nights must be slower, so that one bad night is not enough.
     growth = float(min(held[-1], rest[-_NIGHTS + 1 :].min()) - held[best])
     margin = math.sqrt(variances[-1] - variances[best] + (_STEP_IN_NOISE * noise) ** 2)
     return Step(best, math.expm1(held[-1] - held[best])) if growth > max(limit, margin) else None
 
 
 def _noise(levels: Series) -> float:
-    """From night to night, less any steady slope. A short series is taken to have little."""
+    """The noise from night to night, excluding a steady slope. It is zero for a short series."""
     jumps = np.diff(levels)
     if len(jumps) < 2 * _NIGHTS:
         return 0.0

@@ -1,4 +1,4 @@
-"""Says how much of a tuned build used a record, and whether that is enough."""
+"""Reports how much of a tuned build used tuning records, and whether that is enough."""
 
 from collections.abc import Mapping
 
@@ -22,7 +22,7 @@ class TunedCoverage(Record, frozen=True):
 def tuned_coverage(
     used: Mapping[str, bool], seconds: Mapping[str, float], least: float
 ) -> TunedCoverage:
-    """`seconds` is empty where the kernels were not timed."""
+    """`seconds` is empty if the kernels were not timed."""
     total = sum(seconds.get(name, 0) for name in used)
     shares = {name: seconds.get(name, 0) / total if total else None for name in used}
     kernels = sorted(

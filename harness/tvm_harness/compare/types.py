@@ -1,4 +1,4 @@
-"""Holds one type that TVM inferred against the real tensor."""
+"""Compares one type that TVM inferred with the real tensor."""
 
 import math
 from collections.abc import Sequence

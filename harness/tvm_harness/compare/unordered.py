@@ -1,4 +1,4 @@
-"""Compares outputs whose order or ties are free: top-k, detections, and plain sets of rows."""
+"""Compares outputs whose order or tie-breaking may vary: top-k, detections and sets of rows."""
 
 from collections.abc import Mapping
 
@@ -18,13 +18,13 @@ class InvalidComparator(ValueError):
 def compare_top_k(
     actual: Tensors, reference: Tensors, ranked: Tensor, allowed: Tensors, axis: int
 ) -> str | None:
-    """Any indices will do that are distinct and point at the values that they should.
+    """Any indices are accepted if they are distinct and point at the expected values.
 
     For each output, `allowed` has the allowance of each element of `ranked`.
     """
     for name, chosen in actual.items():
         wanted = reference[name]
-        # TopK's indices are int64 and come second; its values have the type of what it ranks.
+        # TopK's second output is the int64 indices. Its first has the type of its input.
         is_index = chosen.dtype == np.int64 and (ranked.dtype != np.int64 or name == [*actual][-1])
         if is_index:
             if ((chosen < 0) | (chosen >= ranked.shape[axis])).any():
@@ -44,7 +44,7 @@ def compare_top_k(
 
 
 def _at_rank(wanted: Tensor, ranked: Tensor, allowed: Tensor, axis: int) -> Tensor:
-    """The widest allowance among the elements that could take each place."""
+    """For each rank, the widest allowance among the elements that could have that rank."""
     pool, amounts = (np.moveaxis(each, axis, -1) for each in (widened(ranked), allowed))
     widest = [
         np.where(_close(pool, place[..., None], 2 * amounts), amounts, 0.0).max(-1, initial=0.0)
@@ -54,7 +54,7 @@ def _at_rank(wanted: Tensor, ranked: Tensor, allowed: Tensor, axis: int) -> Tens
 
 
 def in_order_of(group: UnorderedGroup, run: Tensors, reference: Tensors) -> dict[str, Tensor]:
-    """`run`, with each row moved to the place of the reference's row that it is most like."""
+    """Reorder the rows of `run` to match the most similar rows of the reference."""
     from scipy.optimize import linear_sum_assignment
     from scipy.spatial.distance import cdist
 
@@ -113,10 +113,10 @@ def compare_rows(
 def _tied_at_cut(
     theirs: Tensors, ours: Tensors, close: Tensors, allowed: Tensors, scores: str, batch: int
 ) -> Tensor:
-    """Pairs that may differ in all but the score, because a tie straddles the end of the list.
+    """The pairs of rows that need only match in score, because of a tie at the end of the list.
 
-    The reference must show the tie in two different rows. A last row alone proves none, nor does
-    padding, and the tie must leave some rows above it to be checked.
+    The reference must show the tie in two different rows. A single last row or padding is not a
+    tie, and some rows above the tie must remain to be checked.
     """
     wanted = theirs[scores][batch, :, 0]
     tied = wanted <= wanted.min() + allowed[scores][batch, :, 0]
@@ -147,6 +147,6 @@ def _row_axis(group: UnorderedGroup, reference: Tensors) -> int:
 
 
 def _rows(tensor: Tensor, axis: int) -> Tensor:
-    """As batches, rows and fields."""
+    """Reshape to (batches, rows, fields)."""
     before, after = tensor.shape[:axis], tensor.shape[axis + 1 :]
     return widened(tensor).reshape(int(np.prod(before)), tensor.shape[axis], int(np.prod(after)))

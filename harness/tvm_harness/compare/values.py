@@ -1,4 +1,4 @@
-"""Holds the values of one tensor to their allowance, and says where they differ."""
+"""Compares the values of one tensor with their allowance, and describes where they differ."""
 
 from dataclasses import dataclass
 
@@ -12,22 +12,22 @@ from tvm_harness.wire.error_map import ErrorMap
 from tvm_harness.wire.tensors import Tensor
 from tvm_harness.wire.words import format_shape
 
-# JSON has no infinity, and a misplaced NaN is no worse than any other wholly wrong element.
+# JSON has no infinity, and a wrong NaN is no worse than any other completely wrong element.
 _LARGEST_ERROR = 1e30
-# An element counts as free if its allowance is more than this share of the output's scale.
+# An element is effectively unchecked if its allowance exceeds this fraction of the output's scale.
 _FREE = 0.1
 _FAR = 100
 
 
 @dataclass(frozen=True)
 class ValueDifference:
-    # The largest difference, as a share of the output's scale.
+    # The largest difference, relative to the output's scale.
     error: float
     # None if the values agree.
     message: str | None = None
-    # Whether it is off by so much that only a step could account for it.
+    # Whether the error is so large that only a discontinuous operator could explain it.
     is_far: bool = False
-    # How many elements the allowance hardly held.
+    # How many elements were effectively unchecked.
     free: int = 0
     error_map: ErrorMap | None = None
 
@@ -67,7 +67,7 @@ def _share(apart: Tensor, scale: Tensor) -> float:
 
 
 def _worst(actual: Tensor, reference: Tensor, apart: Tensor, allowance: Allowance) -> str:
-    """The element that is furthest off for its allowance."""
+    """Describe the element whose error is largest relative to its allowance."""
     with np.errstate(all="ignore"):
         excess = np.where(apart > 0, apart / np.maximum(allowance.amounts, 1e-100), 0.0)
     place = np.unravel_index(np.argmax(excess), excess.shape)

@@ -1,4 +1,4 @@
-"""Spots reference outputs with which a wrong build would agree too."""
+"""Detects reference outputs that a wrong build would probably match too."""
 
 import numpy as np
 
@@ -23,7 +23,7 @@ def weakness(reference: Value) -> str | None:
         return f"constant ({reference.flat[0]})"
     if is_float and values.size >= _MIN_ELEMENTS and np.abs(values).max() <= 1:
         at_one = np.abs(values) >= 1 - _EDGE
-        # Small values of both signs are merely small, and the tolerance scales down with them.
+        # Small values of both signs are not saturated, and the tolerance scales down with them.
         at_zero = (values >= 0) & (values <= _EDGE) & bool(values.min() >= 0)
         if (at_one | at_zero).mean() >= _SATURATED_SHARE:
             return f"saturated (from {values.min():.2g} to {values.max():.2g})"

@@ -1,1 +1,1 @@
-"""The frozen types that every layer speaks."""
+"""The frozen types that all layers share."""

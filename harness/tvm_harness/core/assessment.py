@@ -1,4 +1,4 @@
-"""What `assess` found of one model at one set of sizes."""
+"""What `assess` found for one model and one set of sizes."""
 
 from typing import Literal
 
@@ -11,7 +11,7 @@ INTERRUPTED = "it was interrupted"
 
 
 class Blocker(Record, frozen=True):
-    """One cause. `node` is the first of its `nodes`, and the message is that one's."""
+    """One cause. `node` is the first of its `nodes`, and `message` is that node's error."""
 
     operator: str
     node: str
@@ -22,7 +22,7 @@ class Blocker(Record, frozen=True):
 
 
 class FailedMode(Record, frozen=True):
-    """A way of preparing the model in which no level passed."""
+    """A `--prepare` mode in which no level passed."""
 
     prepare: str | None
     outcome: Outcome
@@ -37,9 +37,9 @@ class LevelTrial(Record, frozen=True):
     # Why it failed, if it did.
     message: str = ""
     kernels: int | None = None
-    # The lowest level that came to the very same program, if that is another.
+    # The lowest other level that compiled to the same program, if any.
     same_as: int | str | None = None
-    # Seconds for one run, and that over the quickest level's, each with its interval.
+    # The seconds for one run, and their ratio to the fastest level's, with intervals.
     seconds: Ratio | None = None
     ratio: Ratio | None = None
     standing: Literal["quickest", "tie", "slower"] | None = None
@@ -57,7 +57,7 @@ class Assessment(Record, frozen=True, kw_only=True):
     name: str
     target: str
     device: str
-    # Each symbolic size, and whether any was a guess.
+    # The value of each symbolic size, and whether any of them was guessed.
     dims: dict[str, int] = {}
     was_guessed: bool = False
     prepare: str | None = None
@@ -69,7 +69,7 @@ class Assessment(Record, frozen=True, kw_only=True):
     levels: tuple[LevelTrial, ...] = ()
     untimed: str | None = None
     onnxruntime_seconds: float | None = None
-    # Of the level to ship: seconds for all the calls of each kernel, the dearest first.
+    # For the chosen level: the total seconds of each kernel, slowest first.
     kernels: dict[str, float] = {}
     advice: tuple[Advice, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""A bundle's index, and what its runner leaves for each case."""
+"""A bundle's index, and what its runner writes for each case."""
 
 from typing import Literal
 
@@ -13,12 +13,12 @@ class BundledOutput(Record, frozen=True):
     precision: str
     also_within: tuple[float, float] | None = None
     is_random: bool = False
-    # Format 1: the longest chain of quantisers before it.
+    # Only in format 1: the longest chain of quantisers that leads to this output.
     quantisers: int = 0
 
 
 class BundledCase(Record, frozen=True):
-    """Paths are relative to the bundle. One with no library failed before it could be run."""
+    """Paths are relative to the bundle. A case with no library failed to build."""
 
     result: CaseResult
     folder: str
@@ -30,7 +30,8 @@ class BundledCase(Record, frozen=True):
     outputs: tuple[BundledOutput, ...] = ()
     comparators: tuple[Comparator, ...] = ()
     top_k_axes: dict[str, int] = {}
-    # The model and its digest, from which allowances are measured. Format 1 has its old path.
+    # The model's path and digest, for measuring allowances. In format 1 the path is outside the
+    # bundle.
     model: tuple[str, str] | None = None
     input_set_names: tuple[str, ...] = ()
     # For each input set, as in `InputSet`.
@@ -50,7 +51,7 @@ class Bundle(Record, frozen=True, kw_only=True):
     case_timeout: float
     input_sets_budget: float = 0.0
     cases: tuple[BundledCase, ...]
-    # The ids of the cases that an interruption left out.
+    # The ids of the cases that were not packed because of an interruption.
     not_packed: tuple[str, ...] = ()
 
 
@@ -61,8 +62,8 @@ class BundleAnswer(Record, frozen=True):
     text: str
     # The type of the exception that was raised.
     kind: str = ""
-    # For each run that was made: its input set, its file, and the inputs that it overwrote.
-    # Format 1 has none, and ran each set once.
+    # For each run: its input set, its output file, and the inputs that it overwrote. Format 1 does
+    # not have this, and ran each set once.
     runs: tuple[tuple[int, str, tuple[int, ...]], ...] | None = None
-    # The input set that was begun last.
+    # The input set that was started last.
     input_set: int = 0

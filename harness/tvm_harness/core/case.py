@@ -1,4 +1,4 @@
-"""One cell of the matrix, and its coordinates."""
+"""One case: a combination of model, device, target and level."""
 
 from typing import Any
 
@@ -23,16 +23,16 @@ class Pass(TomlRecord, frozen=True):
     name: str
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = {}
-    # A Relax operator without which the pass is left out.
+    # The pass runs only if the module calls this Relax operator.
     only_with: str | None = None
 
 
 class Level(Record, frozen=True):
     name: str
     passes: tuple[Pass, ...]
-    # Passes that are skipped wherever they come up: in a user's function, or the stock pipeline.
+    # Passes that are also skipped inside a user's function and inside the stock pipeline.
     without: tuple[str, ...] = ()
-    # Whether TVM's default pipeline runs whole, with its own folding and fusing on a GPU.
+    # Whether TVM's default pipeline runs unchanged, including its folding and fusion on a GPU.
     is_stock: bool = False
 
     @property
@@ -41,7 +41,7 @@ class Level(Record, frozen=True):
 
     @property
     def short(self) -> int | str:
-        """As results have it."""
+        """The name as results store it: a number for a numbered level."""
         return int(self.name) if self.name.isdigit() else self.name
 
     @property
@@ -94,7 +94,7 @@ def level_label(name: str | int) -> str:
 
 
 def place_of(device: str, target: str) -> list[str]:
-    """The device and the target, less whichever would add nothing."""
+    """The device and the target for an id, leaving out one that is implied by the other."""
     if device in EMULATED_GPUS and target == "cuda":
         return [device]
     is_implied = device == "local" or f"{target}-".startswith(f"{device}-")

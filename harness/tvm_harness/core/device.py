@@ -1,4 +1,4 @@
-"""A device, as the settings name it and as it turns out to be."""
+"""A device's settings, and its fingerprint."""
 
 from typing import Annotated, Any
 
@@ -23,7 +23,8 @@ class DeviceSpec(TomlRecord, frozen=True):
     threads: Annotated[int, Meta(ge=1)] | None = None
     emulated: bool = False
     threshold: Share | None = None
-    # For a free board, for one lease (the case timeout if unset), and after a lost connection.
+    # The wait for a free board, the limit of one lease (by default the case timeout), and the
+    # retries after a lost connection.
     wait: Seconds = 30
     session_timeout: Seconds | None = None
     retries: Annotated[int, Meta(ge=0)] = 2
@@ -49,7 +50,7 @@ EMULATED_GPUS = ("emulated-cuda", "emulated-cuda-loopback")
 
 
 class DeviceFingerprint(Record, frozen=True):
-    """What decides a device's speed. Host names, ports and software versions are not part of it."""
+    """What determines a device's speed. It excludes host names, ports and software versions."""
 
     machine: str
     cpu: str

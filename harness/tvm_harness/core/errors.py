@@ -1,4 +1,4 @@
-"""The errors that users meet. Each is shown as its message, with no traceback."""
+"""The errors that users see. Each is shown as a message, without a traceback."""
 
 
 class HarnessError(Exception):

@@ -1,4 +1,4 @@
-"""A known failure, and the case that it is known of."""
+"""A known failure, and the case that it applies to."""
 
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import CaseResult, Outcome, WrongOutput
@@ -23,7 +23,7 @@ class CaseKey(Record, frozen=True, order=True):
 
     @staticmethod
     def all_of(result: CaseResult) -> "list[CaseKey]":
-        """Where its expectations can stand: under its kind of target, and under that very one."""
+        """The keys that its expectations can have: its kind of target, and its exact target."""
         return [CaseKey.of(result, t) for t in dict.fromkeys((result.target_kind, result.target))]
 
 
@@ -39,7 +39,7 @@ class Expectation(Record, frozen=True):
     note: str = ""
     comments: str = ""
     outputs: tuple[WrongOutput, ...] = ()
-    # Whether the emulated GPU showed it. What a real one shows wins there.
+    # Whether it was seen on the emulated GPU. On a real GPU, a real result takes priority.
     emulated: bool = False
 
     @property

@@ -8,7 +8,7 @@ from tvm_harness.core.record import Record
 class Node(Record, frozen=True):
     op: str
     name: str
-    # With the tensors that its subgraphs read.
+    # Includes the tensors that its subgraphs read.
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     # The operators in its subgraphs.
@@ -45,7 +45,7 @@ class Edit(Record, frozen=True):
     kind: Literal["taken", "untaken", "move out", "bypass"]
     node: int
     branch: str = ""
-    # The position in the branch, and what the readers of a bypassed node read instead.
+    # The index of the node in the branch, and the tensor that replaces a bypassed node's output.
     inner: int = 0
     source: str = ""
 

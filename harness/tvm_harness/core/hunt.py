@@ -1,4 +1,4 @@
-"""What a hunt found, and how it recognises a defect in a graph."""
+"""The result of a hunt, as a run stores it."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,7 @@ from tvm_harness.core.result import Outcome
 
 
 class ReportedDefect(Record, frozen=True, kw_only=True):
-    """A defect that stood in a hunt."""
+    """A defect that reproduced during a hunt."""
 
     name: str
     known: bool
@@ -20,7 +20,7 @@ class ReportedDefect(Record, frozen=True, kw_only=True):
     level: str
     seed: int
     graph: int
-    # How many graphs of this hunt met it.
+    # How many graphs of this hunt triggered it.
     met: int = 0
     folder: str
     reduced_model: str
@@ -28,7 +28,7 @@ class ReportedDefect(Record, frozen=True, kw_only=True):
 
 
 class OperatorCounts(Record, frozen=True):
-    """In how many graphs an operator was, and in how many of them it was run and compared."""
+    """How many graphs contained an operator, and how many of those were run and compared."""
 
     drawn: int
     run: int
@@ -41,26 +41,26 @@ class Hunt(Record, frozen=True, kw_only=True):
     seed: int
     shard: str | None = None
     graphs: int
-    # Those that failed at some level, and those that began with a part of a model.
+    # The graphs that failed at some level, and those that started from a part of a model.
     failed: int
     from_models: int
     seconds: float
-    # The graphs that an interrupted hunt had judged before.
+    # How many graphs were checked before an interruption.
     resumed: int = 0
     was_interrupted: bool = False
     defects: tuple[ReportedDefect, ...]
     # Known defects whose models now pass.
     mended: tuple[str, ...] = ()
-    # Failures that are not reported, by the reason.
+    # The number of failures that are not reported, for each reason.
     set_aside: dict[str, int] = {}
     # In how many graphs each pass changed the module.
     passes: dict[str, int]
     operators: dict[str, OperatorCounts]
     warnings: tuple[str, ...] = ()
-    # Whether the file of known defects took in the new ones, and whether they fail the gate.
+    # Whether new defects were saved as known, and whether they fail the gate.
     was_kept: bool = False
     is_gated: bool = False
-    # Whether pytest was asked for it by its file, and not only as a part of a nightly run.
+    # Whether its test file was named on the command line, not just included by --nightly.
     was_named: bool = False
 
     @property
@@ -69,7 +69,7 @@ class Hunt(Record, frozen=True, kw_only=True):
 
 
 def new_defects(hunts: Iterable[Hunt]) -> list[ReportedDefect]:
-    """Each once, though several shards or places met it."""
+    """Each new defect once, even if several shards or targets found it."""
     found: dict[object, ReportedDefect] = {}
     for hunt in hunts:
         for defect in hunt.new:

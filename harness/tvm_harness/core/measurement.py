@@ -22,7 +22,9 @@ class Verdict(StrEnum):
 
     @property
     def is_unsettled(self) -> bool:
-        """Whether nothing is known either way. That warns in pytest, and fails the gate."""
+        """Whether it does not say if the build is slower. pytest warns about this, and the gate
+        fails.
+        """
         return self not in (
             Verdict.REGRESSED,
             Verdict.IMPROVED,
@@ -39,7 +41,7 @@ _UNCOMPARED = {
 
 
 class Ratio(Record, frozen=True):
-    """The candidate's time over the baseline's, with its confidence interval."""
+    """The new build's time divided by the baseline's, with its confidence interval."""
 
     value: float
     low: float
@@ -50,7 +52,7 @@ class Ratio(Record, frozen=True):
 
 
 class KernelChange(Record, frozen=True):
-    """Seconds for all of a kernel's calls in one run; None where a build has no such kernel."""
+    """The total seconds of a kernel in one run. None if a build does not have that kernel."""
 
     name: str
     before: float | None
@@ -72,19 +74,19 @@ class Measurement(Record, frozen=True, kw_only=True, omit_defaults=True):
     onnxruntime_seconds: float | None = None
     verdict: Verdict
     threshold: float
-    # "paired" with the baseline's own build, or against its "stored" samples.
+    # "paired" if the baseline's build was timed too, or "stored" if its samples were used.
     method: str | None = None
     ratio: Ratio | None = None
     # The run that recorded the baseline, its median, and its versions where they differ.
     baseline: str | None = None
     baseline_seconds: float | None = None
     baseline_versions: dict[str, str] = {}
-    # The baseline's own build now, over its stored samples.
+    # The time of the baseline's build now, divided by its stored time.
     drift: float | None = None
-    # What has grown besides the time.
+    # What else has grown: the library or the kernel count.
     growth: tuple[str, ...] = ()
     kernels: tuple[KernelChange, ...] = ()
-    # Whether it may settle nothing, as in an upgrade, which has no baseline to keep up.
+    # Whether an inconclusive result is acceptable, as in an upgrade, which has no baselines.
     is_advisory: bool = False
 
     @property
@@ -118,7 +120,7 @@ class Baseline(Record, frozen=True, kw_only=True):
     run: str
     model: str
     fingerprint: DeviceFingerprint
-    # Beside the fingerprint, so that an upgrade or another CI runner is still compared.
+    # These are not in the fingerprint, so an upgrade or another CI runner is still compared.
     host: str
     versions: dict[str, str]
     library: str

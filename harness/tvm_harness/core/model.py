@@ -1,4 +1,4 @@
-"""A model, as its manifest describes it and as its file turns out to be."""
+"""A model's manifest, and the description of its file."""
 
 import math
 from pathlib import Path
@@ -13,7 +13,7 @@ from tvm_harness.core.record import Record, TomlRecord
 MODEL_SUFFIXES = (".onnx", ".onnxtxt")
 MAX_COMBINATIONS = 10_000
 MAX_SIZE_SETS = 100
-# What `--prepare` can do to a model before TVM sees it, the least intrusive first.
+# What `--prepare` can do to a model before TVM imports it, least intrusive first.
 PREPARE_MODES = ("bind", "inline", "fold")
 Size = Annotated[int, Meta(ge=0)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
@@ -70,7 +70,7 @@ class OutputRule(TomlRecord, frozen=True):
 
 
 class Comparator(TomlRecord, frozen=True):
-    """Outputs that are compared together, because their order or their ties are free."""
+    """Outputs that are compared together, because their order or their tie-breaking may vary."""
 
     kind: Literal["top-k", "detections", "unordered"]
     outputs: Annotated[tuple[str, ...], Meta(min_length=1)]
@@ -101,7 +101,7 @@ class Manifest(TomlRecord, frozen=True):
     prepare: Literal["bind", "inline", "fold"] | None = None
     source: Source = Source()
     dims: dict[str, Size] = {}
-    # Each is a case of its own.
+    # Each set of sizes is a separate case.
     sizes: Annotated[tuple[dict[str, Size], ...], Meta(max_length=MAX_SIZE_SETS)] = ()
     inputs: dict[str, InputRule] = {}
     outputs: dict[str, OutputRule] = {}
@@ -111,13 +111,13 @@ class Manifest(TomlRecord, frozen=True):
 
 
 class ModelSpec(Record, frozen=True):
-    """A model that can be selected. Making one reads no model file."""
+    """A model that can be selected. Creating one does not read the model file."""
 
     name: str
     # The manifest, or the model file where there is none.
     path: Path
-    # Its name in expectations and baselines. A file from outside the zoo goes by its path, so
-    # that it does not inherit what is known of a namesake.
+    # Its name in expectations and baselines. A file outside the zoo is identified by its path, so
+    # that it does not inherit the results of a zoo model with the same name.
     key: str
     manifest: Manifest = Manifest()
     # Why the model cannot be used, if its manifest is already known to be wrong.

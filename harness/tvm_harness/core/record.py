@@ -8,7 +8,7 @@ import msgspec
 
 
 class Record(msgspec.Struct, frozen=True):
-    """Data that the harness makes."""
+    """Data that the harness creates."""
 
 
 class TomlRecord(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):

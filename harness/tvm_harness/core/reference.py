@@ -1,4 +1,4 @@
-"""What the reference worker leaves in a model's folder."""
+"""What the reference worker writes to a model's cache folder."""
 
 from pathlib import Path
 
@@ -12,14 +12,14 @@ STORED_SLACK = (1e-3, 1e-7)
 
 class InputSet(Record, frozen=True):
     inputs: Path
-    # The model's outputs, then the tensor that each TopK of `top_k_axes` ranks.
+    # The model's outputs, followed by the input of each TopK in `top_k_axes`.
     expected: Path
     # Empty for the first set of generated inputs.
     name: str = ""
     shapes: dict[str, tuple[int, ...]] = {}
     # The value of each symbolic size.
     dims: dict[str, int] = {}
-    # Whether it was generated to look further, and whether a slow model may go without it.
+    # Whether it is an extra generated set, and whether a slow model may skip it.
     is_added: bool = False
     is_optional: bool = False
 
@@ -37,7 +37,7 @@ class Reference(Record, frozen=True):
     # The name of each input set, the real shapes of its tensors, and its symbolic sizes.
     input_sets: tuple[tuple[str, dict[str, tuple[int, ...]], dict[str, int]], ...]
     declared: Shapes
-    # The inputs for which the first set has no given value, and the seconds that it took to run.
+    # The inputs that were generated for the first set, and the seconds that the set took to run.
     generated: tuple[str, ...]
     seconds: float
     # The options that would bind the sizes that were guessed.
@@ -45,10 +45,10 @@ class Reference(Record, frozen=True):
     guessed: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    # For each `top-k` comparator whose TopK node was found, by its first output: the node's axis.
+    # The axis of each `top-k` comparator's TopK node, keyed by the comparator's first output.
     top_k_axes: dict[str, int] = {}
     random_outputs: tuple[str, ...] = ()
-    # What gave the outputs, if onnxruntime could not.
+    # The reference that was used instead, if onnxruntime could not run the model.
     stand_in: str | None = None
 
 

@@ -1,4 +1,4 @@
-"""What became of a case."""
+"""The result of a case."""
 
 from enum import StrEnum
 
@@ -13,7 +13,7 @@ from tvm_harness.wire.words import shortened
 from tvm_harness.wire.worker_errors import Cause
 
 DEFAULT_SUITE = "accuracy"
-# What the news of such a result begins with, which is all that stored runs have to show it.
+# The `news` of an accepted result starts with this. Stored runs have no other sign of it.
 ACCEPTED = "accepted"
 _BUILD_STAGES = ("import", "passes", "lowering", "codegen", "export")
 _MAX_FURTHER = 3
@@ -77,15 +77,15 @@ class Status(StrEnum):
 
 
 class WrongOutput(TomlRecord, frozen=True, omit_defaults=True):
-    """Whatever is left out is not known, or is free to vary."""
+    """One wrong output. A field that is None is unknown, or may vary."""
 
-    # On any input set but the first, with ` @ ` and the name of that set.
+    # For any input set but the first, it is followed by ` @ ` and the set's name.
     name: str
-    # What came back, where that is wrong; or else the largest difference, as in `Failure`.
+    # The actual shape or dtype if that is wrong, or else the largest difference, as in `Failure`.
     shape: str | None = None
     dtype: str | None = None
     error: float | None = None
-    # Whether it has NaN or infinity only where it should.
+    # Whether it has no more NaN or infinite elements than the reference.
     finite: bool | None = None
 
 
@@ -97,11 +97,11 @@ class Failure(Record, frozen=True, omit_defaults=True):
     pass_name: str | None = None
     operator: str | None = None
     node: str | None = None
-    # For wrong values: the largest difference, as a share of the output's scale.
+    # For wrong values: the largest difference, relative to the output's scale.
     error: float | None = None
     hint: str | None = None
     outputs: tuple[WrongOutput, ...] = ()
-    # For wrong values, of the worst outputs.
+    # For wrong values: error maps of the worst outputs.
     pictures: tuple[ErrorMap, ...] = ()
 
     def __post_init__(self) -> None:
@@ -109,14 +109,16 @@ class Failure(Record, frozen=True, omit_defaults=True):
             force_setattr(self, "message", shortened(self.message, MAX_MESSAGE_LENGTH))
 
     def at(self, where: str) -> "Failure":
-        """As one of several, whose outputs are told apart by their input set or their sizes."""
+        """Add the input set or the sizes to its outputs' names, to tell it from the case's other
+        failures.
+        """
         return replace(
             self, outputs=tuple(replace(o, name=f"{o.name} @ {where}") for o in self.outputs)
         )
 
     @property
     def is_in_build(self) -> bool:
-        """Whether a run that only compiles would meet it too."""
+        """Whether a compile-only run would have this failure too."""
         return self.outcome.is_defect and self.stage in _BUILD_STAGES
 
     @property
@@ -132,11 +134,11 @@ class BuildInfo(Record, frozen=True, omit_defaults=True):
     compile_seconds: float
     library_bytes: int
     peak_memory: int
-    # The functions that the library expects of the runtime.
+    # The functions that the runtime must provide for this library.
     needs: tuple[str, ...] = ()
     # At the level `tuned`: for each kernel, whether it used a record.
     tuned: dict[str, bool] = {}
-    # If so, the time and the memory are those of the first compile.
+    # If it is cached, the time and the memory are those of the original compilation.
     cached: bool = False
 
 
@@ -158,13 +160,13 @@ class CaseResult(Record, frozen=True, kw_only=True):
     failure: Failure | None = None
     # What else went wrong, such as on other input sets or at other sizes.
     further_failures: tuple[Failure, ...] = ()
-    # How the outcome stands to its expectation, in words.
+    # How the outcome relates to its expectation, in words.
     news: str | None = None
-    # The suite whose expectations apply, where this one has only met that one's failure.
+    # The suite whose expectations apply, if this suite only repeated that suite's failure.
     judged_as: str | None = None
     retries: tuple[str, ...] = ()
     error: float | None = None
-    # What gave the expected outputs, if onnxruntime could not.
+    # The reference that was used instead, if onnxruntime could not run the model.
     reference: str | None = None
     build: BuildInfo | None = None
     measurement: Measurement | None = None
@@ -177,7 +179,7 @@ class CaseResult(Record, frozen=True, kw_only=True):
     tensors: int | None = None
     tensors_matched: int | None = None
     sizes_tried: tuple[str, ...] = ()
-    # The generated input sets for which a slow model had no time.
+    # The generated input sets that were skipped because the model is slow.
     input_sets_left_out: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -190,7 +192,7 @@ class CaseResult(Record, frozen=True, kw_only=True):
 
     @property
     def title(self) -> str:
-        """What tells it from the other results of a run."""
+        """A name that is unique within a run."""
         return self.id if self.suite == DEFAULT_SUITE else f"{self.id} ({self.suite})"
 
     @property
@@ -204,13 +206,13 @@ class CaseResult(Record, frozen=True, kw_only=True):
 
     @property
     def is_unjudged(self) -> bool:
-        """Whether nothing says if the model's outputs are right, which someone must accept."""
+        """Whether the outputs could not be checked at all. The user must accept that explicitly."""
         is_beyond_us = self.outcome is Outcome.UNSUPPORTED and self.suite == DEFAULT_SUITE
         return is_beyond_us or self.outcome is Outcome.NO_REFERENCE
 
     @property
     def was_accepted(self) -> bool:
-        """By `--update-expectations`, in this very run."""
+        """Whether `--update-expectations` accepted it in this run."""
         return bool(self.news and self.news.startswith(ACCEPTED))
 
     @property
@@ -248,7 +250,7 @@ class CaseResult(Record, frozen=True, kw_only=True):
 
     @property
     def summary(self) -> str:
-        """In one line."""
+        """The result in one line."""
         if self.failure is None:
             return "; ".join(
                 self.explanation[:1]
@@ -258,7 +260,7 @@ class CaseResult(Record, frozen=True, kw_only=True):
         return f"{self.headline}: {self.explanation[0] if self.explanation else ''}"
 
     def describe(self, remark: str = "") -> str:
-        """What, where, the cause, then what to type."""
+        """The full description: what failed, where, why, and which commands to run next."""
         lines = self.explanation
         hint = self.failure.hint if self.failure else None
         labelled = {"try": hint, "log": self.log, "repeat": self.repeat, "shrink": self.shrink}
@@ -266,7 +268,9 @@ class CaseResult(Record, frozen=True, kw_only=True):
         return "\n  ".join([f"{self.id}: {self.headline}{remark}", *lines])
 
     def assert_ok(self) -> None:
-        """Raise unless the case passed. Under pytest, known failures and skips show as such."""
+        """Raise unless the case passed. pytest shows a known failure as xfail, and a skip as a
+        skip.
+        """
         __tracebackhide__ = True
         if self.status is not Status.OK:
             raise CaseFailed(self)

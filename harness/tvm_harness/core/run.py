@@ -17,7 +17,7 @@ def moment_of(text: str) -> datetime:
 class Shard(Record, frozen=True):
     index: int
     count: int
-    # A digest of the whole split, which all of its shards share.
+    # A digest of how the cases were split, which is the same in all the shards of a run.
     split: str
     # The id of the CI pipeline that started it, where there is one.
     pipeline: str | None = None
@@ -45,21 +45,21 @@ class Run(Record, frozen=True, kw_only=True):
     compile_only: bool = False
     # False if the run was interrupted or killed.
     complete: bool = False
-    # What kept it from starting, if that is known.
+    # Why it could not start, if that is known.
     error: str | None = None
     seconds: float = 0.0
     warnings: tuple[str, ...] = ()
     shard: Shard | None = None
     merged: tuple[str, ...] = ()
     missing_shards: tuple[str, ...] = ()
-    # The tests that were to run. A finished run keeps only those that did not.
+    # The tests that were planned. A finished run keeps only those that did not run.
     planned: tuple[str, ...] = ()
     # Tests and files that failed in pytest for a reason that no result shows.
     other_failures: tuple[str, ...] = ()
-    # Users' own tests of a case that passed, and that record no result.
+    # A user's own tests that take a case and passed, but record no result.
     own_tests: tuple[str, ...] = ()
     cases: tuple[CaseResult, ...] = ()
-    # What `assess` or `upgrade` made of them.
+    # The conclusions of `assess`, `upgrade` and hunts.
     assessments: tuple[Assessment, ...] = ()
     upgrade: Upgrade | None = None
     hunts: tuple[Hunt, ...] = ()
@@ -78,7 +78,7 @@ class Run(Record, frozen=True, kw_only=True):
 
     @property
     def tested_nothing(self) -> bool:
-        """A night's hunt is no excuse for a night without cases."""
+        """Whether no case was tested. A hunt counts only if it was requested by name."""
         if not self.cases and any(hunt.was_named for hunt in self.hunts):
             return False
         return not any(

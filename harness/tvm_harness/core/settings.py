@@ -38,7 +38,7 @@ class Settings(TomlRecord, frozen=True):
     case_timeout: Seconds = 600
     memory_limit: str | None = None
     allowance_timeout: Seconds | None = None
-    # The name that release 0.1.0 had for the time that a near miss may take.
+    # The old name of `allowance-timeout`, which is still accepted.
     float64_timeout: Seconds = 60
     input_sets: Annotated[int, Meta(ge=1, le=MAX_INPUT_SETS)] = 3
     input_sets_budget: Annotated[float, Meta(ge=0)] = 10

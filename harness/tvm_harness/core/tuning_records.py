@@ -22,14 +22,14 @@ class TaskReport(Record, frozen=True):
     trials: int
     valid: int
     best_seconds: float | None
-    # For each cause: how many trials failed by it, and the first one's message.
+    # For each cause: the number of failed trials, and the message of the first.
     failures: dict[TrialFault, tuple[int, str]]
     # Whether the tuner had no further candidate to give.
     exhausted: bool
 
 
 class TuningInfo(Record, frozen=True, kw_only=True):
-    """The file `tuning.json`, which stands beside MetaSchedule's own two."""
+    """The file `tuning.json`, which is stored beside MetaSchedule's two files."""
 
     format: int = 1
     model: str
@@ -43,5 +43,5 @@ class TuningInfo(Record, frozen=True, kw_only=True):
 class TunedKernel(Record, frozen=True):
     name: str
     has_record: bool
-    # Of the time in kernels. None where the build was not run.
+    # Its fraction of the time in kernels. None if the build was not run.
     share: float | None = None

@@ -1,4 +1,4 @@
-"""Sizes, times and names as people write them."""
+"""Parses and formats sizes, times and names."""
 
 import re
 
@@ -16,7 +16,7 @@ def parse_bytes(text: str, what: str) -> int:
 
 
 def parse_duration(text: str, what: str) -> float:
-    """In seconds, from such as `36h`, `1d12h` or a plain number of seconds."""
+    """Parse text such as `36h`, `1d12h` or a plain number, and return seconds."""
     part = r"\s*(\d+(?:\.\d+)?)\s*([smhdw]|$)"
     if not re.fullmatch(f"(?:{part})+\\s*", text.lower()):
         raise UsageError(f"{what}: {text!r} is not a duration; write it like 90m, 36h or 2d")
@@ -45,5 +45,5 @@ def format_factor(factor: float) -> str:
 
 
 def slug(text: str) -> str:
-    """Text as one harmless part of an id or a path."""
+    """Make text safe to use in an id or a file name."""
     return re.sub(r"[^\w.=+]+", "-", text).strip("-.") or "unnamed"

@@ -9,7 +9,7 @@ from tvm_harness.core.result import Outcome
 class Divergence(Record, frozen=True):
     """The first stage after which the two versions' IR differs, and stays different."""
 
-    # None where that cannot be told.
+    # None if the stage cannot be determined.
     stage: str | None
     reason: str
     only_before: tuple[str, ...] = ()
@@ -23,10 +23,10 @@ class Difference(Record, frozen=True):
     opt_level: int | str
     before: Outcome
     after: Outcome
-    # The same for all the cases of one cause.
+    # Cases that have the same cause have the same value here.
     cause: str
     message: str = ""
-    # Of a break. Each cause is traced in its first case.
+    # For a case that broke. Each cause is triaged once, in its first case.
     at_fault: str | None = None
     reduced_nodes: tuple[str, ...] = ()
     ran_out_of_time: bool = False
@@ -45,7 +45,7 @@ class Upgrade(Record, frozen=True, kw_only=True):
     fixed: tuple[Difference, ...] = ()
     slower: tuple[Difference, ...] = ()
     faster: tuple[Difference, ...] = ()
-    # Such as more kernels in the same time. They do not bear on the verdict.
+    # For example, more kernels in the same time. Notes do not affect the verdict.
     notes: tuple[Difference, ...] = ()
     not_compared: tuple[Difference, ...] = ()
     pass_under_both: int = 0

@@ -1,4 +1,4 @@
-"""Settles which devices a run uses, from the options, the settings and TVM's variables."""
+"""Chooses the devices of a run, from the options, the settings and TVM's environment variables."""
 
 import os
 import re
@@ -45,7 +45,7 @@ class Endpoint(Record, frozen=True):
 def choose_devices(
     names: Sequence[str], own: Mapping[str, DeviceSpec], given: DeviceSpec
 ) -> list[DeviceSpec]:
-    """`given` holds the --rpc options. They win over the settings, and those over the variables."""
+    """`given` has the --rpc options. They override the settings, which override the variables."""
     ambient = _from_environment()
     if not names:
         if not (given.tracker or given.server or ambient.tracker):

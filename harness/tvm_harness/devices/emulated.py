@@ -23,7 +23,7 @@ _MAX_REPORTS = 8
 
 
 class _Driver:
-    """An environment whose workers find the stand-in, and the folder for what that reports."""
+    """A TVM environment that loads the emulated driver, and the folder for the driver's reports."""
 
     def __init__(self, tvm: TvmEnvironment, native: NativeTools) -> None:
         variables = native.emulator_variables()
@@ -36,7 +36,7 @@ class _Driver:
 
     @contextlib.contextmanager
     def collecting_reports(self, process_groups: str, log: Log) -> Iterator[None]:
-        """Whatever the emulator itself could not do ends the lease, and is not laid on TVM."""
+        """A limitation of the emulator ends the lease, and is not blamed on TVM."""
         try:
             yield
         except WorkerFailed as failed:

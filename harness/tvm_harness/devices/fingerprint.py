@@ -1,4 +1,4 @@
-"""Makes a fingerprint out of what a device says of itself."""
+"""Computes a device's fingerprint from the information that the device reports."""
 
 import re
 

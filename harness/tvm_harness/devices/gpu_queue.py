@@ -1,4 +1,4 @@
-"""Lets the workers of every run on this machine share its GPU, as far as its memory goes."""
+"""Shares this machine's GPU among the workers of all runs, within the GPU's memory."""
 
 import contextlib
 import math
@@ -9,12 +9,12 @@ from tvm_harness.core.units import slug
 from tvm_harness.workers import locks
 
 _PARTS = 32
-# A process's own context, and the weights with the tensors that are made of them.
+# The memory of a process's CUDA context, and of the weights plus the tensors computed from them.
 _CONTEXT_BYTES, _COPIES_OF_WEIGHTS = 2**30, 4
 
 
 def share_needed(weight_bytes: int, gpu_bytes: int) -> float:
-    """Before the GPU has told its size, it is taken for a small one."""
+    """If the GPU's memory size is not known yet, a small GPU is assumed."""
     return (_CONTEXT_BYTES + _COPIES_OF_WEIGHTS * weight_bytes) / (gpu_bytes or 4 * _CONTEXT_BYTES)
 
 

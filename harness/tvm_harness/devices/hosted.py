@@ -58,7 +58,7 @@ class HostedDevice(RpcDevice):
     def _start_tracker(self) -> int:
         with contextlib.suppress(WorkerFailed):
             return self._worker(self._tvm).call(HostTracker())
-        # The tracker needs tornado, which the environment under test need not have, and ours has.
+        # The tracker needs tornado. Our environment has it, but the one under test may not.
         ours = TvmEnvironment.at(None)
         self._running.callback(ours.close)
         return self._worker(ours).call(HostTracker())

@@ -1,4 +1,4 @@
-"""A device that is held, and what can be done with it."""
+"""A device that is reserved, and the operations on it."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -22,16 +22,16 @@ class LeaseRequest(Record, frozen=True):
     kind: str
     log: Log
     limits: Limits
-    # For a remote device: a library with which it can say what it is.
+    # For a remote device: a library that reports its hardware.
     probe: Path | None = None
     # An idle worker that a device on this machine may take over, which saves a fork.
     spare: Worker | None = None
-    # How much of a GPU's memory it is expected to take.
+    # The fraction of the GPU's memory that it is expected to use.
     gpu_share: float = 0.0
 
 
 class Lease:
-    """An open device. Libraries are loaded under a name, so that two can be timed in turns."""
+    """An open device. Each library is loaded under a name, so that two can be timed in pairs."""
 
     def __init__(self, worker: Worker, spec: DeviceSpec, request: LeaseRequest) -> None:
         self._worker = worker
@@ -67,7 +67,7 @@ class Lease:
     def execute_natively(
         self, program: Path, library: Path, needs: tuple[str, ...], inputs: tuple[Path, ...]
     ) -> list[ModelRun]:
-        """On this machine only. A sequence among the outputs comes back as its tensors."""
+        """Run from C++, on this machine only. A sequence output is flattened to its tensors."""
         files = tuple(self._worker.scratch / f"{n}.tensors" for n in range(len(inputs)))
         job = jobs.ExecuteNatively(program, library, self._kind, needs, inputs, files)
         changed = self._worker.call(job)
@@ -89,13 +89,13 @@ class Lease:
 class Device(Protocol):
     @property
     def shares_this_machine(self) -> bool:
-        """Whether it may compute on this machine, as far as its address tells."""
+        """Whether its address suggests that it is this machine."""
         ...
 
     def hold(self, request: LeaseRequest) -> AbstractContextManager[Lease]: ...
 
     def use(self, request: LeaseRequest, work: Callable[[Lease], T]) -> T:
-        """Do `work` on a lease. Each time that it has to begin again, say why in the log."""
+        """Call `work` with a lease. The reason for each retry is written to the log."""
         ...
 
     def raise_if_dead(self) -> None: ...

@@ -47,7 +47,7 @@ class LocalDevice:
             return work(lease)
 
     def raise_if_dead(self) -> None:
-        """It is as alive as this process."""
+        """The local device is always alive."""
 
     def close(self) -> None:
-        """It holds nothing between leases."""
+        """There is nothing to release between leases."""

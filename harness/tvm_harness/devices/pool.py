@@ -35,7 +35,7 @@ class DevicePool:
 
     def device(self, spec: DeviceSpec) -> Device:
         with self._lock:
-            # Tuning reaches a device with a shorter timeout than its other cases do.
+            # Tuning uses a shorter session timeout than other cases on the same device.
             if (key := (spec.name, spec.session_timeout)) not in self._devices:
                 self._devices[key] = self._open(spec)
             return self._devices[key]
@@ -49,12 +49,12 @@ class DevicePool:
         return LeaseRequest(target.kind, log, self._limits, probe, gpu_share=share)
 
     def is_emulated(self, spec: DeviceSpec, target: ResolvedTarget) -> bool:
-        """As its settings say, or as it has said itself."""
+        """According to its settings, or to the hardware that it reported."""
         known = self._hardware.get((spec.name, target.kind, target.triple))
         return fingerprint_of(known, spec.emulated).emulated if known else spec.emulated
 
     def is_this_machine(self, spec: DeviceSpec, target: ResolvedTarget) -> bool:
-        """A loopback address can be a tunnel, as to a phone, so the CPUs are compared too."""
+        """A loopback address can be a tunnel to a phone, so the CPUs are compared too."""
         if spec.is_local or not self.device(spec).shares_this_machine:
             return spec.is_local
         there = fingerprint_of(self.hardware(spec, target), spec.emulated)

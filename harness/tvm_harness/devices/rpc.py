@@ -24,7 +24,7 @@ _LOST = re.compile(
     r"kShutdown|RPCCode::kReturn|Broken pipe|Connection reset|Channel closes|SockChannel::"
 )
 _RESTART = "start the server again; `tvm-harness serve` does so by itself after a crash"
-# How long a server that has gone may take to register again: in general, and after a loss.
+# How long to wait for a server to register again: normally, and after a lost connection.
 GRACE_SECONDS, _GRACE_AFTER_LOSS = 2, 10
 # A server starts the clock of a session before its client does.
 _EARLY_SECONDS = 0.5
@@ -50,7 +50,7 @@ class RpcDevice:
         return endpoint
 
     def session_timeout(self, limits: Limits) -> int:
-        """TVM's C++ server aborts on anything but digits."""
+        """A whole number, because TVM's C++ server aborts on anything but digits."""
         return math.ceil(self.spec.session_timeout or limits.seconds)
 
     def raise_if_dead(self) -> None:
@@ -58,17 +58,17 @@ class RpcDevice:
             raise FailureError(self._dead, Cause.GONE)
 
     def close(self) -> None:
-        """It holds nothing between leases."""
+        """There is nothing to release between leases."""
 
     @contextlib.contextmanager
     def hold(self, request: LeaseRequest, grace: float = GRACE_SECONDS) -> Iterator[Lease]:
         self.raise_if_dead()
         self._refuse_to_wait_for_oneself()
-        # A server with no tracker has no queue, so this machine's workers make their own.
+        # A server with no tracker has no queue, so the workers on this machine queue with a lock.
         server = self.spec.server
         turn = locks.held(f"server-{slug(server)}") if server else contextlib.nullcontext()
         with turn, self._tvm.worker(request.log, request.limits) as worker:
-            self.raise_if_dead()  # as another thread may have found while this one waited
+            self.raise_if_dead()  # another thread may have found it dead while this one waited
             self._connect(worker, grace)
             expires = time.monotonic() + self.session_timeout(request.limits) - _EARLY_SECONDS
             with locks.held(self._siblings, shared=True):
@@ -76,7 +76,7 @@ class RpcDevice:
                 try:
                     yield Lease(worker, self.spec, request)
                 except WorkerFailed as failed:
-                    # TVM's C++ server ends an expired session without a word.
+                    # TVM's C++ server closes an expired session without any message.
                     is_cut = failed.worker_error.how == "raised" and _is_loss(failed.worker_error)
                     if is_cut and time.monotonic() >= expires:
                         raise self._expired(failed.worker_error.at.stage, request) from None
@@ -102,7 +102,7 @@ class RpcDevice:
                 request.log.retries.append(f"{_describe(losses[-1])}; tried again on a new lease")
 
     def free_board(self) -> tuple[str, int, str]:
-        """The address and the key with which a client of one's own can connect at once."""
+        """The address and the key with which a separate client can connect immediately."""
         where, key = self.endpoint(), self.spec.key or ""
         if not where.is_tracker:
             self._refuse_to_wait_for_oneself()
@@ -118,7 +118,7 @@ class RpcDevice:
         where, key = self.endpoint(), self.spec.key or ""
         timeout = self.session_timeout(worker.limits)
         while True:
-            # After one long wait in vain, the cases that follow only look whether a board is free.
+            # After one long wait has timed out, later cases only check briefly for a free board.
             wait, asked = 1 if self._was_busy else self.spec.wait, time.time()
             try:
                 worker.call(
@@ -128,7 +128,7 @@ class RpcDevice:
                 is_busy = failed.worker_error.cause is Cause.BUSY
                 is_queued = is_busy and threading.get_ident() not in self._holders
                 if is_queued and locks.was_held_since(self._siblings, asked):
-                    continue  # the queue is this machine's own, and it moves
+                    continue  # our own workers hold the board, so it will become free
                 self._was_busy = is_busy
                 raise
             self._was_busy = False
@@ -137,7 +137,7 @@ class RpcDevice:
     def _explained(
         self, worker_error: WorkerError, losses: list[WorkerError], request: LeaseRequest
     ) -> FailureError | None:
-        """None if the device had no part in it."""
+        """None if the device did not cause the failure."""
         stage = worker_error.at.stage
         if losses and worker_error.cause in (Cause.GONE, Cause.BUSY):
             return self._given_up(losses, came_back=False)

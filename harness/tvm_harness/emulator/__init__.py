@@ -1,1 +1,1 @@
-"""A stand-in for CUDA's driver, which runs the PTX of a real build on the CPU."""
+"""An emulated CUDA driver, which runs the PTX of a real build on the CPU."""

@@ -1,4 +1,4 @@
-"""What the driver runs to load a module. It prints a library's path, or why there is none.
+"""The driver runs this to load a module. It prints a library's path, or an error.
 
 Usage: python -I -S __main__.py DRIVER KEPT COMPILER... IMAGE
 """
@@ -8,7 +8,7 @@ import types
 from pathlib import Path
 
 if __name__ == "__main__":
-    # An empty stand-in for the package spares each module the import of the whole harness.
+    # An empty placeholder for the package avoids importing the whole harness for each module.
     package = sys.modules["tvm_harness"] = types.ModuleType("tvm_harness")
     package.__path__ = [str(Path(__file__).resolve().parents[1])]
 

@@ -1,4 +1,4 @@
-"""Takes the PTX out of what a program hands to CUDA: a cubin, a fat binary, or PTX itself."""
+"""Extracts the PTX from what a program passes to CUDA: a cubin, a fat binary, or PTX text."""
 
 import re
 import struct
@@ -19,7 +19,7 @@ class UnreadableImage(Exception):
 @dataclass(frozen=True)
 class Image:
     ptx: str
-    # What ptxas gave each kernel, which limits the size of its blocks.
+    # The registers that ptxas allocated to each kernel. They limit its block size.
     registers: dict[str, int]
 
 
@@ -52,5 +52,5 @@ def _text_at(table: bytes, start: int) -> str:
 
 
 def _without_remarks(ptx: bytes) -> str:
-    """They name temporary files, so no two builds would be alike."""
+    """Remove the lines that name temporary files, since they differ in every build."""
     return re.sub(r"//.*|^[ \t]*\.(loc|file)\s.*", "", ptx.decode(errors="replace"), flags=re.M)

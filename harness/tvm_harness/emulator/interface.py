@@ -1,4 +1,4 @@
-"""How a program is put on the emulator, and what the emulator says of it afterwards."""
+"""How to run a program on the emulator, and how to read the emulator's reports."""
 
 import os
 import shlex
@@ -8,18 +8,18 @@ from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
-# As the driver gives it.
+# The name that the driver reports.
 GPU_NAME = "Emulated GPU"
 REPORTS = "TVM_HARNESS_EMULATOR_REPORTS"
 
 
 class Kind(Enum):
-    # The kernel went on after these two.
+    # The kernel continues after these two.
     OVERRUN = "overrun"
     RACE = "race"
-    # The cause of an error that a GPU would give too.
+    # The cause of an error that a real GPU would also report.
     ERROR = "error"
-    # What the emulator does not have, and a failure of its own.
+    # A feature that the emulator lacks, and a failure of the emulator itself.
     LACK = "lack"
     BROKEN = "broken"
 
@@ -32,7 +32,10 @@ class Report:
 
 
 def variables(compiler: Sequence[str], driver: Path, kept: Path) -> dict[str, str]:
-    """`driver` is where `build_driver` has put it, and `kept` is for translated modules."""
+    """`driver` is the output folder of `build_driver`.
+
+    `kept` is the cache of translated modules.
+    """
     script = Path(__file__).with_name("__main__.py")
     command = [sys.executable, "-I", "-S", str(script), str(driver), str(kept), *compiler]
     paths = filter(None, (str(driver), os.environ.get("LD_LIBRARY_PATH")))

@@ -13,10 +13,10 @@ from tvm_harness.emulator.images import read_image
 from tvm_harness.emulator.translation import translate
 
 _SOURCES = Path(__file__).with_name("native")
-# TVM's wheel asks for the first name with this version, and for the second with none.
+# TVM's wheel links the first library with this symbol version, and the second with none.
 _RUNTIME, _DRIVER = "libcudart.so.13", "libcuda.so.1"
 _LIBRARY = ("-shared", "-fPIC", "-fno-strict-aliasing", "-fwrapv")
-# PTX says where a product and a sum are fused, so the compiler must not.
+# PTX states where a multiply and an add are fused, so the C compiler must not fuse any others.
 _FOR_KERNELS = ("-O1", "-march=native", "-ffp-contract=off", "-fno-math-errno", "-fno-plt", "-w")
 
 
@@ -36,7 +36,7 @@ def build_driver(compiler: Sequence[str], folder: Path) -> None:
 
 
 def library_for(content: bytes, compiler: Sequence[str], driver: Path, kept: Path) -> Path:
-    """`kept` has a folder for each module that was translated before."""
+    """`kept` is a cache, with one folder for each module that was translated before."""
     image = read_image(content)
     # A cache may be shared by machines whose CPUs have other instructions.
     features = re.findall(r"(?m)^(?:flags|Features).*", Path("/proc/cpuinfo").read_text())[:1]

@@ -1,4 +1,4 @@
-"""The C that reads and writes PTX's operands, by the names that are in scope."""
+"""Generates the C code that reads and writes PTX operands."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _SPECIAL = {
 
 
 class Unimplemented(Exception):
-    """The emulator has no such instruction, or not with these modifiers or operands."""
+    """The emulator does not support this instruction, or these modifiers or operands."""
 
 
 def held_as(kind: str) -> str:
@@ -36,7 +36,7 @@ def computed_as(kind: str) -> str:
 
 
 def c_name(name: str) -> str:
-    """The prefix keeps it from C's own words, and from the translation's."""
+    """The prefix avoids clashes with C keywords and with the translator's own names."""
     return "ptx_" + name.replace("%", "R").replace("$", "S")
 
 
@@ -48,7 +48,7 @@ class Scope:
     # The C expression for each variable's address, and for each parameter's pointer.
     variables: dict[str, str] = field(default_factory=dict)
     parameters: dict[str, str] = field(default_factory=dict)
-    # What the instructions have named of them.
+    # The names that the instructions have used.
     used: set[str] = field(default_factory=set)
 
     def parameter(self, name: str) -> str | None:

@@ -93,7 +93,7 @@ def bits_of(kind: str) -> int:
 
 
 def items_of(operand: str) -> list[str]:
-    """Of a vector or a list of arguments. Any other operand is its own one item."""
+    """The items of a vector or an argument list. Any other operand is a single item."""
     return _OPERAND.findall(operand[1:-1]) if operand[0] in "{(" else [operand]
 
 
@@ -120,7 +120,7 @@ def _function(header: re.Match[str], body: Block) -> Function:
 
 
 def _block(tokens: Iterator[re.Match[str]]) -> tuple[Block, int]:
-    """Up to its closing brace, and the position after that."""
+    """Parse up to the closing brace. Also return the position after it."""
     block = Block()
     for token in tokens:
         text = token[0].removesuffix(";").strip()

@@ -1,4 +1,4 @@
-"""Turns a module of PTX into C: a function for each of its own, which one thread runs."""
+"""Translates a PTX module to C. Each PTX function becomes a C function that runs one thread."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from tvm_harness.emulator.syntax import (
 
 _SPACES = {"shared": "SHARED", "local": "LOCAL", "const": "CONSTANT", "global": "GLOBAL"}
 _MAX_THREADS, _SLOTS = 1024, 256
-# Past so many instructions, a check of bounds in place costs more to compile than it saves.
+# In a function with more instructions, inlined bounds checks cost more to compile than they save.
 _MAX_INLINED_LENGTH = 400
 _NEEDS_SUBNORMALS = re.compile(
     r"call|.*(f64|bf16)|(?!(ld|st|mov|selp|copysign)\.|cvt(\.rn)?(\.[fsu]\d+){2}$|.*\.ftz).*f32"
@@ -33,9 +33,9 @@ _SUMS_AND_PRODUCTS = ("add.", "sub.", "mul.", "fma.")
 
 @dataclass
 class _DriverRequirements:
-    """What a function takes of the driver, also through those that it calls."""
+    """What a function needs from the driver, including through the functions that it calls."""
 
-    # Each as the C that describes it.
+    # The C code that describes each variable.
     variables: set[str] = field(default_factory=set)
     callees: set[str] = field(default_factory=set)
     waits: bool = False
@@ -47,7 +47,7 @@ def translate(image: Image) -> str:
     parts = ['#include "ptx.h"', *(f"static {_signature(name)};" for name in sorted(names))]
     parts += [_content(variable) for variable in module.variables if variable.space != "shared"]
     needs: dict[str, _DriverRequirements] = {}
-    # Kernels never run together, so they can share the slots that the rest leave free.
+    # Kernels never run concurrently, so they can share the slots that module variables leave free.
     first_free = len(module.variables) + 1
     for function in sorted(module.functions, key=lambda each: each.is_kernel):
         writer = _FunctionWriter(function, module.variables, names, first_free)
@@ -93,7 +93,7 @@ def _kernel(
 
 
 def _only_flushes(function: Function) -> bool:
-    """Whether a kernel, as fast math leaves most, never needs a subnormal in its arithmetic."""
+    """Whether a kernel's arithmetic flushes all subnormals, as most kernels do under fast math."""
     opcodes = {instruction.opcode for instruction in function.body.instructions()}
     return function.is_kernel and not any(map(_NEEDS_SUBNORMALS.match, opcodes))
 
@@ -157,7 +157,7 @@ class _FunctionWriter:
                 raise Unimplemented
             code, waits = table.translate(instruction, scope, self._sites)
         except Unimplemented:
-            # Only a kernel that gets there is stopped.
+            # The error is raised only if a kernel reaches this instruction.
             return f"{guard}emulator_lacks({json.dumps(name)});"
         self.needs.waits |= waits
         if self._only_flushes and name.startswith(_SUMS_AND_PRODUCTS):
@@ -165,7 +165,9 @@ class _FunctionWriter:
         return f"{self._keeping_step(instruction.opcode)}{guard}{{{code}}}"
 
     def _keeping_step(self, opcode: str) -> str:
-        """A warp's lanes all finish their loads of shared memory before any stores, and so on."""
+        """Keep a warp in lockstep: all lanes finish loading shared memory before any stores, and
+        the reverse.
+        """
         name, *modifiers = opcode.split(".")
         if name in ("bar", "barrier"):
             self._unordered.clear()

@@ -40,7 +40,9 @@ def describe_broadcast(broadcast: Broadcast) -> str:
 
 
 def trace_broadcast(broadcast: Broadcast, graph: Graph) -> list[Node]:
-    """The nodes that it may come from: those with these very shapes, or else with two shapes."""
+    """The candidate nodes: those with exactly these shapes, or else those with two different
+    shapes.
+    """
     name = broadcast.operator.removeprefix("relax.").removeprefix("logical_")
     ops = [op.lower() for op in _ONNX_NAMES.get(name, (name,))]
     exact, broadcasting = [], []
@@ -52,7 +54,7 @@ def trace_broadcast(broadcast: Broadcast, graph: Graph) -> list[Node]:
             exact.append(node)
         elif len(set(shapes)) > 1:
             broadcasting.append(node)
-    # The algebra passes make a new call out of one that stands next to a MatMul.
+    # The algebraic passes create the failing call from a node next to a MatMul.
     near = {n for node in graph.nodes if node.op == "MatMul" for n in node.inputs + node.outputs}
     return exact or [node for node in broadcasting if near.intersection(node.inputs + node.outputs)]
 

@@ -93,7 +93,7 @@ def _are_comparable(one: CaseState, other: CaseState) -> bool:
 def worsening(
     error: float | None, outputs: Sequence[WrongOutput], result: CaseResult
 ) -> str | None:
-    """How a result is worse than a failure of the same origin that had this error and outputs."""
+    """How a result is worse than an earlier failure with this error and these outputs, if it is."""
     if result.failure is not None and _has_grown(error, result.failure.error):
         return f"the error grew from {error:.2g} to {result.failure.error:.2g}"
     before = {output.name: output for output in outputs}

@@ -1,4 +1,4 @@
-"""How a result stands to what is known of its case, and what would have to be known instead."""
+"""Compares a result with its expected failures, and updates them."""
 
 from collections.abc import Iterable, Sequence
 
@@ -13,7 +13,7 @@ from tvm_harness.wire.releases import Release, release_of
 
 
 def status_of(result: CaseResult, known: Sequence[Expectation]) -> tuple[Status, str | None]:
-    """The status of a result that can be expected, and the reason for it."""
+    """The status of a result whose outcome can be expected, and the reason for that status."""
     expected = _applicable(result, known)
     if result.is_unjudged:
         if expected and expected.outcome is result.outcome:
@@ -47,12 +47,12 @@ def status_of(result: CaseResult, known: Sequence[Expectation]) -> tuple[Status,
 
 
 def accept(result: CaseResult, known: Sequence[Expectation]) -> list[Expectation]:
-    """One case's expectations, changed so that they hold for this result and otherwise stand."""
+    """Update one case's expectations so that they accept this result, and change nothing else."""
     if not status_of(result, known)[0].fails:
         return list(known)
     release, old = release_of(result.tvm_version), _applicable(result, known)
-    # What a named device or a target with options shows is recorded for it alone, so that it
-    # cannot undo what another shows.
+    # A result from a named device or from a target with options is recorded only for that device or
+    # target, so that it does not overwrite what others show.
     key, device = CaseKey.of(result, result.target), _named_device(result)
     kept = [e for e in known if e is not old]
     if old is not None:
@@ -81,15 +81,18 @@ def accept(result: CaseResult, known: Sequence[Expectation]) -> list[Expectation
 
 
 def general_first(results: Iterable[CaseResult]) -> list[CaseResult]:
-    """The order in which to accept them: each may change what applies to those after it."""
+    """The order in which to accept results, since each may change what applies to later ones."""
     return sorted(results, key=lambda r: (bool(_named_device(r)), r.target != r.target_kind))
 
 
 def _applicable(result: CaseResult, known: Iterable[Expectation]) -> Expectation | None:
-    """That for this release and, by preference, for this device, its like, and this very target."""
+    """The expectation for this release.
+
+    The most specific wins: by device, by whether the GPU is emulated, then by target.
+    """
     release, emulated = release_of(result.tvm_version), result.is_of_emulated_gpu
     found = [e for e in known if e.first <= release <= e.last and e.device in ("", result.device)]
-    # Of a real GPU, the emulator foretells only defects.
+    # For a real GPU, only the emulator's failures count as expectations.
     found = [e for e in found if emulated or not e.emulated or e.outcome.is_defect]
 
     def closeness(e: Expectation) -> tuple[str, bool, bool]:
@@ -118,7 +121,7 @@ def _outside(expectation: Expectation, release: Release) -> list[Expectation]:
 
 
 def _joined(new: Expectation, others: list[Expectation]) -> list[Expectation]:
-    """Merge `new` with the same expectation on the releases next to it."""
+    """Merge `new` with an identical expectation for an adjacent release."""
     rest = []
     for other in others:
         same = replace(other, first=new.first, last=new.last) == new

@@ -1,4 +1,4 @@
-"""How a case stands with the gate. Every verdict, count, colour, filter and history asks here."""
+"""A case's status for the gate. All verdicts, counts, colours, filters and histories use it."""
 
 from enum import StrEnum
 
@@ -7,7 +7,7 @@ from tvm_harness.core.result import CaseResult, Outcome, Status
 
 
 class GateStatus(StrEnum):
-    """The most urgent first. All that come before `KNOWN` keep the gate from passing."""
+    """In order of urgency. Every status before `KNOWN` fails the gate."""
 
     NEW = "new failure"
     DIFFERENT = "different failure"
@@ -27,7 +27,7 @@ class GateStatus(StrEnum):
     COMPILED = "only compiled"
     SKIPPED = "skipped"
     PASSED = "passed"
-    # Of a past run whose results are gone, and whose digest has only the outcomes.
+    # For a past run whose results were deleted, and whose digest has only the outcomes.
     FAILED = "failed"
 
     @property
@@ -40,7 +40,7 @@ class GateStatus(StrEnum):
 
     @property
     def is_counted_as_it_is(self) -> bool:
-        """Whether its name takes no plural."""
+        """Whether its name has no plural form."""
         return not self.endswith(("failure", "pass", "error", "input", "timing"))
 
 

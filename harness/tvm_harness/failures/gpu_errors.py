@@ -1,4 +1,4 @@
-"""Tells the errors of CUDA that are the machine's from those that a build brings about."""
+"""Separates the CUDA errors that the machine causes from those that a build causes."""
 
 import re
 
@@ -8,11 +8,11 @@ from tvm_harness.core.record import Record
 class MachineFault(Record, frozen=True):
     text: str
     hint: str
-    # Whether the harness's own workers can have caused it.
+    # Whether it can be caused by too many of the harness's own workers on the GPU.
     may_be_crowding: bool = False
 
 
-# By the driver's name for each, and the runtime's words.
+# Each pattern matches the driver's error name and the runtime's message.
 _OF_THE_MACHINE = {
     r"CUDA_ERROR_OUT_OF_MEMORY|CUDA.*: out of memory": MachineFault(
         "the GPU is out of memory", "see what else holds it with nvidia-smi", True
@@ -44,7 +44,7 @@ _OF_THE_MACHINE = {
         "the watchdog of a GPU that drives a display ended a kernel", "use a GPU with no display"
     ),
 }
-# A kernel's error shows in whichever call comes next, so the call says nothing of it.
+# CUDA reports a kernel's error in whichever call comes next, so that call is irrelevant.
 _OF_A_KERNEL = {
     r"CUDA_ERROR_ILLEGAL_ADDRESS|an illegal memory access": "made an illegal memory access",
     r"CUDA_ERROR_MISALIGNED_ADDRESS|CUDA.*: misaligned address": "used a misaligned address",
@@ -58,7 +58,7 @@ def machine_fault(text: str) -> MachineFault | None:
 
 
 def kernel_error(text: str) -> str | None:
-    """The same words for one error, wherever CUDA reported it."""
+    """One fixed message for each error, wherever CUDA reported it."""
     for pattern, what in _OF_A_KERNEL.items():
         if re.search(pattern, text):
             return f"a CUDA kernel {what}"

@@ -1,4 +1,4 @@
-"""Cuts TVM's messages down to their point."""
+"""Shortens TVM's error messages to the relevant part."""
 
 import re
 
@@ -36,7 +36,7 @@ def condense(text: str) -> tuple[str, str | None]:
         prefix = f"{operator}: " if operator else ""
         return f"{prefix}dimensions {clash[1]} and {clash[2]} are not broadcastable", operator
     text = _OPERATOR.sub(r"\1", text)
-    # The importer lists them in a set's order, which differs from run to run.
+    # The importer lists the operators in an order that differs from run to run.
     text = _UNSUPPORTED.sub(lambda m: m[1] + ", ".join(sorted(m[2].split(", "))), text)
     text = re.sub(r"^Check failed: .*?(?: is false:|\) :)[ :]*(?=\w)", "", text.strip())
     text = re.sub(r"^Check failed: \((.*)\) is false:\s*$", r"check failed: \1", text)

@@ -12,7 +12,7 @@ _MAX_PICTURES = 2
 
 
 def mismatch_of(judgement: Judgement, operator: str | None = None) -> Failure | None:
-    """`operator` is the one under test, in a model that is there to test one."""
+    """`operator` is the operator under test, for one of ONNX's operator tests."""
     if judgement.aspect is None:
         return None
     outcome = Outcome("wrong-shape" if judgement.aspect == "count" else f"wrong-{judgement.aspect}")
@@ -34,5 +34,5 @@ def _wrong_output(name: str, fault: Fault) -> WrongOutput:
 
 
 def mismatch_prefix(operator: str | None) -> str:
-    """What the signatures of all the mismatches of one operator begin with."""
+    """The common prefix of the signatures of one operator's mismatches."""
     return f"{COMPARE_STAGE} | {operator} | " if operator else f"{COMPARE_STAGE} | "

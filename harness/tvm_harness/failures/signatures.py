@@ -1,4 +1,4 @@
-"""Makes of a failure's message a text that every model with the same defect shares."""
+"""Reduces a failure's message to a signature that all models with the same defect share."""
 
 import re
 import string
@@ -6,7 +6,7 @@ import string
 _MAX_LENGTH = 160
 _BRACKETS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|\{[^{}]*\}")
 _AXES = re.compile(r"(?:\b|(?<=layout))(?:[A-Z]|\d+[a-z]){2,}\b")
-# Stored signatures go through these too, so none may change what it has made itself.
+# These are also applied to stored signatures, so applying them twice must change nothing.
 _PARTICULARS = {
     # Relax's and TIR's names for variables and buffers.
     r"\b(?:[lg]?v\d+|[lg]v|T_[a-z]\w*|p_\w+)(?:_\d+|_N)*\b": "_",
@@ -37,7 +37,7 @@ def signature(stage: str, pass_name: str | None, operator: str | None, message: 
 
 
 def generalised(stored: str) -> str:
-    """What a signature that release 0.1.0 stored would be today."""
+    """Convert a signature that an earlier release stored to its current form."""
     if stored.startswith("compare | ") or "not supported for frontend" in stored:
         return stored
     for pattern, general in _PARTICULARS.items():
@@ -46,7 +46,7 @@ def generalised(stored: str) -> str:
 
 
 def is_match(stored: str, found: str) -> bool:
-    """A long signature is cut, at a place that once depended on the names before it."""
+    """A long signature is truncated. In old signatures, the cut depended on the names before it."""
     if len(stored.rpartition(" | ")[2]) >= _MAX_LENGTH - 1 and generalised(stored) != stored:
         return found.startswith(generalised(stored).rpartition(" ")[0])
     return generalised(stored) == found

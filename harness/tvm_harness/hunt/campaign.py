@@ -1,4 +1,4 @@
-"""Runs a hunt on one target and device: the known defects first, then graph after graph."""
+"""Runs a hunt on one target and device: first the known defects, then generated graphs."""
 
 import contextlib
 import tempfile
@@ -38,7 +38,7 @@ from tvm_harness.workers.threads import as_finished, in_order
 
 _FEEDBACK_INTERVAL, _MAX_LAG = 8, 1000
 _SILENT_SECONDS = 15
-# Past the hunt's time, for the failures that are being traced. To trace a hang takes minutes.
+# Extra time for diagnosing failures after the time limit. Diagnosing a hang can take minutes.
 _GRACE_SECONDS = 20
 
 
@@ -62,9 +62,10 @@ def run_campaign(
 
 
 def _feedback_size(position: int) -> int:
-    """How many graphs the one at this position learns from.
+    """How many earlier graphs give feedback to the graph at this position.
 
-    That depends on no timing, so neither does the hunt. The graphs between may still be under way.
+    The number does not depend on timing, which keeps a hunt deterministic. It lags behind the
+    position because the graphs in between may still be running.
     """
     count = max(position * 3 // 4 - _FEEDBACK_INTERVAL, position - _MAX_LAG, 0)
     return count - count % _FEEDBACK_INTERVAL
@@ -132,7 +133,7 @@ class _Campaign:
     def search(self) -> None:
         index, count = parse_shard(self._session.config.options.shard or "1/1")
         stats, most = self._stats, self._options.graphs
-        self._started = time.monotonic()  # or many known defects would leave no time for a graph
+        self._started = time.monotonic()  # otherwise many known defects could use up all the time
         self._feedback[0] = stats.collector.feedback()
         for tried in self._earlier:
             if most is None or tried.number < most:
@@ -187,7 +188,7 @@ class _Campaign:
         session, stats, search = self._session, self._stats, self._search
         new = {defect.name for defect in self._new()}
         passes = [step.name for level in search.levels for step in level.passes]
-        # A function goes by the names of the passes that it gives.
+        # A user's function is reported under the names of the passes that it returns.
         passes = [name for name in passes if ":" not in name]
         passes += PASSES if search.shuffles_passes else ()
         generated_operators = session.onnx.ask(
@@ -244,7 +245,9 @@ class _Campaign:
                 self._say(f"{plural(self._stats.graphs, 'graph')}, {new}")
 
     def _how_to_finish(self, graph: GraphResult) -> str:
-        """Its number alone would not bring it back, since what is known changes what is drawn."""
+        """Save the graph, because its number alone cannot regenerate it once more defects are
+        known.
+        """
         name = f"hunt-graph-{self._search.seed}-{graph.number}"
         copy_graph(graph.generated, path := triage_folder(self._session, name) / "drawn.onnx")
         outcomes = dict.fromkeys(seen.failure.outcome for seen in graph.seen if seen.failure)
@@ -257,7 +260,7 @@ class _Campaign:
         return [d for name, d in self._stats.collector.defects.items() if name not in known]
 
     def _fixed(self) -> list[Defect]:
-        """Only the kind of target on which it was found, and a run, can show that."""
+        """A defect counts as fixed only if it was run on the kind of target where it was found."""
         kind = self._session.target_of(self._case).kind
         return [
             each.defect
@@ -267,7 +270,7 @@ class _Campaign:
         ]
 
     def _key(self, cases: Sequence[Case], seed_graphs: SeedGraphs) -> str:
-        """Of all that must be the same for an interrupted hunt to go on."""
+        """A hash of everything that must be unchanged for an interrupted hunt to resume."""
         session, options = self._session, self._session.config.options
         return key_of(
             (

@@ -1,4 +1,4 @@
-"""Hands each thread of a hunt a judge, with a lasting reference worker and a folder of its own."""
+"""Gives each thread of a hunt a checker, with a long-lived reference worker and its own folder."""
 
 import contextlib
 import queue
@@ -21,7 +21,7 @@ from tvm_harness.workers.compiler.imported_modules import ImportedModules
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.worker import LazyWorker
 
-# No drawn graph needs more, and a hang or a runaway allocation would hold up the hunt.
+# No generated graph needs more. A hang or a runaway allocation would otherwise block the hunt.
 _MAX_SECONDS, _MAX_BYTES = 60, 4 * 2**30
 
 
@@ -53,7 +53,7 @@ class CheckerPool:
 
     @contextlib.contextmanager
     def one(self, name: str) -> Iterator[GraphChecker]:
-        """Its files stay until they are cleared under this name."""
+        """The checker's files are kept until `clear` is called with this name."""
         (folder := self._folder / name).mkdir()
         reference = self._idle.get()
         try:
@@ -72,8 +72,8 @@ class CheckerPool:
 
 @contextlib.contextmanager
 def open_checkers(session: Session, case: Case) -> Iterator[CheckerPool]:
-    """On this case's target and device."""
-    # A thread that Ctrl-C left behind may still be writing there.
+    """A pool for this case's target and device."""
+    # After Ctrl-C, a background thread may still be writing to the folder.
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
         contextlib.ExitStack() as stack,

@@ -1,4 +1,4 @@
-"""Gives each defect the folder that triage would write for it."""
+"""Writes a triage folder for each defect."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Takes one failure to its origin: a small graph, the lowest level, and the pass at fault."""
+"""Diagnoses one failure: finds a small graph, the lowest level, and the pass at fault."""
 
 import math
 from collections.abc import Sequence
@@ -46,9 +46,9 @@ REASONS = (WITHIN_TOLERANCE, DISPUTED, NOT_REPRODUCED, HIDDEN, OUT_OF_TIME)
 
 class TracedFailure(Record, frozen=True):
     shrunk: ShrunkGraph
-    # The name of a defect that it is already known to be, or why it is not reported.
+    # The name of the known defect that it is, or the reason why it is not reported.
     cause: str = ""
-    # Otherwise, what `check` and triage make of it.
+    # Otherwise, the results of `check` and of triage.
     confirmed: Variation | None = None
     blame: Blame | None = None
     passing: Level | None = None
@@ -68,7 +68,8 @@ def trace(
 ) -> TracedFailure:
     assert seen.failure is not None
     if all(defect.outcome is not seen.failure.outcome for defect in feedback.defects):
-        checker.deadline = math.inf  # it cannot be a known one, so the hunt must not end without it
+        # It must be a new defect, so diagnose it however long that takes.
+        checker.deadline = math.inf
     try:
         return _trace(checker, generated, seen, feedback)
     except OutOfTime:
@@ -122,7 +123,7 @@ def _known_without_blame(traced: TracedFailure, defects: Sequence[Defect]) -> st
 
 
 def _is_disputed(checker: GraphChecker, shrunk: ShrunkGraph) -> bool:
-    """Where ONNX's own two implementations differ, TVM may be the one that is right."""
+    """If ONNX's two implementations disagree, TVM may be the one that is correct."""
     generated, seen, output = shrunk.generated, shrunk.seen, checker.new_path(".tensors")
     if seen.failure is None or not seen.failure.outcome.is_wrong_answer:
         return False

@@ -1,4 +1,4 @@
-"""What the graphs so far teach those to come: what to keep clear of, and what to draw again."""
+"""What earlier graphs tell the generator: which nodes to avoid, and which plans to repeat."""
 
 import random
 from collections import Counter, deque
@@ -11,9 +11,9 @@ from tvm_harness.core.result import Failure
 from tvm_harness.failures.origin import Match, is_same_defect, origin_of
 from tvm_harness.hunt.records import Defect, FailurePattern, Features, GraphRecord, contains
 
-# Some graphs still meet a known defect, which shows whether its sign is too wide.
+# Let some graphs trigger a known defect anyway, to detect a pattern that is too broad.
 _MAX_AVOIDED = 0.95
-# One that needs a pass hides only that pass's other defects.
+# Avoid a pass's defect less often: it masks only other bugs in that pass.
 _MAX_AVOIDED_AT_A_PASS = 0.7
 _RELIABLE_PRECISION = 0.5
 _MAX_PATTERNS = 8
@@ -22,7 +22,7 @@ _REMEMBERED, _PLANS_KEPT = 2000, 8
 
 class ScoredPattern(Record, frozen=True):
     pattern: FailurePattern
-    # The graphs with the sign that met its defect, and those that passed.
+    # How many graphs with this pattern triggered its defect, and how many passed.
     met: int = 1
     passed: int = 0
 
@@ -34,7 +34,7 @@ class ScoredPattern(Record, frozen=True):
 class Feedback(Record, frozen=True):
     defects: tuple[Defect, ...] = ()
     patterns: tuple[ScoredPattern, ...] = ()
-    # For each pass: how many graphs it has changed, and the plans of the latest.
+    # For each pass: how many graphs it has changed, and the plans of the most recent ones.
     changes: dict[str, tuple[int, tuple[tuple[str, ...], ...]]] = {}
 
     @property
@@ -50,7 +50,10 @@ class Feedback(Record, frozen=True):
         return tuple(each.pattern.part for each in self.patterns if rng.random() < share(each))
 
     def favoured(self, rng: random.Random) -> tuple[str, ...]:
-        """The plan of a graph that made a pass change the module. Rare passes are likelier."""
+        """The plan of a graph that made a pass change the module.
+
+        Rarely active passes are preferred.
+        """
         if not (changes := [self.changes[name] for name in sorted(self.changes)]):
             return ()
         return rng.choice(rng.choices(changes, [1 / count for count, _ in changes])[0][1])
@@ -58,7 +61,7 @@ class Feedback(Record, frozen=True):
     def explain(
         self, failure: Failure, level: str, features: Features, levels: Collection[str]
     ) -> FailurePattern | None:
-        """The sign that makes it a waste of time to shrink this failure."""
+        """The known pattern that matches this failure, if any. Such a failure is not shrunk."""
         origin = origin_of(failure, match=Match.SUBGRAPH)
         alike = [
             each
@@ -76,7 +79,7 @@ class Feedback(Record, frozen=True):
 
 
 class FeedbackCollector:
-    """It is told of the graphs in their order, so what it knows depends on no timing."""
+    """It receives the graphs in order, so its state does not depend on timing."""
 
     def __init__(self) -> None:
         self.defects: dict[str, Defect] = {}
@@ -90,7 +93,10 @@ class FeedbackCollector:
         return Feedback(tuple(self.defects.values()), tuple(self._patterns.values()), changes)
 
     def known_as(self, defect: Defect, features: Features) -> Defect | None:
-        """Also if its graph is a known one's, with a node more that shrinking could not remove."""
+        """The known defect that this is.
+
+        Its graph may have extra nodes that could not be removed.
+        """
         within = {s.cause for s in self.feedback().reliable if contains(features, s.part)}
         for other in self.defects.values():
             if is_same_defect(other.reduced, defect.reduced, contains=other.name in within):

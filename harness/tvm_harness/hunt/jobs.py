@@ -1,4 +1,4 @@
-"""The jobs with which a reference worker draws graphs, and makes them simpler."""
+"""The jobs with which a reference worker generates and simplifies graphs."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +19,7 @@ class GeneratedGraph(Record, frozen=True):
     graph: Graph
     dims: dict[str, int]
     features: Features
-    # The operators and patterns that it was drawn from, in order.
+    # The operators and patterns that it was generated from, in order.
     plan: tuple[str, ...] = ()
     uses_seed_graph: bool = False
 
@@ -36,12 +36,12 @@ class GenerateGraph(Job[GeneratedGraph]):
     """The graph depends on nothing but these fields."""
 
     seed: str
-    # Those that TVM imports.
+    # The operators that TVM can import.
     operators: tuple[str, ...]
     output: Path
     # Parts of graphs that it must not contain.
     avoided: tuple[Features, ...] = ()
-    # The plan of an earlier graph, to be drawn anew; or a part of a model, to start from.
+    # The plan of an earlier graph, to generate again with new choices, or a graph to start from.
     plan: tuple[str, ...] = ()
     seed_graph: Path | None = None
 
@@ -53,7 +53,7 @@ class ListGeneratedOperators(Job[list[str]]):
 
 @dataclass(frozen=True)
 class LoadGraph(Job[GeneratedGraph]):
-    """Take a reduced model, with its inputs, as if it had been drawn."""
+    """Load a reduced model and its inputs as if the graph had been generated."""
 
     model: Path
     output: Path
@@ -63,7 +63,8 @@ class Simplified(Record, frozen=True):
     # The changes that were considered. The last is the one that was made, if any was.
     changes: tuple[str, ...]
     generated: GeneratedGraph | None = None
-    # Whether it has another operator or type in place of one, and so is no longer a part of it.
+    # Whether an operator or a type was replaced, so that it is no longer a subgraph of the
+    # original.
     is_swap: bool = False
 
 
@@ -94,7 +95,7 @@ class AskEvaluator(Job[bool]):
 
 @dataclass(frozen=True)
 class CutSeedGraphs(Job[list[str]]):
-    """Write small connected parts of a model into the folder, and give their names."""
+    """Write small connected subgraphs of a model into the folder, and return their names."""
 
     model: BoundModel
     inputs: Path

@@ -48,7 +48,7 @@ class KnownDefects:
         return defects
 
     def update(self, changed: Iterable[Defect], models: Mapping[str, Path]) -> None:
-        """Comments are kept. Of two shards that add the same name, the first is kept."""
+        """Comments are preserved. If two shards add the same name, the first one wins."""
         if not (changed := list(changed)):
             return
         with files.results_lock(self._results, "defects"):

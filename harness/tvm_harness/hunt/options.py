@@ -1,4 +1,4 @@
-"""What a hunt is asked for."""
+"""The options of a hunt."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,10 +12,10 @@ class HuntOptions(Record, frozen=True):
 
     graphs: int | None = None
     seconds: float | None = None
-    # By default, that of an interrupted hunt, or else today's.
+    # By default, the seed of an interrupted hunt, or else today's date.
     seed: int | None = None
     shuffles_passes: bool = False
-    # Whether the file of known defects takes in what the hunt finds.
+    # Whether the file of known defects is updated with the results.
     saves_defects: bool = True
     # Where every graph is written, with its inputs.
     graphs_folder: Path | None = None

@@ -1,11 +1,11 @@
-"""Draws a level from the Relax passes that should keep a model's meaning, in any order."""
+"""Generates a level from a random sequence of Relax passes that should preserve results."""
 
 import random
 
 from tvm_harness.core.case import Level, Pass
 
 SHUFFLED = "shuffled"
-# Passes that change the precision, the signature or the way of calling a model are left out.
+# Passes that change the precision, the signature or the calling convention are excluded.
 _ON_OPERATORS = (
     *("AdjustMatmulOrder", "CombineParallelMatmul", "ExpandMatmulOfSum", "FuseTransposeMatmul"),
     *("FoldBatchnormToConv2D", "RemoveRedundantReshape", "ReorderPermuteDimsAfterConcat"),
@@ -16,7 +16,7 @@ _ON_ANY_MODULE = (
     *("ExpandTupleArguments", "FoldConstant", "InlinePrivateFunctions", "LambdaLift", "Normalize"),
     *("NormalizeGlobalVar", "RemoveUnusedOutputs", "RemoveUnusedParameters", "TopologicalSort"),
 )
-# It makes calls that FuseTIR does not take, so it has no place between the halves of fusion.
+# It creates calls that FuseTIR rejects, so it must not run between FuseOps and FuseTIR.
 _AFTER_FUSING = "RewriteDataflowReshape"
 _ON_KERNELS = (_AFTER_FUSING, "FuseOps")
 _SORTS = [(o, d) for o in ("depth-first", "breadth-first") for d in ("from-inputs", "from-outputs")]
@@ -25,7 +25,7 @@ PASSES = (*_ON_OPERATORS, *_ON_ANY_MODULE, *_ON_KERNELS)
 
 def shuffled_level(rng: random.Random) -> Level:
     early = rng.sample([*_ON_OPERATORS, *_ON_ANY_MODULE], rng.randint(4, 12))
-    # It must come before LegalizeOps, which would take batch normalisation to be in training.
+    # It must run before LegalizeOps, which would treat batch normalisation as training mode.
     early.insert(rng.randint(0, len(early)), "DecomposeOpsForInference")
     late = rng.sample([*_ON_ANY_MODULE, *_ON_KERNELS, "FuseOps"], rng.randint(1, 5))
     if "FuseOps" in late:
@@ -39,7 +39,7 @@ def shuffled_level(rng: random.Random) -> Level:
 
 
 def is_needed(step: Pass, level: Level) -> bool:
-    """Whether the level would no longer be a sound one without it."""
+    """Whether the level would be invalid without this pass."""
     needs = {"DecomposeOpsForInference": "", "LegalizeOps": ""}
     needs |= dict.fromkeys(("AnnotateTIROpPattern", "FuseTIR"), "FuseOps")
     return step.name in needs and needs[step.name] in ("", *(each.name for each in level.passes))

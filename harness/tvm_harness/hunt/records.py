@@ -10,41 +10,41 @@ from tvm_harness.core.record import Record, TomlRecord
 from tvm_harness.core.result import Outcome
 from tvm_harness.failures.origin import Origin, ReducedFailure
 
-# Of each node of a graph: its operator, and whatever else about it is out of the ordinary.
+# For each node of a graph: its operator and its unusual traits.
 Features = tuple[frozenset[str], ...]
 
 
 def contains(graph: Sequence[frozenset[str]], part: Features) -> bool:
-    """Whether the graph has, for each node of the part, one with at least its features."""
+    """Whether each node of `part` matches a node of the graph that has at least its traits."""
     return all(any(wanted <= node for node in graph) for wanted in part)
 
 
 class Defect(TomlRecord, frozen=True, kw_only=True, omit_defaults=True):
-    """An entry of the file of known defects. Its reduced model goes by its name."""
+    """An entry in the file of known defects. Its reduced model has the same name."""
 
     name: Annotated[str, Meta(pattern=r"^\w[\w=+-]*\Z")]
     outcome: Outcome
-    # As triage has them.
+    # These three have the same meaning as in triage.
     fault: str
     guilty_pass: str | None = None
     reason: str = ""
-    # Of its reduced model.
+    # These describe its reduced model.
     operators: tuple[str, ...]
     nodes: int
     signature: str = ""
     message: str = ""
-    # Only the second run is wrong, which says more of the pass at fault than of the operators.
+    # Only the second run is wrong. That points to the guilty pass more than to the operators.
     keeps_state: bool = False
-    # The kind of target, and the lowest level at which it shows.
+    # The kind of target, and the lowest level that shows the defect.
     target: str
     level: str
-    # Of a level that was drawn for one graph, and so has no definition elsewhere.
+    # The passes of a generated level, which is not defined anywhere else.
     passes: tuple[Pass, ...] = ()
-    # The hunt and the graph that met it first, and the version of TVM.
+    # The hunt and the graph that found it, and the version of TVM.
     seed: int
     graph: int
     tvm: str = ""
-    # The version of TVM in which its model was seen to pass.
+    # The version of TVM in which its model passed.
     mended_in: str | None = None
     # Since format 2: an explanation that is added by editing the file.
     cause: str = ""
@@ -58,7 +58,7 @@ class Defect(TomlRecord, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class FailurePattern(Record, frozen=True):
-    """A part of a graph that was seen to fail in this way, at this level."""
+    """A subgraph that caused this failure at this level."""
 
     # The name of a defect, or the reason that the failure is not reported.
     cause: str
@@ -70,11 +70,11 @@ class FailurePattern(Record, frozen=True):
 
 
 class GraphRecord(Record, frozen=True, kw_only=True):
-    """All that a hunt keeps of one graph."""
+    """Everything that a hunt keeps about one graph."""
 
     seed: int
     number: int
-    # Since the hunt began.
+    # The time since the hunt started.
     seconds: float
     plan: tuple[str, ...]
     features: Features
@@ -84,6 +84,6 @@ class GraphRecord(Record, frozen=True, kw_only=True):
     was_run: bool
     has_failed: bool
     has_small_errors: bool = False
-    # Those that it was the first to show.
+    # The defects that this graph was the first to trigger.
     defects: tuple[Defect, ...]
     patterns: tuple[FailurePattern, ...]

@@ -1,4 +1,4 @@
-"""Runs the reduced model of a known defect, to see whether the defect stands."""
+"""Runs the reduced model of a known defect, to see whether it still reproduces."""
 
 from collections.abc import Sequence
 
@@ -41,7 +41,7 @@ class KnownDefectRun(Record, frozen=True):
 
 
 def level_for(defect: Defect, levels: Sequence[Level], shuffles_passes: bool) -> Level | None:
-    """None if this hunt could not meet the defect."""
+    """The level to run the defect at, or None if this hunt's levels cannot trigger it."""
     if defect.level == SHUFFLED:
         return Level(SHUFFLED, defect.passes) if shuffles_passes else None
     levels = [*levels, *([Level(SHUFFLED, ())] if shuffles_passes else [])]

@@ -1,4 +1,4 @@
-"""Draws one graph of a hunt, judges it, and traces whatever fails in a way that is not known."""
+"""Generates one graph, checks it, and diagnoses any failure that is not yet known."""
 
 import random
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from tvm_harness.steps.failures import Stop, failure_of
 from tvm_harness.workers.worker import WorkerFailed
 
 _FAVOURED, _FROM_THE_ZOO, _FROM_NAMED_MODELS = 0.15, 0.1, 0.5
-# Of so many graphs, one has LLVM's optimiser at its last level.
+# One graph in this many uses LLVM's optimiser, at its last level.
 OPTIMISED_EVERY = 8
 _MAX_CRASHES = 3
 
@@ -28,7 +28,7 @@ class GraphResult(Record, frozen=True):
     generated: GeneratedGraph
     seen: Sequence[LevelResult]
     is_from_a_model: bool
-    # The signs that explain its failures, and those that had to be traced.
+    # The known patterns that explain its failures, and the failures that had to be diagnosed.
     met: Sequence[FailurePattern]
     traced: Sequence[TracedFailure]
 
@@ -81,7 +81,7 @@ class GraphSearch(Record, frozen=True):
     def generate_graph(
         self, checker: GraphChecker, number: int, feedback: Feedback
     ) -> tuple[GeneratedGraph, bool]:
-        """With whether it starts from a part of a model."""
+        """Also return whether the graph starts from a part of a model."""
         session, rng, seed_graph = checker.session, self._rng(number, "source"), None
         share = _FROM_NAMED_MODELS if session.config.options.model else _FROM_THE_ZOO
         if rng.random() < share and self.seed_graphs.cases:
@@ -112,7 +112,7 @@ class GraphSearch(Record, frozen=True):
 
 
 def _distinct_failures(seen: Sequence[LevelResult]) -> list[LevelResult]:
-    """A numbered level that fails after a lower one has is taken to fail by the same cause."""
+    """If several numbered levels fail, they are assumed to share the lowest one's cause."""
     distinct: list[LevelResult] = []
     for each in seen:
         if not each.failure or not each.failure.outcome.is_defect:

@@ -1,4 +1,4 @@
-"""Cuts small parts from the user's models, for graphs to start from."""
+"""Cuts small subgraphs from the user's models, for generated graphs to start from."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +14,7 @@ _SEED_GRAPHS_PER_MODEL = 24
 
 
 class SeedGraphs:
-    """A model is cut when it is first asked for, and its parts are kept in the cache."""
+    """A model is cut up on first use, and its subgraphs are cached."""
 
     def __init__(self, session: Session, cases: Sequence[Case]) -> None:
         self.cases = cases
@@ -28,7 +28,7 @@ class SeedGraphs:
         return self._cut[case.model.key]
 
     def require(self, case: Case) -> None:
-        """For a model that was asked for by name."""
+        """Report any problem with a model that the user named."""
         if isinstance(found := self.of(case), Stop):
             raise_unless_judged(found.failure)
             self.warnings.append(f"{case.model.name} is not used: {found.failure.first_line}")

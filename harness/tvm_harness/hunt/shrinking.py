@@ -1,4 +1,4 @@
-"""Makes a failing graph, and a level that was drawn for it, as simple as the failure allows."""
+"""Simplifies a failing graph, and its generated level if it has one, while it still fails."""
 
 import time
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from tvm_harness.hunt.pass_order import SHUFFLED, is_needed
 from tvm_harness.hunt.records import Features, contains
 from tvm_harness.workers.worker import WorkerFailed
 
-# Only a hang or a slow device comes near this.
+# Only a hang or a slow device comes near this limit.
 _MAX_SECONDS = 180
 _MAX_SWEEPS = 3
 
@@ -23,16 +23,16 @@ _MAX_SWEEPS = 3
 class ShrunkGraph(Record, frozen=True):
     generated: GeneratedGraph
     seen: LevelResult
-    # The smallest graph that still had the operators and the types that were drawn.
+    # The smallest graph that still had its original operators and types.
     as_generated: tuple[Features, LevelResult]
-    # A part of it, or a lower level, that fails in another way, and may be all that is wrong.
+    # A subgraph or a lower level that fails differently. That failure may be the real cause.
     other_failure: tuple[GeneratedGraph, LevelResult] | None = None
 
 
 def check_again(
     checker: GraphChecker, generated: GeneratedGraph, like: LevelResult, level: Level | None = None
 ) -> LevelResult:
-    """Another graph or level, judged in the way that showed this failure."""
+    """Check another graph or level, with the settings that showed the failure `like`."""
     checker.check_deadline()
     level = level or like.level
     (seen,) = checker.check(generated, [level], [level.name] if like.is_optimised else [], like)
@@ -49,12 +49,12 @@ def fails_like(seen: LevelResult, other: LevelResult, is_swap: bool = False) -> 
 def shrink(
     checker: GraphChecker, generated: GeneratedGraph, seen: LevelResult, known: Sequence[Features]
 ) -> ShrunkGraph:
-    """It keeps clear of the `known` parts, which would make it fail for their own reasons."""
+    """It avoids creating any of the `known` patterns, which would fail for their own reasons."""
     deadline = time.monotonic() + _MAX_SECONDS
     avoided = [part for part in known if not contains(generated.features, part)]
     best = _with_fewer_passes(checker, ShrunkGraph(generated, seen, (generated.features, seen)))
     has_swapped = False
-    # A change that failed may work after a later one, so those before the last gain come again.
+    # A rejected change may work after a later one succeeds, so earlier changes are tried again.
     tried, stale = set[str](), set[str]()
     for _ in range(_MAX_SWEEPS):
         while time.monotonic() < deadline:
@@ -76,7 +76,7 @@ def shrink(
 
 
 def with_other_failure(checker: GraphChecker, best: ShrunkGraph) -> ShrunkGraph:
-    """Shrinking stops each part at the failure's stage, and so misses one that fails later."""
+    """Look for a subgraph that fails at a later stage. Shrinking stops too early to see those."""
     tried = set[str]()
     while len(best.generated.features) > 1 and best.other_failure is None:
         part = _simpler(checker, best, tried).generated
@@ -88,7 +88,7 @@ def with_other_failure(checker: GraphChecker, best: ShrunkGraph) -> ShrunkGraph:
 
 
 def _simpler(checker: GraphChecker, best: ShrunkGraph, tried: set[str]) -> Simplified:
-    """It adds to `tried`."""
+    """The next simpler graph. The changes that were considered are added to `tried`."""
     try:
         job = Simplify(Path(best.generated.file), frozenset(tried), checker.new_path())
         simpler = checker.reference.call(job)

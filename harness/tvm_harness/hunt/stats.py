@@ -20,13 +20,13 @@ from tvm_harness.steps.session import Session
 from tvm_harness.wire.words import shortened
 
 _MAX_MESSAGE_LENGTH, _MAX_NAME_LENGTH = 200, 120
-# nvcc names a temporary file, whose folders have no place in a committed message.
+# nvcc's messages contain temporary paths, which should not be committed.
 _FOLDERS = re.compile(r"(?<!\S)/\S+/")
 
 
 class HuntStats:
     def __init__(self, session: Session, taken: Iterable[str]) -> None:
-        """`taken` has the names of the known defects, whether or not they stand."""
+        """`taken` has the names of all known defects, including those that no longer reproduce."""
         self.collector = FeedbackCollector()
         self.graphs = self.failed = self.from_models = 0
         self.met, self.passes = Counter[str](), Counter[str]()
@@ -40,7 +40,7 @@ class HuntStats:
         }
 
     def settle(self, graph: GraphResult, seconds: float, seed: int) -> GraphRecord:
-        """Write the folder of each defect that is new."""
+        """Record one graph's result, and write a folder for each new defect."""
         defects, patterns = list[Defect](), list[FailurePattern](graph.met)
         for traced in graph.traced:
             if not (cause := traced.cause):

@@ -23,7 +23,7 @@ from tvm_harness.suites.table import ACCURACY, SUITES
 def hunt_on_all_targets(
     session: Session, hunt_options: HuntOptions, say: Callable[[str], None]
 ) -> list[Hunt]:
-    """One after another, each with an equal share of the time."""
+    """Hunt on each in turn, with an equal share of the time."""
     matrix = Matrix(session.config, SUITES)
     levels = sorted(matrix.levels, key=lambda level: (not level.name.isdigit(), level.name))
     if not (levels := [level for level in levels if not level.applies_database]):
@@ -50,7 +50,7 @@ def hunt_on_all_targets(
 
 
 def _sources(session: Session, matrix: Matrix) -> list[Case]:
-    """The models that are named; or else those of a default run that need no download."""
+    """The models that were named, or else the default models that need no download."""
     models = [
         spec
         for spec in matrix.models(DEFAULT_SUITE)

@@ -1,1 +1,1 @@
-"""Every call to onnx and onnxruntime. It runs in workers of its own, and nothing imports it."""
+"""The calls to onnx and onnxruntime. This code runs only in workers and in standalone scripts."""

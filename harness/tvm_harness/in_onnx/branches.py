@@ -1,4 +1,4 @@
-"""Tells which branches of its If nodes a run of a model takes."""
+"""Finds which branches of its If nodes a model takes in a run."""
 
 import itertools
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ _PREFIX = "tvm-harness/branch/"
 
 
 def watch_branches(graph: onnx.GraphProto) -> list[str]:
-    """Add an output for each outermost If, to give to `branches_taken`. Returns the branches."""
+    """Add an output to each outermost If, for `branches_taken` to read. Return the branches."""
     branches = [label for label, _ in _branches(graph)]
     flags = _watch(graph, branches, itertools.count())
     graph.output.extend(map(helper.make_empty_tensor_value_info, flags))
@@ -39,7 +39,7 @@ def _label(node: onnx.NodeProto, attribute: onnx.AttributeProto) -> str:
 
 
 def _watch(graph: onnx.GraphProto, branches: list[str], numbers: Iterator[int]) -> list[str]:
-    """Give each If one more output, with a one for each branch that it and those in it took."""
+    """Give each If an extra output, with a 1 for each branch that it or a nested If took."""
     flags = []
     for node in graph.node:
         if node.op_type != "If":

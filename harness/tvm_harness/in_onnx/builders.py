@@ -1,4 +1,4 @@
-"""Calls the function that builds a model, and notes every file on which its result depends."""
+"""Calls the function that builds a model, and records every file that it reads."""
 
 import importlib.util
 import os
@@ -18,7 +18,7 @@ _RUNS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork")
 
 
 def call_builder(job: jobs.CallBuilder) -> jobs.BuilderInputs:
-    """The hook cannot be removed, so the worker is to be closed after this job."""
+    """The audit hook cannot be removed, so close the worker after this job."""
     read, programs, loaded = set[str](), list[str](), set(sys.modules)
 
     def watch(event: str, arguments: tuple[Any, ...]) -> None:
@@ -28,7 +28,8 @@ def call_builder(job: jobs.CallBuilder) -> jobs.BuilderInputs:
             is_written = event == "open" and arguments[2] & os.O_WRONLY
             read.update(() if is_written else [os.fsdecode(arguments[0])])
 
-    # Python takes a source for unchanged if it has the same size and the same second.
+    # Python reuses bytecode if a source has the same size and mtime in seconds, and would miss an
+    # edit.
     sys.dont_write_bytecode = True
     sys.addaudithook(watch)
     model = _call(job)

@@ -1,4 +1,4 @@
-"""Cuts part of a graph out as a model of its own, feeding each cut edge its real value."""
+"""Extracts a subgraph as a separate model, and feeds each cut edge its real value."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -76,7 +76,7 @@ class WholeModel:
         self.graph = graph_of(self._original, self.values)
         self.model = self._original
         if any(tensor.external_data for tensor in self.model.graph.initializer):
-            self.model = onnx.ModelProto()  # onnxruntime could not be given it, past 2 GiB
+            self.model = onnx.ModelProto()  # onnxruntime cannot be given a model of more than 2 GiB
             self.model.CopyFrom(self._original)
         embed_data(self.model, path.parent)
         self._weights: dict[str, onnx.TensorProto] = {
@@ -112,7 +112,7 @@ class WholeModel:
         outputs = [self._output(name) for name in made if name in wanted]
         inside = set(made)
         edges = [name for name in read if name not in inside]
-        # TVM takes a sequence from a node, and not as an input.
+        # TVM accepts a sequence as a node's output, but not as a model input.
         if not outputs or any(n not in self.graph.tensors and n not in self._inputs for n in edges):
             return False
         feeds = {name: self.values[name] for name in edges if not self._is_constant(name)}

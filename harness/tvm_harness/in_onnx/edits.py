@@ -1,4 +1,4 @@
-"""The small changes that can make a model simpler where no cut can: see `Edit`."""
+"""Small changes that simplify a model where cutting cannot. See `Edit`."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ _BRANCHES = ("else_branch", "then_branch")
 
 
 def list_edits(proto: onnx.GraphProto, graph: Graph, conditions: dict[str, bool]) -> list[Edit]:
-    """Those that take away the most come first. `conditions` has each If's, by its name."""
+    """The edits that remove the most come first. `conditions` has each If's condition, by name."""
     ifs = [(place, node) for place, node in enumerate(proto.node) if node.op_type == "If"]
     edits = [Edit("taken", p, _BRANCHES[conditions[node.input[0]]]) for p, node in ifs]
     edits += [Edit("untaken", p, _BRANCHES[not conditions[node.input[0]]]) for p, node in ifs]

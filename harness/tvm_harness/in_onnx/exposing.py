@@ -31,7 +31,7 @@ def trace_graph(job: jobs.TraceGraph) -> Graph:
 def all_values(
     model: onnx.ModelProto, folder: Path, shapes: Shapes, inputs: Path
 ) -> dict[str, Value]:
-    """The inputs, and what each node produces. It gives the model these shapes."""
+    """The values of the inputs and of every node's outputs. It sets these shapes in the model."""
     declare(model, shapes)
     return Tracer(model, folder).run(feeds_of(model.graph, tensors.read(inputs)))
 

@@ -1,4 +1,4 @@
-"""What CUDA's approximate instructions add to a rounding, as the PTX manual bounds it."""
+"""The extra error of CUDA's approximate instructions, using the bounds in the PTX manual."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ import onnx
 from tvm_harness.compare.rules import magnitudes_of
 from tvm_harness.in_onnx.roundings import NoiseSize, Rounding, TensorFacts
 
-# div.approx and ex2.approx are off by two units in the last place, lg2.approx by this amount.
+# div.approx and ex2.approx are off by two units in the last place. For lg2.approx this error is
+# absolute.
 _TWO_PLACES = 2.0**-22
 _SINE = 2.0**-20.5
 _TANH = 2.0**-11
@@ -31,7 +32,7 @@ _LARGEST_EXPONENT = 128
 def with_fast_math(
     usual: Rounding, node: onnx.NodeProto, operands: Sequence[TensorFacts], result: TensorFacts
 ) -> Rounding:
-    """It does not excuse Pow's NaN for a negative base, which is no matter of rounding."""
+    """This does not excuse Pow's NaN for a negative base, which is not a rounding error."""
     op = node.op_type
     is_float32 = bool(operands) and operands[0].dtype in ("float32", "float16", "bfloat16")
     if not is_float32 or not result.is_live or _divides_exactly(op, operands):
@@ -40,7 +41,8 @@ def with_fast_math(
     if op == "Gelu" and any(attribute.s == b"tanh" for attribute in node.attribute):
         of_result = NoiseSize(_TANH, _TANH)
     elif op == "Pow":
-        # It is ex2(y * lg2(x)), so the error of the product becomes a share of the result.
+        # Pow is ex2(y * lg2(x)), so the product's absolute error becomes a relative error of the
+        # result.
         of_result = NoiseSize(_TWO_PLACES * (1 + _largest_exponent(result)))
     shaken = dict(usual.operands)
     if first := _larger(shaken.get(0), _OF_OPERANDS.get(op)):

@@ -1,4 +1,4 @@
-"""Settles the sizes of one input set, and fills it with values."""
+"""Chooses the sizes of one input set, and fills it with values."""
 
 import math
 from pathlib import Path
@@ -22,7 +22,7 @@ from tvm_harness.wire.words import format_shape
 def plan_for(
     spec: ModelSpec, info: ModelInfo, sizes: Sizes, given: Given, warnings: list[str]
 ) -> SizePlan:
-    """Also drops from `given` the values that sizes on the command line rule out."""
+    """Also remove from `given` the values that conflict with sizes on the command line."""
     asked = {name: (shape, f"{shown(spec.path)}: --shape") for name, shape in sizes.shapes.items()}
     chosen = dict(sizes.dims)
     for each in info.inputs:

@@ -1,7 +1,7 @@
-"""Replaces whatever is constant in a graph by its value, and changes nothing else.
+"""Replaces the constant parts of a graph with their values, and changes nothing else.
 
 onnxruntime finds the constants, but it also fuses and reorders nodes, which would hide TVM's
-defects. So its graph is dropped, and only the values are taken from it.
+defects. So only the values are taken from its graph.
 """
 
 import tempfile
@@ -19,7 +19,7 @@ _LEFT_OUT = ("CommonSubexpressionElimination", "ConstantSharing", "TransposeOpti
 
 
 def fold_constants(model: onnx.ModelProto, folder: Path) -> bool:
-    """Gives whether there was anything to fold."""
+    """Return whether anything was folded."""
     # An initializer that is also an input could be overridden, so it would not be folded.
     constants = {tensor.name for tensor in model.graph.initializer}
     keep_only(model.graph.input, lambda value: value.name not in constants)
@@ -56,7 +56,7 @@ def _keep_named(graph: onnx.GraphProto, names: set[str]) -> None:
 
 def _fold(graph: onnx.GraphProto, theirs: onnx.GraphProto) -> bool:
     values = {tensor.name: tensor for tensor in theirs.initializer}
-    # Their nodes' attributes come in another order.
+    # Match by the attribute's name, because onnxruntime reorders attributes.
     bodies = {(*n.output, a.name): a.g for n in theirs.node for a in n.attribute if a.HasField("g")}
     count, is_changed = len(graph.node), False
     folded = {n for node in graph.node if _is_among(node, values) for n in node.output if n}

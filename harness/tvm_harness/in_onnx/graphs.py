@@ -22,7 +22,7 @@ def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
 
 
 def reads(node: onnx.NodeProto) -> list[str]:
-    """A node's inputs, with the tensors that its subgraphs take from outside."""
+    """A node's inputs, including the outer tensors that its subgraphs read."""
     names = [name for name in node.input if name]
     for graph in subgraphs(node):
         own = {value.name for value in (*graph.input, *graph.initializer)}
@@ -33,7 +33,7 @@ def reads(node: onnx.NodeProto) -> list[str]:
 
 
 def rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
-    """Wherever these tensors are made or read, in its subgraphs too."""
+    """Rename these tensors wherever they are produced or read, including in subgraphs."""
     for value in (*graph.input, *graph.output, *graph.initializer, *graph.value_info):
         value.name = names.get(value.name, value.name)
     for node in graph.node:
@@ -51,21 +51,21 @@ def all_names(graph: onnx.GraphProto) -> set[str]:
 
 
 def unused_name(name: str, taken: set[str]) -> str:
-    """It is added to `taken`."""
+    """The new name is added to `taken`."""
     while name in taken:
         name += "_"
     taken.add(name)
     return name
 
 
-def keep_only(field: Any, saves_defects: Callable[[Any], bool]) -> None:
-    """For a repeated field of a proto, whose other items are not copied."""
-    for position in reversed([at for at, item in enumerate(field) if not saves_defects(item)]):
+def keep_only(field: Any, should_keep: Callable[[Any], bool]) -> None:
+    """Filter a repeated protobuf field in place, without copying the items that stay."""
+    for position in reversed([at for at, item in enumerate(field) if not should_keep(item)]):
         del field[position]
 
 
 def drop_unused(graph: onnx.GraphProto) -> None:
-    """The nodes and the weights on which no output depends."""
+    """Remove the nodes and weights that no output depends on."""
     needed = {value.name for value in graph.output}
     for node in reversed(graph.node):
         if not needed.isdisjoint(node.output):
@@ -85,7 +85,7 @@ def all_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
 
 
 def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    """The inputs, less the initializers that older exporters list among them."""
+    """The inputs, excluding the initializers that older exporters list among them."""
     constants = {tensor.name for tensor in graph.initializer}
     return [value for value in graph.input if value.name not in constants]
 
@@ -116,7 +116,7 @@ def declare(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int | str]]) -
 
 
 def expose_top_k(model: onnx.ModelProto, groups: Sequence[UnorderedGroup]) -> dict[str, int]:
-    """Add what each TopK ranks to the outputs: only that shows which ties are real."""
+    """Make each TopK's input an output. It is needed to tell which ties are real."""
     axes = {}
     for group in groups:
         if group.kind != "top-k":

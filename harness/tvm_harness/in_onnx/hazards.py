@@ -1,4 +1,4 @@
-"""Finds where a run leaves what ONNX defines, so that two correct builds may differ in any way."""
+"""Finds where a run has undefined behaviour in ONNX, so that two correct builds may differ."""
 
 import re
 from collections.abc import Mapping
@@ -14,12 +14,12 @@ from tvm_harness.wire.tensors import Value
 _LARGEST_HALF = 65504
 _MEANS = re.compile(r"ReduceMean|(Global)?AveragePool|Mean")
 _SQUARES = re.compile(r"ReduceL2|(Global)?LpPool|LRN|(Instance|MeanVariance|Lp)Normalization")
-# How far a partial sum is taken to stray beyond the whole.
+# The factor by which a partial sum is assumed to exceed the final sum.
 _PARTIAL_SUMS = 4
 
 
 def overflows(graph: onnx.GraphProto, values: Mapping[str, Value]) -> dict[str, str]:
-    """Each tensor in which finite numbers stop being so, or do not fit, with its type."""
+    """Each tensor in which finite values become infinite or do not fit its type, with that type."""
     tensors = {n: v for n, v in values.items() if isinstance(v, np.ndarray) and v.size}
     special = {
         n for n, v in tensors.items() if "float" in v.dtype.name and not np.isfinite(v).all()
@@ -43,9 +43,10 @@ def overflows(graph: onnx.GraphProto, values: Mapping[str, Value]) -> dict[str, 
 
 
 def inner_sums(graph: onnx.GraphProto, values: Mapping[str, Value]) -> dict[str, float]:
-    """For each float16 result, how large a sum inside its operator can be, as a share of the range.
+    """For each float16 result, the largest internal sum of its operator, relative to float16's
+    range.
 
-    onnxruntime adds in float32, so it shows no overflow where a build that adds in float16 has one.
+    onnxruntime accumulates in float32, so it does not overflow where a float16 accumulator would.
     """
 
     def known(name: str) -> TensorFacts:

@@ -1,4 +1,4 @@
-"""Puts one branch of an If in the If's place."""
+"""Replaces an If with one of its branches."""
 
 import onnx
 
@@ -25,7 +25,8 @@ def hoist_branch(graph: onnx.GraphProto, position: int, branch: str) -> None:
             copies.append(onnx.helper.make_node("Identity", [names.get(result, result)], [output]))
     for inner in body.node:
         if not inner.name:
-            inner.name = next(filter(None, inner.output))  # by which messages have called it so far
+            # The name that earlier messages used for this node.
+            inner.name = next(filter(None, inner.output))
     rename(body, names)
     graph.initializer.extend(body.initializer)
     for offset, inner in enumerate([*body.node, *copies]):

@@ -1,4 +1,4 @@
-"""Adds input sets that reach what the first one does not, and drops those that prove nothing."""
+"""Adds input sets that cover what the first set misses, and drops those that prove nothing."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -51,7 +51,7 @@ def vary_inputs(job: jobs.VaryInputs) -> ExtraInputs:
 
 
 def _branch_styles(peak: float) -> Iterator[InputVariation]:
-    """A condition on values is mostly one on their sign or their size."""
+    """A condition on values usually tests their sign or their magnitude."""
     for number in range(_BRANCH_ATTEMPTS):
         size, sign = (None, peak, 1 / peak)[number // 3 % 3], (1, -1, 0)[number % 3]
         yield InputVariation(f"branch {number}", peak=size, sign=sign, tosses=True)
@@ -60,7 +60,7 @@ def _branch_styles(peak: float) -> Iterator[InputVariation]:
 class _InputSearch:
     def __init__(self, job: jobs.VaryInputs) -> None:
         self._job, folder = job, job.model.file.parent
-        # The name of each set that was written, and whether it may be left out.
+        # The name of each set that was written, and whether it may be skipped.
         self.sets: list[tuple[str, bool]] = []
         self.notes: list[str] = []
         self.warnings: list[str] = []
@@ -100,7 +100,8 @@ class _InputSearch:
                 return False
             outputs = [values[output] for output in self._outputs]
             if self._job.info.precision.endswith("float16"):
-                # onnxruntime rounds a float16 that is looked at, and often does not otherwise.
+                # onnxruntime rounds a float16 tensor if it is an output, and often does not
+                # otherwise.
                 outputs = self._plain.run(feeds)[: len(outputs)]
         except ReferenceFailed:
             return False
@@ -111,7 +112,7 @@ class _InputSearch:
         return True
 
     def _is_in_range(self, values: dict[str, Value]) -> bool:
-        """As far as the model's own input sets are."""
+        """Whether the values stay in range wherever the model's own input sets do."""
         graph = self._model.graph
         return self._overflowing.issuperset(overflows(graph, values)) and all(
             share <= max(1, 2 * self._inner_sums.get(name, 0))

@@ -1,4 +1,4 @@
-"""Describes a graph's inputs and outputs, and the precision that can be asked of them."""
+"""Describes a graph's inputs and outputs, and the precision that they can have."""
 
 import re
 from collections.abc import Sequence
@@ -56,5 +56,5 @@ def _dim(dim: onnx.TensorShapeProto.Dimension, owner: str, axis: int) -> int | s
         return int(dim.dim_param)
     if dim.dim_param not in _UNKNOWN:
         return str(dim.dim_param)
-    # TVM would take all unnamed sizes to be equal, so each gets a name of its own.
+    # TVM would treat all unnamed sizes as equal, so each gets its own name.
     return re.sub(r"\W", "_", owner) + f"_dim{axis}"

@@ -1,4 +1,4 @@
-"""Opens a model file, naming what is wrong with one that cannot be opened."""
+"""Opens a model file, or explains why it cannot be opened."""
 
 import os
 from pathlib import Path
@@ -44,7 +44,7 @@ def load_model(path: Path) -> onnx.ModelProto:
 
 
 def _check_order(graph: onnx.GraphProto, path: Path) -> None:
-    """onnxruntime sorts the nodes itself, though ONNX requires it of the file, and TVM does not."""
+    """ONNX requires sorted nodes. onnxruntime sorts them itself, but TVM does not."""
     later = {name for node in graph.node for name in node.output if name}
     later -= {value.name for value in (*graph.input, *graph.initializer)}
     for node in graph.node:
@@ -93,7 +93,7 @@ def _mistaken_for_a_model(path: Path) -> str | None:
 
 
 def external_files(model: onnx.ModelProto, path: Path) -> list[str]:
-    """The model's data files, each checked to be there and long enough."""
+    """The model's data files. Each is checked to exist and to be long enough."""
     ends: dict[str, int] = {}
     for tensor in all_tensors(model.graph):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:

@@ -1,4 +1,4 @@
-"""Measures what rounding can do to a model's outputs, by running it again and again with noise."""
+"""Measures how rounding can affect a model's outputs, by running it repeatedly with noise."""
 
 import time
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from tvm_harness.wire.tensors import Value
 
 # The noise needs Where and Sign.
 _MIN_OPSET = 9
-# A margin on an output is none where it saturates. So the later runs have theirs in the noise.
+# A margin on the output has no effect where it saturates, so later runs increase the noise instead.
 _QUIET_RUNS, _LOUDNESS = 48, 2.0
 
 
@@ -33,7 +33,7 @@ def measure_noise(
     runs: int,
     seconds: float,
 ) -> Noise | str:
-    """It takes the model apart. A text says why not one run could be made."""
+    """This modifies the model. If no run could be made, it returns the reason as text."""
     deadline = time.monotonic() + seconds
     feeds = feeds_of(model.graph, inputs)
     declare(model, {})
@@ -52,7 +52,7 @@ def measure_noise(
         if run == _QUIET_RUNS:
             amplify_noise(model, _LOUDNESS)
             runner = None
-        # onnxruntime's generators go on from run to run, and the evaluator's start over.
+        # onnxruntime's random generators continue from run to run, but the evaluator's restart.
         if runner is None or runner.stand_in == EVALUATOR:
             seed_noise(model, run)
             runner = ReferenceRunner(model, folder)
@@ -72,12 +72,14 @@ def measure_noise(
 def _make_noisy(
     model: onnx.ModelProto, folder: Path, feeds: Feeds, criteria: Criteria
 ) -> tuple[list[Value], int]:
-    """The outputs with no noise, and the longest chain of steps under it."""
+    """Add the noise. Return the noise-free outputs, and the longest chain of discontinuous
+    operators.
+    """
     values = Tracer(model, folder).run(feeds)
     plain = [values[output.name] for output in model.graph.output]
     tensors = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
     if any(tensor.dtype.name in NARROW for tensor in tensors.values()):
-        # onnxruntime rounds a float16 that is looked at, and often does not otherwise.
+        # onnxruntime rounds a float16 tensor if it is an output, and often does not otherwise.
         plain = ReferenceRunner(model, folder).run(feeds)
     if any(subgraphs(node) for node in model.graph.node):
         typed = onnx.ModelProto()
@@ -100,7 +102,9 @@ def _make_noisy(
 
 
 def _in_order(criteria: Criteria, outputs: list[Value], plain: list[Value]) -> list[Value]:
-    """Rows whose order is free have not moved, for having changed places."""
+    """Reorder unordered rows to match the reference, so that a new order does not count as a
+    change.
+    """
     for group in criteria.groups:
         if group.outputs[0] in criteria.top_k_axes:
             continue

@@ -38,7 +38,8 @@ def _nodes(model: onnx.ModelProto) -> Iterator[tuple[onnx.NodeProto, set[str]]]:
     values = (v for each in graphs for v in (*each.input, *each.output, *each.value_info))
     weights = {tensor.name: tensor.data_type for each in graphs for tensor in each.initializer}
     types = {value.name: value.type.tensor_type.elem_type for value in values} | weights
-    # What follows from weights and shapes alone is a constant to TVM, at the latest once folded.
+    # To TVM, a tensor that depends only on weights and shapes is a constant, at least after
+    # folding.
     live = {value.name for value in graph.input} - weights.keys()
     for node in all_nodes(graph):
         if node.op_type not in ("Shape", "Size") and not live.isdisjoint(node.input):

@@ -1,4 +1,4 @@
-"""Rewrites a graph so that each operator that rounds adds noise the size of its rounding."""
+"""Rewrites a graph so that each operator that rounds adds noise the size of its rounding error."""
 
 import itertools
 import math
@@ -19,22 +19,23 @@ from tvm_harness.in_onnx.upgrading import opset_of
 from tvm_harness.wire.tensors import Value
 
 _PREFIX = "tvm-harness/noise/"
-# What float16 rounds to infinity, and half its smallest step.
+# The value at which float16 overflows, and half of its smallest positive value.
 _HALF_OVERFLOW, _HALF_UNDERFLOW = 65520.0, 2.0**-25
-# Noise must not carry a mask such as -3.4e38 to infinity.
+# Noise must not turn a mask such as -3.4e38 into infinity.
 _HUGE = 1e37
 _LARGEST_WEIGHT_READ = 2**16
-# From this opset on, Dropout is the only source of chance for which onnxruntime has a kernel.
+# From this opset on, Dropout is the only random operator for which onnxruntime has a kernel.
 _OPSET_WITHOUT_UNIFORM = 22
-# On a Constant that says how large a noise is.
+# Marks a Constant that holds the size of some noise.
 _SIZE = "size"
 _TRUE = numpy_helper.from_array(np.array(True))
 
 
 def add_noise(model: onnx.ModelProto, values: Mapping[str, Value], criteria: Criteria) -> int:
-    """Gives the longest chain of steps under noise. The model must then be widened to float32.
+    """Return the longest chain of discontinuous operators that noise reaches.
 
-    `values` has the main graph's tensors. Subgraphs need their `value_info`, which is used up.
+    Afterwards, the model must be widened to float32. `values` has the main graph's tensors.
+    Subgraphs must have their `value_info`, which is removed.
     """
     known = ChainMap[str, TensorFacts]()
     for name, value in values.items():
@@ -47,7 +48,7 @@ def add_noise(model: onnx.ModelProto, values: Mapping[str, Value], criteria: Cri
 
 
 def seed_noise(model: onnx.ModelProto, seed: int) -> None:
-    """Far apart, since onnxruntime's streams from neighbouring seeds are alike."""
+    """Use seeds that are far apart, because onnxruntime's streams from nearby seeds are similar."""
     random = np.random.default_rng(seed)
     for node in all_nodes(model.graph):
         if not node.name.startswith(_PREFIX):
@@ -88,7 +89,7 @@ class _NoiseInserter:
             for inner in subgraphs(node):
                 sources += self._rewrite_subgraph(inner, known, _joined(sources))
             self._rewrite_node(node, _joined(sources), known, nodes)
-        # Protobuf copies on `extend`, and the nodes outlive the list that they are cleared from.
+        # Protobuf copies on `extend`, and the nodes stay valid after their list is cleared.
         del graph.node[:]
         graph.node.extend(nodes)
 
@@ -98,7 +99,7 @@ class _NoiseInserter:
         values = (*graph.input, *graph.value_info, *graph.output)
         known = outer.new_child({v.name: _known_type(v) for v in values if v.name not in outer})
         for value in graph.input:
-            # A loop's state may have been through its body already.
+            # A loop's state may already have passed through its body.
             known[value.name] = replace(_known_type(value), is_live=True, steps=fed.steps)
         self.rewrite(graph, known)
         del graph.value_info[:]
@@ -123,7 +124,8 @@ class _NoiseInserter:
             replace(known.get(name, TensorFacts()), is_live=source.is_live) for name in names
         ]
         if not results[0].dtype and node.domain:
-            # ONNX cannot infer another domain's types, and most operators keep their operands'.
+            # ONNX cannot infer types for another domain, and most operators keep the type of their
+            # inputs.
             dtype = next((each.dtype for each in operands if each.dtype in UNITS), "")
             results[0] = replace(results[0], dtype=dtype)
         rounding = rounding_of(node, operands, results[0], self._narrowed_to)
@@ -139,12 +141,13 @@ class _NoiseInserter:
             if rounding.results is not None and is_shaken:
                 node.output[list(node.output).index(name)] = exact = self._name()
                 self._with_noise(nodes, exact, result, rounding.results, name)
-            # A step leaves no trace of small noise, but TopK passes its operand's on.
-            saves_defects = is_noisy and (not is_step or node.op_type == "TopK")
+            # A discontinuous operator removes small noise, but TopK's values keep their input's
+            # noise.
+            keeps_noise = is_noisy and (not is_step or node.op_type == "TopK")
             known[name] = replace(
                 result,
                 is_noisy=is_shaken
-                or (saves_defects and ("float" in result.dtype or not result.dtype)),
+                or (keeps_noise and ("float" in result.dtype or not result.dtype)),
                 steps=source.steps + is_step,
             )
 
@@ -169,13 +172,14 @@ class _NoiseInserter:
         def uniform(size: float) -> str:
             if self._opset < _OPSET_WITHOUT_UNIFORM:
                 return op("RandomUniformLike", name, low=-size, high=size, seed=0.0)
-            # Three tosses give eight even steps. Each keeps twice its operand, or nothing.
+            # Three random bits give eight uniform values. Each Dropout returns twice its input, or
+            # zero.
             shape, trains = op("Shape", name), op("Constant", value=_TRUE)
             parts = (op("Expand", constant(size * bit / 7, _SIZE), shape) for bit in (1, 2, 4))
             tosses = [op("Dropout", part, constant(0.5), trains, seed=0) for part in parts]
             return op("Sub", op("Sum", *tosses), constant(size, _SIZE))
 
-        # As a factor, it leaves zeros and infinities as they are.
+        # Multiplying by the noise leaves zeros and infinities unchanged.
         factor = op("Add", uniform(min(shake.share, 0.5)), constant(1))
         peak = math.inf if tensor.value is None else _peak(tensor)
         is_half = (self._narrowed_to if tensor.dtype == "float32" else tensor.dtype) == "float16"

@@ -1,4 +1,4 @@
-"""Writes out the operator tests that onnx generates, and tries them in onnxruntime."""
+"""Writes the operator tests that onnx generates, and runs them in onnxruntime."""
 
 import importlib
 import warnings
@@ -23,7 +23,7 @@ from tvm_harness.wire import tensors
 from tvm_harness.wire.tensors import Value
 from tvm_harness.workers.reference import jobs
 
-# The inputs, by the operator's own names for them, that real models have as constants.
+# The names of the inputs that are constants in real models.
 _SETTINGS = {
     *("axes", "axis", "shape", "size", "sizes", "scales", "roi", "split", "repeats", "pads"),
     *("starts", "ends", "steps", "K", "k", "depth", "start", "limit", "delta", "constant_value"),
@@ -57,7 +57,9 @@ def write_operator_tests(job: jobs.WriteOperatorTests) -> list[OperatorTest]:
 
 
 def tests_of(op: str) -> list[Any]:
-    """With some of other operators. onnx makes them as their module is imported, slowly."""
+    """This operator's tests, and possibly others. onnx generates them, slowly, when a module is
+    imported.
+    """
     from onnx.backend.test.case import node as package
 
     with warnings.catch_warnings(action="ignore"):
@@ -95,7 +97,7 @@ def examine_operator_test(job: jobs.ExamineOperatorTest) -> tuple[ModelInfo, str
     except ReferenceFailed:
         return info, None
     wanted = tensors.read(given.expected)
-    # onnxruntime hands types of less than a byte over packed, or not at all.
+    # onnxruntime returns sub-byte types packed, or not at all.
     if any(tensors.is_packed(value) for value in (*feeds.values(), *wanted)):
         return info, None
     criteria = Criteria(info.outputs, dict.fromkeys(info.outputs, job.rule))

@@ -1,4 +1,4 @@
-"""Makes a model's inputs, and the outputs that onnxruntime gives for them."""
+"""Creates a model's inputs, and computes its reference outputs."""
 
 import time
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ def compute(job: jobs.ComputeReference) -> Reference:
     declare(model, plans[0].declared)
     stored = [stored_for(model, *pair, warnings) for pair in zip(paths, sets, strict=True)]
     axes, random = expose_top_k(model, groups_of(spec.manifest)), set[str]()
-    # A file that came with the model is better evidence than a stand-in for onnxruntime.
+    # Outputs that came with the model are better evidence than a fallback reference.
     can_use_stored = not axes and all(len(each) == len(info.outputs) for each in stored)
     runner, stand_in, seconds = ReferenceRunner(model, file.parent), None, []
     was_searched = False
@@ -119,7 +119,7 @@ def _may_be_the_guess(tried: _ReferenceRun, info: ModelInfo) -> bool:
 def _explained(
     error: ReferenceFailed, job: jobs.ComputeReference, given: Given, plan: SizePlan
 ) -> Exception:
-    """Only a sound model with sound inputs is beyond onnxruntime."""
+    """Blame the model or its inputs if they are invalid, and onnxruntime only otherwise."""
     spec, inputs, where = job.spec, job.info.inputs, shown(job.spec.path)
     if error.lacks_memory:
         return InfrastructureError(f"there is not enough memory for the reference: {error}")
@@ -160,7 +160,7 @@ def _why_invalid(file: Path) -> str | None:
         onnx.checker.check_model(str(file))
     except onnx.checker.ValidationError as error:
         cause = " ".join(str(error).split())[:300]
-        # Neither keeps onnxruntime or TVM from running a model.
+        # Neither problem stops onnxruntime or TVM from running a model.
         is_formality = "ir_version" in cause or "Field 'shape' of 'type' is required" in cause
         return None if is_formality else cause
     return None

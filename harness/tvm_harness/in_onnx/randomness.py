@@ -1,4 +1,4 @@
-"""Finds the outputs whose values no two runs need share."""
+"""Finds the outputs whose values are random."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Computes a model's right outputs: with onnxruntime, or where that lacks a kernel, another way."""
+"""Computes a model's expected outputs with onnxruntime, or with a fallback if it lacks a kernel."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
@@ -19,10 +19,10 @@ EVALUATOR = "ONNX's reference evaluator"
 
 
 class ReferenceRunner:
-    """It keeps to the first way that works."""
+    """It keeps using the first reference that works."""
 
     def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
-        # What stands in for onnxruntime, if anything does, and what onnxruntime had said.
+        # The fallback reference, if one is used, and onnxruntime's error.
         self.stand_in: str | None = None
         self.refusal = ""
         self._model, self._folder = model, folder
@@ -60,7 +60,7 @@ class ReferenceRunner:
 
 
 class Tracer:
-    """Runs a model with every tensor as an output. That changes no value but a float16's."""
+    """Runs a model with every tensor as an output. That can change only float16 values."""
 
     def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
         exposed = onnx.ModelProto()
@@ -74,7 +74,7 @@ class Tracer:
         self._runner = ReferenceRunner(exposed, folder)
 
     def run(self, feeds: Feeds) -> dict[str, Value]:
-        """The inputs, and what each node produces."""
+        """The values of the inputs and of every node's outputs."""
         return {**feeds, **dict(zip(self._names, self._runner.run(feeds), strict=True))}
 
 
@@ -89,7 +89,7 @@ def by_evaluator(model: onnx.ModelProto, folder: Path, feeds: Feeds) -> list[Val
         raise ReferenceFailed(error) from None
     outputs: list[Value] = []
     for declared, result in zip(model.graph.output, results, strict=True):
-        # Some of its operators compute in a wider type, and leave it so.
+        # Some of the evaluator's operators compute in a wider type, and do not convert back.
         element = declared.type.tensor_type.elem_type
         dtype = onnx.helper.tensor_dtype_to_np_dtype(element) if element else None
         is_other = result is None or isinstance(result, list)

@@ -1,4 +1,4 @@
-"""Learns how each tensor's sizes follow the model's symbolic ones, by running it at other sizes."""
+"""Learns how tensor sizes depend on the symbolic sizes, by running the model at other sizes."""
 
 import contextlib
 import itertools
@@ -18,12 +18,12 @@ from tvm_harness.inputs.sizes import free_symbols, is_derived, plan_sizes, symbo
 from tvm_harness.wire.build_spec import Shapes
 from tvm_harness.wire.tensors import Tensor, Value
 
-# One size in each run. Sizes with the same course are the same size.
+# The value of one size in each run. Sizes that are equal in every run are the same size.
 _Course = tuple[int, ...]
 
 
 class Relations:
-    """`sizes` are the tensors that hold shapes, or follow from them."""
+    """`sizes` are the tensors that hold shapes, or are computed from shapes."""
 
     def __init__(
         self, model: onnx.ModelProto, folder: Path, values: Mapping[str, Value], sizes: set[str]
@@ -45,10 +45,11 @@ class Relations:
         return [None if _runs_of(course) else course[0] for course in self._courses(name)]
 
     def of_inputs(self, fed: Sequence[str], constants: Collection[str]) -> Shapes:
-        """Shapes for a part of the graph, which reads these tensors.
+        """The input shapes of a subgraph that reads these tensors.
 
-        A size keeps its symbol. If the part could not state how it relates to another, as `2 * n`
-        does to `n` or to a shape that has become a constant, then all of those are bound.
+        A size keeps its symbol. But if the subgraph cannot express how it relates to another size,
+        as `2 * n` relates to `n` or to a shape that became a constant, all the related sizes are
+        fixed.
         """
         moved = [self._moved[name] for name in constants if self._moved.get(name)]
         own = {each.name: each.dims for each in self._inputs if each.dims is not None}
@@ -79,7 +80,7 @@ class Relations:
         return tuple(shape[axis] if len(shape) == rank else -1 for shape in shapes)
 
     def _probe(self) -> None:
-        """One more run for each symbol that no earlier one has moved."""
+        """Run once more for each symbol that no earlier run has changed."""
         free = [name for name in free_symbols(self._inputs) if name in self._axes]
         real = {name: self._course(*self._axes[name])[0] for name in free}
         for name in free:
@@ -105,7 +106,7 @@ class Relations:
         self._shapes.append({n: v.shape for n, v in values.items() if isinstance(v, np.ndarray)})
 
     def _feeds_at(self, dims: Dims) -> Feeds:
-        """The real values, repeated or cut short, which keeps an index valid."""
+        """The real values, repeated or truncated, so that indices stay valid."""
         sized = [each for each in self._inputs if each.dims is not None]
         shapes = plan_sizes(sized, {}, dims, {}, {}).shapes
         feeds = {each.name: self._values[each.name] for each in self._inputs}
@@ -121,7 +122,7 @@ class Relations:
 
 
 def _runs_of(course: _Course) -> set[int]:
-    """Those in which the size was another."""
+    """The runs in which the size had another value."""
     return {run for run, size in enumerate(course) if size != course[0]}
 
 

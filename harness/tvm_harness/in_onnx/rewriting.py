@@ -1,4 +1,4 @@
-"""Writes the variants of a model that TVM is given in its place."""
+"""Writes the modified models that TVM imports in place of the original."""
 
 import contextlib
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ def rewrite(job: jobs.Rewrite) -> bool:
 
 
 def inlined(model: onnx.ModelProto, importable: Sequence[str]) -> onnx.ModelProto:
-    """The very same model if there is nothing to inline."""
+    """It returns the same object if there is nothing to inline."""
     if model.functions:
         try:
             model = onnx.inliner.inline_local_functions(model, convert_version=True)
@@ -46,7 +46,8 @@ def inlined(model: onnx.ModelProto, importable: Sequence[str]) -> onnx.ModelProt
             continue
         schema = onnx.defs.get_schema(name, opset)
         if schema.has_function or schema.has_context_dependent_function:  # type: ignore[attr-defined]
-            # A definition can depend on the types of the inputs. One that fails is left a blocker.
+            # A definition can depend on the input types. If expanding it fails, the operator stays
+            # a blocker.
             with contextlib.suppress(onnx.checker.ValidationError, RuntimeError):
                 typed = onnx.shape_inference.infer_shapes(model)
                 model = onnx.inliner.inline_selected_functions(typed, [("", name)], False, True)
@@ -56,7 +57,7 @@ def inlined(model: onnx.ModelProto, importable: Sequence[str]) -> onnx.ModelProt
 def write_bound(job: jobs.WriteBound) -> None:
     model = load_model(job.model.file)
     set_input_shapes(model.graph, job.model.shapes)
-    # ONNX's checker asks every output for its rank.
+    # ONNX's checker requires a rank for every output.
     for value, real in zip(model.graph.output, tensors.read(job.expected), strict=False):
         if isinstance(real, np.ndarray) and not value.type.tensor_type.HasField("shape"):
             element = onnx.helper.np_dtype_to_tensor_dtype(real.dtype)

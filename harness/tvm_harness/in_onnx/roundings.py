@@ -1,4 +1,4 @@
-"""How much each operator rounds, as the noise that its operands and results are to be given."""
+"""The rounding error of each operator, as the noise to add to its inputs and outputs."""
 
 from __future__ import annotations
 
@@ -19,15 +19,15 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# The wide types get four roundings for one, since both sides round and their libraries differ.
-# The narrow ones get one, or their allowances would hide real faults.
+# Wide types get the noise of four roundings, because both sides round and use different libraries.
+# Narrow types get that of one, or their allowances would hide real faults.
 UNITS = {"float64": 2.0**-51, "float32": 2.0**-22, "float16": 2.0**-11, "bfloat16": 2.0**-8}
 NARROW = ("float16", "bfloat16")
-# ONNX's attributes are float32, and so are the constants in many a float64 function.
+# ONNX's attributes are float32, and so are the constants in many float64 functions.
 _FLOAT32_CONSTANT = 2.0**-26
 _USUAL_TERMS = 1024
 
-# Whatever is in none of these tables is taken for a long sum that cancels.
+# An operator that is in none of these tables is treated as a long sum with cancellation.
 _STEPS = _words("Round Floor Ceil Sign Mod Hardmax ThresholdedRelu TopK NonMaxSuppression")
 _EXACT = _STEPS | _words(
     """Abs Neg Relu Clip Min Max Where Identity Dropout Constant ConstantOfShape EyeLike OneHot
@@ -37,39 +37,39 @@ _EXACT = _STEPS | _words(
     ReduceMax ReduceMin If Loop Scan SequenceAt ConcatFromSequence OptionalGetElement BitCast
     RandomNormal RandomUniform RandomNormalLike RandomUniformLike Bernoulli"""
 )
-# IEEE 754 gives these one right result.
+# IEEE 754 defines exactly one correct result for these.
 _BASIC: dict[str, Callable[..., Any]] = {
     **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide},
     **{"Sqrt": np.sqrt, "Reciprocal": np.reciprocal, "Cast": lambda x: x},
     "CastLike": lambda x, _: x,
 }
 _FUNCTIONS = _words("Pow Softsign LeakyRelu PRelu Shrink Range Acos Asin Atan DequantizeLinear")
-# These reduce their operand first, which rounds it.
+# These apply range reduction to their input, which rounds it.
 _REDUCED = _words("Exp Sin Cos Tan Sinh Cosh Sigmoid Swish")
-# These are off by so many units however small their result, since their formula cancels.
+# These have an absolute error of this many units even for a small result, because of cancellation.
 _CANCELLING = {
     **dict.fromkeys(_words("Tanh Erf Softplus Elu Celu HardSigmoid Sinh Asinh Acosh Atanh"), 1),
     **{"Selu": 2, "HardSwish": 2, "Gelu": 2, "Mish": 8},
 }
-# The same, in onnxruntime's float32 polynomials alone.
+# The same, but only because of the polynomials that onnxruntime uses for float32.
 _POLYNOMIAL = {"Sigmoid": 1, "Sin": 1, "Cos": 1, "Log": 1, "Swish": 16}
 _PRODUCTS = _words("Conv ConvTranspose MatMul Gemm Einsum")
 _ALONG_AXES = re.compile(r"Reduce\w+|\w+Pool|CumSum|\w+Normalization|(Log)?Softmax|Sum|Mean")
-# ONNX has these add in float32, whatever their operand is.
+# ONNX specifies that these accumulate in float32, whatever their input type is.
 _STASHED = _words("LayerNormalization GroupNormalization RMSNormalization")
 _QUANTISING = re.compile(r"(Dynamic)?Quantize\w+|Q[A-Z]\w+")
 
 
 @dataclass(frozen=True)
 class TensorFacts:
-    """What is known of a tensor. In a subgraph, that is never its value."""
+    """What is known about a tensor. In a subgraph, its value is never known."""
 
     dtype: str = ""
     shape: tuple[int, ...] | None = None
     value: Tensor | None = None
     # Whether it depends on the values of the model's inputs.
     is_live: bool = False
-    # Whether it carries noise, and how many steps were picked under noise on the way to it.
+    # Whether it contains noise, and how many discontinuous operators the noise has passed through.
     is_noisy: bool = False
     steps: int = 0
 
@@ -80,7 +80,7 @@ class TensorFacts:
 
 @dataclass(frozen=True)
 class NoiseSize:
-    """Uniform noise of up to this share of each element, and this amount."""
+    """Uniform noise with this maximum relative size and this maximum absolute size."""
 
     share: float
     amount: float = 0.0
@@ -93,7 +93,7 @@ class Rounding:
 
 
 def picks_a_step(node: onnx.NodeProto, result: TensorFacts) -> bool:
-    """Whether the last bit of an operand can move its result far."""
+    """Whether it is discontinuous: the last bit of an input can change its result by a lot."""
     is_whole = result.dtype not in UNITS and node.op_type not in ("Shape", "Size")
     return is_whole or node.op_type in _STEPS or bool(_QUANTISING.fullmatch(node.op_type))
 
@@ -138,14 +138,14 @@ def _only_moves(node: onnx.NodeProto) -> bool:
 def _is_certain(
     node: onnx.NodeProto, operands: Sequence[TensorFacts], result: TensorFacts, dtype: str
 ) -> bool:
-    """Whether every correct build gives this very result, so that ties and halves still count."""
+    """Whether every correct build gives exactly this result, so that ties can be checked."""
     op, values = node.op_type, [operand.value for operand in operands if operand.dtype]
     if op in ("Cast", "CastLike") and UNITS.get(operands[0].dtype, 0.0) >= UNITS[dtype]:
         return True
     if any(operand.is_noisy for operand in operands):
         return False
     if not result.is_live and dtype not in NARROW:
-        # Sizes are worked out this way, and noise in them would break the model.
+        # These operators compute sizes, and noise in a size would break the model.
         return op in _BASIC or op == "DequantizeLinear" or result.size <= 8
     if result.value is None or any(value is None for value in values):
         return False
@@ -170,7 +170,9 @@ def _of_function(op: str, unit: float, is_narrowed: bool) -> Rounding:
 
 
 def _of_interpolation(source: TensorFacts, unit: float) -> Rounding:
-    """A coordinate's last bit lets in that much of a neighbour, however large that is."""
+    """An error in a coordinate's last bit mixes in that fraction of a neighbour, which may be
+    large.
+    """
     peak = 1.0 if source.value is None else magnitudes_of(source.value).max(initial=0.0)
     extent = max((source.shape or ())[2:], default=_USUAL_TERMS)
     return Rounding({0: NoiseSize(2 * unit)}, NoiseSize(unit, UNITS["float32"] * extent / 2 * peak))
@@ -179,21 +181,25 @@ def _of_interpolation(source: TensorFacts, unit: float) -> Rounding:
 def _of_sum(
     node: onnx.NodeProto, operands: Sequence[TensorFacts], result: TensorFacts, unit: float
 ) -> Rounding:
-    """A sum's error grows by the root of its length. Noise on its terms shows what cancels."""
+    """A sum's error grows with the square root of its length.
+
+    Noise on its terms reveals cancellation.
+    """
     op, terms = node.op_type, terms_of(node, operands, result)
     floats = [place for place, operand in enumerate(operands) if operand.dtype in UNITS]
     adding = min(unit, UNITS["float32"]) if op in _STASHED else unit
     share = max(unit, adding * math.sqrt(terms) / 2)
     if op in _PRODUCTS:
         if unit <= UNITS["float32"]:
-            # A network has these in every layer, so slack here is what would hide its faults.
+            # A network has these in every layer, so too much noise here would hide real faults.
             repeated = math.prod(_share_repeated(operand) for operand in operands[:2])
             share = max(unit, share / 2, unit * repeated * terms / 32)
-        # One factor is enough, and weights are the larger one.
+        # Noise on one factor is enough, and the weights are the larger factor.
         weights = next((p for p in (1, 0) if p in floats[:2] and not operands[p].is_live), 1)
         return Rounding({p: NoiseSize(share) for p in floats if p != weights}, NoiseSize(share))
     if _ALONG_AXES.fullmatch(op):
-        # Equal terms all round the same way, so their error grows by the length itself.
+        # Equal terms all round in the same direction, so their error grows linearly with the
+        # length.
         bias = min(unit, UNITS["float32"]) * _share_repeated(operands[0]) * terms / 32
         if op.endswith("Softmax") or op == "ReduceLogSumExp":
             amount = 0.0 if op == "Softmax" else max(share, bias)

@@ -25,13 +25,13 @@ class ReferenceFailed(Exception):
 
     def __init__(self, error: Exception) -> None:
         text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
-        # Its messages give the C++ file and the whole signature of the function that raised.
+        # Remove the C++ file and the function signature that onnxruntime puts in its messages.
         text = re.sub(r"/\S+\.(?:cc|h):\d+ .*?\w\(.*?\)(?: const)?(?: \[with .*?\])? ", "", text)
         super().__init__(" ".join(text.split())[:400])
-        # The name of the node that refused, if a run got as far as one.
+        # The name of the failing node, if the error happened while running one.
         named = re.search(r"while running \S+ node\. Name:'(.*?)' Status", str(error))
         self.node = named[1] if named else None
-        # Whether the model may be sound, and only beyond onnxruntime.
+        # Whether onnxruntime lacks a kernel, in which case the model may be valid.
         self.lacks_kernel = _NO_KERNEL.search(str(error)) is not None
         self.lacks_memory = isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
 
@@ -45,11 +45,11 @@ def open_session(
     without: Sequence[str] = (),
     is_quiet: bool = False,
 ) -> Any:
-    """`folder` holds the external data. The model's versions are lowered in place if need be."""
+    """`folder` has the external data. If necessary, the model's versions are lowered in place."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = optimisation
     if optimisation == Optimisation.ORT_DISABLE_ALL:
-        # In the file's order, so that the node that refuses an input shows how far that got.
+        # Run in the file's order, so that the failing node shows how far an input got.
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     options.intra_op_num_threads = threads
     options.log_severity_level = 4 if is_quiet else 3
@@ -81,7 +81,7 @@ def run_session(session: Any, feeds: Mapping[str, Value]) -> list[Value]:
 
 
 def _without_maps(value: Any) -> Value:
-    """A map, such as ZipMap gives, stands for its values."""
+    """Replace a map, such as ZipMap's output, with its values."""
     if isinstance(value, list):
         return [_without_maps(item) for item in value]
     return np.array(list(value.values())) if isinstance(value, dict) else value
@@ -99,14 +99,14 @@ def _run_by_bytes(session: Any, feeds: Mapping[str, Any]) -> list[Value]:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(output.element_type())
         data = ctypes.string_at(output.data_ptr(), output.tensor_size_in_bytes())
         outputs[name] = np.frombuffer(data, dtype).reshape(output.shape())
-    # A sequence comes back only through the usual call.
+    # A sequence can be fetched only through the normal call.
     if others := [name for name in names if name not in outputs]:
         outputs |= zip(others, map(_without_maps, session.run(others, values)), strict=True)
     return [outputs[name] for name in names]
 
 
 def _lower_versions(model: onnx.ModelProto, complaint: str) -> bool:
-    """Relabel a model that is too new, if none of its operators has changed since."""
+    """Lower the version of a model that is too new, if none of its operators has changed since."""
     newest_ir = re.search(r"max supported IR version: (\d+)", complaint)
     if newest_ir and model.ir_version > int(newest_ir[1]):
         model.ir_version = int(newest_ir[1])

@@ -1,4 +1,4 @@
-"""Writes a model into another folder than the one that holds its external data."""
+"""Saves a model to a folder other than the one that has its external data."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from tvm_harness.in_onnx.graphs import all_tensors
 
 
 def embed_data(model: onnx.ModelProto, folder: Path) -> bool:
-    """Gives whether any was external. onnx's own loader refuses a download cache's links."""
+    """Return whether any data was external. onnx's own loader rejects a download cache's links."""
     external = [t for t in all_tensors(model.graph) if t.data_location == t.EXTERNAL]
     for tensor in external:
         fields = {entry.key: entry.value for entry in tensor.external_data}

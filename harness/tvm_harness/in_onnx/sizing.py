@@ -45,7 +45,7 @@ def workable_plan(
     plan: SizePlan,
     near: Dims,
 ) -> SizePlan | None:
-    """Only the sizes that `plan` has guessed are changed, starting from any in `near`."""
+    """Change only the sizes that `plan` guessed, starting from those in `near`."""
     spec, info = job.spec, job.info
 
     def plan_at(dims: Dims) -> SizePlan:
@@ -66,7 +66,7 @@ def workable_plan(
 
 
 class Sizer:
-    """All of its searches share one limit of time. `feeds_at` gives None for too large a size."""
+    """All of its searches share one time limit. `feeds_at` returns None if a size is too large."""
 
     def __init__(
         self,
@@ -104,12 +104,15 @@ class Sizer:
 
 
 def is_emptied(outputs: Sequence[Value]) -> bool:
-    """As by strides that leave nothing of too small an input. Empty outputs always agree."""
+    """Whether an output is empty, as when strides consume a small input.
+
+    Empty outputs always match.
+    """
     return all(isinstance(value, np.ndarray) and not value.size for value in outputs)
 
 
 def _numbers_in(graph: onnx.GraphProto) -> list[int]:
-    """The sizes of its weights and its constant shapes, and the side of a grid of that many."""
+    """The sizes in its weights and constant shapes, and their square roots for square grids."""
     numbers = set[int]()
     for tensor in all_tensors(graph):
         numbers.update(tensor.dims)

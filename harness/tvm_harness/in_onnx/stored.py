@@ -22,7 +22,7 @@ Stored = dict[str, tuple[Value, Path]]
 def stored_for(
     model: onnx.ModelProto, path: Path | None, given: Given, warnings: list[str]
 ) -> Stored:
-    """The outputs that are stored for an input set, provided that its inputs are the ones used."""
+    """The stored outputs of an input set, if its stored inputs are the ones that are used."""
     stored = read_stored_outputs(path, model) if path is not None and path.is_dir() else {}
     origins = {given.get(value.name, (None, ""))[1] for value in fed_inputs(model.graph)}
     if path is not None and stored and origins - {shown(path)}:
@@ -40,7 +40,7 @@ def check_stored(
     reference: str,
     seconds: float,
 ) -> None:
-    """TVM is held to the reference, so stored outputs hold for it if they agree with that."""
+    """TVM is compared with the reference, so the stored outputs must agree with it too."""
 
     def measure(runs: int) -> Noise | str:
         return measure_noise(load_model(file), file.parent, inputs, criteria, runs, seconds)

@@ -1,4 +1,4 @@
-"""Brings a model to a plainer or a newer form, in which the references get it right."""
+"""Converts a model to a simpler or newer form that the references compute correctly."""
 
 import onnx
 
@@ -31,7 +31,7 @@ def with_opset(model: onnx.ModelProto, least: int) -> onnx.ModelProto:
 def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
     from onnx import version_converter
 
-    # The converter wants a type for each tensor, also for outputs that were added without one.
+    # The converter needs a type for each tensor, including outputs that were added without one.
     typed = onnx.shape_inference.infer_shapes(model)
     if opset_of(model) < 7:
         _align_broadcasts(typed.graph)
@@ -41,7 +41,7 @@ def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _align_broadcasts(graph: onnx.GraphProto) -> None:
-    """Before opset 7, `axis` placed the second operand. The converter refuses most such nodes."""
+    """Before opset 7, `axis` aligned the second input. The converter rejects most such nodes."""
     values = (*graph.input, *graph.value_info, *graph.output)
     ranks = {v.name: len(v.type.tensor_type.shape.dim) for v in values}
     ranks |= {tensor.name: len(tensor.dims) for tensor in graph.initializer}

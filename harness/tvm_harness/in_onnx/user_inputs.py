@@ -1,4 +1,4 @@
-"""Reads the input values that a user gives."""
+"""Reads the input values that a user supplies."""
 
 import json
 import zipfile
@@ -18,7 +18,7 @@ from tvm_harness.wire.archives import values_in
 from tvm_harness.wire.tensors import Value, dtype_named
 from tvm_harness.wire.words import nearest, plural
 
-# For each input that is given: its value, and where that was read.
+# For each supplied input: its value, and the file that it came from.
 Given = dict[str, tuple[Value, str]]
 _UNREADABLE = (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile, DecodeError)
 
@@ -40,7 +40,7 @@ def read_given(spec: ModelSpec, inputs: Sequence[InputInfo]) -> list[Given]:
 
 
 def names_given(spec: ModelSpec) -> set[str]:
-    """Of all the inputs that the manifest or a file has values for."""
+    """The names of all the inputs for which the manifest or a file has values."""
     names = set(spec.manifest.inputs)
     for path in input_set_paths(spec):
         if path.is_dir():
@@ -51,7 +51,7 @@ def names_given(spec: ModelSpec) -> set[str]:
 
 
 def read_stored_outputs(folder: Path, model: onnx.ModelProto) -> dict[str, tuple[Value, Path]]:
-    """Those of a `test_data_set_N` folder, by name, each with its file."""
+    """The outputs in a `test_data_set_N` folder, by name, each with its file."""
     outputs, stored = model.graph.output, dict[str, tuple[Value, Path]]()
     for index, path in _numbered(folder, "output", len(outputs)).items():
         name, value = _read_value(path, outputs[index].type.HasField("sequence_type"))

@@ -1,4 +1,4 @@
-"""Follows each input through the graph to find the values that it may take."""
+"""Follows each input through the graph to find which values are valid for it."""
 
 import math
 import re
@@ -16,7 +16,7 @@ _KEEP_VALUES = {"Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"
 _KEEP_VALUES |= {"Slice", "Expand", "Tile", "Split", "Gather"}
 _CLAMPS = {"Clip", "Min", "Max", "Greater", "Less", "GreaterOrEqual", "LessOrEqual"}
 _USUAL_PEAK, _HIGHEST_CLAMP = 100.0, 1e4
-# For these, the operands from this position on say how much work there is, or where.
+# For these operators, the inputs from this position on are sizes or positions.
 _SIZES_FROM = dict.fromkeys(("ConstantOfShape", "Range", "Loop"), 0) | dict.fromkeys(
     (
         "Reshape",
@@ -32,7 +32,7 @@ _SIZES_FROM = dict.fromkeys(("ConstantOfShape", "Range", "Loop"), 0) | dict.from
     ),
     1,
 )
-# These take any whole number in any position.
+# These accept any integer in any input.
 _ARITHMETIC = _CLAMPS | {"Add", "Sub", "Mul", "Equal", "Where", "Concat", "MatMul", "If"}
 
 
@@ -49,7 +49,7 @@ class Uses:
                 self._constants[node.output[0]] = node.attribute[0].t
 
     def of(self, info: InputInfo) -> Use | None:
-        """The tightest of the demands on this input."""
+        """The strictest constraint on this input."""
         is_whole = "int" in info.dtype
         requirements = list(self._demands(info.name, is_whole))
         if not requirements and is_whole and re.search(r"len(gths?|s)?$", info.name, re.IGNORECASE):
@@ -58,7 +58,7 @@ class Uses:
         return min(requirements, key=lambda use: use.high, default=None)
 
     def is_only_a_number(self, info: InputInfo) -> bool:
-        """Whether it may be large: nothing that comes of it is a size, nor a whole one an index."""
+        """Whether it may be large: it is never used as a size or, if an integer, as an index."""
         reached = {info.name}
         whole = reached.copy() if "int" in info.dtype else set()
         for node in all_nodes(self._model.graph):
@@ -78,7 +78,7 @@ class Uses:
         return True
 
     def peak(self) -> float:
-        """A magnitude past the graph's clamps, and past where exponentials saturate."""
+        """A magnitude that exceeds the graph's clamps, and that makes exponentials saturate."""
         graph = self._model.graph
         clamps = [node for node in all_nodes(graph) if node.op_type in _CLAMPS]
         limits = [a.f for node in clamps for a in node.attribute]
@@ -91,7 +91,7 @@ class Uses:
         return max([_USUAL_PEAK, *(4 * abs(n) for n in limits if abs(n) <= _HIGHEST_CLAMP)])
 
     def _readers_of_values(self, name: str) -> Iterator[tuple[onnx.NodeProto, int]]:
-        """Of this tensor and of all that only moves its values about, each tensor taken once."""
+        """The nodes that read this tensor, directly or through nodes that only move its values."""
         seen, waiting = {name}, [iter(self._readers[name])]
         while waiting:
             node, position = next(waiting[-1], (None, 0))
@@ -135,7 +135,7 @@ class Uses:
             yield Use(0, max(extent, 1) - 1, distinct=distinct)
 
     def _shape(self, name: str) -> Sequence[int] | None:
-        """With 0 for a size that is not known."""
+        """The shape, with 0 for an unknown size."""
         if name in self._constants:
             return list(self._constants[name].dims)
         return self._input_shapes.get(name) or self._inferred.get(name)

@@ -1,6 +1,7 @@
-"""Has a graph compute in float32 wherever it computes in a narrower float.
+"""Makes a graph compute in float32 wherever it uses a narrower float.
 
-onnxruntime keeps some float16 roundings and skips others. Without any, noise can stand for all.
+onnxruntime performs some float16 roundings and skips others. With none left, noise can simulate all
+of them.
 """
 
 import onnx

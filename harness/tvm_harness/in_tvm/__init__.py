@@ -1,1 +1,1 @@
-"""Every call to TVM. It is launched by path, perhaps by another Python, and never imported."""
+"""The calls to TVM. This code runs in workers, possibly under another Python, and in scripts."""

@@ -5,8 +5,8 @@ import types
 from pathlib import Path
 
 if __name__ == "__main__":
-    # This Python may not have the package, and must not see the libraries installed beside it.
-    # An empty stand-in for the package gives access to its modules and to nothing else.
+    # This Python may not have the package, and must not see the libraries that are installed beside
+    # it. An empty placeholder package gives access to our modules and nothing else.
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
     package = sys.modules["tvm_harness"] = types.ModuleType("tvm_harness")

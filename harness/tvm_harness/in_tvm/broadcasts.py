@@ -18,7 +18,7 @@ _OPERATORS = (
 
 
 def explaining(action: Callable[[], T]) -> T:
-    """Do `action`. If a broadcast fails, do it again while watching, and fail with the call."""
+    """Call `action`. If a broadcast fails, repeat it with tracing and raise with the operands."""
     try:
         return action()
     except Exception as error:
@@ -32,7 +32,7 @@ def _refused_in(action: Callable[[], object]) -> list[Broadcast]:
     refused: list[Broadcast] = []
     for name in _OPERATORS.split():
         for hook in ("FInferType", "FRelaxInferLayout"):
-            with contextlib.suppress(Exception):  # not in every release
+            with contextlib.suppress(Exception):  # some releases do not have it
                 _watch(tvm.ir.Op.get(f"relax.{name}"), hook, refused.append)
     with contextlib.suppress(Exception):
         action()

@@ -125,7 +125,10 @@ def _with_sorted_stores(shape_function: Any) -> Any:
 
 
 def _needs(called: list[str], lowered: Any, library: Path) -> list[str]:
-    """What the VM calls outside the library, and what kernels call, which only their text shows."""
+    """The runtime functions that the VM and the kernels call.
+
+    A kernel's calls show only as strings.
+    """
     own = {var.name_hint for var in lowered.functions}
     with library.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
         inner = {name.decode() for name in re.findall(rb"(tvm\.contrib\.[\w.]+)\0", data)}

@@ -1,4 +1,4 @@
-"""Calls a loaded model, and sees whether it leaves its inputs alone."""
+"""Calls a loaded model, and checks that it does not modify its inputs."""
 
 from __future__ import annotations
 
@@ -14,12 +14,14 @@ from tvm_harness.wire.runs import ModelRun
 from tvm_harness.wire.tensors import Value
 
 _M_PERTURB = -6
-# glibc fills new memory with the complement of these. Both make large, finite numbers.
+# glibc fills new memory with the complement of these bytes. Both give large, finite numbers.
 _FILLS = (0xAA, 0xB4)
 
 
 class Caller:
-    """Gives each run other garbage in new memory, so that an output that is never written shows."""
+    """Fills new memory with different garbage in each run, to reveal an output that is never
+    written.
+    """
 
     def __init__(
         self,
@@ -39,7 +41,7 @@ class Caller:
         arguments = [to_tvm(value, self._device) for value in inputs]
         once_sent()
         with _filling_memory(_FILLS[self._runs % len(_FILLS)]):
-            # The last result lives until this one is made, or TVM's pool would hand it out again.
+            # Keep the previous result alive during the call, or TVM's pool would reuse its memory.
             self._last = self._main(*arguments)
         self._runs += 1
         outputs = outputs_of(self._last, self._output_count, self._read_handle)
@@ -55,7 +57,7 @@ def _is_kept(value: Value, argument: Any) -> bool:
 
 @contextlib.contextmanager
 def _filling_memory(fill: int) -> Iterator[None]:
-    """Only glibc can. Elsewhere, memory holds what it happens to."""
+    """This works only with glibc. Elsewhere, new memory has arbitrary contents."""
     tune = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
     tune(_M_PERTURB, fill)
     try:

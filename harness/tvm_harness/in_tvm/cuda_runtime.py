@@ -1,4 +1,4 @@
-"""Finds CUDA's runtime for TVM, and says which part is missing where there is no GPU to use."""
+"""Finds the CUDA runtime for TVM, and explains what is missing if there is no usable GPU."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _OLD_DRIVER, _NO_DEVICE = 35, 100
 
 
 def load_from_pip() -> None:
-    """Before TVM is imported, which does not look there and keeps quiet about what it lacks."""
+    """Call this before importing TVM, which does not search pip's folders and fails silently."""
     copies = [Path(folder, "nvidia", "cu13", "lib", _RUNTIME) for folder in sys.path]
     if (copy := next(filter(Path.exists, copies), None)) and _loaded(_RUNTIME) is None:
         _loaded(str(copy))

@@ -1,4 +1,4 @@
-"""Applies a MetaSchedule database, refusing one that TVM would misapply or ignore in silence."""
+"""Applies a MetaSchedule database, and rejects one that TVM would misapply or silently ignore."""
 
 import importlib
 import json
@@ -22,7 +22,7 @@ _FAILED_SECONDS = 1e9
 
 
 def with_intrinsics(action: Callable[[], T]) -> T:
-    """Importing TVM's tensor intrinsics takes half a minute, so it waits until one is missed."""
+    """Importing TVM's tensor intrinsics takes half a minute, so it is done only on demand."""
     stand_in = types.ModuleType(_INTRINSICS)
     sys.modules.setdefault(_INTRINSICS, stand_in)
     try:
@@ -65,7 +65,7 @@ def check_target(folder: Path, target: Any) -> None:
 
 
 def _copy_valid_records(folder: Path, copy: Path, target: Any) -> int:
-    """Give the number of kernels that have one. The user's files are only read."""
+    """Return how many kernels have a valid record. The user's files are not modified."""
     check_target(folder, target)
     records = [
         r for r in _json_lines(folder / _RECORDS) if r[1][1] and max(r[1][1]) < _FAILED_SECONDS
@@ -79,7 +79,7 @@ def _copy_valid_records(folder: Path, copy: Path, target: Any) -> int:
 
 
 def _json_lines(path: Path) -> list[Any]:
-    """Less a last line that an interruption cut."""
+    """It ignores a last line that an interruption truncated."""
     lines, parsed = path.read_bytes().splitlines() if path.exists() else [], []
     for number, line in enumerate(lines, 1):
         try:

@@ -1,4 +1,4 @@
-"""Compiles CUDA source, and tells a broken compiler from broken source."""
+"""Compiles CUDA source, and distinguishes a broken compiler from broken source."""
 
 import os
 from functools import partial
@@ -16,13 +16,13 @@ _EMPTY_KERNEL = '#include <cuda_fp16.h>\nextern "C" __global__ void empty() {}\n
 
 
 def compile_with(nvcc: Nvcc, target: Any) -> None:
-    """Where TVM has a driver it makes device code itself, but for the local GPU and with NVRTC."""
+    """If TVM finds a driver, it compiles device code itself, with NVRTC and for the local GPU."""
     compile_one = partial(cubin_of, nvcc, target)
     tvm.register_global_func("tvm_callback_cuda_compile", compile_one, override=True)
 
 
 def cubin_of(nvcc: Nvcc, target: Any, source: str) -> bytes:
-    # TVM takes both of these from the environment alone.
+    # TVM reads both of these settings only from the environment.
     os.environ[NO_FAST_MATH_VARIABLE] = "" if nvcc.has_fast_math else "1"
     if (folder := str(Path(nvcc.path).parent)) not in os.get_exec_path():
         os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), folder])

@@ -46,7 +46,7 @@ def export(
         if linker is None:
             tar.tar(output, objects)
         else:
-            # Generated code uses no C++ library, and reading libstdc++ is half of a small link.
+            # Generated code needs no C++ library, and reading libstdc++ takes half of a small link.
             # Only GCC is sure to have a libgcc.
             is_gcc = len(linker) == 1 and re.fullmatch(r"(.*-)?g\+\+", Path(linker[0]).name)
             is_plain = is_gcc and all(name.endswith(".o") for name in objects)
@@ -72,9 +72,9 @@ def _with_device_code(
 ) -> bytes:
     """The serialised imports, with a cubin in place of each CUDA source.
 
-    With no driver, TVM keeps the source, which a device could compile only through Python, and
-    it has no call that makes a module from a cubin. In the blob, a CUDA module is its kind and
-    then one string: the format, the table of kernels, and the code.
+    Without a driver, TVM keeps the source, which a device could compile only through Python. TVM
+    has no function that creates a module from a cubin, so the blob is edited. In it, a CUDA module
+    is its kind followed by one string: the format, the table of kernels, and the code.
     """
     announce_stage("codegen", "nvcc")
     blob = bytes(_packed(module)[8:])
@@ -101,7 +101,7 @@ def _assembly_for(blob: bytes | memoryview, folder: Path) -> str:
     data, source = folder / "imports.bin", folder / "imports.s"
     data.write_bytes(blob)
     symbol = tvm.get_global_func("runtime.ModuleImportsBlobName")()
-    # Code reaches its data with 32-bit offsets, so large weights must lie beyond all of it.
+    # Code addresses its data with 32-bit offsets, so large weights must come after all other data.
     section = '.ldata, "aw"' if len(blob) > _LARGE_BYTES else ".rodata"
     quoted = str(data).replace("\\", "\\\\").replace('"', '\\"')
     source.write_text(

@@ -1,4 +1,4 @@
-"""Makes FoldConstant quick in a worker that takes one small graph through many levels."""
+"""Speeds up FoldConstant in a worker that builds one small graph at many levels."""
 
 from typing import Any
 
@@ -11,7 +11,10 @@ _BUILD = "tirx.build"
 
 
 def share_folding(_: jobs.ShareFolding) -> None:
-    """The pass compiles a kernel for each call that it folds, anew each time that it runs."""
+    """Cache the kernels that the pass compiles.
+
+    It would otherwise compile them again on every run.
+    """
     build, built = tvm.get_global_func(_BUILD), list[tuple[Any, Any]]()
 
     def build_once(kernel: Any, target: Any, *more: Any) -> Any:

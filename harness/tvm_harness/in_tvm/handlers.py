@@ -1,4 +1,4 @@
-"""Pairs each job with the function that answers it."""
+"""Pairs each job with the function that handles it."""
 
 import contextlib
 import importlib
@@ -73,7 +73,7 @@ HANDLERS = (
 
 
 def warm_up() -> None:
-    """Pay once for what TVM sets up on first use. It runs no kernel, so it starts no thread."""
-    with contextlib.suppress(Exception):  # a case that meets the same error will report it
+    """Run TVM's first-use setup once, before forking. It runs no kernel, so it starts no thread."""
+    with contextlib.suppress(Exception):  # a case that hits the same error will report it
         tvm.compile(inspecting.tiny_module(), "llvm")
         importlib.import_module("tvm.contrib.tvmjs")

@@ -14,7 +14,7 @@ from tvm_harness.wire.worker_errors import Position
 def import_model(
     bound: BoundModel, announce: Callable[[Position], None], expressions: dict[str, Any]
 ) -> Any:
-    """`expressions` is given the one for each ONNX tensor, also if the import then fails."""
+    """`expressions` receives the Relax expression of each ONNX tensor, even if the import fails."""
     announce(Position("import"))
     model = _with_shapes(bound)
     importer = onnx_frontend.ONNXGraphImporter
@@ -47,7 +47,7 @@ def _with_shapes(bound: BoundModel) -> onnx.ModelProto:
 
 
 class _AnnouncedGraph:
-    """A graph that announces each node when it is asked for."""
+    """A graph that announces each node as the importer iterates over it."""
 
     def __init__(self, graph: onnx.GraphProto, announce: Callable[[Position], None]) -> None:
         self._graph = graph
@@ -64,7 +64,7 @@ class _AnnouncedGraph:
 
 
 def _read_external_data(graph: onnx.GraphProto, folder: Path) -> None:
-    """onnx's own loader refuses linked files, which is how download caches keep them."""
+    """onnx's own loader rejects symbolic links, which download caches use."""
     attributes = [attribute for node in graph.node for attribute in node.attribute]
     for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:

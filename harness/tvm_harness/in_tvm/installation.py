@@ -1,4 +1,4 @@
-"""Says which TVM this is, and what it can do."""
+"""Describes this TVM installation and its capabilities."""
 
 import hashlib
 import os

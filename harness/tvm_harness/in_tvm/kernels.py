@@ -9,7 +9,7 @@ from tvm_harness.in_tvm.relax_types import describe_size
 
 
 def list_kernels(module: Any) -> dict[str, dict[str, Any]]:
-    """From a module in which kernels are still called through `call_tir`."""
+    """The module must still call its kernels through `call_tir`."""
     kernels: dict[str, dict[str, Any]] = {}
     call_tir = tvm.ir.Op.get("relax.call_tir")
 

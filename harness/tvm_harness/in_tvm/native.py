@@ -23,7 +23,7 @@ def execute(job: jobs.ExecuteNatively) -> list[tuple[int, ...]]:
     device = int(tvm.device(device_kind(job.kind), 0).dlpack_device_type())
     announce(Position("run"))
     command = [str(job.executable), str(job.library), str(device), str(root), *job.needs]
-    # The CUDA runtime that serves this worker may be pip's, which a program would not find.
+    # This worker may be using pip's CUDA runtime, which a separate program would not find.
     folders_of_cuda = [str(path.parent) for path in loaded_libraries("libcudart")]
     paths = os.pathsep.join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *folders_of_cuda]))
     variables = os.environ | {"LD_LIBRARY_PATH": paths}

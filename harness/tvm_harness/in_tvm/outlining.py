@@ -1,4 +1,4 @@
-"""Writes down what a module computes after each stage, in terms that releases of TVM share."""
+"""Records what a module computes after each stage, in a form that all TVM releases share."""
 
 import json
 from typing import Any
@@ -27,7 +27,7 @@ def outline_stages(job: jobs.OutlineStages) -> None:
 
 
 def _calls(module: Any, dims: dict[str, int]) -> list[dict[str, Any]]:
-    """With no name of a variable or a kernel, since those differ for no reason."""
+    """The calls, without the names of variables and kernels, which differ arbitrarily."""
     calls = []
 
     def types_of(expr: Any) -> str:

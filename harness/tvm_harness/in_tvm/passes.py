@@ -1,4 +1,4 @@
-"""Makes and applies one pass of a level: TVM's own, a user's function, or a tuning database."""
+"""Creates and applies one pass of a level: a TVM pass, a user's function, or a tuning database."""
 
 import importlib
 import inspect
@@ -79,7 +79,7 @@ def _apply_function(
                     result = transform(result)
     if not isinstance(result, tvm.IRModule):
         raise JobError(Cause.BAD_INPUT, f"{call.name} returned no IRModule, pass or list of passes")
-    # Whatever it did after its last pass is the function's own doing.
+    # Any change after its last pass is attributed to the function itself.
     trace.finished(call.name, trace.latest, result)
     return result
 

@@ -10,7 +10,7 @@ from tvm_harness.in_tvm.passes import EVERY_PASS, apply_pass
 from tvm_harness.in_tvm.tracing import Trace
 from tvm_harness.wire.build_spec import DLIGHT, SCHEDULING, Pipeline
 
-# On a GPU, the level stands in for these passes of TVM's default pipeline.
+# On a GPU, the level replaces these passes of TVM's default pipeline.
 _FOLDING_AND_FUSING = ("AnnotateTIROpPattern", "FoldConstant", "FuseOps", "FuseTIR")
 
 
@@ -68,7 +68,10 @@ def _lowering(pipeline: Pipeline, target: Any) -> Any:
 
 
 def _gpu_stages(target: Any) -> Any:
-    """The module with the stages of TVM's default pipeline, which it does not export for all."""
+    """The Python module with the stages of TVM's default pipeline.
+
+    TVM exports it for only some targets.
+    """
     own = [name for name in ("cuda", "rocm") if name == target.kind.name]
     own += ["adreno"] if target.kind.name == "opencl" and "adreno" in target.keys else []
     return import_module(f"tvm.relax.backend.{own[0] if own else 'gpu_generic'}.pipeline")

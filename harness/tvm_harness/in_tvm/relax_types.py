@@ -34,7 +34,8 @@ def describe_type(ty: Any, dims: dict[str, int]) -> InferredType:
         if (values := getattr(ty.shape, "values", None)) is not None:
             shape = tuple(size_at(describe_size(value), dims) for value in values)
         return InferredType(shape, dtype or None, is_shapeless=values is None)
-    # The importer keeps small integer tensors as shapes and scalars, whose rank says nothing.
+    # The importer represents small integer tensors as shapes and scalars, so their rank is
+    # meaningless.
     if isinstance(ty, relax.ShapeType) and ty.ndim >= 0:
         return InferredType(count=ty.ndim)
     return InferredType(count=1 if isinstance(ty, tvm.ir.PrimType) else None)

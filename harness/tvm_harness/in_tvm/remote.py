@@ -1,4 +1,4 @@
-"""Takes a lease over TVM's RPC. Left to itself, TVM's client waits for ever on most faults."""
+"""Acquires a lease over TVM's RPC, with timeouts. TVM's own client waits forever on most faults."""
 
 import contextlib
 import hashlib
@@ -29,7 +29,7 @@ _uploaded: set[str] = set()
 
 
 def begin(stage: str, seconds: float | None = _ANSWER_SECONDS) -> None:
-    """Announce a stage. A server is frozen if it takes longer, or sits past its own timeout."""
+    """Announce a stage. A server counts as frozen if it exceeds this time, or its own timeout."""
     if session is None:
         announce(Position(stage))
         return
@@ -91,7 +91,7 @@ def disconnect(_: jobs.Disconnect) -> None:
 
 def load_library(library: Path) -> Any:
     content = bytearray(library.read_bytes())
-    # A second library under a name that was used before would load as the first.
+    # The name must be unique: a second library with the same name would load as the first.
     name = f"{hashlib.sha256(content).hexdigest()[:24]}.so"
     # Writing over a library that is loaded kills the server.
     if name not in _uploaded:
@@ -108,7 +108,7 @@ def load_library(library: Path) -> Any:
 
 
 def _cannot_load(header: bytes, complaint: str) -> JobError:
-    """The loader says "No such file or directory" of a library for another architecture."""
+    """For a library of another architecture, the loader only says "No such file or directory"."""
     ours = theirs = _machine(header)
     with contextlib.suppress(RuntimeError):
         theirs = _machine(bytes(session.download("/proc/self/exe")[:20]))
@@ -166,7 +166,7 @@ def _queues(connection: socket.socket, tracker: Address) -> dict[str, Queue]:
         summary = base.recvjson(connection)[1]
     except OSError as error:
         raise _no_tracker(tracker, error) from None
-    # By the servers, since the queues also keep mistyped keys.
+    # Count by server, because the queues also keep keys that were mistyped.
     boards = Counter(server["key"].removeprefix("server:") for server in summary["server_info"])
     queues = {key: summary["queue_info"].get(key, {}) for key in boards}
     return {k: Queue(boards[k], q.get("free", 0), q.get("pending", 0)) for k, q in queues.items()}

@@ -1,6 +1,6 @@
-"""TVM's RPC server under a supervisor, since on its own it stops serving after one segfault.
+"""TVM's RPC server under a supervisor, since it otherwise stops serving after one segfault.
 
-This file stands alone: copy it to a board that has TVM's Python runtime. The server runs any
+This file is self-contained: copy it to a board that has TVM's Python runtime. The server runs any
 code that is sent to it, so it listens on loopback unless --host says otherwise.
 """
 
@@ -43,7 +43,7 @@ def supervise(listener: socket.socket, key: str, tracker: tuple[str, int] | None
 
 
 def _end_with_supervisor(lifeline: int) -> None:
-    """The pipe closes however the supervisor dies. The server must not go on serving then."""
+    """Stop the server when the supervisor dies. The pipe closes however that happens."""
     os.read(lifeline, 1)
     os.killpg(0, signal.SIGKILL)
 

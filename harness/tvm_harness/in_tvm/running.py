@@ -62,7 +62,7 @@ def identify(job: jobs.Identify) -> jobs.Hardware:
 def read_memory(job: jobs.ReadMemory) -> jobs.Memory | None:
     if _kind == "cuda" and (free := device.available_global_memory):
         used = int(device.total_global_memory - free)
-        return jobs.Memory(used, used)  # TVM's pool gives nothing back
+        return jobs.Memory(used, used)  # TVM's pool never releases memory
     if _kind != "llvm":
         return None
     if job.probe is None:
@@ -128,7 +128,7 @@ def _why_no_gpu(has_back_end: bool) -> JobError:
         text = f"its runtime finds no {_kind} device"
         return JobError(Cause.DEVICE, text, "check that its GPU's driver suits that runtime")
     if is_here:
-        # TVM swallows the reason when it is imported.
+        # TVM hides the reason at import time, so load the library again to see it.
         try:
             ctypes.CDLL(str(library))
         except OSError as error:
@@ -140,7 +140,10 @@ def _why_no_gpu(has_back_end: bool) -> JobError:
 
 
 def _open_handle(handle: Any) -> Any:
-    """A tuple or a shape. TVM's stateful call opens tuples, but runs on copies of the inputs."""
+    """Read a remote tuple or shape.
+
+    TVM's stateful call could too, but it runs on copies of the inputs.
+    """
     try:
         size = _function("ffi.ArraySize")(handle)
     except tvm.error.RPCError:
@@ -149,7 +152,7 @@ def _open_handle(handle: Any) -> Any:
 
 
 def _remote_shape(handle: Any) -> Value:
-    """A shape stays on the server, and is read from there a size at a time."""
+    """A shape stays on the server, and is read one size at a time."""
     size, element = (_function(f"rpc.testing.GetShape{part}") for part in ("Size", "Elem"))
     if size is None:
         raise JobError(Cause.UNSUPPORTED, "this device's runtime cannot hand over a shape output")

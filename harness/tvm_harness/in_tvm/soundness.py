@@ -21,7 +21,10 @@ def follow_passes(
     has_empty_tensors: bool,
     announce: Callable[[Position], None],
 ) -> tuple[str, ...]:
-    """Raise at the first pass that breaks the module, or give those that changed it."""
+    """Raise at the first pass that breaks the module.
+
+    Otherwise return the passes that changed it.
+    """
     relax.analysis.well_formed(module)
     outputs = _outputs(module, dims)
 
@@ -38,7 +41,7 @@ def follow_passes(
 
 
 def _outputs(module: Any, dims: dict[str, int]) -> list[InferredType]:
-    """From the body, since a pass can leave the declared return type behind."""
+    """Read them from the body, because a pass may not update the declared return type."""
     main = module["main"]
     result = getattr(main.body, "body", main.body)
     return [describe_type(leaf, dims) for leaf in leaves(result.ty)]

@@ -1,4 +1,4 @@
-"""Takes the importer through a whole graph, past each node at which it would stop."""
+"""Runs the importer over a whole graph, continuing after each node at which it fails."""
 
 import contextlib
 from types import SimpleNamespace
@@ -17,11 +17,11 @@ from tvm_harness.wire.worker_errors import Position, WorkerError
 
 
 class _SurveyFinished(Exception):
-    """The stand-ins are no inputs, so no module can be made."""
+    """Ends the import. The placeholders are not inputs, so no module can be created."""
 
 
 def survey_import(job: jobs.SurveyImport) -> jobs.Survey:
-    """It changes the importer, so the worker is to be closed after this job."""
+    """This patches the importer, so close the worker after this job."""
     importer, stops, expressions = (
         onnx_frontend.ONNXGraphImporter,
         dict[int, WorkerError](),
@@ -54,7 +54,7 @@ def survey_import(job: jobs.SurveyImport) -> jobs.Survey:
 
     def is_taken(self: Any, position: int, node: onnx.NodeProto) -> bool:
         if any(name and name not in self._nodes for name in node.input):
-            return False  # it reads a sequence that could not be made
+            return False  # it reads a sequence that could not be created
         try:
             construct(self, SimpleNamespace(node=[node]))
         except Exception as error:  # noqa: BLE001 (as at the worker's boundary)

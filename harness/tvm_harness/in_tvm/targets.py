@@ -1,4 +1,4 @@
-"""Checks a target against this TVM, which on its own lets several mistakes pass."""
+"""Validates a target. TVM itself accepts several kinds of mistake."""
 
 import json
 import re
@@ -18,7 +18,7 @@ def resolve(job: jobs.ResolveTarget) -> jobs.ResolvedTarget:
     target = _checked(config)
     if host is not None:
         own = _plain(_checked(host))
-        # A CPU target on a device that names a host is code for that host.
+        # On a device that has a `host`, a plain CPU target means that host.
         is_bare = target.kind.name == "llvm" and "mtriple" not in str(config)
         target = Target(own | stated if is_bare else _plain(target) | {"host": own})
     elif target.host is None and target.kind.name != "llvm":
@@ -30,7 +30,7 @@ def resolve(job: jobs.ResolveTarget) -> jobs.ResolvedTarget:
         config=_plain(target),
         kind=target.kind.name,
         is_gpu="gpu" in target.keys,
-        # Without a GPU to ask, TVM makes up sm_50.
+        # Without a GPU to query, TVM defaults to sm_50.
         has_arch=is_tag or "arch" in stated,
         triple=str(cpu.attrs.get("mtriple", codegen.llvm_get_system_triple())),
         libraries=tuple(str(name) for name in target.attrs.get("libs", [])),
@@ -38,7 +38,7 @@ def resolve(job: jobs.ResolveTarget) -> jobs.ResolvedTarget:
 
 
 def _plain(target: Any) -> dict[str, Any]:
-    """As JSON, without the features that TVM derives and will not take back."""
+    """The target as JSON, without the derived features that TVM does not accept as input."""
 
     def strip(config: dict[str, Any]) -> dict[str, Any]:
         kept = {k: v for k, v in config.items() if not k.startswith("feature.") and k != "tag"}

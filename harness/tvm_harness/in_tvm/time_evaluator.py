@@ -18,7 +18,7 @@ _arguments: dict[Path, list[Any]] = {}
 
 
 def bind_inputs(job: jobs.BindInputs) -> None:
-    # Two builds read the very same tensors, so that neither is luckier with its alignment.
+    # Both builds read the same tensors, so that memory alignment favours neither.
     if job.inputs not in _arguments:
         _arguments[job.inputs] = running.send_inputs(job.inputs)
     machine = running.machines[job.name]
@@ -26,7 +26,7 @@ def bind_inputs(job: jobs.BindInputs) -> None:
 
 
 def sample(job: jobs.Sample) -> list[float]:
-    """The evaluator makes one more run first, to warm up."""
+    """The evaluator does one extra warm-up run first."""
     remote.begin("run", None)
     evaluator = running.machines[job.name].time_evaluator(
         _SAVED, running.device, job.runs, job.count
@@ -58,7 +58,7 @@ def time_candidate(job: jobs.TimeCandidate) -> float:
 
 def _time_kernel(library: Any, kernel: str, dtypes: Sequence[str], shapes: Sequence[Any]) -> float:
     remote.begin("run", None)
-    # Zero is a valid index, and a half is neither a divisor of zero nor slow to compute with.
+    # Zero is a valid index. 0.5 is safe to divide by, and is not slow to compute with.
     pairs = zip(map(tensors.dtype_named, dtypes), shapes, strict=True)
     values = [np.full(shape, 0.5 if "float" in dtype.name else 0, dtype) for dtype, shape in pairs]
     arguments = [tvm.runtime.tensor(value, running.device) for value in values]
@@ -67,6 +67,6 @@ def _time_kernel(library: Any, kernel: str, dtypes: Sequence[str], shapes: Seque
         evaluator = library.time_evaluator(kernel, running.device, 1, count, min_repeat_ms=1)
         return float(min(evaluator(*arguments).results))
 
-    # One interruption can multiply a short time, and hardly moves a long one.
+    # One interruption can multiply a short time, but hardly affects a long one.
     seconds = best_of(1)
     return seconds if seconds > _LONG_SECONDS else min(seconds, best_of(6))

@@ -1,4 +1,4 @@
-"""Follows the passes of one build, announcing each and noting those that change the module."""
+"""Follows the passes of one build: announces each, and records those that change the module."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -35,7 +35,7 @@ class Trace:
         return result
 
     def instrument(self, skipped: Sequence[str] = (), outer: str | None = None) -> Any:
-        """For a pass context in which the passes that other code runs are followed too."""
+        """An instrument for a pass context, to follow the passes that other code runs too."""
         trace = self
 
         class Instrument:

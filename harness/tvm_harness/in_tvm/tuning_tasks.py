@@ -1,4 +1,4 @@
-"""Draws MetaSchedule's candidates and stores its records. Other workers build and time them."""
+"""Samples MetaSchedule's candidates and stores its records. Other workers build and time them."""
 
 import importlib.util
 from pathlib import Path

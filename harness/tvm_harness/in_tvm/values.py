@@ -1,4 +1,4 @@
-"""Passes values to and from TVM's runtime, which is all that it needs of TVM."""
+"""Passes values to and from TVM. It needs only TVM's runtime."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def to_tvm(value: Value, device: Any) -> Any:
 def outputs_of(
     result: Any, count: int, read_handle: Callable[[Any], Any] | None = None
 ) -> list[Value]:
-    """What `main` returned, as the model's `count` outputs. `read_handle` is for RPC."""
+    """Convert the result of `main` to the model's `count` outputs. `read_handle` is for RPC."""
 
     def to_numpy(value: Any) -> Value:
         if value is None or isinstance(value, np.ndarray):

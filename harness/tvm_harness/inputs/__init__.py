@@ -1,1 +1,1 @@
-"""Decides the sizes and values that a model is fed."""
+"""Chooses the sizes and values of a model's inputs."""

@@ -1,4 +1,4 @@
-"""Searches for sizes that a model takes, near some that it refuses."""
+"""Searches for sizes that a model accepts, near sizes that it rejects."""
 
 import itertools
 import math
@@ -9,19 +9,19 @@ from tvm_harness.core.model import InputInfo
 from tvm_harness.inputs.sizes import GUESS
 
 Dims = dict[str, int]
-# None if the model takes the sizes, or else the position of the node that refuses them.
+# Returns None if the model accepts the sizes, or else the index of the node that rejects them.
 Attempt = Callable[[Dims], int | None]
 _Group = tuple[str, ...]
 
-# Of pooling, of patches and of audio frames.
+# Typical strides of pooling, image patches and audio frames.
 _STRIDES = (2, 4, 8, 16, 32, 64, 5, 7, 10, 14, 128, 160)
 _USUAL = (1, 2, 4, 8, 16, 28, 32, 64, 80, 112, 128, 224, 256, 299, 384, 416, 512, 640, 3000, 16000)
 
 
 class SizeSearch:
-    """It changes a size or a group at a time, and builds on a change that gets further.
+    """Changes one size or group of sizes at a time, and keeps a change if the run gets further.
 
-    `numbers` are the sizes that the model itself mentions, as in the shapes of its weights.
+    `numbers` are the sizes that appear in the model, for example in the shapes of its weights.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class SizeSearch:
         found = self._explore(start, start)
         if found is None:
             return None
-        # A change on the way may not have been needed in the end.
+        # Undo the intermediate changes that turn out to be unnecessary.
         for name in start:
             back = found | {name: start[name]}
             found = back if self._reach(back) is None else found
@@ -67,7 +67,7 @@ class SizeSearch:
         return self._tried[key]
 
     def _changes(self, start: Dims, sizes: Dims) -> Iterator[Dims]:
-        """The likeliest first, and the dearest to try last."""
+        """The candidate changes: the most likely first, and the most expensive last."""
 
         def related(relation: Callable[[Sequence[int]], list[int]]) -> Iterator[Dims]:
             for group in self._groups:
@@ -108,5 +108,8 @@ def _likes(others: Sequence[int]) -> list[int]:
 
 
 def _multiple(size: int, stride: int) -> int:
-    """A guess stays odd at the bottom of all the strides. A larger size is only rounded up."""
+    """A guessed size becomes one that is odd after all the strides.
+
+    A larger size is only rounded up.
+    """
     return stride * (max(size, 1) if size <= GUESS else math.ceil(size / stride))

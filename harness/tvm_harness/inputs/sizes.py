@@ -1,4 +1,4 @@
-"""Settles each input's shape, and which sizes the build may rely on."""
+"""Decides each input's shape, and which sizes are fixed in the build."""
 
 import ast
 import operator
@@ -27,7 +27,7 @@ _ARITHMETIC: dict[type[ast.operator], Callable[[int, int], int]] = {
 
 class SizePlan(Record, frozen=True):
     shapes: dict[str, Shape]
-    # As TVM is to see them.
+    # The shapes that TVM is given.
     declared: Shapes
     dims: dict[str, int]
     guessed: tuple[str, ...]
@@ -63,14 +63,14 @@ def symbols(inputs: Sequence[InputInfo]) -> list[str]:
 
 
 def applied(sizes: Sizes, inputs: Sequence[InputInfo]) -> Sizes:
-    """The part of `sizes` that this model has a use for."""
+    """The part of `sizes` that applies to this model."""
     names, symbolic = {info.name for info in inputs}, symbols(inputs)
     dims = {name: size for name, size in sizes.dims.items() if name in symbolic}
     return Sizes(dims, {name: shape for name, shape in sizes.shapes.items() if name in names})
 
 
 def fit(info: InputInfo, shape: Shape, dims: dict[str, int], origin: str) -> None:
-    """Record in `dims` the sizes that `shape` gives, or refuse it."""
+    """Record in `dims` the sizes that `shape` implies, or raise if it does not fit."""
     if info.dims is None:
         return
     wanted = [dims.get(dim, dim) if isinstance(dim, str) else dim for dim in info.dims]
@@ -93,9 +93,9 @@ def plan_sizes(
     given: Mapping[str, tuple[Shape, str]],
     defaults: Mapping[str, int],
 ) -> SizePlan:
-    """Sizes come from `bound` shapes, `dims`, the `given` values, `defaults`, then a guess.
+    """Sizes come from `bound` shapes, `dims`, the `given` values, `defaults`, and finally a guess.
 
-    Each shape comes with the place it was read, for messages. Only `bound` ones reach the build.
+    Each shape comes with its source, for messages. Only `bound` shapes are fixed in the build.
     """
     sizes: dict[str, int] = {}
     for info in inputs:
@@ -139,12 +139,12 @@ def shape_options(inputs: Sequence[InputInfo], plan: SizePlan) -> list[str]:
 
 
 def dim_option(dims: Mapping[str, object], flag: str = "--dim") -> str:
-    """All of them in one word, ready for a shell."""
+    """All the sizes as one option, quoted for a shell."""
     return shlex.quote(f"{flag}={','.join(f'{name}={size}' for name, size in dims.items())}")
 
 
 def free_symbols(inputs: Sequence[InputInfo]) -> list[str]:
-    """Those that do not follow from the others."""
+    """The symbols that are not derived from other symbols."""
     names = symbols(inputs)
     return [name for name in names if not is_derived(name, names)]
 
@@ -165,7 +165,7 @@ def _evaluate(name: str, sizes: Mapping[str, int]) -> int | None:
                 return sizes[operand]
         raise KeyError(node)
 
-    # A size's name need not be one in Python, so each is put in quotes.
+    # A size's name may not be a valid Python identifier, so each is quoted.
     quoted = _OPERAND.sub(lambda word: word[0] if word[0].isdigit() else repr(word[0]), name)
     try:
         tree = ast.parse(quoted.strip(), mode="eval").body

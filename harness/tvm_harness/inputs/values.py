@@ -13,24 +13,24 @@ from tvm_harness.wire.tensors import Tensor, dtype_named
 
 
 class Use(Record, frozen=True):
-    """What the graph demands of an input. Both ends of the range are included."""
+    """The constraints that the graph puts on an input. The range includes both ends."""
 
     low: float
     high: float
     # For an index into several axes: the extent of each, by position in the last axis.
     extents: tuple[int, ...] = ()
-    # Scattering to one place twice has no defined result.
+    # Scattering to the same index twice has no defined result.
     distinct: bool = False
 
 
 class InputVariation(Record, frozen=True):
-    """How a further input set differs from the first."""
+    """How an extra input set differs from the first."""
 
     name: str
     # The largest magnitude, if not the usual one, and the sign of the values, if they share one.
     peak: float | None = None
     sign: int = 0
-    # Whether a condition is the opposite of the first set's, or drawn anew. Else it stays.
+    # Whether a boolean input is inverted, or generated again. Otherwise it is unchanged.
     flips: bool = False
     tosses: bool = False
 
@@ -66,7 +66,7 @@ def generate(
 def vary(
     info: InputInfo, first: Tensor, use: Use | None, style: InputVariation, model: str, seed: int
 ) -> Tensor:
-    """Other values than `first`, which `generate` gave, and as valid."""
+    """Valid values that differ from `first`, the result of `generate`."""
     model, shape, dtype = f"{model}\0{style.name}", first.shape, first.dtype
     if _is_mask(info, shape) and (use is None or dtype.kind == "b"):
         return np.ones_like(first) if style.flips else first
@@ -84,7 +84,7 @@ def vary(
     if style.flips and values.size == 1 and not is_whole:
         numbers = np.copysign(numbers, -first.astype(np.float64))
     if style.peak is not None:
-        # As many of each order of magnitude, from a hundredth of the peak up.
+        # Log-uniform magnitudes, from a hundredth of the peak up to the peak.
         numbers = style.peak * 10 ** random.uniform(-2, 0, shape) * random.choice((-1, 1), shape)
         numbers = _with_ends(random, np.asarray(numbers), -style.peak, style.peak)
     numbers = style.sign * np.abs(numbers) if style.sign else numbers

@@ -1,4 +1,4 @@
-"""The options and the project's settings, joined."""
+"""Combines the options with the project's settings."""
 
 import contextlib
 from pathlib import Path
@@ -24,12 +24,12 @@ class Config(Record, frozen=True):
     seed: int
     limits: Limits
     cache_bytes: int
-    # How many cases a command runs side by side.
+    # How many cases a command runs in parallel.
     at_once: int
 
 
 def results_folder(root: Path, options: Options) -> Path:
-    """Where a run is stored, also if the settings turn out to be wrong in some other key."""
+    """Where a run is stored. This works even if another setting is invalid."""
     if options.results:
         return Path(options.results).expanduser().absolute()
     with contextlib.suppress(UsageError):

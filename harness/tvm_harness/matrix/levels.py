@@ -52,7 +52,7 @@ BUILT_IN: dict[str, tuple[Pass, ...]] = {
 
 
 def precision_of(level: Level, stated: Mapping[str, str]) -> str | None:
-    """The type in which it computes a model's float32, if it narrows that."""
+    """The narrower type that the level uses in place of float32, if any."""
     is_mixed = any(step.name == "ToMixedPrecision" for step in level.passes)
     return stated.get(level.name.partition(_WITHOUT)[0], "float16" if is_mixed else None)
 
@@ -98,7 +98,7 @@ def without(level: Level, pass_name: str) -> Level:
 
 
 def with_database(level: Level, folder: Path) -> Level:
-    """The level, with this folder wherever it applies a database and names none."""
+    """Set this folder on each pass that applies a tuning database and does not name one."""
     bare = Pass(APPLY_DATABASE)
     steps = (replace(step, args=(str(folder),)) if step == bare else step for step in level.passes)
     return replace(level, passes=tuple(steps)) if bare in level.passes else level
@@ -113,6 +113,9 @@ def _users_level(name: str, definition: str | tuple[str | Pass, ...]) -> Level:
 
 
 def levels_below(level: Level) -> list[Level]:
-    """The numbered levels to fall back on, lowest first: all of them for a named pipeline."""
+    """The numbered levels below this one, lowest first.
+
+    For a named pipeline, that is all of them.
+    """
     base = level.name.partition(_WITHOUT)[0]
     return [find_level(str(number), {}) for number in range(int(base) if base.isdigit() else 4)]

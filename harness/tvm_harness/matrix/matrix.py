@@ -1,4 +1,4 @@
-"""The models, places and levels that were asked for, from which each suite takes its cases."""
+"""The requested models, devices, targets and levels, from which each suite takes its cases."""
 
 import os
 from collections.abc import Collection, Iterable, Sequence
@@ -43,7 +43,7 @@ class Selection(Record, frozen=True):
 
 class Matrix:
     def __init__(self, config: Config, suites: Collection[str]) -> None:
-        """Raises if an option cannot be read, or `--model` names something that is not there."""
+        """Raises if an option is invalid, or if `--model` names something that does not exist."""
         self._config, self._suites = config, suites
         self._project, self.options = config.project, config.options
         options, settings = config.options, config.project.settings
@@ -63,11 +63,11 @@ class Matrix:
         self._named = self._find_named() if options.model else None
 
     def selection(self, suite: str) -> Selection:
-        """What a suite takes unless it has rules of its own."""
+        """The default selection, for a suite that has no rules of its own."""
         return Selection(self.models(suite), self.places, self.levels)
 
     def models(self, suite: str, tag: str | None = None) -> list[ModelSpec]:
-        """Those that are named; or else those with the tag; or else those of a default run."""
+        """The named models, or else those with the tag, or else the default models."""
         if self._named is not None:
             return [spec for spec in self._named if spec.test is None]
         if tag is not None:
@@ -87,7 +87,7 @@ class Matrix:
         return operator_tests(self._project.cache_folder)
 
     def places_over_rpc(self) -> list[Place]:
-        """Loopback stands in for this machine."""
+        """The devices to reach over RPC. This machine is reached through loopback."""
         return self._places_of(over_rpc=True)
 
     def find_levels(self, names: Iterable[str | int]) -> list[Level]:
@@ -111,7 +111,10 @@ class Matrix:
         return cases
 
     def _sizes_of(self, spec: ModelSpec) -> list[Sizes]:
-        """`--sizes` replaces a manifest's sets, and `--dim` and `--shape` hold in every set."""
+        """`--sizes` replaces a manifest's sets of sizes.
+
+        `--dim` and `--shape` apply to every set.
+        """
         sets = self._size_sets or spec.manifest.sizes or [{}]
         merged = (replace(self._sizes, dims=dims | self._sizes.dims) for dims in sets)
         return list({sizes.label: sizes for sizes in merged}.values())
@@ -143,12 +146,14 @@ class Matrix:
         return [*map(self._checked, models), *select_models(known_tests, tests, root)]
 
     def _words(self, text: str) -> list[str]:
-        # A name may hold a comma. Path.exists would raise on a long list.
+        # A name may contain a comma. Path.exists is avoided because it raises on a long list.
         is_one = os.path.exists(text) or any(spec.name == text for spec in self._zoo)  # noqa: PTH110
         return [text] if is_one else _split([text]) or [text]
 
     def _checked(self, spec: ModelSpec) -> ModelSpec:
-        """A model whose manifest misspells a suite is taken by all of them, to say so."""
+        """If a manifest misspells a suite, every suite takes the model, so that the error is
+        reported.
+        """
         for name in spec.manifest.suites or ():
             if name not in self._suites:
                 problem = (
@@ -166,7 +171,7 @@ class Matrix:
                 twin = "emulated-cuda-loopback" if device.is_emulated_gpu else "loopback"
                 device = find_device(twin, self._project.settings.devices)
             for target in self._targets or map(parse_target, own):
-                # A device's name already says what its own target is.
+                # A device's name already implies its default target.
                 is_own = device.target is not None and not self._targets
                 label = _short_label(target) if is_own else target.label
                 places[device.name, label] = (device, replace(target, label=label))

@@ -12,7 +12,7 @@ from tvm_harness.core.record import Record
 
 
 class Options(Record, frozen=True):
-    """What was asked for. Whatever is left unset comes from the settings."""
+    """The command-line options. Those that are unset come from the settings."""
 
     target: tuple[str, ...] = ()
     opt_level: tuple[str, ...] = ()
@@ -94,7 +94,7 @@ _OPTIONS = {
     "input_seed": _one("N", "the seed of generated inputs (default 0)", type=int),
     "jobs": _one("N", "cases at once (default: what the cores and the memory allow)", type=_count),
 }
-# pytest has -n for that.
+# pytest uses -n instead of --jobs.
 _USUAL = [name for name in _OPTIONS if name != "jobs"]
 
 # For the commands that need no baseline and no expectation, and run what they build.
@@ -121,12 +121,12 @@ def read_options(namespace: argparse.Namespace) -> Options:
 
 
 def results_option(words: Sequence[str]) -> Options:
-    """From a command line that may be wrong in every other word."""
+    """Read only --results, from a command line that may be otherwise invalid."""
     return Options(results=[None, *_values_given(words)["results"]][-1])
 
 
 def refuse_repeats(words: Sequence[str]) -> None:
-    """argparse would keep the last value, and drop the others in silence."""
+    """Reject an option that is given twice. argparse would silently keep the last value."""
     for name, values in _values_given(words).items():
         if len(set(values)) > 1:
             given = " and ".join(dict.fromkeys(values))

@@ -11,7 +11,7 @@ from tvm_harness.core.errors import UsageError
 from tvm_harness.core.record import key_of
 from tvm_harness.core.run import Shard
 
-# Those of GitHub Actions, GitLab and Buildkite. Each is the same in all the jobs of one pipeline.
+# From GitHub Actions, GitLab and Buildkite. Each is the same in all the jobs of one pipeline.
 _PIPELINE_VARIABLES = ("GITHUB_RUN_ID", "CI_PIPELINE_ID", "BUILDKITE_BUILD_ID")
 
 
@@ -25,7 +25,10 @@ def parse_shard(text: str) -> tuple[int, int]:
 def take_shard(
     text: str, tests: Mapping[str, str], seconds: Mapping[str, float]
 ) -> tuple[set[str], Shard]:
-    """`tests` gives each test's case. Tests of one case stay together, since they share a build."""
+    """`tests` maps each test to its case.
+
+    Tests of one case stay together, since they share a build.
+    """
     index, count = parse_shard(text)
     groups = defaultdict(list)
     for test, case in tests.items():

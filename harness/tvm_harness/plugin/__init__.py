@@ -22,14 +22,14 @@ from tvm_harness.store.project import load_project
 from tvm_harness.suites.table import SUITES
 from tvm_harness.workers.log import Progress
 
-# Longer than for a command, since each line breaks into pytest's row of dots.
+# Longer than for a command, because each progress line interrupts pytest's row of dots.
 _SILENT_SECONDS = 20
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     group = parser.getgroup("tvm-harness")
     add_options(group.addoption)
-    # With it, the gate learns which cases a project has.
+    # The gate uses this option to list a project's cases.
     group.addoption("--harness-list-cases", type=Path, help=argparse.SUPPRESS)
     config = pluginmanager.get_plugin("pytestconfig")
     if isinstance(config, pytest.Config):
@@ -47,7 +47,7 @@ def pytest_configure(config: pytest.Config) -> None:
     run_id = recording.run_id if recording else (from_controller or {}).get("harness_run")
     closing = contextlib.ExitStack()
     config.add_cleanup(closing.close)
-    # A copy made now escapes pytest's capturing, also in a worker of xdist.
+    # A descriptor that is duplicated now bypasses pytest's capturing, even in an xdist worker.
     closing.callback(os.close, terminal := os.dup(2))
     progress = Progress(partial(_say, terminal), _SILENT_SECONDS)
     try:

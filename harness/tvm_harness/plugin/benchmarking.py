@@ -8,7 +8,7 @@ from tvm_harness.core.result import CaseResult
 
 
 def add_benchmark(config: pytest.Config, result: CaseResult) -> None:
-    """In the controller, since pytest-benchmark turns its own fixture off under xdist."""
+    """Call this in the controller, because pytest-benchmark disables its fixture under xdist."""
     session, measured = getattr(config, "_benchmarksession", None), result.measurement
     if session is None or measured is None:
         return

@@ -23,14 +23,14 @@ from tvm_harness.suites.suite import Suite
 
 
 class ReportPayload(Record, frozen=True):
-    """Reports are all that xdist carries from a worker, so this travels in them, as JSON."""
+    """xdist sends only test reports from a worker, so this is attached to them as JSON."""
 
-    # Each with its log.
+    # Each result with its log.
     results: list[tuple[CaseResult, str | None]]
     header: RunHeader | None
-    # Whether the test failed by its result, which the summary explains in full.
+    # Whether the test failed because of its result, which the summary explains in full.
     is_verdict: bool
-    # Whether it is a user's own test of a case, which tests something and records no result.
+    # Whether it is a user's own test, which takes a case but records no result.
     is_own: bool
     hunts: list[Hunt]
 
@@ -72,7 +72,7 @@ class ExecutionPlugin:
             if not hasattr(self._config, "workeroutput"):
                 shared[stash.ERROR] = str(error)
                 raise pytest.UsageError(str(error)) from None
-            # An xdist worker that raises is taken for a crash and started again.
+            # If an xdist worker raises here, xdist treats it as a crash and restarts it.
             self._config.workeroutput["harness_error"] = str(error)
             session.items.clear()
 

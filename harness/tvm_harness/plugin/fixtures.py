@@ -38,9 +38,9 @@ def rpc_tracker(request: pytest.FixtureRequest) -> Tracker:
 
 @pytest.fixture
 def leased_device(request: pytest.FixtureRequest) -> Iterator[LeasedDevice]:
-    """The chosen device, held for this test alone and always given back."""
+    """The chosen device, reserved for this test and always released afterwards."""
     session, case = request.config.stash[SESSION], _case(request)
-    # Before the lease, since a build asks the device what it is.
+    # Do this before taking the lease, because a build needs its own lease to identify the device.
     or_raise(choose_tooling(session, case, to_run=True))
     with session.log_for(case) as log, contextlib.ExitStack() as stack:
         holding = session.devices.device(case.device).hold(request_for(session, case, log))
@@ -66,19 +66,19 @@ def rpc_session(request: pytest.FixtureRequest) -> Iterator[Any]:
 
 @pytest.fixture
 def compiled_model(case: Case, request: pytest.FixtureRequest) -> CompiledModel:
-    """The case's build. One that fails is reported as in the accuracy suite."""
+    """The case's build. A build failure is reported as in the accuracy suite."""
     session, is_held = request.config.stash[SESSION], "leased_device" in request.fixturenames
     lease = request.getfixturevalue("leased_device")._lease if is_held else None
     with session.log_for(case) as log:
         built = observe(session, case, log, only_build=True)
     if built.failure is not None:
         request.config.stash[RUNNER].run(case).assert_ok()
-        or_raise(Stop(built.failure))  # it passed the second time, and is not to be trusted
+        or_raise(Stop(built.failure))  # it failed once and then passed, so it cannot be trusted
     return CompiledModel(session, case, built, lease)
 
 
 def _case(request: pytest.FixtureRequest) -> Case:
-    """The test's own case, or a stand-in for the first device and target."""
+    """The test's own case, or a probe case for the first device and target."""
     return case_of(request.node) or probe_case(*request.config.stash[MATRIX].places[0])
 
 

@@ -21,7 +21,10 @@ class HuntResult:
         self._is_excused, self._is_accepted = is_excused, is_accepted
 
     def assert_ok(self) -> None:
-        """A new defect fails the test. A nightly run has an xfail, unless the gate minds it."""
+        """A new defect fails the test.
+
+        In a nightly run it is an xfail, unless `hunt.gate` is set.
+        """
         if not (names := self.new_defects) or self._is_accepted:
             return
         text = f"{plural(len(names), 'new defect')}: {some_of(names, _MAX_NAMED)}"
@@ -32,7 +35,7 @@ class HuntResult:
 
 @pytest.fixture
 def defect_hunt(request: pytest.FixtureRequest) -> Callable[..., HuntResult]:
-    """Call it to hunt on the chosen targets and devices, by default for the settings' time."""
+    """A function that hunts on the chosen targets and devices, by default for `hunt.seconds`."""
     from tvm_harness.hunt.options import hunt_options_of, todays_seed
     from tvm_harness.hunt.targets import hunt_on_all_targets
 

@@ -9,10 +9,10 @@ from tvm_harness.store.project import find_root
 
 
 def root_of(config: pytest.Config, words: Sequence[str]) -> Path:
-    """Not by `rootpath`, which moves when an option's value looks like a path.
+    """The nearest project above the tests.
 
-    Such a value also loads the `conftest.py` of any other project that it points into, so the
-    project is the nearest one above the tests.
+    `rootpath` is not used, because it moves when an option's value looks like a path. Such a value
+    also makes pytest load the `conftest.py` of any other project that it points into.
     """
     roots = set()
     for plugin in config.pluginmanager.get_plugins():

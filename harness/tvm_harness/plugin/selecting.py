@@ -59,7 +59,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def pytest_collection_modifyitems(
     config: pytest.Config, items: list[pytest.Item]
 ) -> Generator[None, None, None]:
-    # pytest makes a skipped test where a suite has no case.
+    # pytest creates a skipped placeholder test for a suite that has no cases.
     items[:] = [item for item in items if not _is_placeholder(item)]
     if not config.stash[stash.MATRIX].options.nightly:
         items[:] = [item for item in items if not is_hunt(item) or is_named(item)]
@@ -76,7 +76,7 @@ def pytest_collection_modifyitems(
         listing.write_bytes(to_json([each.as_project_case() for each in cases]))
     if plan.shard is not None:
         mine = {*(each.name for each in plan.cases), *plan.other_tests}
-        mine.update(item.nodeid for item in items if is_hunt(item))  # it draws this shard's graphs
+        mine.update(item.nodeid for item in items if is_hunt(item))  # a hunt shards its own graphs
         config.hook.pytest_deselected(items=[item for item in items if item.nodeid not in mine])
         items[:] = [item for item in items if item.nodeid in mine]
 
@@ -107,7 +107,7 @@ def _is_placeholder(item: pytest.Item) -> bool:
 
 
 def _is_parametrised(metafunc: pytest.Metafunc) -> bool:
-    """Whether the test has a `case` of its own, which has nothing to do with the matrix."""
+    """Whether the test defines its own `case` parameter, which is unrelated to the harness."""
     for mark in metafunc.definition.iter_markers("parametrize"):
         names = mark.args[0] if mark.args else mark.kwargs["argnames"]
         if "case" in (names.replace(" ", "").split(",") if isinstance(names, str) else names):

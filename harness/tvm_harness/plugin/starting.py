@@ -1,4 +1,4 @@
-"""Stores a run before anything can go wrong with it, or the gate would judge the one before."""
+"""Stores a run before anything can fail. Otherwise the gate would judge the previous run."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from tvm_harness.plugin import stash
 from tvm_harness.plugin.locating import root_of
 from tvm_harness.runner.recording import Recording
 
-# With any of these, pytest only tells something, and runs no test.
+# With any of these options, pytest only prints information and runs no test.
 _INFORMATION_ONLY = (
     *("collectonly", "markers", "showfixtures", "show_fixtures_per_test"),
     *("setuponly", "setupplan", "cacheshow"),
@@ -29,7 +29,7 @@ def begin_recording(config: pytest.Config, root: Path, options: Options) -> Reco
 
 
 def record_if_refused(config: pytest.Config) -> None:
-    """pytest refuses an option that it does not know before any plugin is configured."""
+    """Record a failed run if pytest rejects an option, which happens before configuration."""
     words = words_of(config)
     if stash.WAS_CONFIGURED in config.stash or _EXITS_AT_ONCE.intersection(words):
         return

@@ -1,4 +1,4 @@
-"""What the parts of the plugin hand to each other, through pytest's own stash."""
+"""The values that the parts of the plugin share, through pytest's stash."""
 
 import pytest
 
@@ -17,5 +17,5 @@ RUNNER = pytest.StashKey[Runner]()
 WAS_CONFIGURED = pytest.StashKey[bool]()
 # Set once a test that takes a `case` is found, even one that is then deselected.
 HAS_SUITES = pytest.StashKey[bool]()
-# What kept the cases from starting.
+# The error that stopped the cases from starting.
 ERROR = pytest.StashKey[str]()

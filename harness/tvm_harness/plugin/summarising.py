@@ -50,7 +50,7 @@ class SummaryPlugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        # Taken off the report, which pytest keeps to the end.
+        # Remove it from the report, because pytest keeps all reports in memory.
         text = report.__dict__.pop("harness", None)
         payload = text and msgspec.json.decode(text, type=ReportPayload)
         if report.failed and not (payload and payload.is_verdict):
@@ -102,7 +102,7 @@ class SummaryPlugin:
             run = self._recording.finish(
                 self._shared, is_complete, self._own_tests, self._other_failures
             )
-            # With no case begun, pytest's own message says it all.
+            # If no case started, pytest's own message is enough.
             self._run = run if run.versions else None
         except HarnessError as problem:
             self._errors[str(problem)] = pytest.ExitCode.INTERNAL_ERROR
@@ -115,7 +115,7 @@ class SummaryPlugin:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
-        """Failures that the summary groups are not also listed one by one, unless -v asks."""
+        """Failures that the summary explains are not also listed individually, except with -v."""
         failed = terminalreporter.stats.get("failed")
         if failed and self._run is not None and self._config.get_verbosity() < 1:
             terminalreporter.stats["failed"] = [

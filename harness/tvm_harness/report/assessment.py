@@ -1,4 +1,4 @@
-"""Puts what `assess` found into words."""
+"""Describes the result of `assess` in words."""
 
 from tabulate import tabulate
 

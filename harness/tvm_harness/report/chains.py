@@ -1,4 +1,4 @@
-"""Joins each case's ratios to its changing baselines into one series, which no load can move."""
+"""Links each case's ratios across baseline updates into one series that does not depend on load."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,25 +9,29 @@ from tvm_harness.compare.trends import Step, creep_of, lasting_steps
 from tvm_harness.store.history import Digest, Timings
 from tvm_harness.wire.tensors import Tensor
 
-# What a run did to a case's baseline: it was replaced, and tied to the old one or not.
+# A run replaced a case's baseline, with or without a paired comparison with the old one.
 TIED, UNTIED = 1, 2
 
 
 class RatioChains:
-    """Arrays with a row for each run and a column for each timed case. Sizes are logarithms."""
+    """Arrays with a row for each run and a column for each timed case.
+
+    The values are logarithms.
+    """
 
     def __init__(self, runs: Sequence[Digest], timed: Mapping[str, int]) -> None:
-        """`timed` gives each timed case's number in its run."""
+        """`timed` maps each timed case to its index in the run."""
         self._columns = {key: column for column, key in enumerate(timed)}
         self.column_of = {number: column for column, number in enumerate(timed.values())}
         shape, count = (len(runs), len(timed) + 1), len(timed) + 1
-        # Against the first baseline; and how far the interval reaches below and above that.
+        # The ratio to the first baseline, and how far its interval extends below and above it.
         self.levels, self.below, self.above = (np.full(shape, np.nan) for _ in range(3))
         self.is_paired, self.rebased = np.zeros(shape, bool), np.zeros(shape, np.int8)
         self._variances = np.zeros(shape)
         self._trends: dict[int, tuple[list[Step], Step | None]] = {}
         self._names: dict[str | None, int] = {}
-        # Each case's baseline, that one's level, the last level seen, and the doubt so far.
+        # For each case: its baseline, that baseline's level, the last level seen, and the
+        # accumulated variance.
         self._baseline = np.full(count, -1)
         self._base, self._last, self._variance = np.zeros(count), np.zeros(count), np.zeros(count)
         for position, digest in enumerate(runs):
@@ -36,7 +40,7 @@ class RatioChains:
             self._variances[position] = self._variance
 
     def trends(self, case: int, threshold: float) -> tuple[list[Step], Step | None]:
-        """Its lasting steps and its creep, by the runs' positions. Only paired times count."""
+        """The case's lasting steps and creep, by run index. Only paired timings are used."""
         if case not in self._trends:
             self._trends[case] = self._trends_of(self.column_of[case], threshold)
         return self._trends[case]
@@ -69,7 +73,9 @@ class RatioChains:
             self._move_to(position, columns, run, TIED if timings.ratios else UNTIED)
 
     def _move_to(self, position: int, columns: Tensor, baseline: str | None, how: int) -> None:
-        """A baseline that was not timed against its forerunner is taken to be at the last level."""
+        """A baseline that was not compared with the previous one is assumed to be at the last
+        level.
+        """
         name = self._names.setdefault(baseline, len(self._names))
         moved = columns[self._baseline[columns] != name]
         self.rebased[position, moved] = how * (self._baseline[moved] >= 0)

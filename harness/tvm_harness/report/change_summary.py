@@ -1,4 +1,4 @@
-"""Tells what has changed since the last comparable run, once for every form of report."""
+"""Summarises what changed since the last comparable run, for all report formats."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from tvm_harness.store.history import Digest, history_before
 OF_THE_RUN = "Trouble with the run itself"
 _BROKE, _STILL, _FIXED = "Broke", "Still failing", "Fixed"
 _CREEP, _FASTER, _DRIFT = "Slow creep", "Faster", "Drift"
-# A case with no past is listed under the gate's own title for it.
+# A case with no history is listed under the gate's title for its status.
 _FAILURES = (_BROKE, title_of(GateStatus.NEW), title_of(GateStatus.REGRESSED), _STILL)
 _ORDER = dict.fromkeys([*_FAILURES, *TITLES.values(), _FIXED, _CREEP, _FASTER, _DRIFT])
 
@@ -41,14 +41,14 @@ class Section(Record, frozen=True):
 
 
 class ChangeSummary(Record, frozen=True):
-    # The id of the run that it is compared with, and that in words.
+    # The id of the run that it is compared with, and a description of that run.
     before: str | None
     compared_with: str
-    # Of versions and of the machine.
+    # The differences in versions and in the machine.
     differences: list[str]
     troubles: list[Reason]
     sections: list[Section]
-    # What to say if there is nothing else.
+    # The text to show if there is nothing to report.
     all_clear: str
 
     def as_data(self) -> dict[str, object]:
@@ -75,7 +75,7 @@ def summarise_changes(timeline: Timeline) -> ChangeSummary:
     run, before = timeline.run, timeline.before
     entries = defaultdict[str, dict[object, tuple[int, SummaryEntry]]](dict)
     for title, cause, since, entry in (*_outcomes(timeline), *_timings(timeline)):
-        # A cause has stood for as long as its oldest case has.
+        # A cause is as old as its oldest case.
         known_since, known = entries[title].get(
             cause, (since, SummaryEntry(entry.text, entry.since, []))
         )

@@ -1,4 +1,4 @@
-"""What `assess` and `upgrade` add to a run, for every form of report."""
+"""The conclusions of `assess` and `upgrade`, for all report formats."""
 
 from tvm_harness.core.run import Run
 from tvm_harness.report.assessment import describe_assessment

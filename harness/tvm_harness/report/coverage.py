@@ -9,7 +9,10 @@ from tvm_harness.wire.words import plural
 
 
 def not_covered(run: Run, cases: Sequence[ProjectCase]) -> list[ProjectCase]:
-    """A suite that ran wholly on other devices or targets than the settings' is taken as it ran."""
+    """The default cases that the run lacks.
+
+    A suite that ran only on other devices or targets counts.
+    """
     ran = {(result.suite, result.id, result.model_key) for result in run.cases}
     usual = {(case.suite, case.place) for case in cases}
     at_home = {r.suite for r in run.cases if (r.suite, (r.device, r.target)) in usual}
@@ -42,7 +45,7 @@ def describe_coverage(run: Run, cases: Sequence[ProjectCase] = ()) -> str:
 
 
 def what_it_did(run: Run) -> str:
-    """Empty for a run that only judged."""
+    """What the run did besides checking, such as recording baselines. It may be empty."""
     recorded = sum(bool(c.measurement and c.measurement.verdict == "recorded") for c in run.cases)
     accepted = sum(case.was_accepted for case in run.cases)
     compiled = sum(case.outcome is Outcome.COMPILED for case in run.cases)

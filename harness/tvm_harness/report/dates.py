@@ -1,4 +1,4 @@
-"""Says in words since when a case has stood as it does."""
+"""Describes since when a case has had its current status."""
 
 from tvm_harness.compare.trends import Step
 from tvm_harness.core.run import moment_of
@@ -11,7 +11,7 @@ def time_of(started: str) -> str:
 
 
 def day_of(timeline: Timeline, position: int | None) -> str:
-    """With the time, if another run near it began on the same day."""
+    """The date of a run, with the time if a neighbouring run started on the same day."""
     assert position is not None
     started = timeline.runs[position].started
     near = timeline.runs[max(position - 1, 0) : position + 2]
@@ -20,7 +20,7 @@ def day_of(timeline: Timeline, position: int | None) -> str:
 
 
 def since_words(timeline: Timeline, case: int) -> str:
-    """Empty for a case that has no past, or has never failed."""
+    """Empty for a case that has no history, or has never failed."""
     course, now = timeline.history_of(case), timeline.end_at(-1, case)
     if course.since is None:
         return ""

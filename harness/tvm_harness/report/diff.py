@@ -24,7 +24,7 @@ class ChangedCase(Record, frozen=True):
 class Changes(Record, frozen=True):
     before: str
     after: str
-    # Each version that differs, and the seed if it does, as it was and as it is.
+    # The old and the new value of each version that differs, and of the seed if it differs.
     versions: dict[str, tuple[str | None, str | None]]
     broke: list[ChangedCase]
     fixed: list[ChangedCase]
@@ -74,7 +74,7 @@ def describe_changes(changes: Changes) -> str:
 
 
 def _has_several_places(run: Run) -> bool:
-    """If not, it is compared with another such run, whichever devices those two are on."""
+    """Two runs that each have one device are compared with each other, whatever the devices."""
     targets = defaultdict(set)
     for case in run.cases:
         if case.device != "local":
@@ -89,7 +89,7 @@ def _key(result: CaseResult, by_device: bool) -> tuple[object, ...]:
 
 
 def _variant(result: CaseResult) -> str:
-    """What tells two targets of one kind apart on this machine."""
+    """What distinguishes two targets of one kind on this machine."""
     is_plain = result.target == result.target_kind or result.device != "local"
     return "" if is_plain else result.target
 

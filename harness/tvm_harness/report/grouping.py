@@ -72,7 +72,7 @@ def grids(results: Iterable[CaseResult]) -> list[Grid]:
     for suite, members in by_suite.items():
         columns = {column: i for i, column in enumerate(sorted(set(map(_column, members))))}
         rows: dict[str, list[CaseResult | None]] = defaultdict(lambda: [None] * len(columns))  # noqa: B023
-        # Where two tests ran one case, the worse result shows.
+        # If two tests ran the same case, show the worse result.
         for result in sorted(members, key=lambda r: -gate_status_of(r).urgency):
             rows[row_of(result)][columns[_column(result)]] = result
         names = [f"{place} {label}" for place, _, label in columns]
@@ -81,7 +81,7 @@ def grids(results: Iterable[CaseResult]) -> list[Grid]:
 
 
 def same_program(result: CaseResult, row: Sequence[CaseResult | None]) -> str | None:
-    """The first level in the row that compiled to the very same program."""
+    """The first level in the row that compiled to the same program."""
     for other in row:
         if other is result or result.build is None:
             break
@@ -92,7 +92,7 @@ def same_program(result: CaseResult, row: Sequence[CaseResult | None]) -> str | 
 
 
 def by_origin(results: Iterable[CaseResult]) -> list[FailureGroup]:
-    """Everything but the plain passes, the most urgent first."""
+    """Group all the results except plain passes by cause, most urgent first."""
     passes, groups = defaultdict(list), defaultdict(list)
     for result in in_order(results):
         if result.outcome is Outcome.PASS:
@@ -123,7 +123,7 @@ def _line(result: CaseResult) -> tuple[str, ...]:
 
 
 def likeness(result: CaseResult) -> tuple[object, ...]:
-    """Results that are alike in this have one cause, whatever their suites."""
+    """A key that is equal for results with the same cause, in any suite."""
     failure, measured, gate_status = result.failure, result.measurement, gate_status_of(result)
     if failure is not None:
         return (gate_status, origin_of(failure, result.model))
@@ -133,7 +133,7 @@ def likeness(result: CaseResult) -> tuple[object, ...]:
 
 
 def cell_words(result: CaseResult) -> tuple[str, str]:
-    """What happened, and whatever else tells how it stands."""
+    """The text of a matrix cell: the outcome or time, and a mark for its status."""
     gate_status, measured = gate_status_of(result), result.measurement
     if measured and gate_status not in (GateStatus.STALE, GateStatus.ACCEPTED):
         time = format_seconds(measured.seconds) + (

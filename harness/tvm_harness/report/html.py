@@ -1,4 +1,4 @@
-"""Renders a run as one HTML file that needs nothing else."""
+"""Renders a run as one self-contained HTML file."""
 
 import base64
 import gzip

@@ -1,4 +1,4 @@
-"""What the page knows of each case, and of its log."""
+"""The data that the HTML page needs about each case and its log."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +13,7 @@ from tvm_harness.report.grouping import cell_words
 from tvm_harness.wire.words import plural
 
 _LOG_CHARACTERS, _ALL_LOGS_CHARACTERS = 8000, 8_000_000
-# Each tone has its sign, so that nothing is told by colour alone.
+# Each colour has a symbol, so that no information depends on colour alone.
 SIGNS = {"bad": "✗", "known": "!", "ok": "✓", "skip": "–"}
 
 
@@ -58,7 +58,7 @@ def describe_case(case: CaseResult) -> dict[str, Any]:
 
 
 def details_of(case: CaseResult) -> dict[str, Any]:
-    """What only its open cell shows."""
+    """The details that are shown only when its cell is opened."""
     commands = {"Repeat": case.repeat, "Shrink": case.shrink}
     return {
         "advice": case.failure and case.failure.hint,

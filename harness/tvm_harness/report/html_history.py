@@ -1,4 +1,4 @@
-"""The page's histories and details, in parts, so that opening a cell unpacks only its own."""
+"""The page's histories and details. They are split into parts that are unpacked on demand."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -32,7 +32,7 @@ def _history(timeline: Timeline, number: int, is_eventful: bool) -> dict[str, An
     column = timeline.marks[:, number]
     starts = np.flatnonzero(np.diff(column, prepend=-1))
     words = [since_words(timeline, number)] if is_eventful else []
-    # Each stretch of runs with one end: where it starts, and that end.
+    # For each range of runs with the same result: the index of its first run, and that result.
     found = {"stretches": np.column_stack([starts, column[starts]]).tolist(), "words": words}
     if (measured := timeline.cases[number].measurement) is None:
         return found

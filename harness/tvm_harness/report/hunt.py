@@ -1,4 +1,4 @@
-"""Puts hunts into words."""
+"""Describes the results of hunts in words."""
 
 import textwrap
 from collections import Counter, defaultdict
@@ -21,7 +21,7 @@ def headline_of(defect: ReportedDefect) -> str:
 
 
 def describe_hunts(hunts: Sequence[Hunt], with_operators: bool = False) -> list[str]:
-    """One text for each place, whose first line is a headline. Its shards count as one."""
+    """One text for each target and device, starting with a headline. Shards are combined."""
     places = defaultdict[str, list[Hunt]](list)
     for hunt in hunts:
         places[hunt.place].append(hunt)

@@ -1,4 +1,4 @@
-"""A run's timings as rows, for every form of report."""
+"""A run's timings as table rows, for all report formats."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ _FIRST = [Verdict.REGRESSED, Verdict.INCONCLUSIVE, Verdict.IMPROVED]
 
 
 def timed(results: Iterable[CaseResult]) -> list[tuple[CaseResult, Measurement]]:
-    """What has moved comes first, then the slowest."""
+    """The timed cases: those that changed come first, then the slowest."""
     pairs = [(result, result.measurement) for result in results if result.measurement]
     rank = {verdict: index for index, verdict in enumerate(_FIRST)}
     return sorted(pairs, key=lambda pair: (rank.get(pair[1].verdict, len(rank)), -pair[1].seconds))

@@ -1,4 +1,4 @@
-"""Keeps users' text as text in Markdown."""
+"""Escapes users' text for Markdown."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Sums the conformance suite up by operator, with silent wrong answers first."""
+"""Summarises the conformance suite by operator, with silent wrong answers first."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable

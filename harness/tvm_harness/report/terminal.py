@@ -57,7 +57,7 @@ def render(run: Run, summary: ChangeSummary | None = None) -> str:
 
 
 def printable(text: str) -> str:
-    """Names come from model files, and must not carry terminal control codes."""
+    """Escape control characters. Names come from model files, and must not control the terminal."""
     return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
 
 
@@ -66,7 +66,7 @@ def cell_text(result: CaseResult | None, row: Sequence[CaseResult | None]) -> st
         return ""
     (what, mark), is_bad = cell_words(result), gate_status_of(result).is_bad
     if what == result.outcome:
-        # Capitals say that it is new.
+        # Upper case marks a new failure.
         text = (what.upper() if is_bad else what) + (
             f" ({mark})" if mark not in ("", "new") else ""
         )

@@ -1,4 +1,4 @@
-"""Lays a run's cases out over the comparable runs before it."""
+"""Arranges the results of a run's cases in the comparable runs before it."""
 
 from functools import cached_property
 
@@ -15,10 +15,10 @@ from tvm_harness.wire.tensors import Tensor
 
 
 class CaseHistory(Record, frozen=True):
-    """What came before a case's result, in the runs that judged it. Those are given by position."""
+    """A case's history in the runs that tested it. Runs are given by their index."""
 
     previous: int | None = None
-    # The first run in which it has stood as it does now, and the last before that one.
+    # The first run with its current status, and the last run before that one.
     since: int | None = None
     before_that: int | None = None
 
@@ -29,7 +29,7 @@ class Timeline:
         self.cases = in_order(run.cases)
         keys = [key_of_result(case) for case in self.cases]
         numbers = {key: number for number, key in enumerate(keys)}
-        # Each distinct end that any case came to. The first stands for a case that was not run.
+        # Each distinct result of any case. The first entry stands for a case that was not run.
         self.ends: list[ResultGroup | None] = [None]
         self.runs: list[Digest] = []
         codes, rows = dict[object, int](), []
@@ -55,13 +55,15 @@ class Timeline:
 
     @cached_property
     def before(self) -> Digest | None:
-        """The last run that had half of these cases, or else the last of those that had most."""
+        """The last run that had at least half of these cases, or else the last one that had the
+        most.
+        """
         shared = np.minimum(np.count_nonzero(self.marks[:-1], axis=1), (len(self.cases) + 1) // 2)
         return self.runs[int(np.flatnonzero(shared == shared.max())[-1])] if len(shared) else None
 
     @cached_property
     def eventful(self) -> list[int]:
-        """The cases that have not simply passed whenever they ran."""
+        """The cases that did not simply pass in every run."""
         is_plain = np.array([end is None or end.standing is GateStatus.PASSED for end in self.ends])
         return list(np.flatnonzero(~is_plain[self.marks].all(axis=0)).tolist())
 
@@ -71,7 +73,10 @@ class Timeline:
         return end
 
     def history_of(self, case: int) -> CaseHistory:
-        """Failing or not, over the runs that could tell; or else in the same trouble or not."""
+        """Since when it has been failing or passing, in the runs that tested it.
+
+        For a problem such as a device error, since when it has had that problem.
+        """
         now = self.end_at(-1, case)
         states = self._timed_states if now.standing is GateStatus.REGRESSED else self._states
         column = self.marks[:, case]
@@ -102,7 +107,7 @@ class Timeline:
 
     @cached_property
     def _states(self) -> Tensor:
-        """For each end: 1 if it passed, -1 if it failed, and 0 if it does not tell."""
+        """For each distinct result: 1 if it passed, -1 if it failed, and 0 if it was not tested."""
         passes = (Outcome.PASS, Outcome.COMPILED)
         return np.array(
             [

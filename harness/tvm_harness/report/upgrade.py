@@ -1,4 +1,4 @@
-"""Puts what `upgrade` found into words."""
+"""Describes the result of `upgrade` in words."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The one verdict over a run, which gives the gate, the commands and pytest their exit codes."""
+"""The verdict on a run. It gives the gate, the commands and pytest their exit codes."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -36,19 +36,19 @@ class Exit(IntEnum):
 
 
 class _GateRule(Record, frozen=True):
-    # A key of TITLES, then the exit code for each who asks. None leaves it to the rows below.
+    # A key of TITLES, then the exit code for each consumer. None defers to the later rules.
     section: str
     gate: Exit
     command: Exit | None
-    # What both runs share is no news to `diff`, which finds for itself what broke.
+    # `diff` finds what broke by itself, and ignores problems that both runs have.
     diff: Exit | None = None
-    # pytest fails each test by its own result, so it needs only what no test can show.
+    # pytest fails each test by its own result, so it needs only the problems that no test shows.
     pytest: Exit | None = None
 
 
 _FINDINGS, _MACHINE = Exit.FINDINGS, Exit.INFRASTRUCTURE
-# The first trouble that a run has decides. So a dead device explains the cases that did not run,
-# and does not hide what did go wrong.
+# The first matching rule decides. So a dead device explains the cases that did not run, but does
+# not hide real failures.
 _RULES = {
     GateStatus.NEW: _GateRule("new_failures", _FINDINGS, _FINDINGS),
     GateStatus.DIFFERENT: _GateRule("new_failures", _FINDINGS, _FINDINGS),
@@ -70,7 +70,7 @@ class Reason(Record, frozen=True):
 
 
 class GateRequirements(Record, frozen=True):
-    """What the gate knows and asks beyond the run itself."""
+    """What the gate requires in addition to the run's own results."""
 
     # The project's default cases, or why they are not known.
     project_cases: Sequence[ProjectCase] | str = "no project was given"
@@ -105,7 +105,7 @@ def exit_code(run: Run, consumer: Consumer, requirements: GateRequirements | Non
 
 
 def exit_code_of(outcome: Outcome) -> Exit:
-    """For a command that has one outcome and no expectations."""
+    """The exit code of a command that has one outcome and no expectations."""
     if outcome is Outcome.PASS:
         return Exit.OK
     gate_status = (
@@ -117,12 +117,12 @@ def exit_code_of(outcome: Outcome) -> Exit:
 
 
 def title_of(gate_status: GateStatus) -> str:
-    """Of the gate's list that a case of this bad standing is in."""
+    """The title of the gate's section for a case with this failing status."""
     return TITLES[_RULES[gate_status].section]
 
 
 def troubles_of_the_run(run: Run) -> list[Reason]:
-    """Those that no case's result shows."""
+    """The problems of the run that no case's result shows."""
     return [reason for _, reason in _of_the_run(run, GateRequirements())]
 
 
@@ -157,7 +157,7 @@ def _troubles(run: Run, requirements: GateRequirements) -> Iterator[tuple[GateSt
 
 
 def _of_the_run(run: Run, requirements: GateRequirements) -> Iterator[tuple[GateStatus, Reason]]:
-    """What says most comes first, since a long list is cut."""
+    """The most informative problems come first, because a long list is truncated."""
     if not run.complete:
         why = f": {run.error}" if run.error else ""
         yield GateStatus.NOT_RUN, Reason("the run", f"stopped before its end{why}")

@@ -1,4 +1,4 @@
-"""The public handles behind the device fixtures. A worker serves them, so they import no TVM."""
+"""The public objects behind the device fixtures. They use a worker, and do not import TVM."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,12 +30,12 @@ class Tracker:
         self.port = port
 
     def queues(self) -> dict[str, Queue]:
-        """For each key that has a board: how many boards, how many free, how many requests."""
+        """For each key that has a board: how many boards, free boards and pending requests."""
         return self._tvm.ask(ListQueues((self.host, self.port)))
 
 
 class LeasedDevice:
-    """A device that is held until the test ends."""
+    """A device that is reserved until the test ends."""
 
     def __init__(self, name: str, lease: Lease) -> None:
         self.name = name
@@ -82,7 +82,7 @@ class CompiledModel:
 
 
 def or_raise(found: T | Stop) -> T:
-    """A step's result, for a caller who has no observation to put a failure in."""
+    """Return a step's result, or raise its failure as an error."""
     if not isinstance(found, Stop):
         return found
     failure = found.failure

@@ -1,4 +1,4 @@
-"""Tries the ways round a new failure to build, so that only what works is suggested."""
+"""Tries the `--prepare` workarounds for a new build failure, and suggests those that work."""
 
 from msgspec.structs import replace
 

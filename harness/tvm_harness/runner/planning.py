@@ -1,4 +1,4 @@
-"""Settles which cases this process runs, and what it must know of the whole run."""
+"""Decides which cases this process runs, and what it needs to know about the whole run."""
 
 from collections.abc import Iterable, Sequence
 
@@ -18,7 +18,7 @@ class PlannedCase(Record, frozen=True):
     test: str | None = None
     test_file: str | None = None
     needs_device: bool = True
-    # Whether to try the ways round, if it fails to build.
+    # Whether to try workarounds if it fails to build.
     wants_hint: bool = True
 
     @property

@@ -1,4 +1,4 @@
-"""Raises, before the first case, whatever would fail them all."""
+"""Checks for problems that would fail every case, before the first case starts."""
 
 import contextlib
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ from tvm_harness.wire.jobs import CheckPipeline
 
 
 def get_ready(session: Session, plan: Plan) -> Session:
-    """The session for this plan. Downloads happen here too."""
+    """Return the session for this plan. Models are downloaded here too."""
     session.start()
     session.expectations.read_all()
     places = {(p.case.device.name, p.case.target.text, p.needs_device): p for p in plan.cases}
@@ -52,7 +52,7 @@ def _check_pipeline(session: Session, case: Case) -> None:
 
 
 def _sizes_in_use(session: Session, cases: Iterable[Case]) -> frozenset[str]:
-    """It reads no more models than it takes to find each name that was given."""
+    """The given size names that some model has. It stops reading models once all are found."""
     found: set[str] = set()
     for case in cases:
         if {*case.sizes.dims, *case.sizes.shapes} - found:

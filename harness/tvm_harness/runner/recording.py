@@ -1,4 +1,4 @@
-"""Stores a run as its results come in, and accepts them if that was asked for."""
+"""Stores a run's results as they arrive, and updates expectations and baselines on request."""
 
 import contextlib
 import os
@@ -28,7 +28,7 @@ from tvm_harness.store.runs import RunWriter, new_run_id
 
 
 class RunHeader(Record, frozen=True):
-    """What is known of a run before its first case, by a process that has workers."""
+    """What is known about a run before its first case. Creating it needs workers."""
 
     versions: dict[str, str]
     seed: int
@@ -45,7 +45,7 @@ def header_of(session: Session, plan: Plan) -> RunHeader:
 
 
 class Recording:
-    """A run is stored from its first moment, so that one that dies at its start is the latest."""
+    """A run is stored immediately, so that even one that fails to start becomes the latest run."""
 
     def __init__(self, results: Path, command: Sequence[str], options: Options) -> None:
         self._results = results
@@ -65,7 +65,7 @@ class Recording:
             compile_only=options.compile_only,
         )
         self._started = time.monotonic()
-        # If it turns out that there is something to record, the error comes again.
+        # Ignore a write error for now. It is raised again if there is anything to record.
         with contextlib.suppress(HarnessError):
             self._open()
 
@@ -78,18 +78,18 @@ class Recording:
         writer.write(replace(writer.run, **asdict(header)))
 
     def note(self, **fields: object) -> None:
-        """Of the run as a whole."""
+        """Update fields of the run itself."""
         writer = self._open()
         writer.write(replace(writer.run, **fields))
 
     def give_up(self, error: str) -> None:
-        """Say why the run ended early."""
+        """Record why the run ended early."""
         if self._writer is not None:
             with contextlib.suppress(HarnessError):
                 self._writer.write(replace(self._writer.run, error=error))
 
     def discard(self) -> None:
-        """It was no run of the harness after all."""
+        """Delete the run, because pytest ran none of the harness's tests."""
         if self._writer is not None:
             self._writer.discard()
             self._writer = None
@@ -112,7 +112,7 @@ class Recording:
         own_tests: Set[str] = frozenset(),
         other_failures: Sequence[str] = (),
     ) -> Run:
-        """The last two are pytest's tests that record no result, by whether they passed."""
+        """`own_tests` and `other_failures` are the passed and failed tests without a result."""
         writer, options = self._open(), session.config.options
         run = replace(
             writer.run,
@@ -130,7 +130,8 @@ class Recording:
         self.updated = list(dict.fromkeys(self.updated))
         session.machine.forget()
         if complete:
-            session.cache.close()  # or it would take its own use for another run's
+            # Otherwise trimming would mistake this run for another active one.
+            session.cache.close()
         session.cache.trim(session.config.cache_bytes)
         return run
 

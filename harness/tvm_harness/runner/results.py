@@ -67,7 +67,7 @@ def result_of(
 
 
 def with_status(session: Session, result: CaseResult) -> CaseResult:
-    """What its outcome means, given the expectations and the options."""
+    """Set the result's status, from its outcome, the expectations and the options."""
     options = session.config.options
     if not result.can_be_expected:
         is_error = result.outcome in (Outcome.DEVICE_ERROR, Outcome.BAD_INPUT)

@@ -26,7 +26,7 @@ class Finished(Record, frozen=True):
 
 
 def run_cases(session: Session, planned: Sequence[PlannedCase]) -> Generator[Finished, None, None]:
-    """In the order in which they finish, as many at once as the session allows."""
+    """Run the cases in parallel, and yield them in the order in which they finish."""
     for _, finished in as_finished(partial(_run, session), planned, session.config.at_once):
         yield finished
 

@@ -34,11 +34,11 @@ class Runner:
         return self._take(SIZES, case)
 
     def measure(self, case: Case) -> CaseResult:
-        """Check the case's outputs, time it on its device, and hold that against its baseline."""
+        """Check the case's outputs, time it on its device, and compare that with its baseline."""
         return self._take(LATENCY, case)
 
     def check_remote(self, case: Case) -> CaseResult:
-        """Run the case over RPC, and say of a failure whether this machine's CPU shares it."""
+        """Run the case over RPC. If it fails, say whether it also fails on this machine's CPU."""
         return self._take(REMOTE, case)
 
     def check_cpp(self, case: Case) -> CaseResult:
@@ -46,7 +46,7 @@ class Runner:
         return self._take(CPP, case)
 
     def check_tuning(self, case: Case) -> CaseResult:
-        """Tune the model a little, here and over RPC, and check the tuned outputs."""
+        """Tune the model briefly, locally and over RPC, and check the tuned outputs."""
         return self._take(TUNING, case)
 
     def check_conformance(self, case: Case) -> CaseResult:

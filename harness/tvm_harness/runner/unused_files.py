@@ -24,7 +24,7 @@ def unused_files(session: Session) -> Iterator[str]:
             yield f"{shown(path)} is not used, since {lacks}"
             continue
         models = {key.model for key in session.expectations.of_suite(path.stem)} - names
-        # The others are ONNX's operator tests, and files from outside the zoo.
+        # Skip ONNX's operator tests and files outside the zoo.
         gone = sorted(name for name in models if not name.startswith(PREFIX) and "/" not in name)
         if gone and folders:
             listed = ", ".join(gone[:_MAX_NAMED]) + (", ..." if len(gone) > _MAX_NAMED else "")

@@ -1,7 +1,7 @@
-"""Makes a script stand alone, by copying into it the harness's own source of all that it uses.
+"""Makes a script self-contained, by inlining the source of everything it uses from the harness.
 
-So a reproducer and a bundle's runner cannot drift from the harness. Code that is carried imports
-names, not modules, and no two of its definitions share a name.
+This keeps reproducers and bundle runners consistent with the harness. Code that is inlined must
+import names, not modules, and no two of its definitions may have the same name.
 """
 
 import ast
@@ -13,12 +13,12 @@ from tvm_harness.store.project import PACKAGE
 
 _OURS = "tvm_harness."
 _DIVIDER = "# What follows is the source of tvm-harness itself, so that this file needs none."
-# A definition is known by its node, so two threads must not each parse a module.
+# Definitions are identified by their AST nodes, so two threads must not both parse a module.
 _ONE_AT_A_TIME = threading.Lock()
 
 
 def standalone(source: str, code_if_missing: int | None = None) -> str:
-    """The script's docstring, the imports, its own code, what it carries, then its last `if`.
+    """The script's docstring, the imports, its own code, the inlined code, then its final `if`.
 
     `code_if_missing` is the exit code for an environment in which one of the imports fails.
     """
@@ -50,7 +50,7 @@ class _ParsedModule:
         self._lines = source.split("\n")
 
     def text_of(self, node: ast.stmt) -> str:
-        """With its decorators, and the comments right above it."""
+        """The source of a definition, with its decorators and the comments directly above it."""
         first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))) - 1
         while first and self._lines[first - 1].startswith("#"):
             first -= 1

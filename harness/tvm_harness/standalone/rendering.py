@@ -1,4 +1,4 @@
-"""What the scripts that build a model without the harness have in common."""
+"""Shared code for rendering the scripts that build a model without the harness."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -26,7 +26,7 @@ def build_context(session: Session, case: Case, model: PreparedModel) -> dict[st
 
 
 def own_modules(session: Session, level: Level) -> dict[str, bytes]:
-    """The files of a user's pipeline functions, without which the script could not run."""
+    """The files that define a user's pipeline functions, which the script needs."""
     modules = {step.name.partition(":")[0] for step in level.passes if ":" in step.name}
     names = (f"{module.removesuffix('.py').replace('.', '/')}.py" for module in modules)
     root = session.config.project.root

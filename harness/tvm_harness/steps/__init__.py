@@ -1,1 +1,1 @@
-"""The steps of a case. Each takes values, and returns its result or what stopped it."""
+"""The steps of a case. Each returns its result, or the failure that stopped it."""

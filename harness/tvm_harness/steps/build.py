@@ -1,4 +1,4 @@
-"""The second step: a library, generated once for all the levels that come to the same program."""
+"""The second step: builds a library, once for all the levels that give the same program."""
 
 import contextlib
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ def pipeline_of(session: Session, level: Level) -> Pipeline:
 
 
 def build_spec_of(session: Session, case: Case, model: PreparedModel) -> BuildSpec:
-    """For work that generates no code, and so need not ask the device."""
+    """For work that generates no code, and so does not need to query the device."""
     return BuildSpec(model.bound, session.target_of(case).config, pipeline_of(session, case.level))
 
 
@@ -48,7 +48,7 @@ def importing_worker(
 
 @contextlib.contextmanager
 def building_worker(session: Session, model: PreparedModel, log: Log) -> Iterator[LazyWorker]:
-    """It is forked only if the cache lacks the build."""
+    """The worker is forked only if the build is not in the cache."""
     with contextlib.ExitStack() as stack:
         yield LazyWorker(lambda: stack.enter_context(importing_worker(session, model, log)))
 
@@ -60,8 +60,8 @@ def build(
     level, cache, original = case.level, session.cache, model.original
     records = level.database and identity_of(Path(level.database))
     passes = (level.passes, level.without, level.is_stock, records)
-    # Nothing shows what a user's function depends on, or what else it changes in its worker.
-    # So its builds last for one run, and serve no other level.
+    # We cannot know what a user's function depends on, or what else it changes in its worker. So
+    # its builds are cached for one run only, and are not shared with other levels.
     own = level.has_functions and (passes, session.run_id)
     rewritten = model.bound.file if model.bound.file != original.path else None
     source = (original.digest, model.bound.shapes, rewritten)
@@ -84,7 +84,8 @@ def build(
 
         entry = cache.get("libraries", (shared, lowered.program), jobs.Exported, export)
     program = lowered.program
-    if (nvcc := tooling.linking.nvcc) and not nvcc.has_fast_math:  # other code of the same source
+    # The same source gives other code.
+    if (nvcc := tooling.linking.nvcc) and not nvcc.has_fast_math:
         program = key_of(program, FAST_MATH)[: len(program)]
     info = BuildInfo(
         program=program,

@@ -1,4 +1,4 @@
-"""The fourth step: each input set's outputs, held against those that were expected."""
+"""The fourth step: compares the outputs of each input set with the expected ones."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -66,7 +66,7 @@ def compare(
         if judgement.aspect is not None and input_set.name and len(input_sets) > 1:
             message = f"{judgement.message}\n{input_set.mention}"
             judgement = dataclasses.replace(judgement, message=message)
-        # A set that was added only to look further has promised nothing.
+        # Extra generated inputs get no warnings.
         warnings = (
             () if input_set.is_added else _weak_references(criteria, expected) + judgement.warnings
         )
@@ -92,7 +92,7 @@ def noise_of(
     runs: int,
     worker: LazyWorker | None = None,
 ) -> Noise | str:
-    """What rounding can do to the outputs, or the reason that it is not known."""
+    """How rounding can change the outputs, or the reason why that cannot be measured."""
     if source is None:
         return "the model is not where it was when this was packed"
     seconds = session.config.project.settings.allowance_seconds

@@ -1,4 +1,4 @@
-"""The third step: a build's outputs on its device."""
+"""The third step: runs a build on its device."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ from tvm_harness.workers.log import Log
 from tvm_harness.workers.worker import LazyWorker
 
 T = TypeVar("T")
-# A worker that has built a model and is no larger than this goes on to run it.
+# A build worker that uses no more memory than this is reused to run the model.
 _SMALL_WORKER_BYTES = 250 * 2**20
 
 
@@ -39,7 +39,7 @@ def on_device(session: Session, case: Case, log: Log, work: Callable[[Lease], T]
 
 
 class Execution(Record, frozen=True):
-    # Each with the position of its input set.
+    # Each run with the index of its input set.
     runs: tuple[tuple[int, ModelRun], ...]
     # What ended it early, and the input set that was being run.
     stop: Stop | None = None

@@ -25,7 +25,7 @@ def added_input_sets(
     reference_key: object,
     worker: LazyWorker,
 ) -> tuple[tuple[InputSet, ...], ExtraInputs]:
-    """Even where there is no input to vary, it tells of branches not taken and of overflows."""
+    """Even if no input can vary, this warns about branches not taken and about overflows."""
     settings = session.config.project.settings
     count, budget = settings.input_sets, settings.input_sets_budget
     can_vary = bool(reference.generated) and count > 1

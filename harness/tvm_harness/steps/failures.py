@@ -1,4 +1,4 @@
-"""Turns whatever ends a step early into a value, and says whose fault it is."""
+"""Converts any error in a step to a failure, and decides whose fault it is."""
 
 import functools
 from collections.abc import Callable
@@ -25,11 +25,11 @@ _RAISED_IN = {"import": Outcome.IMPORT_ERROR} | dict.fromkeys(
 
 
 class Stop(Record, frozen=True):
-    """What a step returns when the case cannot go on."""
+    """What a step returns when the case cannot continue."""
 
     failure: Failure
     cause: Cause | None = None
-    # In a build: the passes that had changed the module, and the broadcast that was refused.
+    # For a build: the passes that had changed the module, and the broadcast that failed.
     changed_by: tuple[str, ...] = ()
     broadcast: Broadcast | None = None
 
@@ -62,7 +62,7 @@ def step(function: Callable[P, T]) -> Callable[P, T | Stop]:
 
 
 def failure_of(worker_error: WorkerError) -> Failure:
-    """For a worker here, and for a bundle's runner on a device."""
+    """Classify the error of a local worker, or of a bundle's runner on a device."""
     stage, cause = worker_error.at.stage, worker_error.cause
     if cause is not Cause.MACHINE and is_about_space(worker_error.text):
         return Failure(Outcome.DEVICE_ERROR, stage, "the disk is full")

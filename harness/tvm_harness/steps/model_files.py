@@ -1,4 +1,4 @@
-"""Finds a model's file, building it first if need be, and describes it."""
+"""Finds a model's file, building it first if necessary, and describes it."""
 
 from functools import cache
 from importlib.metadata import version
@@ -16,7 +16,8 @@ from tvm_harness.workers.reference.jobs import BuilderInputs, CallBuilder, Inspe
 from tvm_harness.workers.worker import OUT_OF_MEMORY, LazyWorker, WorkerFailed
 
 MODEL = "model.onnx"
-# From the metadata, since collection describes models too and should start no process for that.
+# Read from the package metadata, because collection also describes models and should not need a
+# worker.
 _version_of = cache(version)
 
 
@@ -50,7 +51,7 @@ def open_model(session: Session, spec: ModelSpec, worker: LazyWorker, log: Log) 
     key = (_version_of("onnx"), file_digest(path), path.suffix.lower())
     entry = session.cache.get("models", key, ModelInfo, inspect)
     if entry.was_cached and entry.value.external_files:
-        inspect(entry.folder)  # the data may have gone or been cut since
+        inspect(entry.folder)  # the data files may have been deleted or truncated since
     data = [file_digest(path.parent / name) for name in entry.value.external_files]
     binary = entry.folder / MODEL if (entry.folder / MODEL).exists() else path
     return ModelFile(binary, "+".join([file_digest(binary), *data]), entry.value)

@@ -1,4 +1,4 @@
-"""What was seen of one case."""
+"""What was observed while running one case."""
 
 from collections.abc import Iterable, Sequence
 
@@ -20,7 +20,7 @@ from tvm_harness.steps.prepare import PreparedModel
 
 
 class Observation(Record, frozen=True):
-    # In the order in which they were met. The first gives the outcome.
+    # In the order in which they happened. The first one gives the outcome.
     failures: tuple[Failure, ...] = ()
     model: PreparedModel | None = None
     build: Build | None = None
@@ -28,19 +28,19 @@ class Observation(Record, frozen=True):
     changed_by: tuple[str, ...] = ()
     # One for each input set.
     comparisons: tuple[Comparison, ...] = ()
-    # The first input set on which a run failed, and those that there was no time for.
+    # The first input set that failed, and the sets that were skipped for lack of time.
     failing_set: InputSet | None = None
     sets_left_out: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     tuned_kernels: tuple[TunedKernel, ...] = ()
 
-    # What only some suites see.
+    # Only some suites set these.
     measurement: Measurement | None = None
     inferred_types: Coverage | None = None
     sizes_tried: tuple[str, ...] = ()
     operator: str | None = None
-    # The suite whose expectations apply, where this one has only met that one's failure.
+    # The suite whose expectations apply, if this suite only repeated that suite's failure.
     judged_as: str | None = None
     # The case to give to triage, if that is not this one.
     culprit: Case | None = None
@@ -100,7 +100,9 @@ class Observation(Record, frozen=True):
         execution: Execution,
         comparisons: tuple[Comparison, ...] | Stop,
     ) -> "Observation":
-        """With what its runs showed, what ended them, and what was not run."""
+        """Add the comparisons, the failure that ended the runs, and the input sets that were
+        skipped.
+        """
         if execution.stop is not None and not execution.stop.failure.outcome.is_defect:
             return self.stopped(execution.stop)
         seen, at = self.compared(comparisons), input_sets[execution.stopped_at]
@@ -119,12 +121,12 @@ class Observation(Record, frozen=True):
         return replace(seen, sets_left_out=left_out).with_remarks(notes)
 
     def with_device_reports(self, reports: Sequence[str]) -> "Observation":
-        """With what its device saw its kernels do wrong, which may also explain a failure."""
+        """Add the overruns and races that the device reported. They may also explain a failure."""
         lines = list(dict.fromkeys(reports))
         seen = self.with_remarks(warnings=lines)
         return seen.with_line("\n".join(lines[:3])) if lines and self.outcome.is_defect else seen
 
     def with_line(self, line: str) -> "Observation":
-        """Add to what the first failure says."""
+        """Append a line to the first failure's message."""
         first, *others = self.failures
         return replace(self, failures=(replace(first, message=f"{first.message}\n{line}"), *others))

@@ -21,7 +21,7 @@ from tvm_harness.workers.log import Log
 
 
 def observe(session: Session, case: Case, log: Log, only_build: bool = False) -> Observation:
-    """Prepare, build, execute and compare. It raises nothing for a case's own failure."""
+    """Prepare, build, execute and compare. A case's own failure is returned, not raised."""
     seen, to_run = Observation(), not session.config.options.compile_only
 
     tooling = choose_tooling(session, case, to_run)
@@ -59,7 +59,7 @@ def observe(session: Session, case: Case, log: Log, only_build: bool = False) ->
 def _with_tuned_share(
     session: Session, case: Case, seen: Observation, model: PreparedModel, built: Build, log: Log
 ) -> Observation:
-    """TVM falls back on untuned code in silence, so say how much of a tuned build is tuned."""
+    """TVM silently falls back to untuned code, so report how much of a tuned build is tuned."""
     if not built.info.tuned:
         return seen
     was_run = bool(seen.comparisons)

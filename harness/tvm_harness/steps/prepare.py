@@ -1,4 +1,4 @@
-"""The first step: what TVM is given, and what it should answer."""
+"""The first step: prepares the model, its inputs and its expected outputs."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -33,18 +33,18 @@ from tvm_harness.workers.worker import LazyWorker, WorkerFailed
 
 
 class PreparedModel(Record, frozen=True):
-    # The model as the user has it, and as TVM is given it, which differ under `--prepare`.
+    # The user's model, and the model that TVM imports. They differ under `--prepare`.
     original: ModelFile
     bound: BoundModel
     input_sets: tuple[InputSet, ...]
     criteria: Criteria
-    # The sizes from the command line that this model has a use for.
+    # The sizes from the command line that apply to this model.
     sizes: Sizes = Sizes()
     # The options that would bind the sizes that were guessed.
     shape_options: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    # What gave the expected outputs, if onnxruntime could not.
+    # The reference that was used instead, if onnxruntime could not run the model.
     stand_in: str | None = None
     # Why the harness could not run a build of it.
     limit: str | None = None
@@ -65,7 +65,7 @@ def prepare(session: Session, case: Case, log: Log) -> PreparedModel:
 
 
 def for_build(session: Session, case: Case, model: PreparedModel) -> PreparedModel:
-    """With an answer key that allows for the arithmetic of this case's level and target."""
+    """Adjust the criteria to the precision and the fast math of this case's level and target."""
     criteria = narrowed(
         model.criteria, precision_of(case.level, session.config.project.settings.precisions)
     )
@@ -100,7 +100,7 @@ def trace_graph(session: Session, model: PreparedModel, inputs: InputSet, log: L
 
 
 def _given(spec: ModelSpec) -> object:
-    """All that the user gives of a model's inputs, as part of a key."""
+    """All the input values that the user supplies for a model, for use in a cache key."""
     files = [(path.parent.name, path.name, file_digest(path)) for path in input_files(spec)]
     return repr(spec.manifest.inputs), [path.name for path in input_set_paths(spec)], files
 
@@ -108,7 +108,7 @@ def _given(spec: ModelSpec) -> object:
 def _without_overridden_defaults(
     session: Session, spec: ModelSpec, given: object, model: ModelFile, worker: LazyWorker
 ) -> ModelFile:
-    """TVM takes an input that has a default for a constant, and could be given no value for it."""
+    """TVM treats an input with a default as a constant, so remove overridden defaults."""
     if not model.info.defaults or not (spec.manifest.inputs or input_set_paths(spec)):
         return model
 
@@ -159,7 +159,7 @@ def _with_reference(
 
 
 def _with_shapes_bound(model: PreparedModel, mode: str) -> PreparedModel:
-    """They are those of the first input set, so a set of other shapes no longer fits."""
+    """Fix the shapes to those of the first input set, and drop the sets with other shapes."""
     shapes, warnings = model.input_sets[0].shapes, model.warnings
     if others := ", ".join(each.name for each in model.input_sets if each.shapes != shapes):
         binds = "folding binds" if mode == "fold" else "the build has"
@@ -189,7 +189,7 @@ def _rewritten(
 def _operator_test(
     session: Session, file: Path, test: OperatorTest, worker: LazyWorker
 ) -> PreparedModel:
-    """ONNX gives its outputs, so onnxruntime is asked only whether it agrees."""
+    """ONNX supplies the expected outputs. onnxruntime is run only to see whether it agrees."""
     given, slack = InputSet.in_folder(file.parent, 0), (test.rtol, test.atol)
     try:
         job = jobs.ExamineOperatorTest(file.parent, Rule(also_within=slack))
@@ -227,7 +227,7 @@ def _limit_of(given: InputSet) -> str | None:
 
 
 def _check_names(session: Session, case: Case, info: ModelInfo) -> None:
-    """Whatever the manifest or the command line names must be in the model."""
+    """Check that every name in the manifest and on the command line exists in the model."""
     manifest, inputs, dims = (
         case.model.manifest,
         [i.name for i in info.inputs],

@@ -1,4 +1,4 @@
-"""The ways of preparing a model that would give TVM something else than it has had."""
+"""Lists the `--prepare` modes that change the graph."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from tvm_harness.steps.session import Session
 
 
 def other_prepare_modes(session: Session, case: Case, model: PreparedModel) -> Iterator[str]:
-    """The least intrusive first. `model` is the case's own."""
+    """Least intrusive first. `model` is the case's model in its current mode."""
     had = [model.bound]
     for mode in (
         PREPARE_MODES[PREPARE_MODES.index(case.prepare) + 1 :] if case.prepare else PREPARE_MODES

@@ -1,4 +1,4 @@
-"""What all the cases of one process share. It holds things, and decides nothing."""
+"""The resources that all the cases of one process share."""
 
 import contextlib
 import os
@@ -43,7 +43,7 @@ class Session(Record, frozen=True):
     progress: Progress | None
     # How many cases the whole run times, over all of its shards.
     timed_cases: int = 1
-    # A --dim or --shape that one model lacks is no mistake if another model of the run has it.
+    # A --dim or --shape that one model lacks is valid if another model of the run has it.
     sizes_in_use: frozenset[str] = frozenset()
 
     @property
@@ -51,7 +51,7 @@ class Session(Record, frozen=True):
         return self.tvm.installation.versions | {"onnxruntime": self.onnx.versions["onnxruntime"]}
 
     def start(self) -> None:
-        """Let both fork servers import their libraries side by side."""
+        """Start both fork servers, so that they import their libraries in parallel."""
         self.tvm.start()
         self.onnx.start()
 
@@ -67,7 +67,7 @@ class Session(Record, frozen=True):
         return not is_off and self.target_of(case).kind == "cuda"
 
     def reference_worker(self, log: Log) -> LazyWorker:
-        # A limit that is tightened to catch a hang in TVM must not cost the reference too.
+        # A short timeout that is meant to catch a hang in TVM must not apply to the reference.
         limits = self.config.limits.at_least(GENEROUS.seconds)
         return LazyWorker(lambda: self.onnx.worker(log, limits))
 
@@ -80,7 +80,7 @@ def open_session(
     tvm: TvmEnvironment | None = None,
     onnx: OnnxEnvironment | None = None,
 ) -> Iterator[Session]:
-    """It starts no process until one is needed. An environment that is given is left open."""
+    """No process is started until it is needed. An environment that is passed in is not closed."""
     options, run_id = config.options, run_id or new_run_id()
     with contextlib.ExitStack() as stack:
         cache = Cache(config.project.cache_folder, run_id if options.no_cache else None)

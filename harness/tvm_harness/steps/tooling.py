@@ -1,4 +1,4 @@
-"""Settles what a case is built for and linked with, and refuses what cannot work."""
+"""Chooses the target and the linker for a case, and rejects combinations that cannot work."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _ARCH_WITHOUT_A_GPU = "sm_80"
 
 
 class Tooling(Record, frozen=True):
-    """All that decides a library besides the model, the level and TVM."""
+    """Everything that determines a library, except the model, the level and TVM."""
 
     target: dict[str, Any]
     linking: Linking
@@ -37,7 +37,10 @@ class CannotRunHere(UsageError):
 
 
 def check_runs_here(session: Session, case: Case) -> None:
-    """Refuse a target that this machine cannot run. A remote device's faults are its cases'."""
+    """Reject a target that this machine cannot run.
+
+    A remote device's problems fail its cases instead.
+    """
     target = session.target_of(case)
     if case.device.is_emulated_gpu and target.kind != "cuda":
         raise UsageError(f"device {case.device.name} runs only cuda, not {case.target.text}")
@@ -57,7 +60,7 @@ def check_runs_here(session: Session, case: Case) -> None:
 
 @step
 def choose_tooling(session: Session, case: Case, to_run: bool) -> Tooling:
-    """It asks the device first, which finds a dead one, or another architecture, before a build."""
+    """It queries the device first, to detect a dead device or wrong architecture early."""
     if to_run:
         session.devices.device(case.device).raise_if_dead()
     resolved, warnings, linker = session.target_of(case), [], None
@@ -80,7 +83,7 @@ def choose_tooling(session: Session, case: Case, to_run: bool) -> Tooling:
 
 def _for_cuda(session: Session, case: Case, tooling: Tooling, gpu: Hardware | None) -> Tooling:
     target, warnings, nvcc = dict(tooling.target), list(tooling.warnings), cuda_toolkit.find_nvcc()
-    # The emulator takes on any architecture.
+    # The emulator accepts any architecture.
     is_emulated = case.device.is_emulated_gpu
     arch = gpu.arch if gpu and not is_emulated else None
     if not session.target_of(case).has_arch:
@@ -100,7 +103,7 @@ def _for_cuda(session: Session, case: Case, tooling: Tooling, gpu: Hardware | No
 
 
 def _why_nvcc_is_needed(session: Session, case: Case) -> str | None:
-    """For a GPU of this machine, TVM can compile with NVRTC."""
+    """None if TVM can use NVRTC instead, which is possible only for a local GPU."""
     if not case.device.is_local or case.device.is_emulated_gpu:
         return "this device takes no source"
     if not session.has_fast_math(case):

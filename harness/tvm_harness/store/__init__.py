@@ -1,1 +1,1 @@
-"""Every file that outlives a run."""
+"""Reads and writes the files that outlive a run."""

@@ -1,4 +1,4 @@
-"""Keeps baselines, a small JSON file each, and their builds, outside git and named by content."""
+"""Stores baselines as small JSON files. Their builds are kept outside git, named by content."""
 
 import contextlib
 import json
@@ -25,7 +25,7 @@ class Baselines:
         self._builds = results / "builds"
 
     def path(self, device: str, case_id: str, model_key: str) -> Path:
-        """A file from outside the zoo goes by its path too, so that it has no namesake's."""
+        """A file outside the zoo is named with its path, so that equal names do not collide."""
         name = f"{case_id} of {model_key}" if "/" in model_key else case_id
         return self._results / "baselines" / device / f"{files.file_name(name)}.json"
 
@@ -38,7 +38,7 @@ class Baselines:
         assert measured is not None
         assert build is not None
         place = (result.device, result.id, result.model_key)
-        self.read(*place)  # one that cannot be read is not overwritten
+        self.read(*place)  # raises if it is unreadable, so that it is not overwritten
         baseline = Baseline(
             format=FORMAT,
             case=result.id,
@@ -59,13 +59,16 @@ class Baselines:
         files.write_file(self.path(*place), "{\n" + ",\n".join(lines) + "\n}\n")
 
     def keep_build(self, library: Path) -> None:
-        """Store the library, and the list of its kernels that lies beside it."""
+        """Store the library, and the list of its kernels."""
         kept = files.ignored_folder(self._builds) / f"{files.file_digest(library)}.so"
         files.copy_file(kernels_file(library), kernels_file(kept))
         files.copy_file(library, kept)
 
     def take_from(self, other: "Baselines", run: Run) -> int:
-        """Those that this run recorded there, with their builds. The rest there may be stale."""
+        """Copy the baselines and builds that `run` recorded in `other`.
+
+        Its other ones may be stale.
+        """
         taken = 0
         for result in run.cases:
             if result.measurement is None:
@@ -76,13 +79,13 @@ class Baselines:
                 continue
             if library := other.build(theirs):
                 self.keep_build(library)
-            self.read(*place)  # one that cannot be read is not overwritten
+            self.read(*place)  # raises if it is unreadable, so that it is not overwritten
             files.copy_file(other.path(*place), self.path(*place))
             taken += 1
         return taken
 
     def build(self, baseline: Baseline) -> Path | None:
-        """None if it is gone or damaged."""
+        """The baseline's library, or None if it is missing or damaged."""
         path = self._builds / f"{files.file_name(baseline.library)}.so"
         if not path.is_file() or files.sha256_of(path) != baseline.library:
             return None

@@ -1,4 +1,4 @@
-"""A cache of folders, keyed by everything that went into them. It never holds a verdict."""
+"""A cache of folders, each keyed by all of its inputs. It never stores a verdict."""
 
 import contextlib
 import fcntl
@@ -29,7 +29,7 @@ class _Index(Record, frozen=True):
     files: dict[str, str]
     value: msgspec.Raw
     checksum: str
-    # Of all its files, so that trimming need not walk them.
+    # The total size of its files, so that trimming does not have to list them.
     size: int = 0
 
 
@@ -47,7 +47,7 @@ class Usage(Record, frozen=True):
 
 @functools.cache
 def code_digest(package: Path = PACKAGE) -> str:
-    """Of every file of the harness, so that no move or new module can leave a key unchanged."""
+    """A hash of every file of the harness, so that any change to it invalidates the cache."""
     digests = {}
     for parent, folders, names in os.walk(package):
         folders[:] = [name for name in folders if name not in ("__pycache__", "_project")]
@@ -57,10 +57,10 @@ def code_digest(package: Path = PACKAGE) -> str:
 
 
 class Cache:
-    """A key is any value that JSON can hold. The harness's own code is part of every one."""
+    """A key is any JSON value. The hash of the harness's own code is added to every key."""
 
     def __init__(self, folder: Path, only_for_run: str | None = None) -> None:
-        """With a run's id, it finds only what the processes of that run have made."""
+        """With `only_for_run`, it finds only the entries that this run created."""
         self.folder = folder
         self._only_for_run = only_for_run
         self._entries = folder / "entries"
@@ -79,7 +79,9 @@ class Cache:
         make: Callable[[Path], T],
         is_current: Callable[[T], bool] = lambda _: True,
     ) -> CacheEntry[T]:
-        """The entry, made by `make` in an empty folder unless a whole and current one is there."""
+        """Return the entry. If it is missing, damaged or outdated, `make` creates it in an empty
+        folder.
+        """
         with self._locked(kind, key) as folder:
             found = _read(folder, returns)
             if found is not None and is_current(found.value):
@@ -97,7 +99,10 @@ class Cache:
         return CacheEntry(folder, value, was_cached=False)
 
     def folder_of(self, kind: str) -> Path:
-        """For entries that another program makes. They are trimmed and cleared with the rest."""
+        """A folder for entries that another program creates.
+
+        They are trimmed and cleared like the rest.
+        """
         return self._entries / kind
 
     def close(self) -> None:
@@ -114,7 +119,10 @@ class Cache:
         ]
 
     def trim(self, limit: int) -> None:
-        """Drop the entries used longest ago. While others run, today's entries stay."""
+        """Delete the least recently used entries.
+
+        While other runs are active, today's entries stay.
+        """
         with self._alone() as alone, contextlib.suppress(FileNotFoundError):
             paths = list(self._entries.glob("*/*"))
             entries = sorted((path.stat().st_mtime, path) for path in paths if not path.suffix)

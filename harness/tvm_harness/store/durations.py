@@ -1,4 +1,4 @@
-"""Keeps how long each case took, by which shards are split."""
+"""Stores how long each case took, which is used to balance shards."""
 
 import contextlib
 from collections import defaultdict
@@ -22,7 +22,7 @@ def note_durations(results: Path, run: Run) -> None:
     seconds, compiled = defaultdict[str, float](float), dict[str, float]()
     for case in run.cases:
         seconds[case.id] += case.seconds
-        # What a cached build took the first time, since a shard may have to make it again.
+        # Add a cached build's original compile time, since a shard may have to build it again.
         if case.build is not None:
             first = case.build.compile_seconds if case.build.cached else 0
             compiled[case.id] = min(first, compiled.get(case.id, first))
@@ -33,7 +33,7 @@ def note_durations(results: Path, run: Run) -> None:
 
 
 def durations(results: Path) -> dict[str, float]:
-    """Seconds for each case. They only steer the shards, so a damaged file counts as none."""
+    """The seconds for each case. They only balance the shards, so a damaged file is ignored."""
     with contextlib.suppress(HarnessError):
         return files.read_json(results / "runs" / _DURATIONS, _Durations, FORMAT).seconds
     return {}

@@ -16,7 +16,7 @@ from tvm_harness.store import files
 from tvm_harness.store.toml_text import as_toml, comments_by_entry
 from tvm_harness.wire.releases import release_of
 
-# Format 2 adds `outputs`, `emulated` and outcomes that are unjudged. A file with none stays at 1.
+# Format 2 adds `outputs`, `emulated` and unchecked outcomes. A file without those stays at 1.
 FORMAT = 2
 _UNJUDGED = (Outcome.NO_REFERENCE, Outcome.UNSUPPORTED)
 ExpectationTable = dict[CaseKey, list[Expectation]]

@@ -1,4 +1,4 @@
-"""Reads and writes files so that a mistake is named and nothing is left half written."""
+"""Reads files with clear error messages, and writes them atomically."""
 
 import contextlib
 import hashlib
@@ -43,7 +43,7 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is whole and on the disk."""
+    """Open a temporary file that replaces `path` once it is completely written to disk."""
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -68,14 +68,14 @@ def write_file(path: Path, content: bytes | str) -> None:
 
 
 def ignored_folder(path: Path) -> Path:
-    """Make a folder that git leaves alone."""
+    """Create a folder that git ignores."""
     if not (path / ".gitignore").exists():
         write_file(path / ".gitignore", "*\n")
     return path
 
 
 def file_name(text: str) -> str:
-    """A harmless name that no other text has."""
+    """A safe file name that is unique to this text."""
     name = slug(text)
     if name == text and len(name.encode()) <= _MAX_NAME_LENGTH:
         return name
@@ -90,7 +90,8 @@ def results_lock(results: Path, name: str) -> FileLock:
 def read_text(path: Path) -> str:
     try:
         data = path.read_bytes()
-        # As the standard library reads JSON: by the byte-order mark that Windows tools write.
+        # Detect the encoding as the json module does, including the byte-order mark of Windows
+        # tools.
         return data.decode(json.detect_encoding(data))
     except OSError as error:
         raise UsageError(f"{shown(path)}: {error.strerror}") from None
@@ -99,7 +100,7 @@ def read_text(path: Path) -> str:
 
 
 def unparsable(path: Path, text: str, cause: str) -> UsageError:
-    """The error for a text that its parser has refused, with the real reason if there is one."""
+    """The error for a file that cannot be parsed. It recognises merge conflicts."""
     if conflict := re.search(r"^(<{7}|>{7})(\s|$)", text, re.MULTILINE):
         line = text.count("\n", 0, conflict.start()) + 1
         cause = f"line {line} is a merge-conflict marker; finish the merge"
@@ -162,7 +163,10 @@ def _unknown_keys(data: Any, kind: msgspec.inspect.Type, place: str) -> Iterator
 
 
 def stamp_of(path: Path) -> tuple[int, ...]:
-    """What changes whenever a file or a folder does; empty if it is not there."""
+    """A value that changes whenever a file or a folder changes.
+
+    It is empty if the path is missing.
+    """
     try:
         status = path.stat()
     except OSError:
@@ -183,7 +187,7 @@ def _digest(path: Path, _stamp: tuple[int, ...]) -> str:
 
 
 def sha256_of(path: Path | str) -> str:
-    """Quick for a small file too, since the operator tests are thousands of those."""
+    """It has little overhead for small files, since the operator tests have thousands of them."""
     digest = hashlib.sha256()
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123
         while block := file.read(2**16):

@@ -1,4 +1,4 @@
-"""Keeps a digest beside each run, so that a year of runs can be read in a moment."""
+"""Stores a digest beside each run, so that a year of runs can be read quickly."""
 
 import contextlib
 from collections import defaultdict
@@ -19,16 +19,16 @@ from tvm_harness.store import files
 from tvm_harness.store.durations import note_durations
 from tvm_harness.store.runs import read_run, run_folders
 
-# Format 1 has only outcomes and raw times. It is made again from its run when it is first read.
+# Format 1 has only outcomes and raw times. It is regenerated from its run when it is first read.
 FORMAT = 2
-# Shards that began further apart than this are of different nights.
+# Shards that started further apart than this belong to different nights.
 ONE_NIGHT = timedelta(hours=12)
 _DIGEST = "digest.json"
 _MAX_RUNS, _MAX_SUMMARY_LENGTH = 400, 200
 
 
 class ResultGroup(Record, frozen=True, omit_defaults=True):
-    """The cases that came to the same end, by `key_of_result`."""
+    """Cases with the same outcome and status, identified by `key_of_result`."""
 
     standing: GateStatus
     outcome: Outcome
@@ -43,7 +43,7 @@ class ResultGroup(Record, frozen=True, omit_defaults=True):
 
 
 class Timings(Record, frozen=True, omit_defaults=True):
-    """The cases that were held against one baseline, or against none, in the same way."""
+    """Cases that were compared with the same baseline by the same method, or with none."""
 
     baseline: str | None
     is_paired: bool
@@ -67,18 +67,18 @@ class Digest(Record, frozen=True, kw_only=True, omit_defaults=True):
     merged: tuple[str, ...] = ()
     lots: list[ResultGroup] = []
     timings: list[Timings] = []
-    # Of format 1.
+    # Only in format 1.
     outcomes: dict[Outcome, list[str]] = {}
 
 
 class History(Record, frozen=True):
-    # Of the comparable runs before this one, oldest first.
+    # The comparable runs before this one, oldest first.
     digests: list[Digest] = []
     unreadable: list[str] = []
 
 
 def key_of_result(result: CaseResult) -> str:
-    """A file from outside the zoo does not share a namesake's history."""
+    """A file outside the zoo does not share the history of a zoo model with the same name."""
     return f"{result.suite} {result.id}" + (
         f" {result.model_key}" if "/" in result.model_key else ""
     )
@@ -119,14 +119,14 @@ def digest_of(run: Run) -> Digest:
 
 
 def remember(results: Path, run: Run) -> None:
-    """Write the run's digest, and its durations unless other shards may still be reading them."""
+    """Write the run's digest. Also write its durations, unless other shards may still read them."""
     files.write_file(results / "runs" / run.id / _DIGEST, to_json(digest_of(run)))
     if run.shard is None:
         note_durations(results, run)
 
 
 def history_before(results: Path, run: Run) -> History:
-    """A night counts once, whether as its shards or as their merged run."""
+    """Each night counts once, either as its shards or as their merged run."""
     history, own = History([], []), {run.id, *run.merged}
     for digest in () if _kind_of(run) == "apart" else _newest_first(results, history.unreadable):
         is_earlier = (moment_of(digest.started), digest.run) < (run.start, min(own))
@@ -147,7 +147,7 @@ def history_before(results: Path, run: Run) -> History:
 
 
 def _kind_of(run: Run) -> str:
-    """`assess`, `upgrade` and a hunt by itself judge by rules of their own, and stand apart."""
+    """Runs of `assess`, `upgrade` or only a hunt have their own rules, and are not compared."""
     is_apart = run.upgrade or run.assessments or (run.hunts and not run.cases)
     return "apart" if is_apart else ("compile-only" if run.compile_only else "")
 

@@ -1,4 +1,4 @@
-"""Finds the input files that belong to a model, and refuses those that it could not use."""
+"""Finds the input files that belong to a model, and rejects those that cannot be used."""
 
 import glob
 import re
@@ -27,7 +27,7 @@ def input_set_paths(spec: ModelSpec) -> list[Path]:
                 forms = ", ".join(INPUT_SUFFIXES)
                 raise UsageError(f"{shown(path)}: inputs beside a model are read from {forms}")
             paths.append(path)
-        # A manifest's own inputs take the place of those of the file that it describes.
+        # Input files beside a manifest take priority over those beside its model file.
         if paths:
             break
     paths.sort(key=lambda path: INPUT_SUFFIXES.index(path.suffix.lower()))
@@ -35,7 +35,7 @@ def input_set_paths(spec: ModelSpec) -> list[Path]:
 
 
 def owners_of_inputs(spec: ModelSpec) -> list[Path]:
-    """The manifest, and the model's file if it has one here. Input files bear their stems."""
+    """The manifest, and the model's file if it is local. Input files are named after these."""
     source = spec.manifest.source
     if source.file and not (source.huggingface or source.builder):
         return [spec.path, spec.path.parent / source.file]
@@ -49,7 +49,7 @@ def named_files(spec: ModelSpec) -> dict[str, Path]:
 
 
 def input_files(spec: ModelSpec) -> list[Path]:
-    """Every file whose bytes decide the inputs, or the outputs that are expected."""
+    """Every file that affects the inputs or the expected outputs."""
     found = list(named_files(spec).values())
     for path in input_set_paths(spec):
         found += sorted(path.glob("*.pb")) if path.is_dir() else [path]

@@ -15,7 +15,7 @@ from tvm_harness.store.runs import RunWriter, find_run, new_run_id, read_run, ru
 
 
 def gather(results: Path, names: Sequence[str]) -> list[tuple[Path, Run]]:
-    """The runs that are named. With no name: the latest, and the other shards of its night."""
+    """The named runs. With no name: the latest run and the other shards of its night."""
     paths = [find_run(results, name).resolve() for name in names or ["latest"]]
     found = [
         (path if path.is_dir() else path.parent, read_run(path)) for path in dict.fromkeys(paths)
@@ -27,7 +27,7 @@ def gather(results: Path, names: Sequence[str]) -> list[tuple[Path, Run]]:
         if not other.shard or other.shard.split != shard.split or _apart(other, found[-1][1]):
             break
         found.append((folder, other))
-    # From the oldest on, since only that shows where a night ends: at a shard that comes again.
+    # Scan from the oldest shard, because a night ends only where a shard's index repeats.
     night: dict[int, tuple[Path, Run]] = {}
     for folder, run in reversed(found):
         index = run.shard.index if run.shard else 0
@@ -38,7 +38,7 @@ def gather(results: Path, names: Sequence[str]) -> list[tuple[Path, Run]]:
 
 
 def _apart(one: Run, other: Run) -> str | None:
-    """Why two shards cannot be of one night."""
+    """Why two shards cannot belong to the same night, or None if they can."""
     if abs(one.start - other.start) > ONE_NIGHT:
         return f"it began at {one.started}, and {other.id} at {other.started}"
     pipelines = {run.shard.pipeline for run in (one, other) if run.shard}
@@ -50,7 +50,7 @@ def _apart(one: Run, other: Run) -> str | None:
 
 
 def merge(runs: Sequence[Run]) -> Run:
-    """One run, whose `missing_shards` says what it lacks: also a shard of an earlier night."""
+    """Combine the runs. A shard from an earlier night is left out, and counts as missing."""
     newest, warnings = max(runs, key=lambda run: (run.shard is not None, run.start)), []
     stale = {run.id: why for run in runs if run.shard and (why := _apart(run, newest))}
     warnings += [f"shard run {name} is left out: {why}" for name, why in stale.items()]
@@ -111,7 +111,7 @@ def store_merged(results: Path, parts: Sequence[tuple[Path, Run]]) -> Run:
 
 
 def take_baselines(results: Path, parts: Sequence[tuple[Path, Run]], merged: Run) -> int:
-    """Bring in the baselines that shards recorded in results folders of their own."""
+    """Copy the baselines that shards recorded in their own results folders."""
     return sum(
         Baselines(results).take_from(Baselines(folder.parents[1]), run)
         for folder, run in parts

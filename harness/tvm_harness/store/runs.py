@@ -1,4 +1,4 @@
-"""Stores runs under `results/runs/`, a result at a time, so that a kill loses none."""
+"""Stores runs under `results/runs/`, one result at a time, so that a kill loses none."""
 
 import contextlib
 import itertools
@@ -46,7 +46,7 @@ class RunWriter:
         _link_as_latest(self.folder)
 
     def discard(self) -> None:
-        """Leave things as they were before it began."""
+        """Delete the run, and restore the folder to its previous state."""
         shutil.rmtree(self.folder, ignore_errors=True)
         if others := run_folders(self._results):
             _link_as_latest(others[-1])
@@ -94,7 +94,7 @@ def find_run(results: Path, name: str) -> Path:
     known = run_folders(results)
     places = {"latest": known[-1:]}
     if name == "previous":
-        # A run that died at its start has nothing to be compared with.
+        # Skip runs that failed to start, since they have nothing to compare.
         before = (folder for folder in reversed(known[:-1]) if read_run(folder).cases)
         places[name] = list(itertools.islice(before, 1))
     for path in places.get(name, [Path(name), results / "runs" / name]):
@@ -106,7 +106,7 @@ def find_run(results: Path, name: str) -> Path:
 
 
 def run_folders(results: Path) -> list[Path]:
-    """Oldest first. A copy that someone has kept under a name of their own is not among them."""
+    """Oldest first. A copy that the user saved under another name is ignored."""
     folders = (path.parent for path in (results / "runs").glob(f"*/{_RUN}"))
     return sorted(folder for folder in folders if _RUN_ID.fullmatch(folder.name))
 

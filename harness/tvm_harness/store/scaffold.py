@@ -58,7 +58,7 @@ def scaffold(folder: Path, is_bare: bool = False) -> Scaffold:
 
 
 def _requirement() -> str:
-    """How the workflow installs the harness: from where this copy came, since PyPI has none."""
+    """How the workflow installs the harness: from this copy's source, since it is not on PyPI."""
     origin = json.loads(distribution("tvm-harness").read_text("direct_url.json") or "{}")
     url, control = origin.get("url", "file:///path/to/tvm-harness"), origin.get("vcs_info")
     source = f"{control['vcs']}+{url}@{control['commit_id']}" if control else url

@@ -12,7 +12,7 @@ def as_toml(table: Mapping[str, Any]) -> str:
 
     def item(value: Any, is_inline: bool = False) -> Any:
         if isinstance(value, Mapping):
-            # Left to tomlkit, a dict inside an array gets no space after its commas.
+            # tomlkit would put no space after the commas of a plain dict inside an array.
             inner_table = tomlkit.inline_table() if is_inline else {}
             inner_table.update({key: item(inner, is_inline) for key, inner in value.items()})
             return inner_table
@@ -26,7 +26,7 @@ def as_toml(table: Mapping[str, Any]) -> str:
 
 
 def comments_by_entry(text: str, array: str) -> list[str]:
-    """The comments before the array's first table, then those above or inside each of them."""
+    """The comments before the array's first table, then the comments of each table."""
     import tomlkit
     from tomlkit import items
 

@@ -1,4 +1,4 @@
-"""Keeps a tuning database with its journal of trials, and mends them after an interruption."""
+"""Stores a tuning database with its journal of trials, and repairs them after an interruption."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -43,7 +43,7 @@ def identity_of(folder: Path) -> list[str]:
 
 
 def check_still_fits(folder: Path, kernels: Sequence[TunedKernel], tvm: str) -> None:
-    """Refuse a database of which another TVM can use only a part."""
+    """Reject a database that was tuned with another TVM and now only partly applies."""
     info = read_info(folder)
     lost = [k.name for k in kernels if info and not k.has_record and k.name in info.tuned]
     if info and lost and info.tvm != tvm:

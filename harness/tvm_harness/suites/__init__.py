@@ -1,1 +1,1 @@
-"""The suites: a file for each, and the table of them all."""
+"""The suites, and the table that lists them."""

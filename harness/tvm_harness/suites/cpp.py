@@ -1,4 +1,4 @@
-"""A build gives the same answers from C++, with TVM's runtime alone, as from Python."""
+"""Checks that a build gives the same outputs from C++, with only TVM's runtime, as from Python."""
 
 from collections.abc import Iterator
 
@@ -24,7 +24,7 @@ from tvm_harness.workers.log import Log
 
 
 def _select(_session: Session, _matrix: Matrix, usual: Selection) -> Selection:
-    """The program runs on this machine, for which another device's tuning does not hold."""
+    """The program runs on this machine, so another device's tuning records do not apply."""
     if here := [place for place in usual.places if place[0].is_local]:
         return replace(usual, places=here)
     levels = [level for level in usual.levels if not level.applies_database]
@@ -52,7 +52,7 @@ def _execute(
     target, order = session.target_of(case), run_order(len(sets))
     program = session.native.model_runner(case.device, target.triple, target.kind)
     inputs = tuple(sets[index].inputs for index in order)
-    # One call makes all the runs, and each may take the time that one step has.
+    # One call does all the runs, and each run may take the full time limit.
     limits = session.config.limits.at_least(session.config.limits.seconds * len(order))
     request = replace(request_for(session, case, log, model), limits=limits)
     flat_runs = session.devices.device(case.device).use(

@@ -1,4 +1,4 @@
-"""A build gives the same answers over RPC as on this machine."""
+"""Checks that a build gives the same outputs over RPC as on this machine."""
 
 from msgspec.structs import replace
 
@@ -19,12 +19,12 @@ def _select(_: Session, matrix: Matrix, usual: Selection) -> Selection:
 
 
 def _check(session: Session, case: Case, log: Log) -> Observation:
-    """A failure is this suite's own only if this machine does not share it."""
+    """A failure belongs to this suite only if it does not also happen on this machine."""
     there = observe(session, case, log)
     if there.failure is None or not there.outcome.is_defect:
         return there
     local = _on_this_machine(session, case)
-    # With no such GPU here, what is known of the target is all there is to hold it against.
+    # This machine has no such GPU, so the accuracy suite's expectations are the only comparison.
     if local is None:
         return replace(there, judged_as=DEFAULT_SUITE)
     with session.log_for(local) as local_log:

@@ -1,4 +1,4 @@
-"""TVM infers the types that the model really has, and keeps them through every pass."""
+"""Checks that TVM infers the model's real types, and that every pass preserves them."""
 
 from collections.abc import Sequence
 
@@ -52,7 +52,7 @@ def check_import(
     traced: Sequence[tuple[InputSet, Graph]],
     log: Log,
 ) -> Observation:
-    """Hold each tensor's inferred type against its real ones, as far as the importer gets."""
+    """Compare each tensor's inferred type with its real type, as far as the importer gets."""
     seen = Observation().prepared(model)
     found = infer_types(session, model, [inputs.dims for inputs, _ in traced], log)
     stop, inferred = (found, [{} for _ in traced]) if isinstance(found, Stop) else found
@@ -97,5 +97,5 @@ def _working_level(
     return passing.label if passing else "none"
 
 
-# Triage judges by outputs, and a wrongly inferred type may leave those right.
+# Triage compares outputs, which may be correct despite a wrongly inferred type.
 SHAPES = Suite("shapes", _check, can_shrink=lambda seen: not seen.outcome.is_wrong_answer)

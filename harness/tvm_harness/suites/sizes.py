@@ -1,4 +1,4 @@
-"""A model with symbolic dimensions is right at several sizes, built symbolic and built for each."""
+"""Checks a model with symbolic dimensions at several sizes, with symbolic and with fixed builds."""
 
 import itertools
 from collections.abc import Iterator
@@ -20,17 +20,19 @@ from tvm_harness.suites.suite import Suite
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.reference.jobs import FindSizes
 
-# 1, an odd size, one that no vector width divides, and a usual one. Where there are several
-# dimensions, they take different sizes from a row, so that a swap of two of them shows.
+# 1, an odd size, a size that no vector width divides, and a typical size. Several dimensions take
+# different sizes from one row, so that swapping two of them is detected.
 _SIZES = ((1,), (3, 5, 7), (13, 17, 11), (16,))
 _QUICK_TO_READ = 16 * 2**20
 
 
 def _select(session: Session, matrix: Matrix, usual: Selection) -> Selection:
-    """What it checks does not depend on the target, and each case is many builds."""
+    """It uses only this machine's CPU: the check does not depend on the target, and needs many
+    builds.
+    """
     levels = usual.levels if matrix.options.opt_level else [usual.levels[0], usual.levels[-1]]
     models = [
-        # It tries sizes of its own, so a manifest's further sets would only repeat that.
+        # This suite chooses its own sizes, so a manifest's other sets of sizes would add nothing.
         replace(spec, manifest=replace(spec.manifest, sizes=spec.manifest.sizes[:1]))
         for spec in usual.models
         if _may_be_symbolic(session, spec)
@@ -39,7 +41,7 @@ def _select(session: Session, matrix: Matrix, usual: Selection) -> Selection:
 
 
 def _may_be_symbolic(session: Session, spec: ModelSpec) -> bool:
-    """As far as can be told without a download, a builder or much reading."""
+    """A quick estimate that needs no download, no builder and no large read."""
     source = spec.manifest.source
     if spec.problem or source.builder or source.is_download:
         return bool(spec.manifest.dims or spec.manifest.sizes) or not (
@@ -50,7 +52,7 @@ def _may_be_symbolic(session: Session, spec: ModelSpec) -> bool:
         return True
     info = describe_model(session, spec)
     if isinstance(info, Stop):
-        # The other suites report a bad file. Any other trouble is for this one's case to report.
+        # The other suites report a bad file. This suite's own case reports any other problem.
         return info.failure.outcome is not Outcome.BAD_INPUT
     return bool(symbols(info.inputs))
 
@@ -59,7 +61,7 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
     model = prepare(session, case, log)
     if isinstance(model, Stop):
         return Observation().stopped(model)
-    # Its note of guessed sizes does not hold here.
+    # Drop the note about guessed sizes, which does not apply here.
     seen = Observation(model=model, warnings=model.warnings)
     if not model.is_symbolic:
         text = "no size is symbolic in the build"
@@ -70,7 +72,7 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
             seen = seen.with_remarks([pair])
             continue
         if any(line.startswith(f"{pair[0].sizes.label}: ") for line in seen.sizes_tried):
-            continue  # the search has come to sizes that were tried
+            continue  # the search found sizes that were already tried
         symbolic, bound = tried = [observe(session, sized, log) for sized in pair]
         for sized, each in zip(pair, tried, strict=True):
             if each.failures and not each.outcome.is_defect:
@@ -90,7 +92,7 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
 def _cases_at(
     session: Session, case: Case, model: PreparedModel, row: tuple[int, ...]
 ) -> tuple[Case, Case] | str:
-    """The symbolic case and the bound one; or why onnxruntime allows neither."""
+    """The symbolic case and the fixed-size case, or a note if onnxruntime rejects the sizes."""
     inputs = model.original.info.inputs
     free = free_symbols(inputs) or symbols(inputs)
     spread = {name: row[index % len(row)] for index, name in enumerate(free)}

@@ -1,4 +1,4 @@
-"""All that the rest of the harness knows of a suite."""
+"""The interface between a suite and the rest of the harness."""
 
 from collections.abc import Callable, Iterable
 
@@ -13,14 +13,14 @@ from tvm_harness.workers.log import Log
 class Suite(Record, frozen=True):
     name: str
     check: Callable[[Session, Case, Log], Observation]
-    # Changes the usual models, places and levels into the suite's own.
+    # Replaces the default models, devices and levels with the suite's own.
     select: Callable[[Session, Matrix, Selection], Selection] | None = None
-    # Of a defect: whether triage, which builds and runs from Python, would meet it too.
+    # Whether triage, which builds and runs from Python, would reproduce this defect.
     can_shrink: Callable[[Observation], bool] = lambda _: True
     # It runs only when its file is named, or with --nightly.
     is_opt_in: bool = False
     is_timed: bool = False
-    # It has too many models for a table, so the terminal sums it up by operator.
+    # It has too many models for a table, so the terminal summarises it by operator.
     is_by_operator: bool = False
 
     def cases(

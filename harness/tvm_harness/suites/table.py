@@ -28,5 +28,5 @@ def find_suite(name: str) -> Suite:
 
 
 def output_suite(case: Case) -> Suite:
-    """The suite that judges this case's outputs."""
+    """The suite that checks this case's outputs."""
     return ACCURACY if case.model.test is None else CONFORMANCE

@@ -1,1 +1,1 @@
-"""Turns a failure into its smallest model and the pass at fault."""
+"""Reduces a failure to its smallest model, and finds the pass at fault."""

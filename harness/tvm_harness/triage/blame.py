@@ -27,14 +27,14 @@ class Blame(Record, frozen=True):
     fault: FaultKind
     reason: str
     guilty_pass: str | None = None
-    # A pipeline with which the whole model was seen to pass.
+    # A pipeline with which the whole model passed.
     workaround: Level | None = None
 
 
 def find_blame(
     session: Session, failing: Variation, passing: Variation | None, say: Callable[[str], None]
 ) -> Blame:
-    # Leaving a pass out can hide these too, by giving other kernels.
+    # Check these first, because leaving out a pass changes the kernels and can hide them too.
     if blame := _blame_on_the_gpu(session, failing, say):
         return blame
     guilty, workaround = _leave_out(session, failing, passing, say, _MAX_LEFT_OUT)
@@ -93,7 +93,7 @@ def _leave_out(
             return name, variation.case.level
         if variation.seen.outcome.is_defect and not variation.fails_like(failing):
             changed.append((name, variation))
-    # Two defects can hide each other. That is only a pass's doing if some pipeline works.
+    # Two defects can hide each other. A pass is blamed for that only if some pipeline works.
     if not changed or passing is None:
         return None, None
     name, variation = changed[0]
@@ -104,12 +104,12 @@ def _leave_out(
 
 
 def _suspects(failing: Variation, passing: Variation | None) -> list[str]:
-    """The pass that raised, then those that the working level lacks, the last to run first."""
+    """The pass that raised, then the passes that the working level lacks, in reverse order."""
     failure = failing.seen.failure
     raised = [failure.pass_name] if failure and failure.stage == "passes" else []
     cleared = {step.name for step in passing.case.level.passes} if passing else set()
     names = [name for name in dict.fromkeys([*raised, *reversed(failing.seen.changed_by)]) if name]
-    # The lowering legalises whatever is left, so leaving LegalizeOps out only moves its work.
+    # Lowering legalises whatever is left, so leaving out LegalizeOps only moves its work.
     names = [name for name in names if name != "LegalizeOps" or passing is not None]
     return sorted(names, key=lambda name: name in cleared)
 

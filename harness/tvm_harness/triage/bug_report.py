@@ -38,7 +38,7 @@ def write_bug_report(
     folder: Path,
     real_types: Graph | None = None,
 ) -> Findings:
-    """`text` is the model's. With `real_types`, the reproducer checks types, and not outputs."""
+    """`text` is the model as text. With `real_types`, the reproducer checks types, not outputs."""
     path = reduced.case.model.path
     before, after = _ir(session, reduced, found, text)
     lines = (before.splitlines(keepends=True), after.splitlines(keepends=True))
@@ -95,7 +95,7 @@ def _types_of(graph: Graph) -> dict[str, tuple[tuple[int, ...], str]]:
 
 
 def _ir(session: Session, reduced: Variation, found: Findings, model_text: str) -> tuple[str, str]:
-    """Around the pass at fault; or around the importer, or all the passes, where none is."""
+    """The IR before and after the pass at fault, or else the importer, or else all the passes."""
     missing = f"# No module came out of {found.culprit}.\n"
     if reduced.seen.failure and reduced.seen.failure.stage == "import":
         return model_text + "\n", missing

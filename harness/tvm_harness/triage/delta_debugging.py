@@ -13,7 +13,10 @@ _WINDOWS = 8
 
 
 class DeltaDebugger:
-    """`confirms` is asked only of a part that fails like `failing`, which is made of `among`."""
+    """`failing` consists of the nodes `among`.
+
+    `confirms` is called for subgraphs that fail like it.
+    """
 
     def __init__(
         self,
@@ -29,12 +32,12 @@ class DeltaDebugger:
         self._part = partial(subgraphs.part, stop_after=failure)
         self._deadline = deadline
         self._at_once = subgraphs.session.config.at_once
-        # What the importer makes of a node depends only on the nodes that lead to it.
+        # The importer's result for a node depends only on the nodes that lead to it.
         stopped = failure.node if failure and failure.stage == "import" else None
         named = [index for index in self.best if graph.nodes[index].label == stopped]
         self._end = named[0] if len(named) == 1 else None
         self._tried: set[tuple[int, ...]] = set()
-        # Whatever is constant becomes an initializer when its node is cut away.
+        # A constant tensor becomes an initializer when its node is removed.
         self._live = [
             index
             for index in self.best
@@ -45,7 +48,7 @@ class DeltaDebugger:
         ]
 
     def run(self, suspects: Sequence[int]) -> None:
-        """Compile time follows the node count, so small guesses come before delta debugging."""
+        """Compile time grows with the node count, so try small guesses before delta debugging."""
         alone = ([suspect] for suspect in suspects)
         guesses = [alone, self._around(suspects[:1]), self._windows(self._live)]
         guesses.append(iter([self._live, self.best]))
@@ -92,7 +95,7 @@ class DeltaDebugger:
         return kept[::-1]
 
     def _around(self, suspects: Sequence[int]) -> Iterator[Nodes]:
-        """Ever wider neighbourhoods of a node."""
+        """Increasingly large neighbourhoods of a node."""
         nodes, near = self._graph.nodes, set(suspects)
         for _ in range(4):
             yield sorted(near)
@@ -102,7 +105,7 @@ class DeltaDebugger:
             }
 
     def _windows(self, nodes: Nodes) -> Iterator[Nodes]:
-        """Overlapping stretches, so that a defect of a few nodes lies whole in one of them."""
+        """Overlapping ranges of nodes, so that one of them contains any small defect completely."""
         step = len(nodes) // _WINDOWS
         for start in range(0, len(nodes), step) if step >= 4 else ():
             yield nodes[start : start + step + max(step // 4, 4)]

@@ -29,7 +29,7 @@ class Findings(Record, frozen=True, kw_only=True):
     lost_shape: LostShape | None = None
     nodes: int | None = None
     reduced_nodes: tuple[str, ...] = ()
-    # For a graph of a hunt: which one it was.
+    # For a graph from a hunt: its number and seed.
     drawn_by: str | None = None
     ran_out_of_time: bool = False
     was_interrupted: bool = False

@@ -1,4 +1,4 @@
-"""Finds the first tensor that goes wrong, unless looking at the tensors changes the failure."""
+"""Finds the first wrong tensor, unless making the tensors outputs changes the failure."""
 
 from collections.abc import Sequence
 
@@ -39,7 +39,7 @@ def first_wrong(
 
 
 def first_wrong_in(reduced: Variation, nodes: Sequence[Node], was_found: bool) -> FirstWrong:
-    """The reduced model shows the failure with nothing exposed, so it can always be believed."""
+    """The reduced model fails without any extra outputs, so this result is always reliable."""
     how = "exposing every tensor changes the failure, so " if not was_found else ""
     for node in nodes:
         for tensor in node.outputs:

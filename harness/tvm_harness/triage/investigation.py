@@ -32,7 +32,7 @@ def investigate(
     out: Path | None,
     say: Callable[[str], None],
 ) -> Findings:
-    """`cases` are one model and target at the levels that were asked for, and in any sizes."""
+    """`cases` are the requested levels and sizes of one model and target."""
     for _, sized in itertools.groupby(cases, lambda case: case.sizes):
         variations = _inside_functions(session, run_levels(session, list(sized), say), say)
         if not all(variation.passed for variation in variations):
@@ -49,7 +49,7 @@ def trace_failure(
     say: Callable[[str], None],
     also: Callable[[Session, Case], bool] = lambda *_: True,
 ) -> Findings:
-    """Of the first level that fails. `also` is one more test that a part of the model must meet."""
+    """Triage the first level that fails. `also` is an extra condition that a subgraph must meet."""
     failing = next(variation for variation in variations if not variation.passed)
     assert failing.seen.failure is not None
     if not failing.seen.outcome.is_defect:
@@ -110,7 +110,7 @@ def trace_failure(
 def _inside_functions(
     session: Session, variations: list[Variation], say: Callable[[str], None]
 ) -> list[Variation]:
-    """TVM imports no local function. If the model also fails with them inlined, that is traced."""
+    """TVM cannot import local functions. If the model also fails with them inlined, triage that."""
     case, seen = variations[0].case, variations[0].seen
     has_functions = seen.model and seen.model.original.info.functions
     if seen.outcome is not Outcome.IMPORT_ERROR or not has_functions or case.prepare:
@@ -125,7 +125,7 @@ def _inside_functions(
 def run_levels(
     session: Session, cases: Sequence[Case], say: Callable[[str], None]
 ) -> list[Variation]:
-    """Each level that matters, lowest first: those asked for, and any below one that fails."""
+    """Run the requested levels, and those below a failing one. Return them lowest first."""
 
     def run(levels: list[Level]) -> dict[str, Variation]:
         done = {}
@@ -156,7 +156,7 @@ def run_levels(
 def _has_same_workaround(
     session: Session, part: Variation, passing: Variation | None, blame: Blame
 ) -> bool:
-    """A part must also keep the pass at fault, and the level that passes."""
+    """Whether a subgraph has the same guilty pass and the same passing level as the whole model."""
     must_pass, must_differ = [passing.case.level] if passing else [], list[Level]()
     if blame.guilty_pass is not None:
         without_pass = without(part.case.level, blame.guilty_pass)

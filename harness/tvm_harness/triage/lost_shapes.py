@@ -1,4 +1,4 @@
-"""Finds the node at which TVM lost a shape, which can be long before the one that misses it."""
+"""Finds the node at which TVM lost a shape. It can be far before the node that needs the shape."""
 
 from collections.abc import Callable, Mapping
 
@@ -29,9 +29,10 @@ def lost_shape(
     stopped: Node | None,
     is_shapeless: bool = False,
 ) -> LostShape | None:
-    """Follows a tensor that has no shape back, and then the sizes that TVM could not relate.
+    """Trace a tensor with no shape back to its source, and then the sizes that TVM could not
+    relate.
 
-    `is_shapeless` says that `stopped` made the first such tensor, whatever `types` has for it.
+    `is_shapeless` says that `stopped` produced the first such tensor, whatever `types` says.
     """
     makers = {name: node for node in graph.nodes for name in node.outputs}
 

@@ -1,4 +1,4 @@
-"""Takes a failing model down until no node can be cut away, gone around, or freed from its If."""
+"""Reduces a failing model until no node can be removed, bypassed or moved out of its If."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from tvm_harness.workers.threads import in_batches
 
 
 class Reducer:
-    """`confirms` is asked only of a part that fails like the whole."""
+    """`confirms` is called only for subgraphs that fail like the whole model."""
 
     def __init__(
         self,
@@ -29,7 +29,7 @@ class Reducer:
 
     @property
     def best(self) -> Variation | None:
-        """So far, which may be a copy of the whole."""
+        """The smallest failing model so far. It may be a copy of the whole model."""
         if self._best is None:
             self._best = self._subgraphs.part(range(len(self._subgraphs.graph.nodes)))
         return self._best

@@ -1,4 +1,4 @@
-"""Makes cases out of parts of the failing model's graph."""
+"""Creates cases from subgraphs of the failing model."""
 
 import contextlib
 import itertools
@@ -29,7 +29,7 @@ R = TypeVar("R")
 @contextlib.contextmanager
 def subgraphs_of(session: Session, whole: Variation) -> Iterator["Subgraphs"]:
     with (
-        # A thread that Ctrl-C left behind may still be writing there.
+        # After Ctrl-C, a background thread may still be writing to the folder.
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
         # The builds of hundreds of throwaway models do not belong in the user's cache.
         contextlib.closing(Cache(Path(folder, "cache"))) as cache,
@@ -51,7 +51,7 @@ class Subgraphs:
         self.open(whole)
 
     def open(self, whole: Variation, input_set: InputSet | None = None) -> None:
-        """From now on, the parts are of this model."""
+        """Take all further subgraphs from this model."""
         input_set = input_set or whole.seen.failing_set or whole.model.input_sets[0]
         self.graph = self._ask(jobs.OpenWhole(whole.model.bound, input_set.inputs))
         self._whole = whole
@@ -59,7 +59,7 @@ class Subgraphs:
     def part(
         self, keep: Sequence[int], expose: Sequence[str] = (), stop_after: Failure | None = None
     ) -> Variation | None:
-        """None if these nodes make no model, or if an edge cannot be fed."""
+        """None if these nodes do not form a model, or if a cut edge cannot be an input."""
         path = self._new_path()
         if not self._ask(jobs.Cut(tuple(keep), tuple(expose), path)):
             return None
@@ -74,7 +74,7 @@ class Subgraphs:
         return self._observed(path, set(self.graph.outputs), stop_after)
 
     def sizes(self) -> tuple[tuple[str, ...], Path]:
-        """The tensors that a cut makes constants, and a file of their values."""
+        """The tensors that become constants when cut, and a file with their values."""
         path = self._new_path().with_suffix(".tensors")
         return tuple(self._ask(jobs.WriteSizes(path))), path
 

@@ -1,4 +1,4 @@
-"""Observes variations of a case, and says how they stand to the failure that is being traced."""
+"""Runs variations of a case, and compares them with the failure that is being triaged."""
 
 from tvm_harness.core.case import Case
 from tvm_harness.core.errors import InfrastructureError, UsageError
@@ -20,7 +20,7 @@ class Variation(Record, frozen=True):
 
     @property
     def model(self) -> PreparedModel:
-        """Of one that passed or showed a defect."""
+        """Available only if the variation passed or showed a defect."""
         assert self.seen.model is not None
         return self.seen.model
 
@@ -38,9 +38,9 @@ class Variation(Record, frozen=True):
 
 
 def vary(session: Session, case: Case, stop_after: Failure | None = None) -> Variation:
-    """With `stop_after`, a case that gets past the place of that failure is taken to pass.
+    """With `stop_after`, a case that gets past that failure's stage counts as passing.
 
-    A fault of the machine ends triage, which would otherwise take it for a cure.
+    An infrastructure error is raised, so that triage does not mistake it for a fix.
     """
     with session.log_for(case) as log:
         if stop_after and _gets_past(session, case, stop_after.stage, log) is True:
@@ -54,10 +54,10 @@ def vary(session: Session, case: Case, stop_after: Failure | None = None) -> Var
 
 @step
 def _gets_past(session: Session, case: Case, stage: str, log: Log) -> bool:
-    """Without generating code, which takes most of a build's time."""
+    """Whether the case completes this stage. It skips code generation, which is most of a build."""
     if stage not in STAGES_BEFORE_CODE:
         return False
-    # A GPU's schedules depend on its architecture, which only a whole build asks it for.
+    # A GPU's schedules depend on its architecture, which only a full build queries.
     if stage == "lowering" and session.target_of(case).is_gpu:
         return False
     if isinstance(model := prepare(session, case, log), Stop):
@@ -68,7 +68,7 @@ def _gets_past(session: Session, case: Case, stage: str, log: Log) -> bool:
 
 
 def raise_unless_judged(failure: Failure | None) -> None:
-    """For a model's own case, whose bad file is the user's to mend."""
+    """Raise an error if the failure is due to a bad input file or to the machine."""
     if failure is not None and failure.outcome is Outcome.BAD_INPUT:
         raise UsageError(failure.message)
     if failure is not None and failure.outcome in (Outcome.DEVICE_ERROR, Outcome.UNAVAILABLE):

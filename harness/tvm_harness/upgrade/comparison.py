@@ -1,4 +1,4 @@
-"""Runs each case under two TVMs, and gives the later result its status by the earlier one."""
+"""Runs each case under two TVMs, and sets the new result's status by comparing it with the old."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -22,7 +22,7 @@ class Compared(Record, frozen=True):
     planned: PlannedCase
     result: CaseResult
     log: str | None
-    # The list of `Upgrade` that each difference belongs in.
+    # Each difference, with the field of `Upgrade` that lists it.
     differences: tuple[tuple[str, Difference], ...]
 
 
@@ -92,7 +92,7 @@ def _timed(
         after.observation.build,
         after.observation.model,
     )
-    # One library is one TVM's: the cache keeps those of two apart.
+    # The cache keeps each TVM's libraries apart, so the same path means the same TVM.
     if not (first and second and model) or first.library == second.library:
         return now
     with new.log_for(planned.case) as log:

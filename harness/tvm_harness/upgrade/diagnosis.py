@@ -1,4 +1,4 @@
-"""Reduces a case that an upgrade broke, and finds where the two TVMs part ways on it."""
+"""Reduces a case that an upgrade broke, and finds where the two TVMs start to differ on it."""
 
 import contextlib
 from collections.abc import Callable
@@ -31,7 +31,7 @@ def traced(
     budget: float,
     say: Callable[[str], None],
 ) -> Difference:
-    """A part is kept only if it still does under the earlier TVM what the whole did."""
+    """A subgraph is kept only if it has the same outcome under the old TVM as the whole model."""
 
     def is_as_before(session: Session, part: Case) -> bool:
         return vary(replace(old, cache=session.cache), part).seen.outcome is broke.before

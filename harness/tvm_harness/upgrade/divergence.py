@@ -1,4 +1,4 @@
-"""Finds the stage at which two releases of TVM part ways on one model."""
+"""Finds the stage at which two TVM releases start to differ on one model."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ class Stage(Record, frozen=True):
 
 
 def divergence_of(before: Sequence[Stage], after: Sequence[Stage]) -> Divergence:
-    """`before` passes. A difference that a later pass undoes is taken not to matter."""
+    """`before` is the passing build. A difference that a later pass undoes is ignored."""
     if not after:
         return Divergence("the importer", "only the later importer stops on this model")
     first: Divergence | None = None
@@ -44,7 +44,7 @@ def divergence_of(before: Sequence[Stage], after: Sequence[Stage]) -> Divergence
 def _unshared(
     old: Sequence[RelaxCall], new: Sequence[RelaxCall]
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """A setting that only one release has is no difference."""
+    """The calls that only one side has. An attribute that only one release defines is ignored."""
     names: list[dict[str, set[str]]] = [defaultdict(set), defaultdict(set)]
     for known, calls in zip(names, (old, new), strict=True):
         for call in calls:

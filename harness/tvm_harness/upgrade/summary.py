@@ -1,4 +1,4 @@
-"""Chooses the cases of an upgrade, and sums up what became of them."""
+"""Chooses the cases of an upgrade, and summarises their results."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ from tvm_harness.upgrade.diagnosis import traced
 
 
 def cases_of_upgrade(session: Session) -> list[PlannedCase]:
-    """Outputs are judged wherever the project judges them; of other models, the inferred shapes."""
+    """Compare outputs where the project checks a model's outputs, and shapes elsewhere."""
     matrix = Matrix(session.config, SUITES)
     cases = ACCURACY.cases(session, matrix)
     cases += CONFORMANCE.cases(session, matrix) if session.config.options.model else []
@@ -31,7 +31,7 @@ def cases_of_upgrade(session: Session) -> list[PlannedCase]:
 
 
 def sum_up(old: Session, new: Session, done: Sequence[Compared]) -> Upgrade:
-    """Its verdict is for the caller to set, from the whole run."""
+    """The caller sets the verdict, from the whole run."""
     lists = defaultdict[str, tuple[Difference, ...]](tuple)
     for each in done:
         for kind, difference in each.differences:

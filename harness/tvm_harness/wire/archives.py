@@ -1,4 +1,4 @@
-"""Keeps named values of every ONNX type in a `.npz` file, which numpy alone can read."""
+"""Stores named values of any ONNX type in a `.npz` file that plain numpy can read."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def write_archive(file: IO[bytes], values: Mapping[str, Value]) -> None:
 
 
 def values_in(archive: Mapping[str, Any]) -> dict[str, Value]:
-    """Of what `numpy.load` gives."""
+    """Convert the result of `numpy.load` back to values."""
     values = dict(archive)
     for marker in sorted((name for name in values if name.endswith(_LENGTH)), key=len)[::-1]:
         name, length = marker.removesuffix(_LENGTH), int(values.pop(marker))

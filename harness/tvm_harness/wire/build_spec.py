@@ -1,4 +1,4 @@
-"""What a TVM worker is told of a model and of how to build it."""
+"""Tells a TVM worker which model to build, and how."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +16,7 @@ Shapes = dict[str, tuple[int | str, ...]]
 
 @dataclass(frozen=True)
 class BoundModel:
-    """An ONNX file, and its inputs' shapes as TVM is to see them."""
+    """An ONNX file, and the input shapes that TVM is given."""
 
     file: Path
     shapes: Shapes
@@ -29,7 +29,7 @@ class PassCall:
     name: str
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
-    # A Relax operator without which the pass is left out.
+    # The pass runs only if the module calls this Relax operator.
     only_with: str | None = None
 
 
@@ -40,7 +40,7 @@ class Pipeline:
     root: Path
     # Passes that are skipped inside a user's function, or inside the stock pipeline.
     without: tuple[str, ...] = ()
-    # Whether TVM's default pipeline runs whole, with its own folding and fusing on a GPU.
+    # Whether TVM's default pipeline runs unchanged, including its folding and fusion on a GPU.
     is_stock: bool = False
 
 
@@ -55,13 +55,13 @@ class BuildSpec:
 class Nvcc:
     path: str
     has_fast_math: bool
-    # The emulated GPU runs the PTX, which a cubin holds only if asked.
+    # The emulated GPU runs PTX, which a cubin contains only on request.
     keeps_ptx: bool
 
 
 @dataclass(frozen=True)
 class Linking:
-    # None leaves the objects unlinked, which is as far as a build goes with no cross compiler.
+    # None leaves the objects unlinked. That is all that is possible without a cross compiler.
     linker: tuple[str, ...] | None
-    # With one, CUDA source is replaced by device code.
+    # If it is set, CUDA source is replaced by device code.
     nvcc: Nvcc | None = None

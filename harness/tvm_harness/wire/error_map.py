@@ -1,17 +1,17 @@
-"""Where in an output the error lies, in about a kilobyte."""
+"""Where the errors in an output are, summarised in about a kilobyte."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-# An error over its allowance is one hexadecimal digit, in steps of half a decade. This digit is
-# the last that is within the allowance, and `f` is also for a misplaced NaN or infinity.
+# The ratio of an error to its allowance is one hexadecimal digit, on a scale of half-decades. This
+# is the highest digit that is within the allowance. `f` also marks a wrong NaN or infinity.
 WITHIN = 4
 
 
 @dataclass(frozen=True)
 class AxisErrors:
-    """For each stretch of `step` positions: the worst error, and the tenths that are wrong."""
+    """For each range of `step` positions: the worst error, and how many tenths of it are wrong."""
 
     step: int
     worst: str

@@ -1,8 +1,8 @@
-"""Forks a worker for each request, and ends them all when whoever asked is gone.
+"""Forks a worker for each request, and kills them all when the requester is gone.
 
-A request is one byte that carries three descriptors: the worker's connection, its log, and a
-socket on which the server writes the worker's pid and later its exit code. Closing that socket
-ends the worker. The kernel closes it if the requester is killed, so nothing outlives a run.
+A request is one byte with three file descriptors: the worker's connection, its log, and a socket on
+which the server writes the worker's pid and later its exit code. Closing that socket kills the
+worker. The kernel closes it if the requester is killed, so no worker outlives a run.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 def serve(control: socket.socket, handlers: Sequence[Handler]) -> None:
-    # Without this, each child's first collection touches, and so copies, every page of objects.
+    # Otherwise each child's first garbage collection touches, and so copies, every page of objects.
     gc.freeze()
     libc = ctypes.CDLL(None)
     wakeup, alarm = socket.socketpair()
@@ -51,7 +51,7 @@ def serve(control: socket.socket, handlers: Sequence[Handler]) -> None:
                     _bury(pid, children.pop(pid))
                     dying.discard(pid)
                 elif status in ready:
-                    # Waiting for it here would hold up the next fork.
+                    # Do not wait for it here, since that would delay the next fork.
                     _kill(pid)
                     dying.add(pid)
             if control not in ready:

@@ -34,7 +34,7 @@ def packed(job: Job[Any]) -> bytes:
     """Jobs are pickled. Results come back as JSON, so that no object of TVM's reaches a caller."""
     buffer = io.BytesIO()
     pickler = pickle.Pickler(buffer, protocol=5)
-    # The worker may be another release of Python, which keeps Path in another module.
+    # The worker may run another Python version, which defines Path in another module.
     pickler.dispatch_table = {type(Path()): lambda path: (_path, (str(path),))}
     pickler.dump(job)
     return buffer.getvalue()

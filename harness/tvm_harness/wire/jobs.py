@@ -1,4 +1,4 @@
-"""The jobs that a TVM worker answers, and their results."""
+"""The jobs that a TVM worker handles, and their results."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +16,7 @@ Address = tuple[str, int]
 @dataclass(frozen=True)
 class Installation:
     versions: dict[str, str]
-    # Two source builds share a version, and not this.
+    # Distinguishes two source builds that have the same version.
     identity: str
     python: str
     generators: tuple[str, ...]
@@ -36,7 +36,7 @@ class DescribeInstallation(Job[Installation]):
 
 @dataclass(frozen=True)
 class SerialiseNode(Job[None]):
-    """Segfaults where TVM is paired with a release of apache-tvm-ffi that does not suit it."""
+    """Segfaults if TVM is installed with an incompatible release of apache-tvm-ffi."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class ResolveTarget(Job[ResolvedTarget]):
 
 @dataclass(frozen=True)
 class CheckPipeline(Job[None]):
-    """Refuse a pipeline that cannot be made, before any case blames TVM for it."""
+    """Reject an invalid pipeline before any case can blame TVM for it."""
 
     pipeline: Pipeline
     target: dict[str, Any]
@@ -85,7 +85,7 @@ class Import(Job[None]):
 
 @dataclass(frozen=True)
 class ServeForks(Job[None]):
-    """From now on the worker only forks, so that its children begin with what it has loaded."""
+    """Turn the worker into a fork server, so that its children start with what it has loaded."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class ShareFolding(Job[None]):
 @dataclass(frozen=True)
 class Exported:
     kernels: int
-    # The functions that the library expects of the runtime.
+    # The functions that the runtime must provide for this library.
     needs: tuple[str, ...]
     library_bytes: int
     seconds: float
@@ -134,13 +134,13 @@ class Export(Job[Exported]):
 
 @dataclass(frozen=True)
 class InferredType:
-    """What TVM makes of a tensor. None stands for whatever it does not know."""
+    """The type that TVM inferred for a tensor. None marks whatever is unknown."""
 
     shape: tuple[int | None, ...] | None = None
     dtype: str | None = None
     # For a small integer tensor that TVM holds as a shape or a scalar: its number of elements.
     count: int | None = None
-    # Whether it has not even a symbol for each size.
+    # Whether it has no shape at all, not even a symbolic one.
     is_shapeless: bool = False
 
 
@@ -153,16 +153,16 @@ class ListTypes(Job[dict[str, InferredType]]):
 
 @dataclass(frozen=True)
 class Survey:
-    # By the position of each node that raised.
+    # The index and the error of each node that raised.
     stops: list[tuple[int, WorkerError]]
-    # The nodes whose results have no shape. They got stand-ins too.
+    # The nodes whose results have no shape. Their outputs were also replaced by placeholders.
     shapeless: list[int]
     types: dict[str, InferredType]
 
 
 @dataclass(frozen=True)
 class SurveyImport(Job[Survey]):
-    """Import every node. One that raises gets stand-ins for its outputs."""
+    """Import every node. If a node raises, its outputs are replaced by placeholders."""
 
     model: BoundModel
     # The real shape and dtype of each tensor, and the tensors whose values are in the file.
@@ -170,7 +170,7 @@ class SurveyImport(Job[Survey]):
     constants: tuple[str, ...]
     constant_values: Path
     dims: dict[str, int]
-    # Whether a stand-in has the symbols of the node's inputs, as its real result would.
+    # Whether a placeholder keeps the symbols of the node's inputs, as its real result would.
     keeps_symbols: bool = False
 
 
@@ -185,7 +185,10 @@ class OutlineStages(Job[None]):
 
 @dataclass(frozen=True)
 class CheckPasses(Job[tuple[str, ...]]):
-    """Fail at the first pass that breaks the module, or give those that changed it."""
+    """Fail at the first pass that breaks the module.
+
+    Otherwise return the passes that changed it.
+    """
 
     build_spec: BuildSpec
     dims: dict[str, int]
@@ -209,7 +212,7 @@ class DumpIr(Job[None]):
 class OpenDevice(Job[None]):
     kind: str
     threads: int | None
-    # TVM's pool rounds sizes up, which hides an overrun from a device that looks for one.
+    # TVM's pool rounds sizes up, which would hide an overrun from the emulator.
     without_pool: bool = False
 
 
@@ -221,7 +224,7 @@ class Hardware:
     gpu: str | None
     arch: str | None
     gpu_bytes: int = 0
-    # Attributes of a target, which tuning needs and TVM does not ask a GPU for.
+    # Target attributes that tuning needs, and that TVM does not query from a GPU.
     limits: dict[str, int] = field(default_factory=dict)
 
 
@@ -238,7 +241,7 @@ class Memory:
 
 @dataclass(frozen=True)
 class ReadMemory(Job[Memory | None]):
-    """Bytes in use: the process's resident ones, or on CUDA the whole GPU's."""
+    """The bytes in use: the process's resident memory or, on CUDA, the whole GPU's memory."""
 
     probe: Path | None
 
@@ -251,7 +254,7 @@ class Load(Job[None]):
 
 @dataclass(frozen=True)
 class Execute(Job[tuple[int, ...]]):
-    """Gives the positions of the inputs that the run changed."""
+    """Return the indices of the inputs that the run modified."""
 
     name: str
     inputs: Path
@@ -261,9 +264,9 @@ class Execute(Job[tuple[int, ...]]):
 
 @dataclass(frozen=True)
 class ExecuteNatively(Job[list[tuple[int, ...]]]):
-    """From C++, as `Execute` for each file of inputs in turn, on one virtual machine.
+    """Like `Execute`, but from C++, for each input file in turn, on one virtual machine.
 
-    A sequence in a result comes back as its tensors, one after another.
+    A sequence output is flattened to its tensors.
     """
 
     executable: Path
@@ -291,7 +294,7 @@ class Sample(Job[list[float]]):
 
 @dataclass(frozen=True)
 class TimeKernels(Job[dict[str, float]]):
-    """Seconds for all the calls of each kernel whose arguments can be made."""
+    """The total seconds of each kernel for which dummy arguments can be created."""
 
     name: str
     listing: Path
@@ -329,7 +332,7 @@ class Connect(Job[None]):
     address: Address
     is_tracker: bool
     key: str
-    # Seconds for a free board, for a server to turn up, and for the whole lease.
+    # The time limits for a free board, for a server to register, and for the whole lease.
     wait: float
     grace: float
     timeout: int
@@ -342,7 +345,7 @@ class Disconnect(Job[None]):
 
 @dataclass(frozen=True)
 class HostTracker(Job[int]):
-    """Start a tracker on loopback, and give its port."""
+    """Start a tracker on loopback, and return its port."""
 
 
 @dataclass(frozen=True)
@@ -381,7 +384,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class SampleCandidate(Job[Candidate | None]):
-    """Write a schedule that has not been seen, if one turns up."""
+    """Write a schedule that has not been tried yet, if one can be found."""
 
     workload: str
     seen: frozenset[str]

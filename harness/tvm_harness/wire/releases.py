@@ -12,7 +12,7 @@ def release_of(version: str) -> Release:
 
 
 def unsupported(version: str) -> str | None:
-    """What to say of a release that is not among them."""
+    """A message for an unsupported release, or None for a supported one."""
     oldest, newest = (".".join(map(str, release)) for release in (OLDEST, NEWEST))
     supported = f"tvm-harness supports TVM {oldest} to {newest}"
     if release_of(version) > NEWEST:

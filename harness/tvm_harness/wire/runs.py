@@ -1,4 +1,4 @@
-"""Which runs a build is given on its device, and what each of them leaves."""
+"""The order in which a build's input sets are run, and the result of each run."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tvm_harness.wire.tensors import Value
 @dataclass(frozen=True)
 class ModelRun:
     outputs: list[Value]
-    # The positions of the inputs that were no longer the same afterwards.
+    # The indices of the inputs that the run modified.
     overwritten: tuple[int, ...] = ()
 
 
@@ -24,7 +24,7 @@ def run_order(count: int) -> list[int]:
 def each_run(
     run: Callable[[int], ModelRun], is_optional: Sequence[bool], budget: float
 ) -> Iterator[tuple[int, ModelRun]]:
-    """Each with the position of its input set. The optional sets share `budget` seconds."""
+    """Yield each run with the index of its input set. The optional sets share `budget` seconds."""
     seconds = 0.0
     for index in run_order(len(is_optional)):
         if is_optional[index] and seconds > budget:

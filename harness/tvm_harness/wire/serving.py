@@ -1,4 +1,4 @@
-"""A forked worker's side of the conversation: a JSON line for each announcement and answer."""
+"""The worker's side of the protocol: one line of JSON for each announcement and each result."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ _position = Position()
 
 
 def announce(position: Position) -> None:
-    """Say what comes next, so that a crash or a hang in it can be named."""
+    """Announce the next action, so that a crash or a hang in it can be located."""
     global _position
     _position = position
     _send({"at": position})
 
 
 def announce_stage(stage: str, pass_name: str | None = None) -> None:
-    """Move on, keeping what is known of the passes."""
+    """Announce a new stage, and keep the list of passes that changed the module."""
     announce(Position(stage, pass_name, changed_by=_position.changed_by))
 
 
@@ -45,8 +45,8 @@ def serve_calls(caller: socket.socket, handlers: Sequence[Handler]) -> None:
         try:
             result = functions[type(job)](job)
         except Exception as error:  # noqa: BLE001 (the boundary, where any error becomes data)
-            # While the error still holds the job's tensors. After some errors of a GPU, freeing
-            # one aborts the process.
+            # Reply while the exception still references the job's tensors. After some GPU errors,
+            # freeing a tensor aborts the process.
             _answer({"worker_error": _error_of(error)})
         else:
             _answer({"result": result})

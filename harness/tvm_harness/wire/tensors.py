@@ -65,6 +65,6 @@ def read(path: str | Path) -> list[Value]:
 
 
 def is_packed(value: Value) -> bool:
-    """Whether it has elements of less than a byte, which each library packs in its own way."""
+    """Whether its elements are smaller than a byte. Each library packs those differently."""
     name = value.dtype.name if isinstance(value, np.ndarray) else ""
     return name in ("int2", "uint2", "int4", "uint4") or name.startswith(("float4_", "float6_"))

@@ -1,4 +1,4 @@
-"""Pieces of messages that both sides of a worker write."""
+"""Helpers for formatting messages, used on both sides of a worker."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ def closest(word: str, known: Iterable[str]) -> str | None:
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
-    """The end of a sentence that rejects `word`: the closest name, or else the choices."""
+    """A suggestion for an unknown name: the closest known name, or else the list of choices."""
     names = sorted(set(known))
     if close := closest(word, names):
         return f"did you mean {close!r}?"
@@ -34,7 +34,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def shortened(text: str, longest: int) -> str:
-    """Without its middle, since a message tends to say where at its start and why at its end."""
+    """Remove the middle, since a message usually starts with where and ends with why."""
     half = (longest - 3) // 2
     return text if len(text) <= longest else f"{text[:half]} … {text[-half:]}"
 

@@ -1,4 +1,4 @@
-"""How a job ends when it gives no result."""
+"""Describes why a job returned no result."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Literal
 
 
 class Cause(Enum):
-    """Why a job failed, where that is known. An error with no cause is the library's own."""
+    """Why a job failed, if that is known. An error with no cause was raised by the library."""
 
     TVM = "tvm"
     ONNXRUNTIME = "onnxruntime"
@@ -18,7 +18,7 @@ class Cause(Enum):
     UNSUPPORTED = "unsupported"
     HARNESS = "harness"
     MACHINE = "machine"
-    # The device cannot do what is asked; is not there; is taken; was cut off; ended the lease.
+    # In order: the device cannot do it, is absent, is busy, lost the connection, ended the lease.
     DEVICE = "device"
     GONE = "gone"
     BUSY = "busy"
@@ -28,7 +28,7 @@ class Cause(Enum):
 
 @dataclass(frozen=True)
 class Broadcast:
-    """A broadcast that TVM refused."""
+    """A broadcast that TVM rejected."""
 
     operator: str
     shapes: tuple[tuple[int | None, ...], ...]
@@ -38,7 +38,7 @@ class Broadcast:
 
 @dataclass(frozen=True)
 class Position:
-    """What a worker last said it was about to do."""
+    """The last action that a worker announced."""
 
     stage: str = "start"
     pass_name: str | None = None
@@ -46,14 +46,14 @@ class Position:
     node: str | None = None
     # The passes that have changed the module so far.
     changed_by: tuple[str, ...] = ()
-    # The worker is given up as stalled unless it speaks again in so many seconds.
+    # The worker counts as stalled if it sends nothing for this many seconds.
     within: float | None = None
 
 
 @dataclass(frozen=True)
 class WorkerError:
     how: Literal["raised", "crash", "timeout", "stalled"]
-    # The exception's type, the signal's name, or the limit that was passed.
+    # The exception's type, the signal's name, or the limit that was exceeded.
     kind: str
     text: str
     at: Position
@@ -65,7 +65,7 @@ class WorkerError:
 class JobError(Exception):
     """Raised by a job that knows the cause of its failure."""
 
-    # One that is raised in a callback comes out of TVM as a RuntimeError with the same text.
+    # If it is raised in a callback, TVM turns it into a RuntimeError with the same text.
     latest: JobError | None = None
 
     def __init__(

@@ -10,12 +10,12 @@ from pathlib import Path
 import psutil
 
 _CGROUP = Path("/sys/fs/cgroup")
-# What a case holds at its peak: TVM with a large graph, and several copies of the weights.
+# The peak memory of a case: TVM with a large graph, and several copies of the weights.
 _BYTES_FOR_A_CASE, _COPIES_OF_WEIGHTS = 2**30, 5
 
 
 def cases_at_once() -> int:
-    """As many as the cores and the memory allow, also inside a container."""
+    """As many as the cores and the memory allow. It respects a container's limits."""
     cores = len(os.sched_getaffinity(0))
     if quota := _cgroup_limit("cpu.max"):
         cores = min(cores, math.ceil(quota[0] / quota[1]))
@@ -27,7 +27,7 @@ def free_memory() -> int:
 
 
 class MemoryBudget:
-    """Keeps the threads of one process from building more large models at once than fit."""
+    """Stops the threads of a process from building more large models than fit in memory."""
 
     def __init__(self, total: int) -> None:
         self._total = total
@@ -50,7 +50,7 @@ class MemoryBudget:
 
 
 def _cgroup_limit(name: str) -> list[int]:
-    """Empty where there is no such file, or it says `max`."""
+    """Empty if the file does not exist, or says `max`."""
     try:
         return [int(word) for word in (_CGROUP / name).read_text().split()]
     except (OSError, ValueError):

@@ -1,4 +1,4 @@
-"""Tells whether a worker failed for lack of space, which LLVM and linkers report as a crash."""
+"""Detects a worker failure due to a full disk, which LLVM and linkers report as a crash."""
 
 import re
 import shutil
@@ -7,7 +7,7 @@ from pathlib import Path
 _SAID = re.compile(
     "No space left on device|Disk quota exceeded|File too large|File size limit exceeded"
 )
-# With less than this, even the worker's last words may not have reached its log.
+# With less free space, even the worker's last message may be missing from its log.
 _MIN_FREE_BYTES = 2**18
 
 

@@ -33,7 +33,7 @@ class ForkServer:
         self._is_closed = False
 
     def start(self) -> None:
-        """Begin the slow import without waiting for it."""
+        """Start the slow import without waiting for it."""
         with self._lock:
             if self._is_closed:
                 raise InfrastructureError("the run has ended")
@@ -62,7 +62,7 @@ class ForkServer:
             return Worker(self._control, log, limits, self._scratch)
 
     def close(self) -> None:
-        """For good: a thread that an interruption left behind must not start it again."""
+        """Close it permanently, so that a thread that survived an interrupt cannot restart it."""
         self._is_closed = True
         self._stop()
 

@@ -28,7 +28,10 @@ def held(name: str, shared: bool = False) -> Iterator[None]:
 
 @contextlib.contextmanager
 def some_of(name: str, wanted: int, count: int) -> Iterator[None]:
-    """Hold so many of `count` like locks. One waits at a time, so that a large wish is met too."""
+    """Take `wanted` of `count` equivalent locks.
+
+    Waiters queue, so a large request cannot starve.
+    """
     with contextlib.ExitStack() as stack:
         free = [stack.enter_context(_path(f"{name}-{n}").open("ab")) for n in range(count)]
         with held(f"{name}-queue"):
@@ -57,7 +60,7 @@ def was_held_since(name: str, moment: float) -> bool:
 
 
 class MachineLock:
-    """Each case of a run has a share of this machine, which timing trades for the whole of it."""
+    """The cases of a run share this machine. Timing upgrades a share to exclusive use."""
 
     def __init__(self, run_id: str) -> None:
         self._names = (f"{run_id}-queue", f"{run_id}-machine")
@@ -70,7 +73,10 @@ class MachineLock:
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
-        """This thread's share is given up first, or two that want to time would wait for ever."""
+        """This thread's share is released first.
+
+        Otherwise two threads that want to time would deadlock.
+        """
         if share := getattr(self._thread, "share", None):
             share.close()
         with self._taken(shared=False):
@@ -82,7 +88,7 @@ class MachineLock:
 
     def _taken(self, shared: bool) -> contextlib.ExitStack:
         taken = contextlib.ExitStack()
-        # Whoever waits for the whole machine holds up the queue, or sharers would starve it.
+        # A thread that waits for exclusive use blocks the queue, so that sharers cannot starve it.
         with held(self._names[0]):
             taken.enter_context(held(self._names[1], shared))
         return taken

@@ -1,4 +1,4 @@
-"""Collects what the workers of one case print, and shows where a slow one has got to."""
+"""Collects the output of one case's workers, and shows the progress of a slow one."""
 
 import os
 import tempfile
@@ -10,13 +10,13 @@ from tvm_harness.core.record import Record
 from tvm_harness.wire.worker_errors import Position
 
 _KEPT_BYTES = 200_000
-# A worker that has not moved on is shown this many times less often.
+# A worker that is still at the same position is shown this many times less often.
 _STANDING_STILL = 3
 _WAITED_SECONDS = 1
 
 
 class Progress(Record, frozen=True):
-    """Where to say what long work is doing, and after how many seconds of silence."""
+    """Where to print progress, and after how many seconds without output."""
 
     say: Callable[[str], None]
     seconds: float
@@ -24,9 +24,9 @@ class Progress(Record, frozen=True):
 
 class Log:
     def __init__(self, title: str = "", progress: Progress | None = None) -> None:
-        # Why a lease had to begin again, each time that one did.
+        # The reason for each retry of a lease.
         self.retries: list[str] = []
-        # What a device that watches its kernels saw them do wrong.
+        # The overruns and races that the emulated GPU reported.
         self.from_the_device: list[str] = []
         self._file = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 (see __exit__)
         self._title = title
@@ -45,11 +45,11 @@ class Log:
 
     @property
     def size(self) -> int:
-        # A worker may outlive its log, if nobody wants what it prints.
+        # A worker may outlive its log, if its output is not needed.
         return 0 if self._file.closed else os.fstat(self.fileno()).st_size
 
     def text(self, start: int = 0) -> str:
-        """What was printed so far, without the middle of a very long text."""
+        """The output so far. The middle of a very long text is left out."""
         end, half = self.size, _KEPT_BYTES // 2
         if end <= start:
             return ""
@@ -65,7 +65,7 @@ class Log:
         if self._progress is None:
             return
         now = time.monotonic()
-        # Time spent waiting for another case's turn is that case's to speak of.
+        # Do not count the time spent waiting for another case, which reports its own progress.
         if now - self._busy > _WAITED_SECONDS:
             self._spoke += now - self._busy
         self._busy = now

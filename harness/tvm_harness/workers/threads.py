@@ -1,4 +1,4 @@
-"""Keeps several workers busy, each from a thread that does little but wait for it."""
+"""Runs work in parallel, in threads that mostly wait for workers."""
 
 import queue
 import threading
@@ -14,10 +14,10 @@ B = TypeVar("B")
 def as_finished(
     work: Callable[[A], B], items: Sequence[A], at_once: int
 ) -> Iterator[tuple[int, B]]:
-    """Each item's position and its result. Once the caller stops reading, no more are begun.
+    """Yield each item's index and result. No more items are started once the caller stops reading.
 
-    Neighbours tend to share work, and would only wait for each other. So each thread has a stretch
-    of its own, and then takes from the far end of the longest one that is left.
+    Neighbouring items often share a build, and would wait for each other. So each thread gets its
+    own range of items, and then steals from the end of the longest remaining range.
     """
     count = min(at_once, len(items))
     if count <= 1:
@@ -41,7 +41,7 @@ def as_finished(
             finished.put(error)
 
     try:
-        # Daemons, so that Ctrl-C does not wait for a long build.
+        # Daemon threads, so that Ctrl-C does not wait for a long build.
         for stretch in stretches:
             threading.Thread(target=serve, args=(stretch,), daemon=True).start()
         for _ in items:
@@ -55,7 +55,9 @@ def as_finished(
 
 
 def in_batches(work: Callable[[A], B], items: Iterable[A], at_once: int) -> Iterator[tuple[A, B]]:
-    """In order, and a batch at a time, so that a caller who stops early wastes little."""
+    """Yield results in order, one batch at a time, so that little is wasted if the caller stops
+    early.
+    """
     remaining = iter(items)
     while batch := list(islice(remaining, at_once)):
         results = dict(as_finished(work, batch, at_once))
@@ -65,9 +67,9 @@ def in_batches(work: Callable[[A], B], items: Iterable[A], at_once: int) -> Iter
 def in_order(
     next_task: Callable[[], Callable[[], B] | None], at_once: int
 ) -> Generator[B, None, None]:
-    """The tasks' results, in the order in which they were begun.
+    """Yield the tasks' results in the order in which the tasks were started.
 
-    `next_task` gives None while no task can begin. It all ends when none is under way either.
+    `next_task` returns None while no task can start. Iteration ends when none is running either.
     """
     finished = queue.SimpleQueue[tuple[int, B] | BaseException]()
     begun, ended, given, ready = 0, 0, 0, dict[int, B]()

@@ -1,4 +1,4 @@
-"""Calls jobs in a forked worker, and holds it to its limits on time and memory."""
+"""Calls jobs in a forked worker, and enforces its time and memory limits."""
 
 import contextlib
 import dataclasses
@@ -38,14 +38,14 @@ _TICKS_PER_CENSUS = 10
 class Limits(Record, frozen=True):
     seconds: float
     memory: int
-    # What the user sets to allow more time.
+    # The option that raises the time limit, for messages.
     time_setting: str = "--case-timeout"
 
     def at_least(self, seconds: float) -> "Limits":
         return replace(self, seconds=max(self.seconds, seconds))
 
 
-# A tight limit is meant for the cases, not for questions about the installation.
+# For jobs about the installation. A user's tight limit is meant only for the cases.
 GENEROUS = Limits(seconds=120, memory=2**40)
 
 
@@ -69,7 +69,7 @@ class Worker:
     def __init__(self, control: socket.socket, log: Log, limits: Limits, root: Path) -> None:
         self.limits = limits
         self.at = Position()
-        # False while a call is under way, and once the worker has died.
+        # False during a call, and after the worker has died.
         self.is_idle = True
         self._log = log
         self._root = root
@@ -97,13 +97,14 @@ class Worker:
         return Path(tempfile.mkdtemp(dir=self._root))
 
     def call(self, job: Job[R], spent: float = 0) -> R:
-        """`spent` is the time that earlier jobs of the same step have taken from the limit."""
+        """`spent` is how much of the time limit earlier jobs of the same step have used."""
         printed_before = self._log.size
         try:
             return self._call(job, spent)
         except WorkerFailed as failed:
             worker_error = failed.worker_error
-            # On a device, it is that one's disk, and it is told by the error alone.
+            # For a remote device, the local disk is irrelevant. Only the error's text can show a
+            # full disk.
             is_unexplained = (
                 worker_error.cause in (None, Cause.HARNESS) and worker_error.at.within is None
             )
@@ -118,7 +119,7 @@ class Worker:
 
     def _call(self, job: Job[R], spent: float) -> R:
         self.is_idle = False
-        with contextlib.suppress(OSError):  # a dead worker is found out below, with its signal
+        with contextlib.suppress(OSError):  # a dead worker is detected below, with its signal
             self._connection.sendall(packed(job))
         heard = checked = time.monotonic()
         started, ticks = heard - spent, 0
@@ -144,7 +145,7 @@ class Worker:
         return Worker(self._connection, log, self.limits, self._root)
 
     def close(self) -> None:
-        """End the worker and all that it started. The server does so once its socket closes."""
+        """Kill the worker and its children. The server does that when this socket closes."""
         self._status.close()
         self._connection.close()
         if "scratch" in self.__dict__:

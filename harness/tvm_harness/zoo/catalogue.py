@@ -34,7 +34,7 @@ def list_models(folders: Sequence[Path]) -> list[ModelSpec]:
 
 
 def select_models(zoo: Sequence[ModelSpec], wanted: Sequence[str], root: Path) -> list[ModelSpec]:
-    """The models that each word stands for: a name, a tag, a glob or a path."""
+    """The models that each word selects. A word is a name, a tag, a glob or a path."""
     chosen = {(m.key, m.path): m for word in wanted for m in _matching(zoo, word, root)}
     by_name = defaultdict(list)
     for spec in chosen.values():

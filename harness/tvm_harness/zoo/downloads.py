@@ -1,4 +1,4 @@
-"""Finds a source's file on the disk, downloading and checking it first if need be."""
+"""Finds a source's file on the disk, downloading and checking it first if necessary."""
 
 import shutil
 import sys
@@ -117,7 +117,8 @@ def _from_hub(source: Source, folder: Path) -> None:
 
     for name in (source.file, *source.data_files):
         try:
-            # A folder of our own, since onnx refuses external data behind the hub cache's links.
+            # Download to our own folder, because onnx rejects external data behind the hub cache's
+            # links.
             hf_hub_download(
                 str(source.huggingface), str(name), revision=source.revision, local_dir=folder
             )

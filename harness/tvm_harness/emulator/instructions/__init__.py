@@ -1,1 +1,1 @@
-"""The C for each PTX instruction, a family to a module."""
+"""The C code for each PTX instruction, with one module per family."""

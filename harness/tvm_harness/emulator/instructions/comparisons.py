@@ -15,7 +15,7 @@ _JOINS = {"and": " & c", "or": " | c", "xor": " ^ c"}
 
 
 def _compared(op: Operation) -> tuple[str, str]:
-    """Code that sets `t`, and what joins that with the further predicate."""
+    """Code that sets `t`, and the expression that combines it with the extra predicate."""
     join = _JOINS.get(op.take(*_JOINS) or "", "")
     flush = "flushed" if op.type == "f32" and op.take("ftz") else ""
     sources = op.sources(op.type, op.type, *(["pred"] if join else []), through=flush)

@@ -32,7 +32,7 @@ def _call(op: Operation) -> str:
 
 def _barrier(op: Operation) -> str:
     op.ignore(("cta", "aligned"))
-    # With a second operand, only a part of the block waits.
+    # With a second operand, only some of the block's threads wait.
     if not op.take("sync") or len(op.operands) > 1:
         raise Unimplemented
     if op.take("warp"):

@@ -6,7 +6,7 @@ from tvm_harness.emulator.operands import FLOATS, HALVES, computed_as
 from tvm_harness.emulator.syntax import bits_of
 
 _TO_WHOLE = {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
-# The binary digits and the largest exponent.
+# The bits of precision and the largest exponent.
 _FORMATS = {"f32": "24, 127", "f64": "53, 1023", "f16": "11, 15", "bf16": "8, 127"}
 
 
@@ -15,7 +15,7 @@ def _move(op: Operation) -> str:
 
 
 def _convert_address(op: Operation) -> str:
-    """An address tells its own space here."""
+    """Nothing to convert: in the emulator, an address identifies its own space."""
     op.take("to")
     op.space()
     return _move(op)

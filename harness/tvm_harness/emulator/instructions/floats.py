@@ -6,7 +6,7 @@ from tvm_harness.emulator.instructions.operation import Operation, Translator
 from tvm_harness.emulator.operands import HALVES, Unimplemented
 
 ROUNDINGS = {"rn": "NEAREST", "rz": "TO_ZERO", "rm": "DOWN", "rp": "UP"}
-# With # for the suffix of a function on float.
+# A # stands for the suffix of the C function for float.
 _EXACT = {
     "neg": (1, "-a"),
     "abs": (1, "__builtin_fabs#(a)"),
@@ -22,7 +22,7 @@ _EXACT = {
     "fma": (3, "__builtin_fma#(a, b, c)"),
     "mad": (3, "__builtin_fma#(a, b, c)"),
 }
-# The exact result, then the error that the PTX manual allows: a share of it, and an amount.
+# The exact result, then the relative and the absolute error that the PTX manual allows.
 _APPROXIMATE = {
     "rcp": "1.0 / a, 0x1p-24, 0",
     "sqrt": "__builtin_sqrt(a), 0x1p-23, 0",
@@ -45,7 +45,7 @@ def _arithmetic(count: int, text: str, op: Operation) -> str:
     if op.name in ("min", "max") and op.take("NaN"):
         text = f"a != a || b != b ? a + b : {text}"
     rounding = ROUNDINGS[op.take(*ROUNDINGS) or "rn"]
-    # A half keeps its subnormals without .ftz, and no compiler asks for that with one.
+    # A half keeps its subnormals without .ftz, and no compiler emits .ftz for halves.
     flush = "flushed" if op.type not in HALVES and op.take("ftz") else ""
     is_directed = rounding != "NEAREST"
     sources = op.sources(
@@ -63,7 +63,7 @@ def _arithmetic(count: int, text: str, op: Operation) -> str:
 
 def _approximation(op: Operation) -> str:
     if op.name == "div":
-        # As the manual defines it, so that a divisor above 2^126 gives zero.
+        # This follows the PTX manual, so a divisor above 2^126 gives zero.
         reciprocal = "(f32)emulator_approximate(1.0 / b, 0x1p-24, 0)"
         return f"a * (__builtin_fabsf(b) > 0x1p126f ? 1 / b * 0 : {reciprocal})"
     if op.name not in _APPROXIMATE:

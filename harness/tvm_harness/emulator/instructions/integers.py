@@ -5,7 +5,7 @@ from functools import partial
 from tvm_harness.emulator.instructions.operation import Operation, Translator
 from tvm_harness.emulator.operands import Unimplemented
 
-# With N for the type's width. Dividing by zero is unspecified, and must not stop this process.
+# N stands for the type's width. Division by zero is unspecified, and must not kill this process.
 _PLAIN = {
     "neg": (1, "0 - (u64)a"),
     "abs": (1, "a < 0 ? 0 - (u64)a : a"),
@@ -74,7 +74,7 @@ def _product(op: Operation) -> str:
 
 
 def _with_carry(op: Operation, left: str, sign: str, right: str) -> str:
-    """A borrow is kept as a carry is."""
+    """A borrow is stored in the same flag as a carry."""
     sets, takes, unsigned = op.take("cc"), op.name.endswith("c"), f"(u{op.bits})"
     if not (sets or takes):
         return op.write(op.type, f"{unsigned}{left} {sign} {unsigned}{right}")

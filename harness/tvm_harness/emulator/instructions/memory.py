@@ -4,7 +4,7 @@ from tvm_harness.emulator.instructions.operation import Operation, Translator
 from tvm_harness.emulator.operands import HALVES, Unimplemented, computed_as
 from tvm_harness.emulator.syntax import items_of
 
-# Caches and orderings mean nothing where one thread runs at a time.
+# Cache hints and memory orderings have no effect when one thread runs at a time.
 _HINTS = {
     *("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "volatile", "weak", "noftz", "sc"),
     *("relaxed", "acquire", "release", "acq_rel", "cta", "gpu", "sys", "gl"),

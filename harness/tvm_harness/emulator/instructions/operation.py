@@ -14,14 +14,17 @@ _SPACES |= {"local": "LOCAL", "const": "CONSTANT", "param": "GENERIC"}
 
 
 class Operation:
-    """Each modifier must be taken by name. One that is left over makes the instruction unknown."""
+    """The translator must consume each modifier by name.
+
+    Any other makes the instruction unsupported.
+    """
 
     def __init__(self, instruction: Instruction, scope: Scope, site: int) -> None:
         self.name, *words = instruction.opcode.split(".")
         self.types = [word for word in words if _TYPE.fullmatch(word)]
         self.modifiers = [word for word in words if word not in self.types]
         self.operands, self.scope = instruction.operands, scope
-        # Its number in its function.
+        # Its index in its function.
         self.site = site
         self.waits = False
 
@@ -34,7 +37,7 @@ class Operation:
         return bits_of(self.type)
 
     def take(self, *words: str) -> str | None:
-        """The first of its modifiers that is one of these."""
+        """Consume and return the first of its modifiers that is among these."""
         found = next((word for word in self.modifiers if word in words), None)
         if found is not None:
             self.modifiers.remove(found)
@@ -58,7 +61,7 @@ class Operation:
         return self.scope.write(self.operands[0], kind, value, rounding)
 
     def sources(self, *kinds: str, through: str = "", qualifier: str = "") -> str:
-        """Declares `a`, `b` and so on as the operands after the first, which must be so many."""
+        """Declare the operands after the first as `a`, `b` and so on, and check their number."""
         if len(kinds) != len(self.operands) - 1:
             raise Unimplemented
         return "".join(

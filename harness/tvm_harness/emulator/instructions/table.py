@@ -27,7 +27,7 @@ NAMES = frozenset(_FOR_ANY_TYPE | floats.TRANSLATORS | integers.TRANSLATORS)
 
 
 def translate(instruction: Instruction, scope: Scope, site: int) -> tuple[str, bool]:
-    """Its C, and whether it waits for other threads."""
+    """Return its C code, and whether it waits for other threads."""
     op = Operation(instruction, scope, site)
     is_paired = bool(op.types) and op.type.endswith("x2")
     if is_paired and (op.name in floats.TRANSLATORS or op.name == "set"):
@@ -43,7 +43,7 @@ def translate(instruction: Instruction, scope: Scope, site: int) -> tuple[str, b
 
 
 def _by_halves(instruction: Instruction, outer: Scope, site: int) -> str:
-    """An instruction on pairs is the plain one, twice."""
+    """An instruction on a packed pair is translated as the scalar instruction, twice."""
     scope = Scope(outer, {"low<": "b16", "high<": "b16"})
     pairs = [f"{{low{place}, high{place}}}" for place in range(len(instruction.operands))]
     steps = [

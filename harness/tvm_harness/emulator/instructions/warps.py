@@ -1,4 +1,4 @@
-"""What the lanes of a warp do together, tensor cores included."""
+"""Instructions that the lanes of a warp execute together, including those for tensor cores."""
 
 from tvm_harness.emulator.instructions.operation import Operation, Translator
 from tvm_harness.emulator.operands import Unimplemented
@@ -55,7 +55,7 @@ def _store_tile(op: Operation) -> str:
 
 
 def _move_tile(op: Operation, place: int) -> str:
-    """The whole warp does it at once, so each lane sees what any other has stored."""
+    """The whole warp executes it together, so each lane sees what the others have stored."""
     op.take("a", "b", "c", "d")
     by_rows, words = op.choose({"row": 1, "col": 0}), len(items_of(op.operands[1 - place]))
     stride = op.read(2, "u32") if len(op.operands) > 2 else "16"
@@ -67,7 +67,7 @@ def _move_tile(op: Operation, place: int) -> str:
 def _multiply(op: Operation) -> str:
     op.ignore(("row", "col"))
     op.waits = True
-    # Halves as factors go unnamed.
+    # The instruction omits the factors' type if it is f16.
     result, factor, added = op.types[0], op.types[1] if op.types[2:] else "f16", op.type
     factors = f"{factor.upper()}, {len(items_of(op.operands[1]))}, (u32[]){_gathered(op, 1, 2)}"
     sums = f"{added.upper()}, (u32[]){_gathered(op, 3)}, {result.upper()}, t"

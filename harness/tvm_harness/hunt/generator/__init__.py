@@ -1,1 +1,1 @@
-"""Draws valid ONNX graphs at random, and makes failing ones simpler."""
+"""Generates random valid ONNX graphs, and simplifies those that fail."""

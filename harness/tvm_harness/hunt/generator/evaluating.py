@@ -1,4 +1,4 @@
-"""Computes every tensor of a draft, and refuses one that is not valid or could prove nothing."""
+"""Computes every tensor of a graph, and rejects a graph that is invalid or cannot be checked."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from tvm_harness.in_onnx.runtime import ReferenceFailed, open_session, run_sessi
 from tvm_harness.wire.tensors import Tensor, Value
 
 MAX_ELEMENTS = 4096
-# Far enough from the end of every type that a step inside an operator does not overflow either.
+# Well below the maximum of each type, so that intermediate values in an operator cannot overflow.
 _LARGEST, _LARGEST_HALF = 1e4, 200.0
 _DTYPES = {"bool", "float16", "float32", "float64"}
 _DTYPES |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
@@ -25,7 +25,7 @@ def evaluate(spec: GraphSpec) -> dict[str, Value]:
         raise InvalidGraph("it has no node, or a tensor that is too large or of a rare type")
     if not set(spec.made).issuperset(spec.outputs):
         raise InvalidGraph("no node makes one of its outputs")
-    # With fixed sizes, so that the checker holds its inferred shapes against the real ones.
+    # Use fixed sizes, so that ONNX's checker compares its inferred shapes with the real ones.
     whole = replace(spec, outputs=tuple(spec.made), symbols={})
     values = {**spec.leaves, **dict(zip(whole.outputs, outputs_of(whole), strict=True))}
     for name in values:
@@ -56,7 +56,7 @@ def outputs_of(spec: GraphSpec) -> list[Value]:
 
 
 def stretched(value: Tensor, axis: int, size: int) -> Tensor:
-    """Cut short, or with its values repeated."""
+    """Resize one axis, by truncating or repeating its values."""
     if not value.shape[axis]:
         return value
     return np.take(value, np.arange(size), axis, mode="wrap")
@@ -79,7 +79,10 @@ def _has_open_rank(spec: GraphSpec) -> bool:
 
 
 def _at_other_sizes(spec: GraphSpec) -> GraphSpec:
-    """A graph that works at one value of a symbol only is no fair test of symbolic sizes."""
+    """Double each symbolic size.
+
+    A graph that works at only one size is not a valid symbolic graph.
+    """
     leaves = dict(spec.leaves)
     for name, axes in spec.symbols.items():
         for axis in axes:

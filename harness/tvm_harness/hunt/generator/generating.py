@@ -1,4 +1,4 @@
-"""Draws a whole graph from a seed."""
+"""Generates a whole graph from a seed."""
 
 import contextlib
 import random
@@ -38,7 +38,7 @@ def generated_operators(operators: Sequence[str]) -> list[str]:
 
 
 def generate(job: GenerateGraph) -> tuple[GraphSpec, tuple[str, ...], bool]:
-    """The graph, its plan, and whether the piece was of use."""
+    """Return the graph, its plan, and whether the seed graph was used."""
     rng = random.Random(job.seed)
     while True:
         with contextlib.suppress(InvalidGraph):
@@ -59,7 +59,7 @@ def _attempt(rng: random.Random, job: GenerateGraph) -> tuple[GraphSpec, tuple[s
     if not moves and not builder.spec.calls and builder.chance(_WITH_PATTERN):
         moves = rng.choices(ops, weights, k=rng.choice((0, 0, 1, 2)))
         moves += rng.choices(list(PATTERNS), [each.weight for each in PATTERNS.values()])
-    # Before this opset, no axis counts from the end.
+    # Older opsets do not allow negative axes, so no nodes are added to such a graph.
     for _ in range(4 * wanted if builder.spec.opset >= _OPSETS[0] else 0):
         if not moves and len(builder.spec.calls) >= wanted:
             break
@@ -80,7 +80,7 @@ def _start(rng: random.Random, job: GenerateGraph) -> GraphSpec:
 
 
 def _make(builder: GraphBuilder, move: str, may_branch: bool) -> bool:
-    """On a tensor that the graph has; or else, if it may, on a new one."""
+    """Add an operator or a pattern on an existing tensor or, if `may_branch`, on a new input."""
     before = builder.spec, dict(builder.values)
     for attempt in range(_ATTEMPTS if may_branch else _ATTEMPTS // 2):
         made = builder.made if attempt < _ATTEMPTS // 2 else []
@@ -130,7 +130,7 @@ def _finished(builder: GraphBuilder) -> GraphSpec:
 
 
 def _with_symbols(builder: GraphBuilder, spec: GraphSpec) -> GraphSpec:
-    """One or two sizes become symbols: wherever an input has them, or only as its first."""
+    """Make one or two sizes symbolic, either in every axis of the inputs or only in the first."""
     shapes = {name: np.shape(value) for name, value in spec.feeds.items()}
     places = slice(builder.pick(1, None))
     sizes = sorted({size for shape in shapes.values() for size in shape[places] if size})

@@ -1,4 +1,4 @@
-"""A draft that grows a node at a time, with the random choices that operators are drawn by."""
+"""Builds a graph one node at a time, and makes the random choices for its operators."""
 
 import math
 import random
@@ -17,12 +17,12 @@ from tvm_harness.hunt.records import Features, contains
 from tvm_harness.wire.tensors import Tensor, Value
 
 T = TypeVar("T")
-# The least and the largest value that an operator is defined for.
+# The lowest and the highest value for which an operator is defined.
 Domain = tuple[float, float]
 POSITIVE: Domain = (0.1, 6.0)
 _SIZES = (1, 1, 2, 2, 3, 3, 3, 4, 4, 5, 6, 7, 8, 9, 16, 33)
 _ROOMY = MAX_ELEMENTS // 6
-# Their results may well be all alike.
+# These operators may produce a tensor whose elements are all equal.
 _FILLING = {"ConstantOfShape", "Shape", "IsNaN", "IsInf", "Expand", "Tile", "Dropout"}
 
 
@@ -43,7 +43,7 @@ class GraphBuilder:
         self.values: dict[str, Value] = evaluate(spec) if spec.calls else {}
         self.numbers = np.random.default_rng(rng.getrandbits(64))
         self._style = self.pick("usual", "usual", "usual", "wide", "halves")
-        # Whether whatever is added now is made of constants alone.
+        # Whether the nodes that are being added have only constant inputs.
         self.is_constant = False
 
     def chance(self, share: float = 0.5) -> bool:
@@ -56,7 +56,7 @@ class GraphBuilder:
         return value if self.chance(share) else None
 
     def several(self, count: int, *choices: T) -> list[T]:
-        """As often all alike as each on its own."""
+        """Several random choices, which are all equal half of the time."""
         return (
             [self.pick(*choices)] * count if self.chance() else self.rng.choices(choices, k=count)
         )
@@ -65,7 +65,7 @@ class GraphBuilder:
         return self.pick(*_SIZES)
 
     def shape(self, rank: int) -> tuple[int, ...]:
-        # Equal sizes let a mix-up of axes through every check of shapes.
+        # With equal sizes, swapped axes pass every shape check and give wrong values.
         sizes = (
             [self.pick(2, 3, 4)] * rank if self.chance(0.15) else [self.size() for _ in range(rank)]
         )
@@ -79,7 +79,7 @@ class GraphBuilder:
         return self.rng.randrange(-rank, rank)
 
     def axes(self, rank: int) -> list[int]:
-        """In any order, and counted from either end."""
+        """Random axes, in any order, and positive or negative."""
         self.axis(rank)
         chosen = self.rng.sample(range(rank), min(rank, self.pick(1, 1, 2, 2, 3)))
         return [axis - rank * self.chance(0.4) for axis in chosen]
@@ -92,7 +92,7 @@ class GraphBuilder:
         return tuple(sizes[self.rng.randint(0, len(sizes)) if self.chance() else 0 :])
 
     def beside(self, shape: Sequence[int]) -> tuple[int, ...]:
-        """A shape that broadcasts with this one, either way."""
+        """A shape that is broadcast-compatible with this one, in either direction."""
         if self.chance(0.7):
             return self.within(shape)
         sizes = [self.pick(1, 2, 3) if size == 1 else self.pick(1, size) for size in shape]
@@ -100,7 +100,7 @@ class GraphBuilder:
 
     @property
     def made(self) -> list[Operand]:
-        """The tensors that nodes have made, the latest last."""
+        """The outputs of the nodes so far, oldest first."""
         names = (n for n in self.spec.made if isinstance(self.values[n], np.ndarray))
         return list(map(self.operand, names))
 
@@ -114,7 +114,10 @@ class GraphBuilder:
         return domain is None or bool(((value >= domain[0]) & (value <= domain[1])).all())
 
     def given(self, value: Any, dtype: Any = None, constant: float = 1.0) -> Operand:
-        """A new leaf with this value. `constant` is the chance that it is no input."""
+        """A new tensor with this value.
+
+        It is a constant with probability `constant`, or else an input.
+        """
         name = self._new_name("c" if self.is_constant or self.chance(constant) else "x")
         self.values[name] = tensor = np.asarray(value, dtype)
         self.spec = self.spec.with_leaves({name: tensor}, [name] if name[0] == "c" else [])
@@ -130,7 +133,7 @@ class GraphBuilder:
     def like(
         self, shape: Sequence[int], dtype: Any, domain: Domain | None = None, constant: float = 0.5
     ) -> Operand:
-        """One that the graph has already, or else a new one."""
+        """A matching tensor that is already in the graph, or else a new one."""
         names = [*self.spec.feeds, *(each.name for each in self.made)]
         alike = [
             each
@@ -146,9 +149,10 @@ class GraphBuilder:
         return self.given(values, self.pick("int64", "int64", "int32"), 0.6)
 
     def add(self, op: str, operands: Sequence[Any] = (), results: int = 1, **named: Any) -> Operand:
-        """Each named argument goes where this opset has it: to an input, an attribute or nowhere.
+        """Add a node. Each argument becomes an input or an attribute, or is dropped, as the opset
+        says.
 
-        A list of numbers that goes to an input becomes a constant.
+        A list of numbers that is passed as an input becomes a constant.
         """
         schema = schema_of(op, self.spec.opset)
         rest = [named.pop(formal.name, None) for formal in schema.inputs[len(operands) :]]
@@ -203,7 +207,7 @@ class GraphBuilder:
             return np.asarray(self.numbers.integers(math.ceil(low), int(high) + 1, shape))
         if domain is not None:
             return np.asarray(self.numbers.uniform(*domain, shape))
-        if self._style == "halves":  # for ties, zeros and the ends of ranges
+        if self._style == "halves":  # these values cause ties and zeros, and hit the ends of ranges
             return np.asarray(self.numbers.integers(-6, 7, shape) / 2)
         return np.asarray(self.numbers.standard_normal(shape) * (8 if self._style == "wide" else 1))
 

@@ -20,7 +20,7 @@ _IR_VERSION = 10
 
 
 class InvalidGraph(Exception):
-    """What was drawn, or changed, makes no graph that can be judged."""
+    """The generated or simplified graph is invalid, or cannot be checked."""
 
 
 @cache
@@ -72,7 +72,7 @@ class GraphSpec:
 
     @property
     def settings(self) -> dict[str, str]:
-        """The tensors that stand for an attribute, such as axes, each with its parameter's name."""
+        """The tensors that act as attributes, such as axes, each with its parameter's name."""
         return {
             name: formal.name
             for call in self.calls
@@ -98,7 +98,7 @@ class GraphSpec:
         )
 
     def pruned(self) -> "GraphSpec":
-        """Without whatever no output depends on."""
+        """Remove everything that no output depends on."""
         needed, calls = set(self.outputs), list[NodeSpec]()
         for call in reversed(self.calls):
             if not needed.isdisjoint(call.outputs):
@@ -110,7 +110,7 @@ class GraphSpec:
         return GraphSpec(self.opset, tuple(calls), leaves, constants, self.outputs, symbols)
 
     def renamed(self) -> "GraphSpec":
-        """With names such as Relax's own, which a failure's signature leaves out."""
+        """Rename the tensors in Relax's style, so that failure signatures leave the names out."""
         new = {name: f"v{place}" for place, name in enumerate((*self.leaves, *self.made))}
 
         def each(names: Iterable[str]) -> tuple[str, ...]:
@@ -126,7 +126,7 @@ class GraphSpec:
         )
 
     def model(self, values: Mapping[str, Value] | None = None) -> onnx.ModelProto:
-        """With `values`, the outputs are declared as those have them."""
+        """With `values`, the outputs are declared with those values' types and shapes."""
 
         def declared(name: str, value: Tensor, axes: Mapping[int, str | None]) -> Any:
             shape = [axes.get(axis, size) for axis, size in enumerate(value.shape)]
@@ -152,7 +152,7 @@ class GraphSpec:
 
 
 def read_graph_spec(path: Path) -> GraphSpec:
-    """Of a model with `.inputs.npz` beside it."""
+    """Read a binary model and the `.inputs.npz` file beside it."""
     with np.load(path.with_suffix(".inputs.npz")) as archive:
         return graph_spec_of(onnx.load(path), values_in(archive))
 

@@ -1,4 +1,4 @@
-"""Answers the jobs of a hunt, each by writing a graph's files."""
+"""Handles the jobs of a hunt. Each writes a graph's files."""
 
 import contextlib
 from collections.abc import Mapping
@@ -76,7 +76,7 @@ def _written(spec: GraphSpec, values: dict[str, Value], path: Path) -> jobs.Gene
     with path.with_suffix(".inputs.npz").open("wb") as file:
         write_archive(file, feeds)
     tensors.write(path.with_suffix(".fed.tensors"), list(feeds.values()))
-    # Not from `values`: onnxruntime rounds a float16 only where it is looked at.
+    # Do not use `values`: onnxruntime rounds a float16 tensor only if it is an output.
     tensors.write(path.with_suffix(".expected.tensors"), outputs_of(spec))
     dims = {
         symbol: feeds[name].shape[axis]

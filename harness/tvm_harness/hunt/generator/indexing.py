@@ -1,4 +1,4 @@
-"""Draws the arguments of the operators that rearrange a tensor, or pick from it."""
+"""Generates arguments for the operators that rearrange or index a tensor."""
 
 import math
 from typing import Any
@@ -158,7 +158,7 @@ def _with_size(shape: Any, axis: int, size: int) -> list[int]:
 
 
 def _rows(builder: GraphBuilder, shape: Any, sizes: tuple[int, ...]) -> Operand:
-    """Indices into some of the first of these axes."""
+    """Index tuples into the first few of these axes."""
     extents = np.maximum(sizes[: builder.rng.randint(1, len(sizes))], 1)
     least = -extents * builder.chance(0.25)
     return builder.given(

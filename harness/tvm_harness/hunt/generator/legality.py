@@ -1,6 +1,6 @@
 """The rules of ONNX's specification that neither its checker nor onnxruntime enforces.
 
-Also where the specification leaves a result open, so that two right answers could differ.
+They also reject nodes whose result is unspecified, where two correct answers could differ.
 """
 
 import re
@@ -16,7 +16,7 @@ from tvm_harness.wire.tensors import Tensor, Value
 # Takes a node's inputs, with None for one that is left out, its attributes, and its first output.
 Rule = Callable[[Sequence[Any], Mapping[str, Any], Any], bool]
 _MAX_INPUTS = 5
-# How the description of an input begins.
+# Matches the start of an input's description in the schema.
 _AT_MOST_A_VECTOR = re.compile(r"(\(?optional\)?,? |an? )*(scalar|1-?d|rank 1)\b", re.IGNORECASE)
 # The specification does not say how these round an integer.
 _ONLY_FOR_FLOATS = {
@@ -36,7 +36,7 @@ def is_legal(call: NodeSpec, opset: int, values: Mapping[str, Any]) -> bool:
 
 
 def _has_its_opsets_modes(call: NodeSpec, opset: int) -> bool:
-    """onnxruntime takes those of later opsets too."""
+    """onnxruntime also accepts modes that only later opsets define."""
     schema = schema_of(call.op, opset)
     return all(
         mode in f"{schema.attributes[name].description} {schema.doc}"
@@ -68,7 +68,7 @@ def _have_rank(rank: int, *values: Value) -> bool:
 
 
 def _fits(value: Tensor, dtype: np.dtype[Any]) -> bool:
-    """A float that an integer cannot hold has no defined cast."""
+    """Casting a float to an integer type that cannot hold it is undefined."""
     if value.dtype.kind != "f" or dtype.kind not in "iu":
         return True
     wide, ends = value.astype(np.float64), np.iinfo(dtype)
@@ -131,7 +131,7 @@ def _scatter_nd(x: Sequence[Any], given: Mapping[str, Any], _: Any) -> bool:
 
 
 def _is_settled(data: Tensor, given: Mapping[str, Any], is_distinct: bool) -> bool:
-    """A place that is written twice needs a reduction, and none is defined on booleans."""
+    """Writing to one index twice needs a reduction, and no reduction is defined for booleans."""
     return is_distinct if given.get("reduction", "none") == "none" else data.dtype.kind != "b"
 
 

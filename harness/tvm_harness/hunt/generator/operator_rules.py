@@ -1,7 +1,7 @@
-"""How to draw the arguments of each operator, as far as its schema does not say.
+"""How to generate each operator's arguments, where its schema does not say enough.
 
-An operator with one input, or with two that broadcast, needs no line here. Nor do flags, axes and
-floats with a default.
+Unary operators and binary operators that broadcast need no entry here. Neither do flags, axes, and
+float attributes with a default.
 """
 
 import math
@@ -21,7 +21,7 @@ from tvm_harness.hunt.generator.graph_builder import (
     element_of,
 )
 
-# By the schema's names. `operands` gives the inputs in order, and `results` counts the outputs.
+# Keyed by the schema's names. `operands` lists the inputs, and `results` is the number of outputs.
 Arguments = dict[str, Any]
 DTYPES = {"float32": 62, "float16": 9, "float64": 4, "int32": 8, "int64": 6, "bool": 3}
 DTYPES |= {"int8": 2, "uint8": 3, "int16": 1, "uint16": 1, "uint32": 1, "uint64": 1}
@@ -35,7 +35,7 @@ _EQUATIONS = (
 @dataclass(frozen=True)
 class OperatorRule:
     arguments: Callable[[GraphBuilder, Operand], Arguments] = lambda _, __: {}
-    # Of its first input.
+    # The possible ranks of its first input.
     ranks: tuple[int, ...] = (0, 1, 1, 2, 2, 2, 3, 3, 4, 4, 4, 5)
     domain: Domain | None = None
 

@@ -1,4 +1,4 @@
-"""Adds one operator to a canvas, by its recipe and its schema."""
+"""Adds one operator to a graph, using its rule and its schema."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -14,7 +14,7 @@ from tvm_harness.in_onnx.randomness import RANDOM_OPERATORS
 
 _SCHEMA = onnx.defs.OpSchema
 _IN_SCHEMAS = {"float32": "float", "float64": "double"}
-# Integers with a default of 0 or 1 that cannot be turned at will.
+# Integer attributes with a default of 0 or 1 that cannot be toggled freely.
 _NO_FLAGS = {"stash_type", "training_mode", "sorted", "saturate", "block_size", "output_dtype"}
 _NO_FLAGS |= {"precision", "allowzero", "start", "storage_order"}
 _TAKING_EMPTY = {"Concat", "Transpose", "Cast", "Shape", "ReduceSum", "Unsqueeze", "Max", "Where"}
@@ -68,7 +68,7 @@ def _takes_tensors(formal: Any) -> bool:
 @cache
 def _dtypes_of(op: str, opset: int) -> list[str]:
     schema = schema_of(op, opset)
-    # The tensor that is drawn first is Where's second input, and only sets ConstantOfShape's type.
+    # The first generated tensor is Where's second input. For ConstantOfShape it only sets the type.
     types = (schema.outputs if op in ("Where", "ConstantOfShape") else schema.inputs)[0].types
     return [name for name in DTYPES if f"tensor({_IN_SCHEMAS.get(name, name)})" in types]
 

@@ -1,4 +1,4 @@
-"""The groups of nodes that TVM's passes rewrite, and those that one operator cannot show alone."""
+"""Groups of nodes that TVM's passes rewrite, and operators that cannot be tested alone."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ _WITH_LAYOUT = (
     *("ScatterND", "Conv", "ConvTranspose", "Max", "Where", "Clip", "Cast", "Greater", "CumSum"),
     *_ARITHMETIC,
 )
-# These work on several axes at once, whose order a new layout changes.
+# These operate on several axes at once, and a new layout changes the order of those axes.
 _ACROSS = ("LayerNormalization",) * 3 + ("RMSNormalization", "ReduceMean")
 _ATTEMPTS = 6
 
@@ -33,7 +33,7 @@ _ATTEMPTS = 6
 @dataclass(frozen=True)
 class Pattern:
     plant: Callable[[GraphBuilder, Operand], object]
-    # Of the tensor that it starts from, and how often it is planted.
+    # The possible ranks of its first tensor, and its relative frequency.
     ranks: tuple[int, ...] = (1, 2, 2, 2, 3, 4)
     weight: int = 1
 
@@ -85,7 +85,7 @@ def _parallel_products(builder: GraphBuilder, x: Operand) -> None:
 
 def _product_of_selection(builder: GraphBuilder, x: Operand) -> None:
     table = matrix_for(builder, x, 0.2)
-    # The pass takes the last axis only where it is counted from the start.
+    # The pass recognises the last axis only if it is given as a non-negative index.
     axis = 0 if x.rank == 3 and builder.chance(0.6) else builder.pick(-1, 0, *[table.rank - 1] * 4)
     if axis == 0:
         table = builder.fresh((builder.size(), *table.shape[-2:]), x.dtype, constant=0.2)
@@ -95,7 +95,7 @@ def _product_of_selection(builder: GraphBuilder, x: Operand) -> None:
 
 
 def _product_of_transposes(builder: GraphBuilder, x: Operand) -> None:
-    """As linear layers are exported. Several may be joined."""
+    """The form in which linear layers are exported. Several may be concatenated."""
     columns, batch = builder.size(), builder.within(x.shape[:-2]) if builder.chance(0.3) else ()
     order = [*range(len(batch)), len(batch) + 1, len(batch)]
     parts = [
@@ -127,7 +127,7 @@ def _after_convolution(readers: tuple[str, ...], builder: GraphBuilder, x: Opera
 
 
 def _twice(builder: GraphBuilder, x: Operand) -> None:
-    """The last node again: the same, or drawn anew on the same input."""
+    """Repeat the last node on the same input, either unchanged or with new arguments."""
     last = builder.spec.calls[-1] if builder.spec.calls else None
     if last is None or not last.inputs or len(last.outputs) > 1:
         _one_of(builder, _WITH_LAYOUT, x)
@@ -163,7 +163,7 @@ def _constant_node(builder: GraphBuilder, x: Operand) -> None:
 
 
 def _diamond(builder: GraphBuilder, x: Operand) -> None:
-    """Two ways from one tensor that meet again, which fusion must keep apart or join whole."""
+    """Two branches from one tensor that join again. Fusion must merge both or neither."""
     reduction = builder.pick("ReduceSum", "ReduceMax", "ReduceMean")
     other = (
         add_operator(builder, reduction, x, keepdims=1)
@@ -240,7 +240,7 @@ PATTERNS = {
     "optional": Pattern(_optional),
     "quantised and back": Pattern(_quantised_and_back),
 }
-# The operators that only patterns draw.
+# The operators that appear only in patterns.
 PATTERNS_OWN = {"SplitToSequence", "ConcatFromSequence", "Optional", "Constant"}
 PATTERNS_OWN |= {f"Sequence{verb}" for verb in ("Construct", "Insert", "Erase", "At", "Length")}
 PATTERNS_OWN |= {"OptionalGetElement", "OptionalHasElement"}

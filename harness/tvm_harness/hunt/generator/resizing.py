@@ -1,4 +1,4 @@
-"""Gives a draft other sizes or another element type, in all of its tensors alike."""
+"""Changes a graph's sizes or element type consistently in all of its tensors."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,7 +10,7 @@ from tvm_harness.hunt.generator.evaluating import stretched
 from tvm_harness.hunt.generator.graph_spec import GraphSpec
 from tvm_harness.wire.tensors import Tensor
 
-# The settings and the attributes whose numbers are sizes.
+# The inputs and attributes whose values are sizes.
 _SIZES = ("shape", "sizes", "input", "size", "group", "num_groups")
 
 
@@ -20,7 +20,7 @@ def data_of(spec: GraphSpec) -> dict[str, Tensor]:
 
 
 def sizes_of(spec: GraphSpec) -> list[int]:
-    """The largest first."""
+    """The distinct sizes, largest first."""
     return sorted({size for value in data_of(spec).values() for size in value.shape})[::-1]
 
 
@@ -44,7 +44,7 @@ def resized(spec: GraphSpec, sizes: Mapping[int, int]) -> GraphSpec:
 
 
 def retyped(spec: GraphSpec, old: str, new: str) -> GraphSpec:
-    """Indices keep their type, and so do settings that are integers."""
+    """Change the element type. Indices and integer settings keep theirs."""
     indices = {
         name
         for call in spec.calls

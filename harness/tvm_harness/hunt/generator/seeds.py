@@ -22,7 +22,7 @@ from tvm_harness.in_onnx.graphs import feeds_of
 from tvm_harness.in_onnx.operator_tests import forms_of, tests_of
 
 _MAX_NODES, _ATTEMPTS = 5, 12
-# Up to this, a size is more often a kernel's or an axis's than one that is free to vary.
+# A size up to this is usually a kernel size or an axis, not one that can vary freely.
 _SMALL = 3
 _NEWEST_OPSET = 23
 
@@ -50,11 +50,11 @@ def cut_seed_graphs(job: CutSeedGraphs) -> list[str]:
 
 
 def varied(rng: random.Random, seed_graph: GraphSpec) -> GraphSpec:
-    """With other sizes, which are small ones. Sizes that were equal stay so."""
+    """Give the graph other, small sizes. Sizes that were equal stay equal."""
     seed_graph = replace(seed_graph, symbols={})
     for attempt in range(_ATTEMPTS):
         free = [size for size in sizes_of(seed_graph) if size > _SMALL or rng.random() < 0.3]
-        # Late attempts keep the ratios, on which a reshape or a split depends.
+        # Later attempts keep the ratios between sizes, which a Reshape or a Split depends on.
         by_ratio, most = attempt >= _ATTEMPTS // 2, max(free, default=1)
         factor = max(most // rng.choice((8, 16)), 1)
         sizes = {
@@ -70,7 +70,7 @@ def varied(rng: random.Random, seed_graph: GraphSpec) -> GraphSpec:
 
 @cache
 def operator_tests(op: str) -> list[GraphSpec]:
-    """Those that are valid by the same rules as any drawn graph."""
+    """ONNX's tests of this operator that are valid by the same rules as a generated graph."""
     found = []
     for spec in _specs_of_tests(op):
         with contextlib.suppress(InvalidGraph):

@@ -1,4 +1,4 @@
-"""Lists the ways to make a graph simpler: fewer nodes, then plainer ones, then smaller tensors."""
+"""Lists the ways to simplify a graph: fewer nodes, then simpler nodes, then smaller tensors."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from tvm_harness.wire.tensors import Tensor, Value
 
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
 _VARIADIC = onnx.defs.OpSchema.FormalParameterOption.Variadic
-# A defect that is still there with the first of a family is not that of the operator it had.
+# If a defect remains with the first operator of a family, it does not belong to the original one.
 _FAMILIES = (
     (
         "Add",
@@ -53,7 +53,7 @@ class Simplification:
 
 
 def changes_of(spec: GraphSpec, values: Mapping[str, Value]) -> Iterator[Simplification]:
-    """Most of them leave no valid graph, which is for the caller to find out."""
+    """Most of these changes make the graph invalid. The caller must check that."""
     yield from _fewer_nodes(spec, values)
     yield from _plainer_leaves(spec)
     for place, call in enumerate(spec.calls):
@@ -82,7 +82,10 @@ def _fewer_nodes(spec: GraphSpec, values: Mapping[str, Value]) -> Iterator[Simpl
 
 
 def _part(spec: GraphSpec, values: Mapping[str, Value], calls: list[NodeSpec]) -> GraphSpec:
-    """What the other nodes gave to these becomes an input, or a constant if it was one."""
+    """Keep only these nodes.
+
+    Tensors from the other nodes become inputs, or constants if they were.
+    """
     part = replace(spec, calls=tuple(calls))
     made, settings = set(part.made), spec.settings
     edges = {n: values[n] for c in calls for n in c.inputs if n in spec.made and n not in made}
@@ -212,7 +215,7 @@ def _smaller(spec: GraphSpec) -> Iterator[Simplification]:
 
 
 def _without_axis(spec: GraphSpec, axis: int, rank: int) -> GraphSpec:
-    """Counted in the tensors of the highest rank, with which the others are aligned at the end."""
+    """Remove an axis, counted in the tensors of highest rank and aligned as in broadcasting."""
     leaves, symbols = {}, dict(spec.symbols)
     for name, value in data_of(spec).items():
         if (own := axis - rank + value.ndim) >= 0 and value.ndim > 1 and value.size:

@@ -1,4 +1,4 @@
-"""Draws the arguments of the operators that slide a window over an image, or resample one."""
+"""Generates arguments for the operators that slide a window over an image, or resample one."""
 
 from typing import Any
 

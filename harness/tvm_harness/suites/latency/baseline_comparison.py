@@ -1,4 +1,4 @@
-"""Times a correct build, and holds it against its baseline."""
+"""Times a correct build, and compares it with its baseline."""
 
 import statistics
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ from tvm_harness.suites.latency.comparison import BuildComparison, Confirmation,
 from tvm_harness.suites.latency.conditions import baseline_key, onnxruntime_seconds
 from tvm_harness.workers.log import Log
 
-# A library grows by whole pages, which in a tiny one is a large share.
+# A library grows by whole pages, and one page is a large fraction of a tiny library.
 _PAGE_BYTES = 4096
 
 

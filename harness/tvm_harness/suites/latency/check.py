@@ -1,4 +1,4 @@
-"""Each correct case is as fast on its device as its baseline."""
+"""Checks that each correct case is as fast on its device as its baseline."""
 
 from msgspec.structs import replace
 
@@ -20,7 +20,7 @@ from tvm_harness.workers.log import Log
 def _check(session: Session, case: Case, log: Log) -> Observation:
     if case.device.is_emulated_gpu:
         return Observation().failed(Failure(Outcome.UNSUPPORTED, "run", NO_TIMINGS))
-    # Also under --update-baseline, since one that cannot be read is not to be overwritten.
+    # Read it even under --update-baseline, so that an unreadable file is not overwritten.
     baseline = _read_baseline(session, case, case.model.key)
     if isinstance(baseline, Stop):
         return Observation().stopped(baseline)
@@ -28,14 +28,14 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
     if seen.failures or seen.model is None or seen.build is None:
         return seen
     if baseline is None:
-        # Release 0.1.0 kept an outside file's baseline under its bare name.
+        # The first release stored the baseline of a file outside the zoo under its bare name.
         bare = _read_baseline(session, case, "")
         if isinstance(bare, Baseline) and bare.model == baseline_key(seen.model):
             baseline = bare
     with machine_for_timing(session, case):
         timed = compare_with_baseline(session, case, seen.model, seen.build, baseline, log)
     if isinstance(timed, Stop):
-        # This failure is the timing's own, which the accuracy suite has not met.
+        # This failure happened during timing, so the accuracy suite's expectations do not apply.
         return replace(seen, judged_as=None).stopped(timed)
     return replace(seen, measurement=timed.measurement).with_remarks(timed.notes, timed.warnings)
 

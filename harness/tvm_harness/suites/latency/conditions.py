@@ -11,7 +11,7 @@ from tvm_harness.workers.log import Log
 from tvm_harness.workers.reference.jobs import TimeOnnxruntime
 from tvm_harness.workers.worker import WorkerFailed
 
-# The cost of calling a model at all differs by about this much from one load to the next.
+# The overhead of calling a model varies by about this much each time that it is loaded.
 _MIN_CHANGE_SECONDS = 5e-7
 
 
@@ -43,7 +43,7 @@ def onnxruntime_seconds(
     if fingerprint.emulated or not is_here:
         return None
     job = TimeOnnxruntime(model.original.path, model.input_sets[0].inputs, fingerprint.threads)
-    # A time is never reused by another run, but one serves all the levels of this one.
+    # The time is shared by all the levels of this run, but never reused by another run.
     key = (session.run_id, job)
     with contextlib.suppress(WorkerFailed), session.reference_worker(log) as worker:
         return session.cache.get("onnxruntime-times", key, float, lambda _: worker.call(job)).value

@@ -1,4 +1,4 @@
-"""Takes timing samples on a lease, within a budget of time."""
+"""Takes timing samples on a lease, within a time budget."""
 
 import math
 import random
@@ -15,10 +15,10 @@ from tvm_harness.devices.lease import Lease
 _SAMPLE_SECONDS = 0.002
 _WARM_UP_SECONDS, _ALONE_SECONDS = 0.05, 3.0
 _MIN_SAMPLES, _MAX_ALONE, _MAX_ROUNDS = 3, 40, 160
-# Fewer pairs than this can be alike by luck, so a model that allows it always gets as many.
+# A smaller number of pairs can agree by chance, so a fast model always gets at least this many.
 _ENOUGH_PAIRS, _QUICK_SECONDS = 40, 2.0
 
-# Is given the candidate's samples, the baseline's, and whether no more will come.
+# Takes the new build's samples, the old build's, and whether these are the last samples.
 VerdictOf = Callable[[list[float], list[float], bool], tuple[Verdict, Ratio]]
 
 
@@ -57,7 +57,7 @@ def sample_alone(timer: Timer, budget: float) -> Samples:
 
 
 def sample_in_rounds(timers: Sequence[Timer], budget: float) -> list[list[float]]:
-    """One sample of each in every round, in a new order each time."""
+    """Take one sample of each build per round, in a random order."""
     started, taken = time.monotonic(), {timer: list[float]() for timer in timers}
     for count in range(1, _MAX_ROUNDS + 1):
         for timer in random.sample(timers, len(timers)):
@@ -71,7 +71,10 @@ def sample_in_rounds(timers: Sequence[Timer], budget: float) -> list[list[float]
 def sample_in_pairs(
     new: Timer, old: Timer, verdict_of: VerdictOf, budget: float, most: float
 ) -> Samples:
-    """Sample while it is undecided. For its first ten pairs, a slow model may take `most`."""
+    """Sample until there is a verdict.
+
+    A slow model may take `most` seconds for its first ten pairs.
+    """
     started, taken = time.monotonic(), {new: list[float](), old: list[float]()}
     while True:
         for timer in random.sample([new, old], 2):

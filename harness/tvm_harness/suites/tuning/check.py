@@ -1,4 +1,4 @@
-"""Tuning finds valid schedules here and over RPC, and tuned code is right."""
+"""Checks that tuning finds valid schedules locally and over RPC, and that tuned code is correct."""
 
 import tempfile
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Tunes one case, a trial at a time, and accounts for every task."""
+"""Tunes one case, one trial at a time, and reports on every task."""
 
 import contextlib
 import time
@@ -38,7 +38,7 @@ _MAX_MESSAGE_LENGTH = 200
 
 
 class Budget(Record, frozen=True):
-    """Trials count those of earlier runs in the same folder, so that a second run resumes."""
+    """`trials` includes those of earlier runs in the same folder, so that a second run resumes."""
 
     trials: int | None = None
     trials_per_task: int | None = None
@@ -47,7 +47,7 @@ class Budget(Record, frozen=True):
 
 
 def findings_of(tasks: Sequence[TaskReport]) -> list[str]:
-    """A task with no valid schedule, and a crash of the tuner."""
+    """Report each task that has no valid schedule, and each crash of the tuner."""
     found = []
     for task in tasks:
         causes = "; ".join(f"{n} in {cause}: {text}" for cause, (n, text) in task.failures.items())
@@ -59,7 +59,7 @@ def findings_of(tasks: Sequence[TaskReport]) -> list[str]:
 
 
 def tuning_case(case: Case, folder: Path, trial_seconds: float) -> Case:
-    """Over RPC, only the server can stop a candidate that hangs, and it does so by the session."""
+    """Over RPC, only the server's session timeout can stop a candidate that hangs."""
     device = case.device
     if not device.is_local:
         device = replace(device, session_timeout=trial_seconds)
@@ -67,7 +67,7 @@ def tuning_case(case: Case, folder: Path, trial_seconds: float) -> Case:
 
 
 class Tuner:
-    """It tunes into the database of a `tuning_case`. Its reports hold however the run ended."""
+    """Tunes into the database of a `tuning_case`. Its reports are valid however the run ended."""
 
     def __init__(
         self,
@@ -86,7 +86,7 @@ class Tuner:
         self._exhausted: set[str] = set()
 
     def run(self) -> Stop | None:
-        """It stops early if the check before the long run fails, or if the device dies."""
+        """It stops early if the first trial shows that none can work, or if the device dies."""
         session, case, started = self._session, self._case, time.monotonic()
         tooling = choose_tooling(session, case, to_run=True)
         if isinstance(tooling, Stop):
@@ -174,7 +174,10 @@ class Tuner:
         )
 
     def _next(self, spent: float) -> Task | None:
-        """Every task gets a trial, whatever the budget. The rest go where the time is."""
+        """Every task gets one trial, whatever the budget.
+
+        Further trials go to the slowest tasks.
+        """
         budget, counts = (
             self._budget,
             {task: len(self._trials[task.workload]) for task in self._tasks},
@@ -189,7 +192,7 @@ class Tuner:
             return None
         if failing := [t for t in live if self._best(t) is None and counts[t] < _MAX_FAILED_TRIALS]:
             return min(failing, key=lambda task: counts[task])
-        # A task with no valid trial yet is taken to be as slow as the slowest.
+        # A task with no valid trial yet is assumed to be as slow as the slowest.
         worst = max((self._best(task) or 0 for task in self._tasks), default=0) or 1
         return max(
             live, key=lambda t: t.weight * (self._best(t) or worst) / counts[t], default=None
@@ -198,7 +201,7 @@ class Tuner:
     def _try(
         self, task: Task, build_spec: BuildSpec, linking: Linking
     ) -> tuple[TuningTrial | None, Stop | None]:
-        """No trial once a task has no candidate left, as one with a single candidate soon has."""
+        """Run one trial. There is none if the task has no candidates left."""
         worker, workload = self._open(build_spec), task.workload
         seen = frozenset(trial.schedule for trial in self._trials[workload])
         file = worker.scratch / "candidate.json"
@@ -235,9 +238,9 @@ class Tuner:
         return device.use(request, lambda lease: lease.time_candidate(job.library, candidate))
 
     def _check(self, trial: TuningTrial, stop: Stop | None) -> bool:
-        """The run's first candidate shows whether any can be built, uploaded and timed.
+        """Use the run's first candidate to check that building, uploading and timing work at all.
 
-        One that fails in a way that another schedule might not is only a failed trial.
+        A failure that another schedule might avoid only counts as a failed trial.
         """
         if stop is None or trial.cause == "timeout":
             return trial.cause is None

@@ -1,4 +1,4 @@
-"""What a reproducer does, in the harness's own steps and with the harness's own judge."""
+"""The checks that a reproducer runs. They use the harness's own build steps and comparison."""
 
 import math
 import sys

@@ -16,11 +16,12 @@ from tvm_harness.wire.worker_errors import Position
 
 Announce = Callable[[Position], None]
 _REPRODUCED, CANNOT_TELL = 1, 125
-# Only between the attempt and its parent.
+# Used only between the child process and its parent.
 MISMATCH = 3
-# Names the file in which the attempt says how far it has got.
+# The variable that names the file in which the child records how far it got.
 _NOTES = "REPRO_NOTES"
-# Where a failure to make or to load code shows depends on when the code is compiled.
+# A failure to generate or load code can show in any of these stages, depending on when it is
+# compiled.
 _LATE_STAGES = ("codegen", "export", "upload", "load")
 
 
@@ -39,9 +40,9 @@ class ExpectedFailure:
 
 
 def exit_by(defect: ExpectedFailure, attempt: Callable[[Announce], None]) -> NoReturn:
-    """0 if the attempt succeeds, 1 if it meets this defect, and 125 if it fails in another way.
+    """Exit 0 if the attempt succeeds, 1 if it reproduces this defect, and 125 on any other failure.
 
-    It runs in a child, since a crash would end `git bisect run`.
+    The attempt runs in a child process, because a crash would abort `git bisect run`.
     """
     if _NOTES in os.environ:
         _attempt(defect, attempt, Path(os.environ[_NOTES]))
@@ -74,7 +75,7 @@ def _attempt(defect: ExpectedFailure, attempt: Callable[[Announce], None], notes
         attempt(announce)
     except Exception as error:  # noqa: BLE001 (TVM raises every kind)
         traceback.print_exc()
-        # A call of this script's own does not suit this TVM.
+        # An error raised in this script means that its calls do not work with this TVM.
         is_ours = traceback.extract_tb(error.__traceback__)[-1].filename == __file__
         sys.exit(CANNOT_TELL if is_ours else _REPRODUCED)
     sys.exit(0)

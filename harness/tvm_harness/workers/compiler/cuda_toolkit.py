@@ -20,7 +20,7 @@ _USUAL_HOME = "/usr/local/cuda"
 
 
 def find_nvcc() -> str | None:
-    """On the PATH, in the toolkit that a variable names, where NVIDIA's installer or pip put it."""
+    """Search PATH, CUDA_PATH and CUDA_HOME, or else the folders of NVIDIA's installer and pip."""
     homes = [os.environ.get(name) for name in ("CUDA_PATH", "CUDA_HOME")]
     of_pip = Path(sysconfig.get_path("platlib"), "nvidia", "cu13")
     folders = [f"{home}/bin" for home in homes if home] or [f"{_USUAL_HOME}/bin", f"{of_pip}/bin"]
@@ -28,7 +28,7 @@ def find_nvcc() -> str | None:
 
 
 def identity_of(nvcc: str | None) -> tuple[str, str]:
-    """What decides device code, besides its source."""
+    """Everything that affects device code, except its source."""
     variables = sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
     return output_of(nvcc, "--version") if nvcc else "", repr(variables)
 
@@ -38,7 +38,7 @@ def architectures(nvcc: str) -> list[str]:
 
 
 def check_architecture(arch: str, device_arch: str | None, nvcc: str | None) -> None:
-    """Refuse one that the GPU or nvcc lacks. TVM by itself would take even sm_999."""
+    """Reject an architecture that the GPU or nvcc lacks. TVM itself would accept even sm_999."""
     plain, known = arch.rstrip("af"), architectures(nvcc) if nvcc else []
     if device_arch and (plain[:-1] != device_arch[:-1] or plain > device_arch):
         text = f"wrong architecture: the target is {arch}, and the GPU is {device_arch}"

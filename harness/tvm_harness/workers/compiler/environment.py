@@ -26,10 +26,12 @@ _GOOD_FFI = "apache-tvm-ffi==0.1.14.post1"
 
 @dataclass(frozen=True)
 class TvmEnvironment:
-    """It belongs to no run or project, so sessions can share one, and a tool can hold several."""
+    """It is independent of any run or project, so sessions can share one and a tool can use
+    several.
+    """
 
     python: str
-    # Set for its workers, beside this process's own.
+    # Extra environment variables for its workers.
     variables: dict[str, str] = field(default_factory=dict, hash=False)
     _targets: dict[bytes, jobs.ResolvedTarget] = field(
         default_factory=dict, init=False, compare=False, repr=False
@@ -37,11 +39,12 @@ class TvmEnvironment:
 
     @staticmethod
     def at(python: str | None) -> "TvmEnvironment":
-        """As a user names one: its Python or its folder; or else the harness's own."""
+        """`python` is an environment's Python or its folder. None selects the harness's own."""
         if python is None:
             return TvmEnvironment(sys.executable)
-        # Links are not followed: a virtual environment is found by the path of its link to Python.
-        # A Path would drop the dot of ./python, which would then be looked for on the PATH.
+        # Do not resolve links: a virtual environment is identified by the path of its link to
+        # Python. Do not use Path either: it would turn ./python into python, which is searched on
+        # the PATH.
         path = os.path.expanduser(python)  # noqa: PTH111
         found = shutil.which(f"{path}/bin/python" if Path(path).is_dir() else path)
         if found is None:
@@ -102,7 +105,7 @@ class TvmEnvironment:
         return self.ask(jobs.TryNvrtc())
 
     def resolve(self, target: Target, host: str | dict[str, Any] | None) -> jobs.ResolvedTarget:
-        """It needs no device, so a CUDA architecture that was not stated is not yet right."""
+        """This does not query a device, so an unstated CUDA architecture is only a placeholder."""
         job = jobs.ResolveTarget(target.config, host)
         if (key := to_json(job)) not in self._targets:
             try:

@@ -1,4 +1,4 @@
-"""Keeps imported models in workers, from which those of each level and suite are forked."""
+"""Keeps imported models in workers, and forks the worker for each level and suite from those."""
 
 import contextlib
 import threading
@@ -15,7 +15,7 @@ from tvm_harness.workers.worker import Limits, Worker, WorkerFailed
 
 # A smaller model is imported in less time than a fork takes.
 _WORTH_HOLDING_BYTES = 2**20
-# The weights that may be held at once, as a share of one worker's memory limit.
+# The total weights that may be kept, as a fraction of one worker's memory limit.
 _SHARE_OF_MEMORY = 1 / 32
 
 
@@ -23,7 +23,7 @@ _SHARE_OF_MEMORY = 1 / 32
 class _Holder:
     size: int
     worker: Worker | None = None
-    # A holder that is closed takes its children with it, so one that is in use stays.
+    # Closing a holder kills its children, so it is not closed while it is in use.
     users: int = 0
     forking: threading.Lock = field(default_factory=threading.Lock)
 
@@ -42,7 +42,7 @@ class ImportedModules:
 
     @contextlib.contextmanager
     def worker(self, log: Log, model: BoundModel, digest: str, size: int) -> Iterator[Worker]:
-        """A worker that has this model imported, or else a plain one, which will import it."""
+        """A worker that has already imported this model, or else a new one that will."""
         holder = self._claim(to_json([digest, model]), size)
         try:
             child = self._fork(holder, log, model) if holder else None
@@ -84,7 +84,8 @@ class ImportedModules:
                 return holder.worker.fork(log)
             except WorkerFailed as failed:
                 holder.close()
-                # The case's own worker meets an error again, and explains it. A hang is too dear.
+                # The case's own worker will hit an error again and explain it. Do not retry after a
+                # timeout.
                 if failed.worker_error.how != "raised":
                     raise
             except InfrastructureError:

@@ -28,7 +28,7 @@ class NativeTools:
         self._cache = cache
 
     def probe(self, device: DeviceSpec, triple: str) -> Path:
-        """A library that reads /proc/cpuinfo on a device, which no RPC server hands over."""
+        """A library that reads /proc/cpuinfo on a device, which RPC servers do not provide."""
         return self._built(_build_probe, linker_for(device, triple))
 
     def model_runner(self, device: DeviceSpec, triple: str, kind: str) -> Path:
@@ -36,7 +36,7 @@ class NativeTools:
         return self._built(build, linker_for(device, triple))
 
     def emulator_variables(self) -> dict[str, str]:
-        """With these, a program finds the stand-in for CUDA's driver."""
+        """The environment variables that make a program load the emulated CUDA driver."""
         compiler = linker_for(LOCAL, platform.machine())
 
         def build(folder: Path) -> None:
@@ -78,7 +78,7 @@ def _build_probe(linker: Sequence[str], tvm: Installation, output: Path) -> None
 def _build_model_runner(
     linker: Sequence[str], tvm: Installation, output: Path, names: Sequence[str] = _RUNTIME
 ) -> None:
-    """A program that knows TVM's runtime libraries, and neither its compiler nor Python."""
+    """A program that links only TVM's runtime libraries, not its compiler or Python."""
     folders = [Path(folder) for folder in tvm.runtime_folders]
     names = [name for name in names if any((f / f"lib{name}.so").exists() for f in folders)]
     paths = [f"-Wl,-rpath,{folder}" for folder in folders]
@@ -130,7 +130,7 @@ def _link(
         *(f"-I{folder}" for folder in includes),
         str(_SOURCES / source),
     ]
-    # The libraries register their functions on load, so no symbol asks the linker to keep them.
+    # The libraries register their functions when loaded, so the linker would drop them as unused.
     command += [
         "-Wl,--no-as-needed,--allow-shlib-undefined,--disable-new-dtags",
         *(f"-L{folder}" for folder in folders),

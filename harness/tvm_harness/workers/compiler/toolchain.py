@@ -22,7 +22,7 @@ def is_native(triple: str) -> bool:
 
 
 def linker_for(spec: DeviceSpec, triple: str) -> tuple[str, ...]:
-    """The command, with any options of its own."""
+    """The linker command, including any options."""
     advice = f"set cross-compiler in [tool.tvm-harness.devices.{spec.name}]"
     if spec.cross_compiler:
         words = [os.path.expandvars(word) for word in shlex.split(spec.cross_compiler)]
@@ -53,7 +53,7 @@ def linker_for(spec: DeviceSpec, triple: str) -> tuple[str, ...]:
 
 @cache
 def output_of(*command: str) -> str:
-    """What a tool says of itself, or nothing if it is not there."""
+    """The output of a tool, or an empty string if the tool is missing."""
     try:
         done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=60)
     except (OSError, subprocess.TimeoutExpired):

@@ -1,1 +1,1 @@
-"""Asks onnx and onnxruntime for what a case needs, through workers, and imports neither."""
+"""Calls onnx and onnxruntime through workers, without importing either."""

@@ -1,4 +1,4 @@
-"""Makes a model's answer key from its graph and its manifest."""
+"""Creates a model's comparison criteria from its graph and its manifest."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -24,7 +24,7 @@ def criteria_for(
     random: Collection[str],
     slack: tuple[float, float] | None,
 ) -> Criteria:
-    """`slack` is for values that were stored elsewhere. A manifest's tolerance replaces it too."""
+    """`slack` is an rtol and an atol for stored outputs. A manifest's tolerance overrides it."""
     own = {name: rule.tolerance for name, rule in manifest.outputs.items()}
     return Criteria(
         info.outputs,
@@ -42,7 +42,7 @@ def criteria_for(
 
 
 def narrowed(criteria: Criteria, precision: str | None) -> Criteria:
-    """For a pipeline that computes the model's float32 in this type."""
+    """The criteria for a pipeline that uses this type in place of float32."""
     if precision is None:
         return criteria
     rules = {

@@ -32,7 +32,7 @@ class OnnxEnvironment:
         return self._forks.worker(log, limits)
 
     def ask(self, job: Job[R]) -> R:
-        """For jobs that take less time than a fork: one worker serves them all until it fails."""
+        """For jobs that take less time than a fork. One worker handles them all, until it fails."""
         with self._asking:
             return self._shared.call(job)
 

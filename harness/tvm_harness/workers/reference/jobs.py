@@ -1,4 +1,4 @@
-"""The jobs that a reference worker answers."""
+"""The jobs that a reference worker handles."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +31,7 @@ class Inspect(Job[ModelInfo]):
 class BuilderInputs(Record, frozen=True):
     # Each file and folder that the builder read or imported, with its stamp.
     stamps: dict[str, tuple[int, ...]]
-    # If it ran another program, nothing shows what that read, so its model lasts for this run.
+    # If it ran another program, its inputs are unknown, so the model is cached for this run only.
     only_for_run: str | None
 
 
@@ -55,7 +55,7 @@ class DropDefaults(Job[ModelInfo | None]):
 
 @dataclass(frozen=True)
 class ComputeReference(Job[Reference]):
-    """Write each input set into the folder, with the outputs that onnxruntime gives for it."""
+    """Write each input set into the folder, with onnxruntime's outputs for it."""
 
     spec: ModelSpec
     file: Path
@@ -69,7 +69,7 @@ class ComputeReference(Job[Reference]):
 
 @dataclass(frozen=True)
 class FindSizes(Job[dict[str, int] | None]):
-    """Sizes that onnxruntime takes, as near to these as can be found."""
+    """Find sizes that onnxruntime accepts, as close as possible to `near`."""
 
     spec: ModelSpec
     file: Path
@@ -84,7 +84,7 @@ class Rewrite(Job[bool]):
     """Write the model with its functions inlined, and folded if asked. False if nothing changes."""
 
     model: BoundModel
-    # Any other of ONNX's operators is replaced by its definition, if it has one.
+    # Any other ONNX operator is replaced by its function definition, if it has one.
     importable: tuple[str, ...]
     folds: bool
     output: Path
@@ -101,7 +101,9 @@ class WriteBound(Job[None]):
 
 @dataclass(frozen=True)
 class VaryInputs(Job[ExtraInputs]):
-    """Write further input sets into the folder, until there are `count` like the first."""
+    """Write extra input sets into the folder, until there are `count` sets with the first one's
+    shapes.
+    """
 
     model: BoundModel
     info: ModelInfo
@@ -113,14 +115,14 @@ class VaryInputs(Job[ExtraInputs]):
     name: str
     seed: int
     count: int
-    # For the search for a set that takes each branch.
+    # The time limit for finding a set that takes each branch.
     seconds: float
     folder: Path
 
 
 @dataclass(frozen=True)
 class MeasureNoise(Job[str]):
-    """Write how far noise moves the outputs; or else give the reason that it cannot be run."""
+    """Write how much noise changes the outputs, or return why it cannot be measured."""
 
     model: Path
     inputs: Path
@@ -137,7 +139,7 @@ class WriteOperatorTests(Job[list[OperatorTest]]):
 
 @dataclass(frozen=True)
 class ExamineOperatorTest(Job[tuple[ModelInfo, str | None]]):
-    """The model's description, and how onnxruntime disagrees with ONNX, if it runs it and does."""
+    """Describe the model, and say how onnxruntime's outputs differ from ONNX's, if they do."""
 
     folder: Path
     rule: Rule
@@ -180,7 +182,7 @@ class OpenWhole(Job[Graph]):
 
 @dataclass(frozen=True)
 class Cut(Job[bool]):
-    """Write the nodes at these positions as a model, with its inputs beside it, if that can be."""
+    """Write these nodes as a model, with its inputs beside it. Return whether that was possible."""
 
     keep: tuple[int, ...]
     expose: tuple[str, ...]
@@ -194,7 +196,7 @@ class ListEdits(Job[list[Edit]]):
 
 @dataclass(frozen=True)
 class WriteEdited(Job[None]):
-    """As `Cut` writes a part."""
+    """Write the edited model and its inputs, as `Cut` does."""
 
     edit: Edit
     output: Path
@@ -202,13 +204,13 @@ class WriteEdited(Job[None]):
 
 @dataclass(frozen=True)
 class WriteSizes(Job[list[str]]):
-    """Write the tensors that a cut would make constants, and give their names."""
+    """Write the tensors that would become constants when cut, and return their names."""
 
     output: Path
 
 
 @dataclass(frozen=True)
 class PrintModel(Job[str]):
-    """In ONNX's text syntax, with the values of large weights left out."""
+    """The model in ONNX's text syntax, without the values of large weights."""
 
     model: Path

@@ -1,4 +1,4 @@
-"""Lists ONNX's operator tests as models. onnx takes a while to make them, so they are kept."""
+"""Lists ONNX's operator tests as models. They are slow to generate, so they are cached."""
 
 import contextlib
 from functools import cache

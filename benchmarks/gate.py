@@ -63,7 +63,7 @@ class Bench:
 
     @contextlib.contextmanager
     def a_run(self, terms: int, update: bool = False) -> Iterator[tuple[Session, Case]]:
-        """A pipeline function's build lasts for one run, so each run compiles again."""
+        """A pipeline function's build is cached for one run only, so each run compiles again."""
         (self.root / "terms").write_text(str(terms))
         options = Options(model=("product",), opt_level=("own",), update_baseline=update)
         config = configure(load_project(self.root), options)
@@ -83,7 +83,7 @@ class Bench:
         return result.measurement
 
     def true_slowdown(self) -> float:
-        """Apart from the gate: the fastest of 3,000 samples of each build."""
+        """Measured independently of the gate, as the fastest of 3,000 samples of each build."""
         seen = []
         for terms in (USUAL, SLOWER):
             with self.a_run(terms) as (session, case), session.log_for(case) as log:

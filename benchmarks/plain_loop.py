@@ -1,6 +1,6 @@
-"""Builds, exports, loads and compares operator tests with no isolation: the harness's yardstick.
+"""Builds, exports, loads and compares operator tests without isolation, as a baseline for speed.
 
-Usage: plain_loop.py FOLDER NAME...   where FOLDER holds the tests as the harness wrote them.
+Usage: plain_loop.py FOLDER NAME... where FOLDER holds the tests as the harness wrote them.
 """
 
 import sys

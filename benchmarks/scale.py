@@ -1,7 +1,7 @@
 """Measures how collection, storage and reports grow from 2,000 to 20,000 cases.
 
-The cases are real pytest runs of a model file that cannot be read, which take every path but the
-build. The history is a year of invented runs.
+The cases are real pytest runs of an unreadable model file, so they do everything except build. The
+history is a year of synthetic runs.
 """
 
 import os
@@ -28,7 +28,7 @@ def seconds(root: Path, *arguments: str) -> float:
 
 
 def run_cases(root: Path) -> tuple[float, float]:
-    """Seconds, and the MiB that pytest grew by between its first result and its last."""
+    """Return the seconds, and how many MiB pytest grew between its first and its last result."""
     command = [sys.executable, "-m", "pytest", "suites/", "-q"]
     started, sizes = time.perf_counter(), []
     with subprocess.Popen(command, cwd=root, stdout=subprocess.DEVNULL) as process:

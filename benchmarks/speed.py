@@ -1,4 +1,4 @@
-"""Measures what the harness costs, as ratios of runs made side by side."""
+"""Measures the harness's overhead, as ratios of runs on the same machine."""
 
 import argparse
 import os
@@ -41,7 +41,10 @@ class Bench:
         return self.run("pytest", *arguments, cold=cold)
 
     def run(self, *arguments: str, cold: bool = True) -> float:
-        """A cold run finds no build and no reference. Like the plain loop, it finds the tests."""
+        """A cold run has no cached build or reference.
+
+        As for the plain loop, the tests are cached.
+        """
         for folder in self.cache.glob("entries/*") if cold else ():
             if folder.name != "operator-tests":
                 shutil.rmtree(folder)
@@ -84,7 +87,7 @@ class Bench:
         ]
 
     def jobs(self) -> list[Row]:
-        """The best of three each, taken in turns."""
+        """The best of three runs of each, interleaved."""
         check = ("tvm_harness", "check", "models/cases")
         rounds = [[self.run(*check, f"--jobs={jobs}") for jobs in (2, 1)] for _ in range(3)]
         return [_ratio("check of the small cases: --jobs=2 / --jobs=1", *map(min, *rounds))]

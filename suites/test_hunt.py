@@ -1,4 +1,4 @@
-"""Generated graphs meet no defect of TVM that is not yet known.
+"""Generated graphs trigger no unknown defect of TVM.
 
 Opt-in: name this file, or give --nightly.
 """

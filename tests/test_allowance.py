@@ -169,7 +169,7 @@ def test_a_pass_says_when_much_was_free(lab):
     lab.model("m", with_weights(graph))
     result = lab.run()
     assert result.outcome == "pass"
-    assert "of the 500 elements of output y were free to differ" in result.warnings[0]
+    assert "of the 500 elements of output y were allowed to differ" in result.warnings[0]
 
 
 def test_a_quantised_unet_with_the_wrong_resize(lab):
@@ -222,7 +222,10 @@ def test_where_noise_cannot_be_run_the_rule_is_named(lab, setting):
     lab.write("factor", "1.00001")
     slight = lab.run(levels="bad")
     assert slight.outcome == "pass"
-    assert "output y is held to 0.0001 of the output's scale" in slight.warnings[0]
+    assert (
+        "output y is compared with a tolerance of 0.0001 of the output's scale"
+        in slight.warnings[0]
+    )
     lab.write("factor", "1.01")
     message = lab.run(levels="bad").failure.message
     assert "(0.0001 of the output's scale)\nits allowance could not be measured" in message

@@ -159,7 +159,10 @@ def test_a_drift_shows_though_each_element_is_within_its_allowance(fault, drift)
     measure = noisy(reference, run)
     assert outcome(run(999), reference, measure=measure) == "pass"
     failure = failure_of("y", [fault(reference)], [reference], measure=measure)
-    assert f"no element stands out, but as a whole its {drift} is +0.02" in failure.message
+    assert (
+        f"each element is within its allowance, but the output's overall {drift} is +0.02"
+        in failure.message
+    )
 
 
 def test_top_k_takes_real_ties_only():

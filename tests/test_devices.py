@@ -241,7 +241,9 @@ def test_architectures_that_nvcc_lacks(lab):
     assert (result.status, "does not know sm_999" in result.failure.message) == ("error", True)
     old = lab.run(target=["cuda -arch=sm_20"], compile_only=True)
     assert "no longer supports sm_20" in old.failure.message
-    assert "with no GPU to ask" in lab.run(target=["cuda"], compile_only=True).warnings[0]
+    assert (
+        "since there is no GPU to query" in lab.run(target=["cuda"], compile_only=True).warnings[0]
+    )
 
 
 @pytest.mark.parametrize("preset", ["raspberry-pi", "android", "android-opencl", "jetson-orin"])

@@ -57,7 +57,7 @@ def test_a_sound_machine_runs_it_and_knows_the_stand_in_for_what_it_is(lab):
 @pytest.mark.parametrize(
     ("fault", "cause", "remedy"),
     [
-        ("busy", "busy, or kept for one process", "--compute-mode"),
+        ("busy", "busy, or reserved for one process", "--compute-mode"),
         ("invalid-image", "does not take this device code", "no newer than its driver"),
         ("ecc", "hardware failed", "dmesg"),
     ],
@@ -71,12 +71,15 @@ def test_out_of_memory_is_tried_again_alone_and_then_the_machines_fault(lab):
     lab.model("product", PRODUCT)
     result = lab.run(**machine(lab, TVM_HARNESS_EMULATOR_MEMORY="10000"))
     assert_the_machines(lab, result, "out of memory", "nvidia-smi")
-    assert result.retries == ("the GPU is out of memory; tried again with no other worker on it",)
+    assert result.retries == ("the GPU is out of memory; retried with no other worker on it",)
 
 
 @pytest.mark.parametrize(
     ("fault", "words"),
-    [("old-driver", "goes up to CUDA 12.4.*driver 580 or later"), ("no-device", "finds no GPU")],
+    [
+        ("old-driver", "supports up to CUDA 12.4.*driver 580 or later"),
+        ("no-device", "finds no GPU"),
+    ],
 )
 def test_a_driver_that_cannot_serve_stops_the_run_with_its_remedy(lab, fault, words):
     lab.model("relu")

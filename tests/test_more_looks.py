@@ -127,7 +127,7 @@ def test_a_set_on_which_the_reference_overflows_is_not_used(lab):
     result = lab.run("cast")
     assert result.outcome == "pass"
     assert result.notes == (
-        "no input set of large values: the reference overflows or refuses them",
+        "no input set of large values: the reference overflows or rejects them",
     )
 
 

@@ -123,7 +123,7 @@ def test_inputs_that_the_model_refuses_are_the_users_mistake(lab, graph, name, c
     lab.write(f"models/{name}", content)
     result = lab.run()
     assert result.outcome == "bad-input"
-    assert f"models/{name}: onnxruntime refuses these inputs" in result.failure.message
+    assert f"models/{name}: onnxruntime rejects these inputs" in result.failure.message
 
 
 def test_a_reference_that_needs_too_much_memory_is_the_machines_fault(lab):

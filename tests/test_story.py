@@ -62,7 +62,7 @@ def test_a_slowdown_is_red_from_its_first_night_and_a_new_baseline_hides_none(la
     page = open_report()
     page.click(".cell")
     chart = plotted(page, "#history-chart")
-    assert [y > 1 for _, y in chart["run in turns"]] == [False, False, True, True]
+    assert [y > 1 for _, y in chart["timed in pairs"]] == [False, False, True, True]
     assert len(chart["new baseline"]) == 2
 
 
@@ -143,7 +143,7 @@ def test_an_old_run_among_many_has_its_own_history(tmp_path, open_report):
     page = open_report(invented.run(day=19).id)
     page.click(".cell")
     expect(page.locator(".strip span")).to_have_count(20)
-    assert list(plotted(page, "#history-chart")) == ["run in turns"]
+    assert list(plotted(page, "#history-chart")) == ["timed in pairs"]
 
 
 def test_a_busy_machine_is_no_step_and_creep_is_found(tmp_path, open_report):
@@ -159,7 +159,7 @@ def test_a_busy_machine_is_no_step_and_creep_is_found(tmp_path, open_report):
     for name, words in (("busy", []), ("stepping", ["A lasting step of +4% on 2026-01-08."])):
         page.goto(f"{page.url.partition('#')[0]}#case=latency/{name}-llvm-O0")
         expect(page.locator("#detail-title")).to_contain_text(name)
-        assert max(y for _, y in plotted(page, "#history-chart")["run in turns"]) < 0.041
+        assert max(y for _, y in plotted(page, "#history-chart")["timed in pairs"]) < 0.041
         expect(page.locator(".since")).to_have_text(words)
 
 

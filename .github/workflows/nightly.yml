@@ -18,7 +18,7 @@ env:
   UPDATE: ${{ inputs.update-baseline && '--update-baseline' || '' }}
 
 jobs:
-  # Every shard must split by the same durations, so they are handed out from one place.
+  # Every shard must split by the same durations, so one job provides them.
   plan:
     runs-on: ubuntu-latest
     steps:
@@ -51,7 +51,7 @@ jobs:
         run: pip install ${{ hashFiles('requirements.txt') && '-r requirements.txt' || '.' }}
       - uses: actions/download-artifact@v4
         with:
-          # As a pattern it may match nothing, which it does on the first night.
+          # Unlike a name, a pattern may match nothing, as it does on the first night.
           pattern: durations
           merge-multiple: true
           path: results/runs
@@ -99,7 +99,7 @@ jobs:
         with:
           pattern: shard-*
           path: shards
-      # It takes from each shard only the baselines that this shard recorded, with their builds.
+      # From each shard, it takes only the baselines that the shard recorded, with their builds.
       - run: tvm-harness merge shards/*
       - run: tvm-harness report --format=markdown >> "$GITHUB_STEP_SUMMARY"
       - run: tvm-harness report --out=report.html

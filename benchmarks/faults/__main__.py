@@ -1,4 +1,4 @@
-"""Plants faults in real networks, and counts what each rule of comparison catches.
+"""Plants faults in real networks, and counts how many of them the comparison detects.
 
 Usage: python benchmarks/faults [--seeds=20] [--scratch=DIR] [--model=NAME ...]
 """

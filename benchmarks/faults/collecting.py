@@ -1,4 +1,4 @@
-"""Builds each model at levels 0 to 3, and keeps what TVM and the reference give for each seed."""
+"""Builds each model at levels 0 to 3, and saves TVM's and the reference's outputs for each seed."""
 
 import contextlib
 import shutil
@@ -47,7 +47,7 @@ _EXPORTS = {"vit16_legacy": {}, "unet_qdq": {"shape": ("image=1,3,32,32",), "pre
 
 @dataclass(frozen=True)
 class Look:
-    """One input set."""
+    """The outputs for one input set."""
 
     name: str
     inputs: list[Value]

@@ -1,4 +1,4 @@
-"""Holds a model's unspoilt and spoilt outputs to each rule."""
+"""Compares a model's correct and faulty outputs with the reference."""
 
 import contextlib
 import math
@@ -34,8 +34,8 @@ class Tally:
 
 
 def judge(collected: Collected) -> Tally:
-    """A build is one level with one seed. It fails a rule if any of its input sets does."""
-    onnxruntime.set_default_logger_severity(4)  # it refuses some of the spoilt graphs
+    """A build is one level with one seed. It fails if any of its input sets fails."""
+    onnxruntime.set_default_logger_severity(4)  # it rejects some of the faulty graphs
     tally, of_tvm = Tally(), _rounding(collected)
     rounding = _with_onnxruntimes(collected, of_tvm)
     for seed, looks in enumerate(collected.looks):
@@ -64,9 +64,9 @@ def judge(collected: Collected) -> Tally:
 
 
 def _rounding(collected: Collected) -> dict[str, np.ndarray]:
-    """What rounding does, by a measure that owes nothing to the allowance.
+    """The size of rounding errors, measured independently of the allowance.
 
-    For each kind of input set and each output: the largest difference of any unspoilt build.
+    For each kind of input set and each output, this is the largest difference of any correct build.
     """
     largest: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(collected.criteria.names)))
     for look in (look for looks in collected.looks for look in looks):
@@ -78,9 +78,9 @@ def _rounding(collected: Collected) -> dict[str, np.ndarray]:
 def _with_onnxruntimes(
     collected: Collected, of_tvm: dict[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
-    """TVM's levels round much alike. With its optimisations on, onnxruntime is another build."""
+    """TVM's levels round in similar ways. onnxruntime with its optimisations on adds variety."""
     options, largest, model = onnxruntime.SessionOptions(), dict(of_tvm), onnx.load(collected.model)
-    # Without this, its 8-bit kernels saturate on some CPUs, which is no rounding.
+    # Without this, its 8-bit kernels saturate on some CPUs, which is not a rounding error.
     options.add_session_config_entry("session.x64quantprecision", "1")
     options.intra_op_num_threads = 1
     declare(model, {})
@@ -88,7 +88,7 @@ def _with_onnxruntimes(
     for look in (look for looks in collected.looks for look in looks):
         outputs = run_session(session, feeds_of(model.graph, look.inputs))
         largest[look.name] = np.maximum(largest[look.name], _changes(look.expected, outputs))
-    # The first set and the other values are drawn alike, so they are samples of one thing.
+    # The first set and the "other values" come from the same distribution, so pool them.
     alike = [name for name in largest if name != "large values"]
     return largest | dict.fromkeys(alike, np.max([largest[name] for name in alike], axis=0))
 
@@ -103,7 +103,7 @@ def _excess(clean: Outputs, spoilt: Outputs, rounding: np.ndarray) -> float:
 
 
 def _faults(collected: Collected, seed: int) -> Iterator[tuple[str, list[Outputs], list[Outputs]]]:
-    """Each with the outputs of every input set, without it and with it."""
+    """Each fault, with the outputs of every input set without and with the fault."""
     looks, random = collected.looks[seed], np.random.default_rng(seed)
     clean = [next(iter(look.outputs.values())) for look in looks]
     for kind, spoil in OF_OUTPUTS.items():

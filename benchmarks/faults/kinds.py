@@ -1,4 +1,4 @@
-"""The kinds of fault. One spoils an output that TVM gave, or the graph that onnxruntime runs."""
+"""The kinds of fault. Each changes either an output of TVM or the graph that onnxruntime runs."""
 
 from collections.abc import Callable
 
@@ -72,7 +72,7 @@ def _constant(graph: onnx.GraphProto, name: str) -> onnx.TensorProto | None:
 
 
 def _with_constant(place: int, change: Callable[[Array], object], scalar: bool = False) -> Change:
-    """Changes the node's own copy of a constant operand. False where there is none."""
+    """Change the node's own copy of a constant operand. Return False if it has none."""
 
     def apply(graph: onnx.GraphProto, node: onnx.NodeProto) -> bool:
         tensor = _constant(graph, node.input[place]) if len(node.input) > place else None
@@ -111,7 +111,7 @@ def _reverse_operands(_: onnx.GraphProto, node: onnx.NodeProto) -> None:
 
 
 def _truncate(graph: onnx.GraphProto, node: onnx.NodeProto) -> bool:
-    """Rounding down is rounding to the nearest after half a step is taken off."""
+    """Rounding down equals rounding to the nearest value after subtracting half a step."""
     if (scale := _constant(graph, node.input[1])) is None or scale.dims:
         return False
     half, lowered = f"{node.output[0]}/half", f"{node.output[0]}/lowered"
@@ -125,7 +125,7 @@ def _truncate(graph: onnx.GraphProto, node: onnx.NodeProto) -> bool:
 
 _PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 _NORMS = ("BatchNormalization", "LayerNormalization", "InstanceNormalization")
-# The operators that a fault suits, and its change to one such node.
+# The operators to which a fault applies, and how it changes such a node.
 OF_GRAPHS: dict[str, tuple[tuple[str, ...], Change]] = {
     "weights are rounded to float16": (_PRODUCTS, _with_constant(1, lambda w: w.astype("float16"))),
     "weights have a gain of 1.01": (_PRODUCTS, _with_constant(1, lambda w: w * 1.01)),

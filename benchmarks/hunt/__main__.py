@@ -1,4 +1,6 @@
-"""Measures how many narrow faults a hunt finds, and how fast it judges beside `check`."""
+"""Measures how many narrow faults a hunt finds, and how fast it checks graphs compared with
+`check`.
+"""
 
 import argparse
 import json
@@ -20,7 +22,7 @@ planted = ["narrow_faults:passes", "DecomposeOpsForInference", "LegalizeOps"]
 
 
 def run(project: Path, *arguments: object) -> tuple[Any, float]:
-    """What it prints, and the CPU-seconds of all its processes."""
+    """Return the command's output, and the CPU-seconds of all its processes."""
     environment = os.environ | {"TVM_HARNESS_CACHE": str(project / "cache")}
     command, before = [sys.executable, *map(str, arguments)], os.times()
     done = subprocess.run(command, cwd=project, env=environment, stdout=subprocess.PIPE)

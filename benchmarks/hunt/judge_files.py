@@ -1,4 +1,4 @@
-"""Judges the graphs that a hunt kept as that hunt did, and prints which of them fail."""
+"""Checks the graphs that a hunt saved in the same way as the hunt, and prints those that fail."""
 
 import json
 import sys

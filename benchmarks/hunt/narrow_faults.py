@@ -7,7 +7,7 @@ import tvm
 from tvm import relax
 from tvm.relax import op
 
-# Takes a call, and a way to find what made a variable. None leaves the call as it is.
+# Takes a call, and a function that finds a variable's definition. None keeps the call unchanged.
 Rewrite = Callable[[Any, Callable[[Any], Any]], Any]
 _FAULTS: dict[str, tuple[str, Rewrite]] = {}
 

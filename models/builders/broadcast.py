@@ -1,4 +1,4 @@
-"""A convolution or a matrix product, then a broadcast: what breaks layout and algebra passes."""
+"""A convolution or a matrix product, then a broadcast. These break layout and algebra passes."""
 
 import zlib
 
@@ -20,7 +20,7 @@ def broadcast(op: str, form: str, channels: int, seed: int = 0) -> onnx.ModelPro
             "lower": (channels, 1, 1),
         }
     else:
-        # Two products of one input, so that CombineParallelMatmul has work.
+        # Two products of one input, so that CombineParallelMatmul applies.
         x = net.input("x", (2, SIDE, channels))
         weights = (net.constant(net.random.normal(0, 0.3, (channels, channels))) for _ in "ab")
         branches = [net.node("MatMul", x, weight) for weight in weights]
@@ -32,7 +32,7 @@ def broadcast(op: str, form: str, channels: int, seed: int = 0) -> onnx.ModelPro
     outputs = {}
     for index, y in enumerate(branches):
         if form == "both":
-            # Each side is stretched along an axis of the other.
+            # Each operand is broadcast along an axis of the other.
             y = net.node("ReduceMean", y, axes=[-2])
             other = operand((SIDE, 1))
         else:

@@ -1,8 +1,8 @@
-"""Writes an ONNX graph layer by layer, with seeded weights that keep activations alive.
+"""Writes an ONNX graph layer by layer, with seeded weights that keep activations in range.
 
-Each node is evaluated on a sample as it is added, and each convolution is scaled so that its
-output has about unit spread. Unscaled random weights fade or explode over fifty layers, and
-constant outputs agree with any compiler.
+Each node is evaluated on a sample as it is added, and each convolution is scaled so that its output
+has a standard deviation near 1. With unscaled random weights, activations vanish or explode over
+fifty layers, and any compiler would agree on a constant output.
 """
 
 from collections.abc import Sequence
@@ -73,7 +73,7 @@ class Network:
         pads = [kernel // 2 if pad is None else pad] * 4
         sizes = {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": pads}
         y = self.node("Conv", x, weight, *offset, group=groups, **sizes)
-        # The factor moves in coarse steps, so that every machine writes the same weights.
+        # The factor is rounded coarsely, so that every machine writes the same weights.
         spread = float(np.sqrt(np.mean(np.square(self.values[y]))))
         self.values[weight] *= np.float32(2 ** -(round(2 * np.log2(spread)) / 2))
         self._evaluate(self._nodes[-1])

@@ -100,7 +100,7 @@ def fusing(module, target):
 
 
 def wrong_unless_watched(module):
-    """Like a fault in fusion, it goes away when inner tensors become outputs."""
+    """Like a fault in fusion, it disappears when inner tensors become outputs."""
     return module if isinstance(module["main"].ret_ty, relax.TupleType) else wrong_value(module)
 
 
@@ -197,7 +197,7 @@ def wrong_at_level_three():
 
 
 def by_expression(module):
-    """`faults.json` has, under the name of the model's first input, an expression of its result."""
+    """`faults.json` maps the name of the model's first input to an expression of its result."""
     first = module["main"].params[0]
     faults = json.loads(Path(__file__).with_name("faults.json").read_text())
     text = faults[getattr(first, "name_hint", None) or first.name]
@@ -267,7 +267,7 @@ def refusing_an_if(module):
 
 
 def refusing_products():
-    """For as long as there is no file `mended`."""
+    """It fails until the file `mended` exists."""
 
     def transform(module, _context):
         if "R.matmul(" in module.script() and not Path(__file__).with_name("mended").exists():

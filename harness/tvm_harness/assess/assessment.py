@@ -29,7 +29,7 @@ from tvm_harness.triage.variations import Variation, raise_unless_judged
 from tvm_harness.wire.build_spec import DLIGHT, FAST_MATH
 
 Say = Callable[[str], None]
-_EMULATED = "an emulator's times say nothing of the real device's"
+_EMULATED = "times on an emulator do not predict those of the real device"
 
 
 class Attempt(Record, frozen=True):
@@ -181,7 +181,7 @@ def _without_a_reference(session: Session, found: Assessment, whole: Variation) 
     blockers = [Blocker(n, n, Outcome.IMPORT_ERROR, f"TVM's importer has no {n}") for n in lacking]
     failure = whole.seen.failures[0]
     blockers.append(Blocker("", "", failure.outcome, failure.message))
-    why = "with no reference, the nodes cannot be tried"
+    why = "without a reference, the nodes cannot be checked one by one"
     return replace(found, blockers=tuple(blockers), failed_ways=(), unexamined=why)
 
 
@@ -191,4 +191,4 @@ def _with_status(result: CaseResult, blocks: bool) -> CaseResult:
         return replace(result, status=Status.OK, news=None)
     if blocks:
         return replace(result, status=Status.NEW, news=None)
-    return replace(result, status=Status.KNOWN, news="assess went on past it")
+    return replace(result, status=Status.KNOWN, news="assess skipped this node and continued")

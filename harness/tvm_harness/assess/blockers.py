@@ -49,7 +49,7 @@ class BlockerSearch:
                 self._clear(subgraphs, [everything], cut)
         if not cut:
             failure = whole.seen.failures[0]
-            self.unexamined = self.unexamined or "the model fails, and no copy of a part of it does"
+            self.unexamined = self.unexamined or "the model fails, but none of its subgraphs does"
             whole_model = Blocker(
                 failure.operator or "", failure.node or "", failure.outcome, failure.message
             )
@@ -103,7 +103,9 @@ class BlockerSearch:
                 self._cut_out(subgraphs, *culprit, cut)
                 nodes, part = rest_of(stretch)
             if part is not None and part.seen.failure and not part.passed and len(stretches) == 1:
-                self.unexamined = f"what is left cannot be judged: {part.seen.failure.first_line}"
+                self.unexamined = (
+                    f"the rest of the model cannot be checked: {part.seen.failure.first_line}"
+                )
 
     def _culprit(
         self, subgraphs: Subgraphs, nodes: Nodes, failing: Variation
@@ -149,7 +151,9 @@ class BlockerSearch:
         unfed = set(node.outputs) - graph.tensors.keys()
         for index, reader in enumerate(graph.nodes):
             if not unfed.isdisjoint(reader.inputs):
-                self.unexamined = f"the nodes that read the sequence from {node.label} are untried"
+                self.unexamined = (
+                    f"the nodes that read the sequence from {node.label} were not checked"
+                )
                 unfed |= set(reader.outputs) - graph.tensors.keys()
                 cut.add(index)
 

@@ -38,7 +38,7 @@ def refuse_to_overwrite(spec: ModelSpec, out: Path) -> None:
     if out.exists() and not out.is_dir():
         raise UsageError(f"--out={out}: it is a file, not a folder")
     if any(path.parent.resolve() == out.resolve() for path in owners_of_inputs(spec)):
-        raise UsageError(f"--out={out}: the model itself is there; give a folder of its own")
+        raise UsageError(f"--out={out}: the model itself is there; give a separate folder")
 
 
 def export_build(session: Session, found: Assessment, best: Variation, folder: Path) -> Assessment:
@@ -81,7 +81,7 @@ def _checks(session: Session, best: Variation, log: Log) -> Iterator[tuple[str, 
     execution = execute(session, best.case, model, best.seen.build, log, no_worker)
     if execution.stop is not None:
         raise InfrastructureError(
-            f"it passed, and then did not run: {execution.stop.failure.message}"
+            f"it passed, but failed to run later: {execution.stop.failure.message}"
         )
     for number, (index, run) in enumerate(dict(execution.runs).items()):
         input_set, source = model.input_sets[index], (original.path, original.digest)

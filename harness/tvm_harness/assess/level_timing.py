@@ -119,7 +119,7 @@ def _naming_the_cpu(session: Session, best: Variation, log: Log) -> Advice | Non
     if target.kind != "llvm" or "mcpu" in target.config:
         return None
     if not case.device.is_local:
-        generic = "the target names no CPU, so the code is generic; -mcpu may make it quicker"
+        generic = "the target names no CPU, so the code is generic; -mcpu may make it faster"
         return Advice(generic, was_tried=False)
     text = f"llvm -mcpu={session.tvm.installation.cpu}"
     if case.target.text != "llvm" or session.tvm.installation.cpu == "generic":
@@ -134,7 +134,7 @@ def _naming_the_cpu(session: Session, best: Variation, log: Log) -> Advice | Non
     if is_slower(interval_of(generic_samples, samples), threshold):
         return Advice(f"name the CPU: {option} passes, and takes {change}", was_tried=True)
     return Advice(
-        f"naming the CPU gains too little to count: {option} takes {change}", was_tried=True
+        f"naming the CPU gives no significant gain: {option} takes {change}", was_tried=True
     )
 
 

@@ -41,7 +41,7 @@ _FOR_EACH_QUANTISER, _QUANTISERS_COUNTED = 0.025, 10
 
 def check_can_pack(session: Session, cases: Sequence[Case], folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(f"{files.shown(folder)}: it is there already; give a new or empty folder")
+        raise UsageError(f"{files.shown(folder)}: it already exists; give a new or empty folder")
     for case in cases:
         linker_for(case.device, session.target_of(case).triple)
 
@@ -119,7 +119,7 @@ def read_bundle(folder: Path) -> tuple[Bundle, dict[str, str]]:
     bundle = files.read_json(folder / _INDEX, Bundle, FORMAT)
     if not (machine := folder / "answers/machine.json").exists():
         raise UsageError(
-            f"{files.shown(folder)}: it has no answers; run `python run.py` on the device"
+            f"{files.shown(folder)}: it has no outputs yet; run `python run.py` on the device"
         )
     return bundle, files.read_json(machine, dict[str, str], FORMAT)
 
@@ -180,7 +180,7 @@ def _observed(session: Session, bundle: Bundle, case: BundledCase, folder: Path)
             compared = compare(session, _criteria_of(case, source), sets, runs, source, log)
         return Observation().executed(sets, Execution(runs, stop, answer.input_set), compared)
     except (UsageError, OSError, ValueError, IndexError) as problem:
-        text = f"its answer is missing or damaged: {problem}"
+        text = f"its outputs are missing or damaged: {problem}"
         return Observation().failed(Failure(Outcome.DEVICE_ERROR, "run", text))
 
 
@@ -191,7 +191,7 @@ def _error_of(answer: BundleAnswer, bundle: Bundle) -> WorkerError:
     if answer.ending == "crash":
         return killed_by(answer.text, at)
     if answer.stage == "connect" or "load dynamic shared library" in answer.text:
-        hint = "check that the bundle's target suits the device and its runtime"
+        hint = "check that the bundle's target matches the device and its runtime"
         return WorkerError("raised", answer.kind, answer.text, at, Cause.DEVICE, hint)
     return WorkerError("raised", answer.kind, answer.text, at)
 

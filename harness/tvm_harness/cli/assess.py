@@ -23,7 +23,7 @@ from tvm_harness.suites.table import ACCURACY
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add, seconds = parser.add_argument, "for finding blockers (default 1200)"
+    add, seconds = parser.add_argument, "the time limit for finding blockers (default 1200)"
     add_one_model(parser)
     add("--out", type=Path, metavar="DIR", help="default results/assess/MODEL/")
     add("--budget", type=positive, default=1200, metavar="SECONDS", help=seconds)

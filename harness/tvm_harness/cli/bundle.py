@@ -20,7 +20,9 @@ from tvm_harness.wire.words import plural
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", type=Path)
-    parser.add_argument("--collect", action="store_true", help="judge the answers in DIR")
+    parser.add_argument(
+        "--collect", action="store_true", help="check the outputs that the device wrote to DIR"
+    )
     add_options(parser.add_argument)
     add_options(parser.add_argument, ["jobs"])
 
@@ -59,9 +61,9 @@ def _pack(arguments: argparse.Namespace) -> CommandResult:
     packed = sum(case.library is not None for case in bundle.cases)
     lines = [f"Packed {packed} of {plural(len(cases), 'case')} in {folder}."]
     if bundle.not_packed:
-        lines.append(f"{len(bundle.not_packed)} were not reached, and will show as not run.")
+        lines.append(f"{len(bundle.not_packed)} were not built; the run will list them as not run.")
     if packed < len(bundle.cases):
-        lines.append("The others failed to build, and will show so in the run.")
+        lines.append("The others failed to build; the run will report their errors.")
     lines += ["On the device: python run.py", f"Back here: tvm-harness bundle --collect {folder}"]
     data = {"folder": folder, "packed": packed, "cases": [case.result for case in bundle.cases]}
     code = Exit.INTERRUPTED if was_interrupted else Exit.OK if packed else Exit.FINDINGS

@@ -56,6 +56,6 @@ def _describe(model: str, advice: OperatorAdvice) -> str:
             f"{name} is a local function, which TVM imports only after --prepare=inline or fold"
         )
     for operator, tests in advice.known_wrong.items():
-        alike = f"{len(tests)} of ONNX's tests with like types and settings"
+        alike = f"{len(tests)} of ONNX's tests with similar types and attributes"
         lines.append(f"{operator} is known to be wrong in {alike}, such as {tests[0]}")
     return "\n  ".join([f"Operators of {model}", *lines]) + "\n\n" if lines else ""

@@ -22,5 +22,5 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     lines = [", ".join(f"{name} {version}" for name, version in found.versions.items()), ""]
     lines.append(tabulate(rows, ["", "works", ""], maxcolwidths=[None, None, 70]))
     lines += ["", *(f"Problem: {problem}" for problem in found.problems)]
-    lines += [] if found.problems else ["The installation is sound."]
+    lines += [] if found.problems else ["The installation works."]
     return CommandResult("\n".join(lines), found, Exit.FINDINGS if found.problems else Exit.OK)

@@ -17,7 +17,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_runs(parser)
     covers = "fail unless the run covers every default case of the project"
     parser.add_argument("--complete", action="store_true", help=covers)
-    parser.add_argument("--max-age", metavar="DURATION", help="fail if it began longer ago, as 36h")
+    parser.add_argument(
+        "--max-age", metavar="DURATION", help="fail if the run is older than this, such as 36h"
+    )
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:

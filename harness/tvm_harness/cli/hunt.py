@@ -25,12 +25,32 @@ def _whole(text: str) -> int:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("models", nargs="*", metavar="MODEL", help="models to take parts of (default: the zoo's)")
-    add("--graphs", type=_whole, metavar="N", help="end after so many, over all shards")
-    add("--time", type=positive, metavar="SECONDS", help="draw for so long (default 600)")
+    add(
+        "models",
+        nargs="*",
+        metavar="MODEL",
+        help="models whose subgraphs seed the generator (default: the zoo)",
+    )
+    add(
+        "--graphs",
+        type=_whole,
+        metavar="N",
+        help="stop after this many graphs, counted over all shards",
+    )
+    add(
+        "--time",
+        type=positive,
+        metavar="SECONDS",
+        help="generate graphs for this long (default 600)",
+    )
     add("--seed", type=_whole, metavar="N", help="default: today's date, as YYYYMMDD")
     add("--more-passes", action="store_true", help="also try other Relax passes, in varied orders")
-    add("--keep-graphs", type=Path, metavar="DIR", help="write every graph there, with its inputs")
+    add(
+        "--keep-graphs",
+        type=Path,
+        metavar="DIR",
+        help="save every graph and its inputs in this folder",
+    )
     add_options(add, [name for name in _OPTIONS if name != "tuning_db"])
 
 
@@ -52,7 +72,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     has_news = any(hunt.new for hunt in hunts) and not config.options.update_expectations
     code = Exit.FINDINGS if has_news else Exit.OK
     if hunts[-1].was_interrupted:
-        parts.append("It was interrupted. The same command goes on from here.")
+        parts.append("It was interrupted. Run the same command to resume.")
         code = Exit.INTERRUPTED
     elif any(hunt.new or hunt.mended for hunt in hunts):
         path = KnownDefects(config.results).path

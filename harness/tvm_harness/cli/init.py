@@ -9,7 +9,7 @@ from tvm_harness.store.scaffold import scaffold
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", type=Path)
-    bare = "with no shipped zoo, and no operator tests in its nightly run"
+    bare = "leave out the shipped zoo, and the operator tests of the nightly run"
     parser.add_argument("--bare", action="store_true", help=bare)
 
 

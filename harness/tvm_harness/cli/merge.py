@@ -21,6 +21,6 @@ def run(arguments: argparse.Namespace) -> CommandResult:
         f"Shard {name} is missing, so the gate will refuse it." for name in merged.missing_shards
     ]
     if taken:
-        lines.append(f"Took in {plural(taken, 'new baseline')}, with their builds.")
+        lines.append(f"Imported {plural(taken, 'new baseline')}, with their builds.")
     data = {"run": merged.id, "missing_shards": merged.missing_shards, "baselines": taken}
     return CommandResult("\n".join(lines), data)

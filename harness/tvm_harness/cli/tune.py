@@ -37,9 +37,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--trials",
         type=positive,
         metavar="N",
-        help=f"in all, with earlier runs' (default {_DEFAULT_TRIALS})",
+        help=f"the total number, including those of earlier runs (default {_DEFAULT_TRIALS})",
     )
-    add("--time", type=positive, metavar="SECONDS", help="for this run")
+    add("--time", type=positive, metavar="SECONDS", help="the time limit of this run")
     add("--trial-timeout", type=positive, default=30, metavar="SECONDS", help="default 30")
     add("--search", choices=["random", "evolutionary"], default="random")
     add_options(add)
@@ -75,7 +75,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
         lines += [f"  try     {failure.hint}"] if failure.hint else []
     elif was_interrupted:
         lines.append(
-            f"Interrupted. The trials so far are in {shown(folder)}; run it again to go on."
+            f"Interrupted. The trials so far are in {shown(folder)}; run it again to resume."
         )
     else:
         lines += [f"Stored in {shown(folder)}", f"Check it: {repeat_command(config.options, case)}"]

@@ -21,10 +21,21 @@ from tvm_harness.store.files import shown
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add, seconds = parser.add_argument, "for reducing each break (default 120)"
+    add, seconds = parser.add_argument, "the time limit for reducing each new failure (default 120)"
     add("models", nargs="*", metavar="MODEL", help="default: the project's")
-    add("--from", dest="before", required=True, metavar="PYTHON", help="has the TVM that you use")
-    add("--to", dest="harness_tvm_python", metavar="PYTHON", help="default: the harness's own")
+    add(
+        "--from",
+        dest="before",
+        required=True,
+        metavar="PYTHON",
+        help="the Python with the TVM that you use now",
+    )
+    add(
+        "--to",
+        dest="harness_tvm_python",
+        metavar="PYTHON",
+        help="the Python with the new TVM (default: the harness's own)",
+    )
     add("--budget", type=positive, default=120, metavar="SECONDS", help=seconds)
     add_forms(parser)
     add_options(add, [*ONE_BUILD, "nightly"])

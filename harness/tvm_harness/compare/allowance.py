@@ -49,7 +49,7 @@ def strict_allowance(reference: Tensor, rule: Rule) -> Allowance:
     """The tightest allowance. An output that meets it does not need a measured one."""
     share, least = _LAST_PLACES.get(reference.dtype.name, (0.0, 0.0))
     amounts = share * magnitudes_of(reference) + least
-    return Allowance(np.maximum(amounts, _slack(reference, rule)), "the last places of its type")
+    return Allowance(np.maximum(amounts, _slack(reference, rule)), "the rounding error of its type")
 
 
 def unmeasured_allowance(reference: Tensor, rule: Rule) -> Allowance:

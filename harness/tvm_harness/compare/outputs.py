@@ -98,10 +98,10 @@ def judge_outputs(
             )
         elif isinstance(evidence, str):
             rule = " or ".join(_bases(names, criteria, expected, evidence))
-            remark = f"output {name} is held to {rule}; its allowance could not be measured"
+            remark = f"output {name} may differ by {rule}; its allowance could not be measured"
             (notes if criteria.is_definitive else warnings).append(f"{remark}: {evidence}")
         elif evidence and found.free > _MUCH * (size := sum(t.size for t in tensors_in(theirs))):
-            free = f"{found.free} of the {size} elements of output {name} were free to differ"
+            free = f"{found.free} of the {size} elements of output {name} were allowed to differ"
             warnings.append(f"{free}, since rounding alone moves them far")
     if faults:
         return _mismatch(faults, errors)

@@ -35,7 +35,7 @@ def judge_runs(
 def _with_second(first: Judgement, second: Judgement, changed: Sequence[str]) -> Judgement:
     disagree = f"two runs on the same inputs disagree in output {', '.join(changed)}"
     if first.aspect is None and second.aspect is None:
-        return replace(first, notes=(*first.notes, f"{disagree}, but only as far as rounding goes"))
+        return replace(first, notes=(*first.notes, f"{disagree}, but only within rounding error"))
     if first.aspect is None:
         message = f"the first run is right, and the second run is wrong: {second.message}"
         return replace(second, message=message, subject=f"{SECOND_RUN}{second.subject}")

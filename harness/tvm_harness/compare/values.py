@@ -87,6 +87,7 @@ def _drift(actual: Tensor, reference: Tensor, allowance: Allowance) -> str | Non
     if abs(drifts[worst]) <= allowance.drifts[worst]:
         return None
     return (
-        f"no element stands out, but as a whole its {DRIFTS[worst]} is {drifts[worst]:+.2g} of its "
-        f"size\nthe allowance for that is {allowance.drifts[worst]:.2g} ({allowance.basis})"
+        f"each element is within its allowance, but the output's overall {DRIFTS[worst]} is "
+        f"{drifts[worst]:+.2g} of its size\n"
+        f"the allowance for that is {allowance.drifts[worst]:.2g} ({allowance.basis})"
     )

@@ -53,7 +53,7 @@ class Edit(Record, frozen=True):
         node, branch = graph.nodes[self.node].label, self.branch.replace("_", " ")
         if self.kind in ("taken", "untaken"):
             return f"with the {branch} in place of {node}"
-        return f"with a node less in the {branch} of {node}" if branch else f"without {node}"
+        return f"with one node removed from the {branch} of {node}" if branch else f"without {node}"
 
 
 class LostShape(Record, frozen=True):

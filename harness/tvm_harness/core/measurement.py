@@ -97,14 +97,14 @@ class Measurement(Record, frozen=True, kw_only=True, omit_defaults=True):
     def drift_warning(self) -> str | None:
         if self.drift is None or 1 / (1 + _DRIFT) <= self.drift <= 1 + _DRIFT:
             return None
-        runs = f"the baseline's own build runs {self.drift - 1:+.0%} against its stored samples"
+        runs = f"the baseline's own build measures {self.drift - 1:+.0%} against its stored samples"
         return f"drift: {runs}; the runtime, the board or its load has changed"
 
     @property
     def explanation(self) -> list[str]:
         if self.ratio is None:
             return [_UNCOMPARED[self.verdict]] if self.verdict in _UNCOMPARED else []
-        how = "its build, run in turns" if self.method == "paired" else "its stored samples"
+        how = "its build, timed in pairs" if self.method == "paired" else "its stored samples"
         timing = f"{format_seconds(self.seconds)}, {self.ratio} against the baseline ({how})"
         timing += f"; the threshold is {self.threshold:.0%}"
         if self.verdict is Verdict.INCONCLUSIVE:

@@ -39,7 +39,7 @@ class Source(TomlRecord, frozen=True):
                 f"`each` has {count:,} combinations; the limit is {MAX_COMBINATIONS:,}"
             )
         if self.url and (self.huggingface or self.file):
-            raise ValueError("`url` does not go with `file` or `huggingface`")
+            raise ValueError("`url` cannot be combined with `file` or `huggingface`")
         if self.huggingface and not self.file:
             raise ValueError("`huggingface` needs `file`, the path inside the repository")
         if self.builder and ":" not in self.builder:

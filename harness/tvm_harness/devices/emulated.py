@@ -42,7 +42,7 @@ class _Driver:
         except WorkerFailed as failed:
             if failed.worker_error.how == "timeout":
                 text = (
-                    f"{failed.worker_error.text}; the emulator is slow, so that need not be a hang"
+                    f"{failed.worker_error.text}; the emulator is slow, so this may not be a hang"
                 )
                 failure = Failure(Outcome.UNSUPPORTED, "run", text, hint=failed.worker_error.hint)
                 raise FailureError(failure) from None

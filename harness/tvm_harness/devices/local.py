@@ -38,7 +38,7 @@ class LocalDevice:
             fault = machine_fault(failed.worker_error.text)
             if fault is None or not fault.may_be_crowding:
                 raise
-        request.log.retries.append(f"{fault.text}; tried again with no other worker on it")
+        request.log.retries.append(f"{fault.text}; retried with no other worker on it")
         with gpu_queue.share_of_the_gpu(1.0):
             return self._use(replace(request, spare=None), work)
 

@@ -99,7 +99,7 @@ class RpcDevice:
                 losses.append(failed.worker_error)
                 if len(losses) > self.spec.retries:
                     raise self._given_up(losses, came_back=True) from None
-                request.log.retries.append(f"{_describe(losses[-1])}; tried again on a new lease")
+                request.log.retries.append(f"{_describe(losses[-1])}; retried on a new lease")
 
     def free_board(self) -> tuple[str, int, str]:
         """The address and the key with which a separate client can connect immediately."""
@@ -148,7 +148,7 @@ class RpcDevice:
         return None
 
     def _expired(self, stage: str, request: LeaseRequest) -> FailureError:
-        text = f"the session outlived its timeout of {self.session_timeout(request.limits)} s"
+        text = f"the session exceeded its timeout of {self.session_timeout(request.limits)} s"
         hint = "raise the device's session-timeout; if the model hangs, a local run will show it"
         return self._error(stage, text, hint, Cause.EXPIRED)
 
@@ -188,5 +188,5 @@ def _is_loss(worker_error: WorkerError) -> bool:
 
 def _describe(loss: WorkerError) -> str:
     if loss.how == "stalled":
-        return f"the server is frozen or cut off: {loss.text} during {loss.at.stage}"
+        return f"the server is frozen or unreachable: {loss.text} during {loss.at.stage}"
     return f"the connection to the server was lost during {loss.at.stage}"

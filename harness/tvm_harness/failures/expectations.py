@@ -17,8 +17,8 @@ def status_of(result: CaseResult, known: Sequence[Expectation]) -> tuple[Status,
     expected = _applicable(result, known)
     if result.is_unjudged:
         if expected and expected.outcome is result.outcome:
-            return Status.SKIPPED, expected.note or "accepted without a judgement"
-        return Status.ERROR, "nothing has judged it; --update-expectations accepts that"
+            return Status.SKIPPED, expected.note or "accepted without being checked"
+        return Status.ERROR, "its outputs were not checked; --update-expectations accepts that"
     if result.outcome is Outcome.COMPILED:
         if expected and expected.outcome in (Outcome.IMPORT_ERROR, Outcome.COMPILE_ERROR):
             news = f"unexpected pass: it compiles; expected {expected.outcome}"

@@ -15,30 +15,31 @@ class MachineFault(Record, frozen=True):
 # Each pattern matches the driver's error name and the runtime's message.
 _OF_THE_MACHINE = {
     r"CUDA_ERROR_OUT_OF_MEMORY|CUDA.*: out of memory": MachineFault(
-        "the GPU is out of memory", "see what else holds it with nvidia-smi", True
+        "the GPU is out of memory", "use nvidia-smi to see which processes hold its memory", True
     ),
     r"CUDA_ERROR_(DEVICE_UNAVAILABLE|CONTEXT_ALREADY_IN|MPS_)|busy or unavailable": MachineFault(
-        "the GPU is busy, or kept for one process",
-        "see who has it with nvidia-smi, or share it with nvidia-smi --compute-mode=DEFAULT",
+        "the GPU is busy, or reserved for one process",
+        "find that process with nvidia-smi, or share it with nvidia-smi --compute-mode=DEFAULT",
         True,
     ),
     r"CUDA_ERROR_(INVALID_IMAGE|NO_BINARY_FOR_GPU|UNSUPPORTED_PTX_VERSION|JIT_COMPIL)"
     r"|kernel image is (invalid|available)": MachineFault(
-        "the GPU's driver does not take this device code",
+        "the GPU's driver rejects this device code",
         "build for the GPU's architecture, with an nvcc that is no newer than its driver",
     ),
     r"CUDA_ERROR_(SYSTEM_|COMPAT_|STUB_|NOT_INITIALIZED)|driver version is insufficient"
     r"|unsupported display driver|CUDA.*: initialization error": MachineFault(
-        "the GPU's driver does not suit CUDA's runtime", "run tvm-harness doctor on that machine"
+        "the GPU's driver is incompatible with the CUDA runtime",
+        "run tvm-harness doctor on that machine",
     ),
     r"CUDA_ERROR_NO_DEVICE|no CUDA-capable device": MachineFault(
-        "the driver finds no GPU", "see that nvidia-smi lists one"
+        "the driver finds no GPU", "check that nvidia-smi lists one"
     ),
     r"CUDA_ERROR_(ECC_|NVLINK_|UNKNOWN)|uncorrectable (ECC|NVLink)|CUDA.*: unknown error": (
-        MachineFault("the GPU's hardware failed", "see what nvidia-smi -q and dmesg say")
+        MachineFault("the GPU's hardware failed", "check the output of nvidia-smi -q and dmesg")
     ),
     r"CUDA_ERROR_NOT_SUPPORTED|CUDA.*: operation not supported": MachineFault(
-        "the GPU or its driver lacks an operation", "see the log for which"
+        "the GPU or its driver lacks an operation", "the log names the operation"
     ),
     r"CUDA_ERROR_LAUNCH_TIMEOUT|launch timed out": MachineFault(
         "the watchdog of a GPU that drives a display ended a kernel", "use a GPU with no display"

@@ -141,7 +141,7 @@ class _Campaign:
         if self._earlier:
             self._resumed = stats.graphs
             self._started -= self._earlier[-1].seconds
-            self._say(f"going on after the {plural(stats.graphs, 'graph')} of an interrupted hunt")
+            self._say(f"resuming after the {plural(stats.graphs, 'graph')} of an interrupted hunt")
         position = stats.graphs
 
         def next_task() -> Callable[[], GraphResult] | None:
@@ -251,9 +251,8 @@ class _Campaign:
         name = f"hunt-graph-{self._search.seed}-{graph.number}"
         copy_graph(graph.generated, path := triage_folder(self._session, name) / "drawn.onnx")
         outcomes = dict.fromkeys(seen.failure.outcome for seen in graph.seen if seen.failure)
-        return (
-            f"graph {graph.number} has an untraced {' and '.join(outcomes)}; triage {shown(path)}"
-        )
+        failures = " and ".join(outcomes)
+        return f"graph {graph.number} has an undiagnosed {failures}; triage {shown(path)}"
 
     def _new(self) -> list[Defect]:
         known = {defect.name for defect in self._entries if defect.mended_in is None}

@@ -158,7 +158,9 @@ def _blamed(checker: GraphChecker, traced: TracedFailure) -> TracedFailure:
         passing = Variation(replace(case, level=level), Observation()) if level else None
         blame = find_blame(session, confirmed, passing, lambda _: checker.check_deadline())
     elif failure.pass_name:
-        blame = Blame("pass", "the module is sound before it, and not after", failure.pass_name)
+        blame = Blame(
+            "pass", "the module is valid before it, and invalid after it", failure.pass_name
+        )
     else:
-        blame = Blame("importer", "the module is unsound before any pass runs")
+        blame = Blame("importer", "the module is invalid before any pass runs")
     return replace(traced, confirmed=confirmed, blame=blame)

@@ -105,7 +105,9 @@ class GraphSearch(Record, frozen=True):
                 crashes += 1
                 if failed.worker_error.how == "raised" or crashes == _MAX_CRASHES:
                     cause = failure_of(failed.worker_error).message
-                    raise InfrastructureError(f"graph {number} cannot be drawn: {cause}") from None
+                    raise InfrastructureError(
+                        f"graph {number} cannot be generated: {cause}"
+                    ) from None
 
     def _rng(self, number: int, purpose: str) -> random.Random:
         return random.Random(f"{self.seed} {number} {purpose}")

@@ -33,7 +33,7 @@ class SeedGraphs:
             raise_unless_judged(found.failure)
             self.warnings.append(f"{case.model.name} is not used: {found.failure.first_line}")
         elif not found:
-            self.warnings.append(f"{case.model.name} has no part that a hunt can vary")
+            self.warnings.append(f"{case.model.name} has no subgraph that a hunt can use")
 
     @step
     def _cut_up(self, case: Case) -> list[Path] | Stop:

@@ -27,9 +27,11 @@ def hunt_on_all_targets(
     matrix = Matrix(session.config, SUITES)
     levels = sorted(matrix.levels, key=lambda level: (not level.name.isdigit(), level.name))
     if not (levels := [level for level in levels if not level.applies_database]):
-        raise UsageError("a hunt needs a level without tuning records, which no drawn graph has")
+        raise UsageError(
+            "a hunt needs a level without tuning records, since a generated graph has none"
+        )
     if any(level.name == SHUFFLED for level in levels):
-        raise UsageError(f"a hunt keeps the name {SHUFFLED!r} for itself; rename that pipeline")
+        raise UsageError(f"a hunt reserves the name {SHUFFLED!r}; rename that pipeline")
     places = [[replace(probe_case(*p), level=level) for level in levels] for p in matrix.places]
     sources = _sources(session, matrix)
     planned = [PlannedCase(ACCURACY, case) for cases in places for case in cases]

@@ -36,7 +36,7 @@ def vary_inputs(job: jobs.VaryInputs) -> ExtraInputs:
         )
         name = {1: "large values", 2: "other values"}.get(number, f"other values {number - 1}")
         if job.generated and not any(search.add(name, style) for style in styles):
-            search.notes.append(f"no input set of {name}: the reference overflows or refuses them")
+            search.notes.append(f"no input set of {name}: the reference overflows or rejects them")
     deadline = time.monotonic() + job.seconds
     for style in _branch_styles(search.peak) if job.generated and job.count > 1 else ():
         if not search.unreached or time.monotonic() > deadline:

@@ -31,7 +31,7 @@ def load_model(path: Path) -> onnx.ModelProto:
         raise UsageError(f"{shown(path)}: {error.strerror}") from None
     except DecodeError as error:
         if "MaxDepth" in str(error):
-            limit = f"{_DEEPEST} levels, which is as far as protobuf and onnxruntime read"
+            limit = f"{_DEEPEST} levels, which is the limit of protobuf and onnxruntime"
             raise UsageError(
                 f"{shown(path)}: its subgraphs are nested deeper than {limit}"
             ) from None

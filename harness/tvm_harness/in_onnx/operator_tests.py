@@ -102,7 +102,7 @@ def examine_operator_test(job: jobs.ExamineOperatorTest) -> tuple[ModelInfo, str
         return info, None
     criteria = Criteria(info.outputs, dict.fromkeys(info.outputs, job.rule))
     found = judge_outputs(
-        criteria, actual, wanted, lambda _: "no more than a gross dissent is of note"
+        criteria, actual, wanted, lambda _: "only a large disagreement with onnxruntime is reported"
     )
     return info, found.message.partition("\n")[0] or None
 

@@ -75,7 +75,7 @@ def compute(job: jobs.ComputeReference) -> Reference:
     notes = [f"guessed {guesses}; choose with --dim or --shape"] if guesses else []
     if was_searched:
         found_sizes = dim_option({name: plan.dims[name] for name in plan.guessed})
-        notes = [f"the first guess does not suit the model, which takes {found_sizes}"]
+        notes = [f"the model rejected the first guess, but takes {found_sizes}"]
     notes += [f"the reference is {stand_in}, since onnxruntime says: {refusal}"] if stand_in else []
     for name in sorted(random):
         warnings.append(f"output {name} is random, so its values are not compared")
@@ -149,7 +149,7 @@ def _explained(
     if origins:
         named = " and ".join(dict.fromkeys(origins))
         refusal = "; if the sizes are right, ".join(
-            ["onnxruntime refuses these inputs or sizes", *advice]
+            ["onnxruntime rejects these inputs or sizes", *advice]
         )
         return UsageError(f"{named}: {refusal}\n{error}")
     return error

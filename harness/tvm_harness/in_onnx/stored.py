@@ -54,6 +54,6 @@ def check_stored(
     )
     if found.aspect is not None:
         _, path = stored[next((name for name in found.wrong if name in stored), min(stored))]
-        clash = f"{reference} does not give these outputs, so nothing is known of TVM's"
+        clash = f"{reference} does not give these outputs, so TVM's outputs cannot be checked"
         advice = "store them again, or give the output a tolerance in a manifest"
         raise UsageError(f"{shown(path)}: {clash}; {advice}\n{found.message}")

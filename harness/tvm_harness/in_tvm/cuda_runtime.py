@@ -40,7 +40,9 @@ def _driver_problem() -> JobError | None:
     with contextlib.suppress(AttributeError):
         driver.cuDriverGetVersion(ctypes.byref(version))
     if 0 < version.value < 13000:
-        return _old_driver(f"goes up to CUDA {version.value // 1000}.{version.value % 1000 // 10}")
+        return _old_driver(
+            f"supports up to CUDA {version.value // 1000}.{version.value % 1000 // 10}"
+        )
     return None
 
 
@@ -59,11 +61,11 @@ def _device_problem() -> JobError | None:
     if code == _OLD_DRIVER:
         return _old_driver("is older")
     if code == _NO_DEVICE:
-        advice = "see that nvidia-smi lists one, and that CUDA_VISIBLE_DEVICES does not hide it"
+        advice = "check that nvidia-smi lists one, and that CUDA_VISIBLE_DEVICES does not hide it"
         return JobError(Cause.DEVICE, "NVIDIA's driver finds no GPU", advice)
     runtime.cudaGetErrorString.restype = ctypes.c_char_p
     text = f"CUDA does not start: {runtime.cudaGetErrorString(code).decode()} (error {code})"
-    return JobError(Cause.DEVICE, text, "see what nvidia-smi says") if code else None
+    return JobError(Cause.DEVICE, text, "check the output of nvidia-smi") if code else None
 
 
 def _old_driver(how: str) -> JobError:

@@ -105,5 +105,5 @@ def scheduled_kernels(module: Any) -> set[str]:
 
 
 def _stale(folder: str, cause: str) -> JobError:
-    why = "a change of TVM, of the model or of its sizes does that; tune it again"
+    why = "this happens when TVM, the model or its sizes change; tune it again"
     return JobError(Cause.BAD_INPUT, f"{folder}: the database is stale: {cause}", why)

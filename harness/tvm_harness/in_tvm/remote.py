@@ -132,7 +132,7 @@ def _refuse_or_wait(
     if "matches key" in str(error) and not is_tracked:
         advice = "give its key with --rpc-key; a server that has a tracker is reached through that"
         raise JobError(
-            Cause.GONE, f"the server at {place} refuses the key {key!r}", advice
+            Cause.GONE, f"the server at {place} rejects the key {key!r}", advice
         ) from None
     if is_tracked and "Connect to" not in str(error):
         raise JobError(Cause.LOST, str(error)) from None

@@ -126,7 +126,9 @@ def _why_no_gpu(has_back_end: bool) -> JobError:
         return problem
     if has_back_end:
         text = f"its runtime finds no {_kind} device"
-        return JobError(Cause.DEVICE, text, "check that its GPU's driver suits that runtime")
+        return JobError(
+            Cause.DEVICE, text, "check that its GPU's driver is compatible with that runtime"
+        )
     if is_here:
         # TVM hides the reason at import time, so load the library again to see it.
         try:
@@ -155,5 +157,5 @@ def _remote_shape(handle: Any) -> Value:
     """A shape stays on the server, and is read one size at a time."""
     size, element = (_function(f"rpc.testing.GetShape{part}") for part in ("Size", "Elem"))
     if size is None:
-        raise JobError(Cause.UNSUPPORTED, "this device's runtime cannot hand over a shape output")
+        raise JobError(Cause.UNSUPPORTED, "this device's runtime cannot return a shape output")
     return np.array([element(handle, index) for index in range(size(handle))], np.int64)

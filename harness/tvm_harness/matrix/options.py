@@ -73,7 +73,9 @@ _OPTIONS = {
     "shape": _many("INPUT=1,3,H,W", "an input's whole shape, bound in the build"),
     "sizes": _many("NAME=N,...", "one set of symbolic sizes; each set is a case of its own"),
     "prepare": _one(
-        "WAY", "before import: bind shapes, inline functions, or fold", choices=PREPARE_MODES
+        "MODE",
+        "rewrite the model before import: bind shapes, inline functions, or fold constants",
+        choices=PREPARE_MODES,
     ),
     "device": _many("NAME", "a device in the settings, a preset, or loopback (default local)"),
     "rpc_tracker": _one("HOST:PORT", "an RPC tracker; also TVM_TRACKER_HOST and TVM_TRACKER_PORT"),
@@ -83,16 +85,22 @@ _OPTIONS = {
     "update_expectations": _flag("accept the failures and passes that this run sees"),
     "update_baseline": _flag("record this run's timings as the baselines"),
     "baseline_python": _one("PATH", "the Python under whose TVM the baselines' builds are run"),
-    "shard": _one("I/N", "run one share of the cases, split by their recorded durations"),
+    "shard": _one("I/N", "run one shard of the cases, split by their recorded durations"),
     "tuning_db": _one("DIR", "the MetaSchedule database of the level `tuned`"),
     "compile_only": _flag("build, and do not run"),
     "tvm_python": _one("PATH", "the Python whose TVM is tested"),
     "no_cache": _flag("build everything again"),
     "nightly": _flag("add the full-size models and the opt-in suites; fail on a missing model"),
-    "case_timeout": _one("SECONDS", "the time that one step may take (default 600)", type=positive),
-    "memory_limit": _one("SIZE", "what one worker may hold, such as 8G (default: half the memory)"),
+    "case_timeout": _one("SECONDS", "the time limit of one step (default 600)", type=positive),
+    "memory_limit": _one(
+        "SIZE", "the memory limit of one worker, such as 8G (default: half the memory)"
+    ),
     "input_seed": _one("N", "the seed of generated inputs (default 0)", type=int),
-    "jobs": _one("N", "cases at once (default: what the cores and the memory allow)", type=_count),
+    "jobs": _one(
+        "N",
+        "how many cases run at once (default: as many as the cores and the memory allow)",
+        type=_count,
+    ),
 }
 # pytest uses -n instead of --jobs.
 _USUAL = [name for name in _OPTIONS if name != "jobs"]

@@ -49,7 +49,7 @@ class ExecutionPlugin:
         (finished,) = run_cases(self._config.stash[stash.SESSION], [planned])
         result = finished.result
         if result.measurement is not None and result.measurement.verdict.is_unsettled:
-            text = f"a timing settles nothing: {result.measurement.verdict}"
+            text = f"a timing is unsettled: {result.measurement.verdict}"
             warnings.warn(pytest.PytestWarning(text), stacklevel=1)
         self._results.append((result, finished.log))
         return result

@@ -24,7 +24,9 @@ def describe_assessment(found: Assessment) -> str:
     head = [headline_of(found)]
     if found.dims:
         guessed = (
-            ", a guess; give your own for times that mean something" if found.was_guessed else ""
+            ", which is a guess; give your own sizes for meaningful times"
+            if found.was_guessed
+            else ""
         )
         head.append(f"  sizes   {dim_option(found.dims)}{guessed}")
     head += [f"  warning {text}" for text in found.warnings]
@@ -65,7 +67,7 @@ def _blocker(blocker: Blocker) -> str:
 
 def _levels(found: Assessment) -> str:
     passing = [trial for trial in found.levels if trial.kernels is not None]
-    columns = ["level", "kernels", "time", "99% interval", "against the quickest", "memory"]
+    columns = ["level", "kernels", "time", "99% interval", "against the fastest", "memory"]
     if found.onnxruntime_seconds:
         columns.append("onnxruntime")
     columns = columns[:2] if found.untimed else columns
@@ -78,10 +80,12 @@ def _levels(found: Assessment) -> str:
             f"Nothing was timed, so it is the level with the fewest kernels: {found.untimed}."
         )
     elif tied:
-        lines.append(f"{', '.join(tied[:-1])} and {tied[-1]} tie, so fewer kernels decide.")
+        lines.append(
+            f"{', '.join(tied[:-1])} and {tied[-1]} tie, so the one with fewer kernels is chosen."
+        )
     if total := sum(found.kernels.values()):
         slowest = list(found.kernels.items())[:_MAX_KERNELS]
-        lines += ["", "Kernels that take the time"]
+        lines += ["", "Slowest kernels"]
         lines += [f"  {seconds / total:4.0%}  {name}" for name, seconds in slowest]
     return "\n".join(lines)
 

@@ -44,7 +44,10 @@ def _findings(shards: Sequence[Hunt]) -> list[str]:
         lines += ["", f"{headline_of(defect)} ({where})", f"  {defect.message}"]
         lines.append(f"  {shown(Path(defect.reproducer))}")
     if unkept := [hunt for hunt in shards if hunt.new and not hunt.was_kept]:
-        lines += ["", "To make them known, hunt again, at the same levels and on the same target:"]
+        lines += [
+            "",
+            "To record them as known, hunt again with the same levels and target:",
+        ]
         lines += [f"  {_repeat(hunt)}" for hunt in unkept]
     return lines
 
@@ -58,13 +61,13 @@ def _repeat(hunt: Hunt) -> str:
 def _remarks(shards: Sequence[Hunt]) -> list[str]:
     known = {defect.name for hunt in shards for defect in hunt.defects if defect.known}
     failed, from_models = sum(h.failed for h in shards), sum(h.from_models for h in shards)
-    lines = ["", f"Known defects that stand: {len(known)}. Graphs that failed: {failed}."]
+    lines = ["", f"Known defects that still reproduce: {len(known)}. Graphs that failed: {failed}."]
     if fixed := list(dict.fromkeys(name for hunt in shards for name in hunt.mended)):
-        lines.append(f"Mended: {some_of(fixed, _MAX_NAMED)}")
+        lines.append(f"Fixed: {some_of(fixed, _MAX_NAMED)}")
     for why, count in _sums(hunt.set_aside for hunt in shards).items():
         lines.append(f"Not reported, since {why}: {plural(count, 'graph')}")
     if from_models:
-        lines.append(f"Begun from a part of a model: {plural(from_models, 'graph')}")
+        lines.append(f"Seeded with a subgraph of a model: {plural(from_models, 'graph')}")
     return [*lines, *dict.fromkeys(f"Warning: {text}" for h in shards for text in h.warnings)]
 
 

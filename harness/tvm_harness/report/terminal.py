@@ -85,7 +85,7 @@ def _table(grid: Grid) -> str:
                 for name, row in rows.items()
                 if any(r and gate_status_of(r).urgency <= least.urgency for r in row)
             }
-            footer = [f"and {plural(len(grid.rows) - len(rows), 'model')} with nothing new"]
+            footer = [f"and {plural(len(grid.rows) - len(rows), 'model')} without a new result"]
     body = [[name, *(cell_text(result, row) for result in row)] for name, row in rows.items()]
     if any(same_program(result, row) for row in rows.values() for result in row if result):
         footer.append("=LEVEL: compiled to the same program as that level")

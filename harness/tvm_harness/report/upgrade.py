@@ -30,7 +30,7 @@ def describe_upgrade(upgrade: Upgrade) -> str:
     same = f"Under both, {plural(upgrade.pass_under_both, 'case')} passed"
     parts.append(f"{same} and {upgrade.fail_under_both} failed.")
     if upgrade.fail_under_both and not (upgrade.pass_under_both or upgrade.fixed or upgrade.broke):
-        parts[-1] += " So this says little; `tvm-harness assess` looks for a way to build a model."
+        parts[-1] += " So this shows little; `tvm-harness assess` looks for a way to build a model."
     return "\n\n".join(parts)
 
 
@@ -56,14 +56,14 @@ def _cause(title: str, members: Sequence[Difference]) -> list[str]:
         "cases": ids,
         "at fault": first.at_fault,
         "reduced to": some_of(first.reduced_nodes, _MAX_NODES)
-        + ("; the budget ran out, so fewer may do" if first.ran_out_of_time else ""),
+        + ("; the budget ran out, so it may shrink further" if first.ran_out_of_time else ""),
         "model": first.reduced_model,
         "reproducer": first.reproducer,
         "not reduced": first.untraced,
     }
     lines = [first.message, *(f"  {label:<12} {text}" for label, text in rows.items() if text)]
     if apart := first.divergence:
-        where = f"in {apart.stage}" if apart.stage else "cannot be told"
+        where = f"in {apart.stage}" if apart.stage else "unknown"
         lines.append(f"  {'IR differs':<12} {where}: {apart.reason}")
         lines += [f"    - {call}" for call in apart.only_before]
         lines += [f"    + {call}" for call in apart.only_after]

@@ -21,7 +21,9 @@ def with_hint(session: Session, case: Case, seen: Observation, result: CaseResul
     hint = _tried(session, case, model)
     if not hint and failure.outcome is Outcome.IMPORT_ERROR:
         command = assess_command(session.config.options, replace(case, sizes=model.sizes))
-        hint = f"no --prepare gets past it; to list all that blocks the model, run: {command}"
+        hint = (
+            f"no --prepare mode avoids it; to list everything that blocks the model, run: {command}"
+        )
     return replace(result, failure=replace(failure, hint=hint or None))
 
 

@@ -92,7 +92,7 @@ class _Inliner:
 
     def _claim(self, name: str, node: ast.stmt) -> None:
         if self.owners.setdefault(name, node) is not node:
-            raise NameError(f"two definitions that are carried are both called {name}")
+            raise NameError(f"two embedded definitions are both called {name}")
 
 
 @cache

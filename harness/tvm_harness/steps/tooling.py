@@ -31,9 +31,9 @@ class CannotRunHere(UsageError):
         )
         if kind == "cuda" and not case.device.is_emulated_gpu:
             instead = f"run its kernels on the CPU with --device=emulated-cuda, {instead}"
-        remedy = f"To go on, {advice}; or {instead}" if advice else f"Instead, {instead}"
+        remedy = f"To continue, {advice}; or {instead}" if advice else f"Instead, {instead}"
         super().__init__(f"target {case.target.text} cannot run here: {reason}.\n{remedy}.")
-        self.reason = f"{reason}. To go on, {advice}" if advice else reason
+        self.reason = f"{reason}. To continue, {advice}" if advice else reason
 
 
 def check_runs_here(session: Session, case: Case) -> None:
@@ -90,7 +90,9 @@ def _for_cuda(session: Session, case: Case, tooling: Tooling, gpu: Hardware | No
         target["arch"] = arch or _ARCH_WITHOUT_A_GPU
         if not (arch or is_emulated):
             stating = "state one with --target='cuda -arch=sm_87'"
-            warnings.append(f"built for {target['arch']}, with no GPU to ask; {stating}")
+            warnings.append(
+                f"built for {target['arch']}, since there is no GPU to query; {stating}"
+            )
     cuda_toolkit.check_architecture(target["arch"], arch, nvcc)
     if nvcc is None and gpu is None:
         warnings.append("there is no nvcc, so the CUDA source was not compiled")
@@ -105,7 +107,7 @@ def _for_cuda(session: Session, case: Case, tooling: Tooling, gpu: Hardware | No
 def _why_nvcc_is_needed(session: Session, case: Case) -> str | None:
     """None if TVM can use NVRTC instead, which is possible only for a local GPU."""
     if not case.device.is_local or case.device.is_emulated_gpu:
-        return "this device takes no source"
+        return "this device cannot compile source"
     if not session.has_fast_math(case):
-        return "TVM has NVRTC always use fast math"
+        return "TVM always runs NVRTC with fast math"
     return session.tvm.nvrtc_problem

@@ -43,7 +43,7 @@ def _apart(one: Run, other: Run) -> str | None:
         return f"it began at {one.started}, and {other.id} at {other.started}"
     pipelines = {run.shard.pipeline for run in (one, other) if run.shard}
     if len(pipelines - {None}) > 1:
-        return f"it and {other.id} are of different CI pipelines"
+        return f"it and {other.id} are from different CI pipelines"
     if one.versions.get("tvm") != other.versions.get("tvm"):
         return f"it and {other.id} tested different versions of TVM"
     return None
@@ -62,7 +62,7 @@ def merge(runs: Sequence[Run]) -> Run:
     for split, count in sorted({(shard.split, shard.count) for shard in shards}):
         indices = [shard.index for shard in shards if shard.split == split]
         if len(set(indices)) < len(indices):
-            raise UsageError("one shard is there twice; name each shard's run once")
+            raise UsageError("one shard is given twice; name each shard's run once")
         missing += [f"{i}/{count}" for i in range(1, count + 1) if i not in indices]
     warnings += [warning for run in runs for warning in run.warnings]
     if len({shard.split for shard in shards}) > 1:

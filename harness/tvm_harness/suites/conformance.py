@@ -24,7 +24,7 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
         return Observation().failed(Failure(Outcome.BAD_INPUT, "reference", text))
     if test.is_random:
         failure = Failure(
-            Outcome.UNSUPPORTED, "compare", "the harness cannot judge a random result"
+            Outcome.UNSUPPORTED, "compare", "the harness cannot check a random result"
         )
         return Observation((failure,), operator=test.operator)
     seen = replace(observe(session, case, log), operator=test.operator)

@@ -104,7 +104,7 @@ def _cases_at(
             sized = prepare(session, symbolic, log)
         if not isinstance(sized, Stop):
             return symbolic, replace(case, sizes=Sizes({}, sized.input_sets[0].shapes))
-    return f"not run at {symbolic.sizes.label}, which onnxruntime refuses"
+    return f"not run at {symbolic.sizes.label}, which onnxruntime rejects"
 
 
 def _found_near(

@@ -62,7 +62,7 @@ def _blame_on_the_gpu(
         suspects.append((FAST_MATH, "fast-math", "the model passes without nvcc's --use_fast_math"))
     if DLIGHT not in case.level.without:
         suspects.append(
-            (DLIGHT, "schedule", "the model passes with a plain one in place of DLight's")
+            (DLIGHT, "schedule", "the model passes with a plain schedule instead of DLight's")
         )
     for name, fault, reason in suspects:
         variation = vary(session, replace(case, level=without(case.level, name)))

@@ -61,8 +61,10 @@ def describe(found: Findings) -> str:
     passes += f", with --prepare={found.prepare}" if found.prepare else ""
     passes += f", at {found.sizes}" if found.sizes else ""
     first = found.first_wrong
-    cut_short = "; the budget ran out, so fewer may do" if found.ran_out_of_time else ""
-    cut_short = "; it was interrupted, so fewer may do" if found.was_interrupted else cut_short
+    cut_short = "; the budget ran out, so it may shrink further" if found.ran_out_of_time else ""
+    cut_short = (
+        "; it was interrupted, so it may shrink further" if found.was_interrupted else cut_short
+    )
     shown = ", ".join(found.reduced_nodes[:8]) + (", ..." if len(found.reduced_nodes) > 8 else "")
     rows = {
         "at fault": f"{found.culprit}: {found.reason}",

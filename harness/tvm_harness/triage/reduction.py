@@ -52,7 +52,7 @@ class Reducer:
             if not self._confirms(part):
                 return False
             self._best = part
-            self._say(f"{plural(len(nodes), 'node')} of {len(graph.nodes)} will do")
+            self._say(f"{plural(len(nodes), 'node')} of {len(graph.nodes)} still fail")
             return True
 
         among, failing = range(len(graph.nodes)), self._best or self._failing

@@ -35,7 +35,9 @@ def divergence_of(before: Sequence[Stage], after: Sequence[Stage]) -> Divergence
         reason = "the calls differ from here on"
         first = first or Divergence(old.name, reason, gone, come) if gone or come else None
     if first is None and len(after) < len(before):
-        return Divergence(before[len(after)].name, "it is given the same calls, and only now fails")
+        return Divergence(
+            before[len(after)].name, "it receives the same calls, but fails only in the later TVM"
+        )
     return first or Divergence(
         None, "the calls are the same after every pass, which leaves kernels, lowering and runtime"
     )

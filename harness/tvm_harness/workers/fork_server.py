@@ -91,7 +91,7 @@ class ForkServer:
         else:
             self._output.seek(0)
             lines = self._output.read().decode(errors="replace").strip().splitlines()
-            cause = lines[-1] if lines else "it ended without a word"
+            cause = lines[-1] if lines else "it exited without a message"
         if not self._ready:
             self._stop()
             raise InfrastructureError(f"{self._command[0]} cannot {self._purpose}: {cause}")

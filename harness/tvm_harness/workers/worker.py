@@ -82,7 +82,9 @@ class Worker:
         pid = self._read_number()
         if pid is None:
             self.close()
-            raise InfrastructureError("the process that forks workers has died; is memory short?")
+            raise InfrastructureError(
+                "the process that forks workers has died; the machine may be out of memory"
+            )
         self.pid = pid
 
     def __enter__(self) -> Self:
@@ -199,7 +201,7 @@ class Worker:
                 used += member.memory_info().rss
         if used > self.limits.memory:
             limit = format_bytes(self.limits.memory)
-            text = f"out of memory: the worker passed the limit of {limit} (--memory-limit)"
+            text = f"out of memory: the worker exceeded the limit of {limit} (--memory-limit)"
             raise self._stop(WorkerError("crash", OUT_OF_MEMORY, text, self.at))
 
     def _check_time(self, elapsed: float, silent: float) -> None:
@@ -261,7 +263,7 @@ class LazyWorker:
 
 
 def killed_by(signal_name: str, at: Position) -> WorkerError:
-    reason = ", as the kernel does when memory runs out" if signal_name == "SIGKILL" else ""
+    reason = ", which the kernel sends when memory runs out" if signal_name == "SIGKILL" else ""
     return WorkerError("crash", signal_name, f"the worker was killed by {signal_name}{reason}", at)
 
 

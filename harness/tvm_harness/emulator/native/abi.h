@@ -1,4 +1,4 @@
-/* What the driver and a translated module share. It is C, and includes nothing, for a quick compile. */
+/* Types shared by the driver and translated modules. It is C without includes, so it compiles fast. */
 #pragma once
 typedef unsigned char u8;
 typedef unsigned short u16;
@@ -11,7 +11,7 @@ typedef long long s64;
 typedef float f32;
 typedef double f64;
 
-/* Addresses are made up and far apart, so that each names its one allocation or variable, and an
+/* Addresses are synthetic and far apart, so that each identifies one allocation or variable, and an
    overrun cannot land in another. Those of global memory are none that the host could follow. */
 #define ALLOCATION_SLOT(address) ((address) >> 36 & 0xFFFF)
 #define ALLOCATION_START(slot) (1ull << 56 | (u64)(slot) << 36 | 1ull << 35)
@@ -23,7 +23,7 @@ typedef enum { NEAREST, TO_ZERO, DOWN, UP } Rounding;
 
 typedef struct {
   u64 start;
-  /* Its size, while a read needs no more than a check of its bounds; otherwise zero. */
+  /* Its size if a read needs only a bounds check; otherwise zero. */
   u64 plain;
   char *data;
 } View;
@@ -48,7 +48,7 @@ typedef struct {
 } Kernel;
 
 enum { SENT_WORDS = 16 };
-/* The lanes that met at one instruction, and what each brought. */
+/* The lanes that synchronised at one instruction, and the value of each. */
 typedef struct {
   u32 lanes;
   u32 (*sent)[SENT_WORDS];

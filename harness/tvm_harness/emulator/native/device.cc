@@ -1,4 +1,4 @@
-// What the GPU says of itself, and the calls that have little to do where all is synchronous.
+// Device queries, and the calls that are trivial because everything runs synchronously.
 #include <time.h>
 
 #include "driver.h"
@@ -8,9 +8,9 @@ namespace {
 constexpr struct {
   int attribute, value;
 } kAttributes[] = {
-    {1, kMostThreads},  // threads in a block
-    {2, kMostThreads},  // along x
-    {3, kMostThreads},  // along y
+    {1, kMaxThreads},  // threads in a block
+    {2, kMaxThreads},  // along x
+    {3, kMaxThreads},  // along y
     {4, 64},            // along z
     {8, kUsualShared},
     {10, kWarp},
@@ -104,7 +104,7 @@ Error cudaEventRecord(timespec *event, void *) {
   return context_error();
 }
 
-// It is the CPU's time, which says nothing of a GPU's.
+// This is CPU time, which does not predict the time on a GPU.
 Error cudaEventElapsedTime(float *milliseconds, timespec *start, timespec *end) {
   *milliseconds = (end->tv_sec - start->tv_sec) * 1e3 + (end->tv_nsec - start->tv_nsec) / 1e6;
   return context_error();

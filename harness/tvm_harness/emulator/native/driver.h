@@ -1,4 +1,4 @@
-// What the parts of the stand-in driver share. It needs none of CUDA's headers.
+// Declarations shared by the parts of the emulated driver. It needs none of CUDA's headers.
 #pragma once
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,8 +25,8 @@ enum Error {
   kNotSupported = 801,
 };
 
-constexpr u32 kWarp = 32, kMostThreads = 1024, kUsualShared = 48 << 10, kRegisters = 1 << 16;
-// What memory holds that nobody wrote. As a float it is large and finite.
+constexpr u32 kWarp = 32, kMaxThreads = 1024, kUsualShared = 48 << 10, kRegisters = 1 << 16;
+// The content of uninitialised memory. As a float it is large and finite.
 constexpr int kGarbage = 0x55;
 
 // errors.cc
@@ -34,9 +34,9 @@ constexpr int kGarbage = 0x55;
 #define FORMATTED(place) __attribute__((format(printf, place, place + 1)))
 const char *setting(const char *name);
 bool is_planted(const char *fault);
-// Tells the harness, once for each kind and kernel.
+// Reports to the harness, once for each kind and kernel.
 FORMATTED(3) void report(const char *kind, const char *kernel, const char *format, ...);
-// As on a GPU, a kernel's error shows in a later call, and then in every one.
+// As on a GPU, a kernel's error is returned by a later call, and by all calls after it.
 extern Error sticky;
 Error context_error();
 
@@ -58,7 +58,7 @@ struct Running {
   const Kernel *kernel;
   const Thread *thread;
   u32 index;
-  // It goes up with each block and each barrier. `block_phase` is the block's first.
+  // It increases with each block and each barrier. `block_phase` is the block's first.
   u32 phase, block_phase;
 };
 extern Running running;

@@ -1,4 +1,4 @@
-// Errors in CUDA's own words, and reports that say what CUDA would not.
+// CUDA's error names and messages, and reports with details that CUDA does not give.
 #include <stdarg.h>
 #include <unistd.h>
 
@@ -62,7 +62,7 @@ void report(const char *kind, const char *kernel, const char *format, ...) {
   vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
   fprintf(stderr, "emulated GPU: %s%s%s\n", kernel, *kernel ? ": " : "", text);
-  // A worker leads a process group, which the programs that it starts are in too.
+  // A worker leads a process group, which includes the programs that it starts.
   std::string folder = setting("REPORTS"), path = folder + "/" + std::to_string(getpgrp());
   if (FILE *file = folder.empty() ? nullptr : fopen(path.c_str(), "a")) {
     fprintf(file, "%s\t%s\t%s\n", kind, kernel, text);

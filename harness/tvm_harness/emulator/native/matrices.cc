@@ -1,5 +1,5 @@
 // Tensor cores, for tiles of 16 by 16 by 16. CUDA leaves a fragment's layout open. Here a tile is
-// dealt out to the lanes row by row, and twice over where their fragments have the room.
+// distributed to the lanes row by row, and twice if their fragments are large enough.
 #include "driver.h"
 #include "ptx.h"
 

@@ -11,13 +11,13 @@ struct Region {
   Space space;
   u64 start, size;
   char *data;
-  // Between one thread's copy and the next one's, in local memory.
+  // In local memory, the distance between the copies of two consecutive threads.
   u64 stride;
   Touches touches;
 };
 
 constexpr u32 kSlots = 1 << 16;
-// Looking for races in an allocation takes three times its size.
+// Race detection needs three times the size of the allocation.
 constexpr u64 kLargestWatched = 256 << 20;
 enum Direction { kToDevice = 1, kToHost = 2 };
 
@@ -26,7 +26,7 @@ std::vector<u32> written_slots;
 u64 used;
 u32 last_slot;
 
-// A GPU lets an access just outside an allocation pass, so the kernel goes on, with garbage.
+// A GPU allows an access just outside an allocation, so the kernel continues with garbage.
 __attribute__((noinline, cold)) char *stray(const Region &region, Space space, u64 address,
                                             u32 size, const char *verb) {
   alignas(32) static char garbage[32];
@@ -174,7 +174,7 @@ Error cudaMalloc(u64 *address, u64 size) {
 }
 
 Error cudaFree(u64 address) {
-  // What the emulator lacks is no fault of the GPU's, so memory can still be given back.
+  // An unsupported instruction is not a GPU fault, so memory can still be freed.
   if (sticky && sticky != kNotSupported) return sticky;
   if (!address) return kSuccess;
   Region &region = allocations[ALLOCATION_SLOT(address)];

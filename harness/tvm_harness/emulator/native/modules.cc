@@ -1,4 +1,4 @@
-// Loads device code through the translator, and holds each launch to a GPU's limits.
+// Loads device code through the translator, and checks each launch against a GPU's limits.
 #include <dlfcn.h>
 #include <elf.h>
 #include <limits.h>
@@ -28,7 +28,7 @@ constexpr int kDynamicSharedAttribute = 8;
 
 std::map<const Kernel *, u32> dynamic_shared_asked;
 
-// CUDA is told no size, and takes a cubin, a fat binary or PTX.
+// The caller gives no size. The image is a cubin, a fat binary or PTX.
 u64 size_of(const char *image) {
   if (!strncmp(image, ELFMAG, SELFMAG)) {
     auto *elf = reinterpret_cast<const Elf64_Ehdr *>(image);
@@ -40,7 +40,7 @@ u64 size_of(const char *image) {
   return header->size + header->rest;
 }
 
-// The translator prints the path of a library, or else the reason that there is none.
+// The translator prints the path of a library, or else an error message.
 bool translate(const char *image, char (&answer)[PATH_MAX]) {
   int file = memfd_create("device-code", 0);
   u64 size = size_of(image);
@@ -60,7 +60,7 @@ u32 static_shared(const Kernel *kernel) {
   return bytes;
 }
 
-// What a block may have if its kernel asks.
+// The shared memory that a kernel can request for a block.
 u32 most_shared(const Kernel *kernel) {
   switch (kernel->architecture) {
     case 70: case 72: return 96 << 10;
@@ -91,7 +91,7 @@ Error check(const Kernel *kernel, const Launch &launch) {
   auto asked = dynamic_shared_asked.find(kernel);
   u64 room = asked == dynamic_shared_asked.end() ? kUsualShared : static_shared(kernel) + asked->second;
   if (shared > room) return refuse("bytes of shared memory", shared, room);
-  // Registers are handed out by whole warps, and in eights.
+  // Registers are allocated for whole warps, in multiples of eight.
   u64 registers = (threads + kWarp - 1) / kWarp * kWarp * ((kernel->registers + 7) / 8 * 8);
   if (registers > kRegisters) return refuse("registers", registers, kRegisters, kOutOfResources);
   if (!launch.attribute_count) return kSuccess;

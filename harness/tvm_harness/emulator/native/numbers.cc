@@ -17,7 +17,7 @@ void emulator_round(Rounding rounding) {
   fesetround(modes[rounding]);
 }
 
-// To a float type with so many binary digits. A long double holds any 64-bit integer.
+// Round to a float type with this many binary digits. A long double holds any 64-bit integer.
 f64 emulator_narrow(long double x, int digits, int largest_exponent, Rounding rounding) {
   if (x == 0 || !isfinite(x)) return x;
   int exponent = ilogbl(x), least_exponent = 1 - largest_exponent;
@@ -33,7 +33,7 @@ f64 emulator_narrow(long double x, int digits, int largest_exponent, Rounding ro
   return copysignl(size, x);
 }
 
-// It is exact, unless it is told to err as far as the PTX manual lets a GPU.
+// It is exact, unless it is set to make the largest error that the PTX manual allows.
 f64 emulator_approximate(f64 exact, f64 share, f64 amount) {
   static const bool errs = is_planted("worst-errors");
   if (!errs || exact == 0 || fabs(exact) == 1 || !isfinite(exact)) return exact;

@@ -14,7 +14,7 @@ INLINE const void *load_global(u64 address, u32 size) {
 }
 
 INLINE f32 flushed(f32 x) { return __builtin_fabsf(x) < 0x1p-126f ? x * 0.0f : x; }
-/* In a kernel whose every instruction flushes, the driver has the CPU do it, if that can. */
+/* If every instruction of a kernel flushes subnormals, the driver lets the CPU do it if it can. */
 #ifdef __x86_64__
 #define flushed_by_the_cpu(x) (x)
 #else

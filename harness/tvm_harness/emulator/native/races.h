@@ -1,5 +1,5 @@
-// Finds two warps that touch the same bytes, one of them changing those, with nothing between
-// them that orders them. A warp's own lanes move in step, and TVM's scans rely on that.
+// Finds two warps that access the same bytes, where one of them writes and no synchronisation
+// orders the accesses. The lanes of a warp run in lockstep, and TVM's scans rely on that.
 #pragma once
 #include "driver.h"
 

@@ -24,7 +24,7 @@ struct Lane {
 
 constexpr u64 kStackBytes = 256 << 10;
 
-Lane lanes[kMostThreads];
+Lane lanes[kMaxThreads];
 u32 with_stacks;
 u32 received[kWarp][SENT_WORDS];
 void **parameters;
@@ -53,7 +53,7 @@ __attribute__((noinline)) void give_stack(u32 index) {
   getcontext(&context);
   int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK;
   context.uc_stack.ss_sp = mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE, flags, -1, 0);
-  // Stacks that all began at one offset would fight over a few lines of the CPU's cache.
+  // If all stacks began at the same offset, they would compete for a few CPU cache lines.
   context.uc_stack.ss_size = kStackBytes - index % 64 * 448;
   makecontext(&context, serve_for_ever, 0);
   select_lane(index);
@@ -65,7 +65,7 @@ __attribute__((noinline)) void resume(u32 index) {
   if (!_setjmp(scheduler)) _longjmp(lanes[index].resume, 1);
 }
 
-// Lanes that only keep step go on once the others cannot, the hindmost first.
+// Lanes that wait only for lockstep resume when no other lane can run, the earliest first.
 bool release_hindmost(Lane *warp, u32 count) {
   u32 site = ~0u;
   for (u32 i = 0; i < count; i++)
@@ -75,7 +75,7 @@ bool release_hindmost(Lane *warp, u32 count) {
   return site != ~0u;
 }
 
-// Lanes meet once all that their mask names have come or ended. With no mask, whoever is there.
+// Lanes synchronise once all in their mask have arrived or exited. Without a mask, all waiting do.
 bool release_meeting(Lane *warp, u32 count) {
   for (Lane *lane = warp; lane < warp + count; lane++) {
     if (lane->state != kMeeting) continue;

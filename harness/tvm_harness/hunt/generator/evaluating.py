@@ -52,7 +52,7 @@ def outputs_of(spec: GraphSpec) -> list[Value]:
     try:
         return run_session(open_session(spec.model(), Path(), is_quiet=True), spec.feeds)
     except ReferenceFailed as refused:
-        raise InvalidGraph(f"onnxruntime refuses it: {refused}") from None
+        raise InvalidGraph(f"onnxruntime rejects it: {refused}") from None
 
 
 def stretched(value: Tensor, axis: int, size: int) -> Tensor:
@@ -66,7 +66,7 @@ def _check(model: onnx.ModelProto) -> None:
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        raise InvalidGraph(f"ONNX's checker refuses it: {error}") from None
+        raise InvalidGraph(f"ONNX's checker rejects it: {error}") from None
 
 
 def _has_open_rank(spec: GraphSpec) -> bool:

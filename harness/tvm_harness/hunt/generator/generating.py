@@ -51,7 +51,7 @@ def _attempt(rng: random.Random, job: GenerateGraph) -> tuple[GraphSpec, tuple[s
     weights = [_COMMON_WEIGHT if op in _COMMON else 1 for op in ops]
     builder, plan = GraphBuilder(rng, _start(rng, job), job.avoided), list[str]()
     if builder.spec.calls and builder.meets_avoided(builder.spec, builder.values):
-        raise InvalidGraph("it would meet a known defect")
+        raise InvalidGraph("it would trigger a known defect")
     wanted = (
         len(builder.spec.calls) + rng.randint(0, 2) if builder.spec.calls else rng.choice(_NODES)
     )

@@ -127,7 +127,7 @@ class GraphBuilder:
         self, shape: Sequence[int], dtype: Any, domain: Domain | None = None, constant: float = 0.5
     ) -> Operand:
         if math.prod(shape) > MAX_ELEMENTS or min(shape, default=0) < 0:
-            raise InvalidGraph("no tensor of this shape will do")
+            raise InvalidGraph("no suitable tensor has this shape")
         return self.given(self._values(tuple(shape), np.dtype(dtype), domain), dtype, constant)
 
     def like(
@@ -170,11 +170,11 @@ class GraphBuilder:
         grown = replace(self.spec, calls=(*self.spec.calls, call))
         values = evaluate(grown)
         if self.meets_avoided(grown, values):
-            raise InvalidGraph("it would meet a known defect")
+            raise InvalidGraph("it would trigger a known defect")
         if op not in _FILLING and weakness(values[first]):
             raise InvalidGraph("a wrong build would agree with it too")
         if isinstance(result := values[first], np.ndarray) and not result.size and self.chance(0.9):
-            raise InvalidGraph("an empty tensor hides all that came before it")
+            raise InvalidGraph("an empty tensor hides the errors of earlier nodes")
         self.spec, self.values = grown, values
         return self.operand(first)
 

@@ -52,7 +52,7 @@ def add_operator(builder: GraphBuilder, op: str, x: Operand | None = None, **fix
     ):
         raise InvalidGraph(f"{op} does not take this tensor")
     if 0 in x.shape and op in RECIPES and op not in _TAKING_EMPTY:
-        raise InvalidGraph(f"the arguments of {op} cannot be drawn for an empty tensor")
+        raise InvalidGraph(f"the arguments of {op} cannot be generated for an empty tensor")
     generated = dict(_by_schema(builder, schema, x)) | rule.arguments(builder, x) | fixed
     return builder.add(op, generated.pop("operands", [x]), **generated)
 

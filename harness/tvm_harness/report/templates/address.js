@@ -1,4 +1,4 @@
-// The address holds the whole view, and the page shows whatever the address says.
+// The URL fragment holds the whole state of the view, and the page is rendered from it.
 const FILTERS = ["search", "suite", "status"];
 let shown = {};
 
@@ -35,7 +35,7 @@ function change(part, how = "pushState") {
 }
 
 byId("suite").append(...tables.map((table) => make("option", {}, table.suite)));
-// A word that is typed is one step back, and not one for each letter.
+// Typing a word adds one entry to the browser's history, not one for each letter.
 byId("search").oninput = () => change({ search: byId("search").value }, shown.search && byId("search").value ? "replaceState" : "pushState");
 for (const name of ["suite", "status"]) byId(name).oninput = () => change({ [name]: byId(name).value });
 byId("detail").onclose = () => !byId("detail").open && !byId("absent") && shown.case && change({ case: "" });
@@ -48,6 +48,6 @@ document.onclick = (event) => {
 };
 onpopstate = showView;
 showView();
-// So that the first letter is as quick as the next.
+// Build the search index now, so that the first keystroke is not slow.
 setTimeout(() => cases.forEach(textOf), SETTLED_MS);
 if (byId("latency")) watchLatency();

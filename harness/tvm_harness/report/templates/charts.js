@@ -1,14 +1,14 @@
 // The charts of latency. The style sheet colours their text and lines, so they follow the theme.
 const MOST_ROWS = 30, TYPING_MS = 1000, SETTLED_MS = 300;
-// These read on both a light and a dark page.
+// These colours are legible in both the light and the dark theme.
 const INKS = { bad: "#e5484d", ok: "#2f9e5b", known: "#c98a04", skip: "#848d97", link: "#3b82e0" };
 const SHAPES = ["circle", "square", "diamond", "triangle-up", "triangle-down", "star", "hexagon", "cross"];
 let plotlySource;
 
-// Plotly reads a few HTML tags in labels.
+// Plotly interprets a few HTML tags in labels.
 const label = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
 
-// A name may take two fifths of the chart, on two lines; its middle goes first.
+// A name may take two fifths of the chart, on two lines; a longer one loses its middle.
 function rowLabel(text, element) {
   const most = Math.max(Math.floor((0.4 * element.clientWidth) / 6.5), 14);
   const short = text.length > 2 * most ? `${text.slice(0, most - 1)}…${text.slice(-most)}` : text;
@@ -20,7 +20,7 @@ const rowAxis = (names, element) => ({
   range: [names.length - 0.5, -0.5], zeroline: false,
 });
 
-// Round values between two ends: 1, 2 and 5 of each decade, or finer steps within one.
+// Round tick values within a range: 1, 2 and 5 of each decade, or finer steps within one.
 function roundTicks(low, high, most) {
   for (const digits of [[1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8], [1, 2, 5], [1, 3], [1]]) {
     const ticks = [];
@@ -58,7 +58,7 @@ function drawAgainstBaseline(element, timed) {
   const shown = compared.slice(0, MOST_ROWS);
   if (!shown.length) return element.append(quiet("No case was compared with a baseline."));
   const band = Math.min(...shown.map((result) => result.timing.threshold));
-  const cut = shown.length < compared.length ? ` ${shown.length} of ${compared.length} cases are drawn: those that fail the gate, then those that moved most.` : "";
+  const cut = shown.length < compared.length ? ` ${shown.length} of ${compared.length} cases are shown: those that fail the gate, then those that changed most.` : "";
   element.after(quiet(`The band is the threshold.${cut}`));
   const traces = Object.entries(kinds).map(([kind, [tone, symbol]]) => {
     const own = shown.filter((result) => kindOf(result) === kind), ratios = own.map((r) => r.timing.ratio);
@@ -81,7 +81,7 @@ function drawByLevel(element, timings) {
   const rowOf = (timing) => `${timing.model}, ${timing.place}${timing.emulated ? " (emulated)" : ""}`;
   const all = [...new Set(timings.toSorted((a, b) => b.seconds - a.seconds).map(rowOf))], rows = all.slice(0, MOST_ROWS);
   const shown = timings.filter((timing) => rows.includes(rowOf(timing)));
-  if (rows.length < all.length) element.after(quiet(`The slowest ${rows.length} of ${all.length} models are drawn.`));
+  if (rows.length < all.length) element.after(quiet(`The slowest ${rows.length} of ${all.length} models are shown.`));
   const trace = (name, own, field, marker) => ({
     name, mode: "markers", marker, y: own.map((timing) => rows.indexOf(rowOf(timing))), x: own.map((timing) => timing[field]),
   });
@@ -96,7 +96,7 @@ function drawByLevel(element, timings) {
   });
 }
 
-// Running Plotly's source takes a moment, so that waits until a chart is near, or is to be printed.
+// Loading Plotly is slow, so it is deferred until a chart is almost in view, or is to be printed.
 function watchLatency() {
   let isDrawn = false, wait;
   const drawBoth = () => {
@@ -106,7 +106,7 @@ function watchLatency() {
     drawAgainstBaseline(byId("against-baseline"), timed);
     drawByLevel(byId("by-level"), timed.map((result) => result.timing));
   };
-  // A filter can bring the charts into view, and they must not hold up the next letter.
+  // A filter can bring the charts into view, and they must not delay the next keystroke.
   const drawInAPause = () => {
     clearTimeout(wait);
     wait = setTimeout(() => loadPlotly().then(drawBoth), document.activeElement === byId("search") ? TYPING_MS : 0);

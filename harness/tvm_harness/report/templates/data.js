@@ -1,4 +1,4 @@
-// What every part of the page uses. Each text from the run goes in as a text node, never as markup.
+// Shared helpers. Text from the run is always inserted as a text node, never as markup.
 const byId = (id) => document.getElementById(id);
 const unpacked = new Map();
 

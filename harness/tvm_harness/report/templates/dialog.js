@@ -1,4 +1,4 @@
-// One case in full.
+// The dialog with the details of one case.
 function commandRow(name, command) {
   const text = make("code", {}, command), button = make("button", { className: "plain", ariaLabel: `Copy: ${name}` }, "Copy");
   button.onclick = async () => {

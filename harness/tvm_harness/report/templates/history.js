@@ -1,4 +1,4 @@
-// One case over the runs before this one: in words, as marks, and as a chart of its paired ratios.
+// The history of one case: as text, as a strip of marks, and as a chart of its paired ratios.
 const MOST_STRETCHES = 8;
 
 function stretchLine(runs, { nights, standing, outcome }) {
@@ -8,7 +8,7 @@ function stretchLine(runs, { nights, standing, outcome }) {
   return make("li", {}, tagOf(standing), `${what} ${ends(([at]) => at.slice(0, 10))}: ${count}, TVM ${ends(([, tvm]) => tvm)}`);
 }
 
-// Runs in a row that came to one end, whether or not other runs without the case lie between them.
+// Consecutive runs with the same result. Runs without the case do not break a sequence.
 function stretchesOf(past, runs, ends) {
   const found = [];
   past.stretches.forEach(([start, code], i) => {
@@ -35,18 +35,18 @@ function drawHistory(element, past, runs, standings) {
   });
   const isBad = (p) => tones[standings.get(p.night)] === "bad", isStored = (p) => past.unpaired.includes(p.night);
   const traces = [
-    trace("run in turns", points.filter((p) => !isBad(p) && !isStored(p)), INKS.link, "circle"),
+    trace("timed in pairs", points.filter((p) => !isBad(p) && !isStored(p)), INKS.link, "circle"),
     trace("against stored samples", points.filter((p) => !isBad(p) && isStored(p)), INKS.skip, "circle-open"),
     trace("failed the gate", points.filter(isBad), INKS.bad, "x"),
   ];
-  // Events are marks along the foot, and are named in the legend, where no two can overlap.
+  // Events are marks along the bottom. The legend names them, so that labels cannot overlap.
   const event = (name, nights, y, symbol) => ({ name, mode: "markers", yaxis: "y2", x: nights.map(x), y: nights.map(() => y), marker: { symbol, size: 7, color: INKS.skip } });
   const seen = [...standings.keys()], upgrades = seen.filter((each, i) => i > 0 && runs[each][1] !== runs[seen[i - 1]][1]);
   const rebased = (isUntied) => past.rebased.filter(([, how]) => (how === UNTIED) === isUntied).map(([each]) => each);
   traces.push(
     event(upgrades.length === 1 ? label(`TVM ${runs[upgrades[0]][1]}`) : "another TVM", upgrades, 0.3, "triangle-up"),
     event("new baseline", rebased(false), 0.75, "square"),
-    event("new baseline, assumed level", rebased(true), 0.75, "square-open"),
+    event("new baseline, assumed unchanged", rebased(true), 0.75, "square-open"),
   );
   const line = { color: INKS.bad, width: 1, dash: "dot" }, heights = points.map((p) => p.y);
   const top = Math.max(...heights, 0.05), bottom = Math.min(...heights, -0.05), room = (top - bottom) / 4;

@@ -1,8 +1,8 @@
-// Where a wrong output's error lies against its allowance. Each digit is half a decade of that.
+// Shows where an output is wrong. Each digit is the error over the allowance, in half decades.
 const timesOf = (digit) => (digit === 15 ? "over 100,000×, or not finite" : `up to ${Number((10 ** ((digit - WITHIN) / 2)).toPrecision(1)).toLocaleString("en")}×`);
 const digitsOf = (text) => [...text].map((digit) => parseInt(digit, 16));
 
-// Such as "0 to 3, 7", for the stretches that have a wrong element.
+// Such as "0 to 3, 7", for the ranges that have a wrong element.
 function wrongPositions({ step, worst }, size) {
   const spans = [];
   digitsOf(worst).forEach((digit, i) => {
@@ -36,7 +36,7 @@ function patchMap({ shape, plane, rows }) {
   const map = make("div", { className: "map" }, ...patches);
   map.style.setProperty("--columns", rows[0].length);
   const axes = `Axes ${plane[0]} (down, ${shape[plane[0]]}) and ${plane[1]} (across, ${shape[plane[1]]})`;
-  return make("div", {}, make("p", {}, `${axes}: a square is a patch that is wrong, the larger the worse`), map);
+  return make("div", {}, make("p", {}, `${axes}: each square is a wrong region, and a larger square is a larger error`), map);
 }
 
 function showPicture(picture) {

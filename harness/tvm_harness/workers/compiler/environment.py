@@ -90,7 +90,7 @@ class TvmEnvironment:
             except WorkerFailed as failed:
                 if failed.worker_error.how == "crash":
                     return (
-                        f"TVM {self.version} is broken beside apache-tvm-ffi {ffi}: it crashes "
+                        f"TVM {self.version} is broken with apache-tvm-ffi {ffi}: it crashes "
                         "when it serialises IR, so tuning fails and some errors become crashes; "
                         f"run {self.installation.python} -m pip install {_GOOD_FFI}"
                     )

@@ -1,4 +1,4 @@
-// Runs on a device, and gives what TVM's RPC server cannot hand over.
+// Runs on a device, and returns facts that TVM's RPC server does not provide.
 
 #include <stdio.h>
 #include <string.h>

@@ -73,7 +73,7 @@ string PortOf(int socket) {
   return port;
 }
 
-// Keeps this server on offer at a tracker, connecting again whenever the tracker goes away.
+// Keeps this server registered with a tracker, and reconnects when the connection is lost.
 class Registration {
  public:
   Registration(string address, string key, string port) : address_(address), key_(key), port_(port) {}
@@ -84,7 +84,7 @@ class Registration {
     if (socket_ < 0) Connect();
     if (!offer_.empty() && Ask("[7]").find('"' + offer_ + '"') == string::npos &&
         ++missed_ >= kMissedPings) {
-      offer_.clear();  // a client took the offer and never came
+      offer_.clear();  // a client reserved the server and never connected
     }
     if (offer_.empty() && socket_ >= 0) {
       offer_ = key_ + ":" + std::to_string(random_());
@@ -146,7 +146,7 @@ void RunSession(int client, double timeout) {
         Function::GetGlobalRequired("rpc.ReturnException")(
             client, "RPCSessionTimeoutError: the session has expired");
       }
-    } catch (const std::exception&) {  // the client has gone too
+    } catch (const std::exception&) {  // the client has disconnected too
     }
   }
   close(alive[0]);

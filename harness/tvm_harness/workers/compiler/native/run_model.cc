@@ -3,7 +3,7 @@
 // Usage: run_model LIBRARY DEVICE_TYPE FOLDER [FUNCTION...]
 // It makes one run for each of FOLDER/0, FOLDER/1 and so on. There, in.txt has a line "DTYPE SIZE..."
 // for each input, whose bytes are in inN. The outputs are written the same way as out, and the
-// inputs as they are after the run as after. Each FUNCTION that the runtime lacks is named.
+// inputs after the run as "after". Each FUNCTION that the runtime lacks is printed.
 #include <tvm/ffi/container/array.h>
 #include <tvm/ffi/container/shape.h>
 #include <tvm/ffi/container/tensor.h>

@@ -3,7 +3,9 @@ BIN := .venv/bin
 # A second environment with the previous TVM and without this package, for --tvm-python.
 OLD_TVM := .venv/tvm-0.26
 
-.PHONY: run cuda test test-all lint
+PYTEST := $(BIN)/pytest tests -n auto --dist=worksteal
+
+.PHONY: run cuda test test-integration test-slow test-all lint
 
 run: .venv/.ready
 	$(BIN)/pytest suites/test_accuracy.py -n auto --dist=worksteal -q $(ARGS)
@@ -13,11 +15,18 @@ cuda: .venv/.ready
 	$(BIN)/pytest suites/test_accuracy.py -n auto --dist=worksteal -q \
 		--device=emulated-cuda --model=models/cases --opt-level=2 $(ARGS)
 
-test: .venv/.ready $(OLD_TVM)/.ready
-	$(BIN)/pytest tests -n auto --dist=worksteal -m "not slow" $(ARGS)
+# The three tiers of the harness's own tests. See docs/contributing.md.
+test: .venv/.ready
+	$(PYTEST) -m "not integration and not slow" $(ARGS)
+
+test-integration: .venv/.ready $(OLD_TVM)/.ready
+	$(PYTEST) -m "integration and not slow" $(ARGS)
+
+test-slow: .venv/.ready $(OLD_TVM)/.ready
+	$(PYTEST) -m slow $(ARGS)
 
 test-all: .venv/.ready $(OLD_TVM)/.ready
-	$(BIN)/pytest tests -n auto --dist=worksteal $(ARGS)
+	$(PYTEST) $(ARGS)
 
 lint: .venv/.ready
 	$(BIN)/ruff check .

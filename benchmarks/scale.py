@@ -57,8 +57,8 @@ def measure(root: Path, cases: int) -> dict[str, float]:
 
 
 def a_year(root: Path) -> str:
-    sys.path.insert(0, str(ROOT / "tests"))
-    import invented
+    sys.path.insert(0, str(ROOT))
+    from tests.helpers import invented
     from tvm_harness.core.record import to_json
     from tvm_harness.store.history import digest_of
 

@@ -1,29 +1,51 @@
+"""The tiers, and the fixtures that many tests share. See docs/contributing.md."""
+
 import os
 import sys
 from pathlib import Path
 
 import pytest
 
-from browser import chromium, open_report  # noqa: F401 (fixtures)
-from farm import Farm
-from support import ROOT, Lab, UserProject, close_environments
+from tests.helpers.browser import chromium, open_report  # noqa: F401 (fixtures)
+from tests.helpers.farm import Farm
+from tests.helpers.fork_servers import shared_fork_servers
+from tests.helpers.projects import Lab, UserProject
+from tests.helpers.tools import OLD_PYTHON, find_tool, tools_needed_by
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if tools_needed_by(item):
+            item.add_marker(pytest.mark.integration)
+
+
+def pytest_runtest_setup(item):
+    """In CI a missing tool is a failure, so that a test is never skipped without being noticed."""
+    missing = [tool for tool in tools_needed_by(item) if find_tool(tool) is None]
+    if missing:
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop(f"needs {' and '.join(missing)}, which .ci/run installs")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
-    """The tests share one cache, and leave the user's own alone."""
+def _shared_resources(tmp_path_factory, worker_id):
+    """All the tests share one cache, also across xdist workers. It is not the user's own."""
+    base = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TVM_HARNESS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv(
+            "TVM_HARNESS_CACHE", str((base if worker_id == "master" else base.parent) / "cache")
+        )
         patch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
         for name in ("TVM_TRACKER_HOST", "TVM_TRACKER_PORT", "TVM_TRACKER_KEY"):
             patch.delenv(name, raising=False)
-        yield
-    close_environments()
+        with shared_fork_servers(tmp_path_factory.mktemp("fork-servers")):
+            yield
 
 
 @pytest.fixture
 def lab(tmp_path, monkeypatch):
-    """Runs cases in this process, on fork servers that all the tests share."""
+    """A project whose cases are run through the harness's own functions."""
     monkeypatch.chdir(tmp_path)
     made = Lab(tmp_path)
     yield made
@@ -32,17 +54,14 @@ def lab(tmp_path, monkeypatch):
 
 @pytest.fixture
 def project(pytester):
-    """A user's project, in which real pytest and tvm-harness processes are run."""
+    """A project in which pytest and `tvm-harness` are run as a user runs them."""
     return UserProject(pytester)
 
 
 @pytest.fixture(scope="session")
 def old_python():
-    """A Python with TVM 0.26, onnx and numpy, and without this package. `make test` makes it."""
-    path = Path(os.environ.get("TVM_HARNESS_OLD_PYTHON", ROOT / ".venv/tvm-0.26/bin/python"))
-    if not path.exists():
-        pytest.skip(f"no environment with TVM 0.26 at {path}")
-    return str(path)
+    """A Python with TVM 0.26, onnx and numpy, and without this package. The Makefile creates it."""
+    return OLD_PYTHON
 
 
 @pytest.fixture(scope="session")

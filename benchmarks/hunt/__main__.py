@@ -56,8 +56,8 @@ def speed(project: Path, seed: int, graphs: int = 300) -> str:
     ours = {name for name, has_failed in judged.items() if has_failed}
     spent = {
         "check": check,
-        "hunt, judging alone": judging,
-        "hunt from no known defect, with drawing, shrinking and reports": whole,
+        "hunt, checking alone": judging,
+        "hunt from no known defect, with generation, shrinking and reports": whole,
     }
     rows = [[name, seconds, graphs / seconds, check / seconds] for name, seconds in spent.items()]
     table = tabulate(

@@ -44,7 +44,7 @@ class KnownDefects:
         defects = files.validate(data, _DefectsFile, self.path).defect
         for name, count in Counter(defect.name for defect in defects).items():
             if count > 1:
-                raise UsageError(f"{files.shown(self.path)}: {name!r} is there {count} times")
+                raise UsageError(f"{files.shown(self.path)}: {name!r} is listed {count} times")
         return defects
 
     def update(self, changed: Iterable[Defect], models: Mapping[str, Path]) -> None:
@@ -57,7 +57,7 @@ class KnownDefects:
             heading, *blocks = comments_by_entry(text, "defect")
             comments = dict(zip(entries, blocks, strict=False))
             for defect in changed:
-                if not (defect.name not in models or defect.name not in entries):
+                if defect.name in models and defect.name in entries:
                     continue
                 if defect.name in models:
                     self._store_model(defect, models[defect.name])

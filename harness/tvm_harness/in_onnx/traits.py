@@ -32,7 +32,7 @@ class InputFacts:
     is_constant: bool
     # None if it is not a tensor.
     dtype: np.dtype[Any] | None
-    value: Tensor | None = None
+    value: "Tensor | None" = None
     producer: str | None = None
     is_symbolic: bool = False
     is_repeated: bool = False

@@ -111,9 +111,13 @@ def hash_of(module: Any) -> str:
     """A structural hash that is the same for every build of one program."""
     module = module.clone()
     for var, function in list(module.functions.items()):
-        if var.name_hint.startswith("shape_func") and hasattr(function.body, "seq"):
+        if var.name_hint.startswith("shape_func") and _is_all_stores(function.body):
             module[var] = _with_sorted_stores(function)
     return f"{tvm_ffi.structural_hash(module) % 2**64:016x}"
+
+
+def _is_all_stores(body: Any) -> bool:
+    return hasattr(body, "seq") and all(hasattr(statement, "indices") for statement in body.seq)
 
 
 def _with_sorted_stores(shape_function: Any) -> Any:

@@ -39,9 +39,8 @@ class RunHeader(Record, frozen=True):
 
 def header_of(session: Session, plan: Plan) -> RunHeader:
     warnings = [*session.tvm.problems, *unused_files(session)]
-    versions = session.versions | {"tvm-harness": version("tvm-harness")}
     planned = tuple(each.name for each in plan.cases)
-    return RunHeader(versions, session.config.seed, planned, tuple(warnings), plan.shard)
+    return RunHeader(session.versions, session.config.seed, planned, tuple(warnings), plan.shard)
 
 
 class Recording:
@@ -75,6 +74,7 @@ class Recording:
 
     def begin(self, header: RunHeader) -> None:
         writer = self._open()
+        header = replace(header, versions=header.versions | {"tvm-harness": version("tvm-harness")})
         writer.write(replace(writer.run, **asdict(header)))
 
     def note(self, **fields: object) -> None:

@@ -1,0 +1,154 @@
+"""Plain `--target=cuda` on a machine whose GPU is the emulated driver, with planted faults."""
+
+import json
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import gpu
+from tests.helpers.models import PRODUCT
+from tests.helpers.tools import needs_nvcc
+from tvm_harness.core.errors import UsageError
+from tvm_harness.store.expectations import Expectations
+from tvm_harness.workers.compiler import cuda_toolkit
+
+pytestmark = needs_nvcc
+
+
+def machine(folder, **variables):
+    """Options for a Python that finds the stand-in driver, as it would a real one."""
+    variables = gpu.variables() | {"NVCC_APPEND_FLAGS": "-lineinfo"} | variables
+    words = shlex.join([*(f"{name}={value}" for name, value in variables.items()), sys.executable])
+    path = folder.write(
+        f"python{len(list(folder.root.glob('python*')))}", f'#!/bin/sh\nexec env {words} "$@"\n'
+    )
+    path.chmod(0o755)
+    return {"tvm_python": str(path), "target": ["cuda"]}
+
+
+def planted(folder, fault):
+    return machine(folder, TVM_HARNESS_EMULATOR_FAULT=fault)
+
+
+@pytest.fixture(autouse=True)
+def _own_builds(monkeypatch):
+    monkeypatch.setenv("NVCC_OF_THE_TEST", "keeps PTX")
+
+
+def assert_the_machines(lab, result, cause, remedy):
+    assert result.outcome == "device-error", result.describe()
+    assert result.status == "error", result.describe()
+    assert cause in result.failure.message
+    assert remedy in result.failure.hint
+    assert Expectations(lab.results).update([result]) == []
+
+
+def test_a_sound_machine_runs_it_and_knows_the_stand_in_for_what_it_is(lab):
+    lab.model("relu")
+    options = machine(lab)
+    results = [lab.run(suite=suite, **options) for suite in ("accuracy", "cpp")]
+    assert [(r.id, r.outcome, r.emulated) for r in results] == [("relu-cuda-O0", "pass", True)] * 2
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause", "remedy"),
+    [
+        ("busy", "busy, or reserved for one process", "--compute-mode"),
+        ("invalid-image", "does not take this device code", "no newer than its driver"),
+        ("ecc", "hardware failed", "dmesg"),
+    ],
+)
+def test_a_fault_of_the_gpu_is_not_laid_on_tvm(lab, fault, cause, remedy):
+    lab.model("relu")
+    assert_the_machines(lab, lab.run(**planted(lab, fault)), cause, remedy)
+
+
+def test_out_of_memory_is_tried_again_alone_and_then_the_machines_fault(lab):
+    lab.model("product", PRODUCT)
+    result = lab.run(**machine(lab, TVM_HARNESS_EMULATOR_MEMORY="10000"))
+    assert_the_machines(lab, result, "out of memory", "nvidia-smi")
+    assert result.retries == ("the GPU is out of memory; retried with no other worker on it",)
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("old-driver", "supports up to CUDA 12.4.*driver 580 or later"),
+        ("no-device", "finds no GPU"),
+    ],
+)
+def test_a_driver_that_cannot_serve_stops_the_run_with_its_remedy(lab, fault, words):
+    lab.model("relu")
+    with pytest.raises(UsageError, match=f"(?s){words}.*--device=emulated-cuda"):
+        lab.run(**planted(lab, fault))
+
+
+def test_an_nvcc_that_cannot_use_its_host_compiler(lab):
+    lab.model("neg", "g (float[7] x) => (float[7] y) { y = Neg(x) }")
+    result = lab.run(**machine(lab, NVCC_CCBIN="/nowhere/g++"))
+    assert_the_machines(lab, result, "cannot compile even an empty kernel", "host compiler")
+
+
+def test_no_nvcc_and_no_nvrtc(lab, monkeypatch):
+    lab.model("relu")
+    options = machine(lab)
+    monkeypatch.setattr(cuda_toolkit, "find_nvcc", lambda: None)
+    assert_the_machines(lab, lab.run(**options), "NVRTC, on which TVM falls back", "pip install")
+
+
+def test_nvcc_is_found_in_a_toolkit_that_is_not_on_the_path(lab, monkeypatch):
+    lab.write("toolkit/bin/nvcc", "").chmod(0o755)
+    monkeypatch.setenv("PATH", str(lab.root))
+    monkeypatch.setenv("CUDA_HOME", str(lab.root / "toolkit"))
+    monkeypatch.delenv("CUDA_PATH", raising=False)
+    assert cuda_toolkit.find_nvcc() == str(lab.root / "toolkit/bin/nvcc")
+
+
+@pytest.mark.parametrize("name", ["TVM_KERNEL_DEBUG", "NVCC_PREPEND_FLAGS"])
+def test_what_nvcc_reads_is_in_a_builds_key(lab, monkeypatch, name):
+    lab.model("relu")
+    options = {"target": ["cuda"], "compile_only": True}
+    lab.run(**options)
+    assert lab.run(**options).build.cached
+    monkeypatch.setenv(name, "0")
+    assert not lab.run(**options).build.cached
+
+
+def test_cudas_runtime_is_found_where_pip_puts_it(lab):
+    """Under another name, which only that copy has."""
+    folder = gpu.variables()["LD_LIBRARY_PATH"].partition(":")[0]
+    copy = lab.root / "site/nvidia/cu13/lib/libcudart.so.99"
+    copy.parent.mkdir(parents=True)
+    shutil.copy(f"{folder}/libcudart.so.13", copy)
+    script = (
+        "import sys; from tvm_harness.in_tvm import cuda_runtime as c; "
+        "c._RUNTIME = 'libcudart.so.99';"
+        "print(c._runtime_problem().hint); sys.path.append('site'); c.load_from_pip();"
+        "print(open('/proc/self/maps').read())"
+    )
+    said = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert "pip install 'nvidia-cuda-runtime==13.*'" in said
+    assert str(copy) in said
+
+
+def test_doctor_checks_each_part(project):
+    def abilities(options):
+        answer = project.cli("doctor", "--json", f"--tvm-python={options['tvm_python']}")
+        return {each["what"]: each for each in json.loads(answer.stdout)["abilities"]}
+
+    found = abilities(machine(project, TVM_HARNESS_EMULATOR_FAULT="old-driver", NVCC_CCBIN="/no"))
+    assert found["load CUDA's runtime"]["works"]
+    assert "install driver 580 or later" in found["load CUDA's driver"]["detail"]
+    assert "NVCC_CCBIN" in found["build CUDA device code"]["detail"]
+
+
+def test_tuning_takes_its_limits_from_the_gpu(project):
+    project.model("relu", "g (float[4,64] x) => (float[4,64] y) { y = Relu(x) }")
+    python = machine(project)["tvm_python"]
+    answer = project.cli(
+        "tune", "relu", "--target=cuda", f"--tvm-python={python}", "--trials=1", "--json"
+    )
+    assert [task["valid"] for task in json.loads(answer.stdout)["tasks"]] == [1], answer.stdout

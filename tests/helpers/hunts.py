@@ -1,0 +1,15 @@
+"""Runs `tvm-harness hunt`."""
+
+import json
+
+from tests.helpers.projects import cli
+
+HUNT = ("hunt", "--seed=1", "--opt-level=0,3")
+
+
+def hunt(folder, *arguments):
+    done = cli(folder, *arguments, "--json")
+    assert done.stdout.startswith("{"), done.stderr
+    found = json.loads(done.stdout)
+    assert done.returncode == any(not defect["known"] for defect in found["defects"])
+    return found

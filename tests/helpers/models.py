@@ -1,0 +1,31 @@
+"""Tiny models, and the folders that hold the larger ones."""
+
+from pathlib import Path
+
+import onnx
+
+ROOT = Path(__file__).parents[2]
+CASES = ROOT / "models" / "cases"
+DATA = ROOT / "tests" / "data"
+HEADER = '<ir_version: 10, opset_import: ["" : 18]>\n'
+RELU = "relu (float[2,3] x) => (float[2,3] y) { y = Relu(x) }"
+PRODUCT = "g (float[32,64] a, float[64,32] b) => (float[32,32] y) { m = MatMul(a, b) y = Relu(m) }"
+DYNAMIC = "dynamic (float[N,4] x) => (float[N,4] y) { y = Neg(x) }"
+# A saturated Sigmoid, where onnxruntime's own rounding looks like TVM's error.
+FAINT = "g (float[64] x) => (float[64] y) <float k = {-13}> { s = Add(x, k) y = Sigmoid(s) }"
+# No reference has this operator.
+UNJUDGEABLE = onnx.parser.parse_model(
+    '<ir_version: 10, opset_import: ["" : 18, "z" : 1]> g (float x) => (float y) {y = z.Foo(x)}'
+)
+NON_ZERO = "g (float[6] x) => (int64[1,?] y) { r = Relu(x) y = NonZero(r) }"
+SIGMOID = "g (float[4] x) => (float[4] y) { y = Sigmoid(x) }"
+CLAMPED = "g (float[4] x) => (float[4] y) <float top = {TOP}> { r = Relu(x) y = Min(r, top) }"
+
+
+def parse(text):
+    return onnx.parser.parse_model(HEADER + text)
+
+
+def without_the_clamp(lab, top="6"):
+    lab.model("m", CLAMPED.replace("TOP", top))
+    lab.plant(x="R.nn.relu(x)")

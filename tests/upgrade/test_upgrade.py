@@ -1,0 +1,95 @@
+"""`tvm-harness upgrade`, between TVM 0.26 and 0.27."""
+
+import json
+import subprocess
+import sys
+from importlib.metadata import version
+
+import onnx
+import pytest
+
+from tests.helpers.models import DATA, PRODUCT
+from tests.helpers.projects import cli
+
+pytestmark = pytest.mark.skipif(version("apache-tvm").startswith("0.26"), reason="the old TVM")
+BY_RELEASE = """
+import planted, tvm
+def slower(module):
+    return planted._plain(module) if tvm.__version__ < "0.27" else planted.slow_kernel(module)
+def unfused(module, target):
+    return planted.fusing(module, target) if tvm.__version__ < "0.27" else planted._plain(module)
+"""
+
+
+def upgrade(project, *arguments):
+    answer = project.cli("upgrade", *arguments, "--json")
+    return answer.returncode, json.loads(answer.stdout)
+
+
+def test_what_a_downgrade_breaks_is_reduced_and_every_report_says_so(project, old_python):
+    project.shipped("prelu_per_channel", "lstm_step")
+    how = (f"--from={sys.executable}", f"--to={old_python}", "--opt-level=0")
+    code, found = upgrade(project, *how, "--out=report.md")
+    (broke,) = found["broke"]
+    assert code == 1
+    assert found["verdict"] == "unsafe"
+    assert found["fail_under_both"] == 1
+    assert broke["model"] == "prelu_per_channel"
+    assert broke["opt_level"] == 0
+    assert [node.op_type for node in onnx.load(broke["reduced_model"]).graph.node] == ["PRelu"]
+    assert broke["divergence"]["stage"] == "the importer"
+    assert "is unsafe: 1 broke" in (project.root / "report.md").read_text()
+    for form in ("terminal", "html", "json", "csv"):
+        said = project.cli("report", f"--format={form}").stdout
+        assert ("it passes under TVM 0.27" if form == "csv" else "unsafe") in said
+    assert project.cli("gate").returncode == 1
+
+
+def test_a_fix_and_a_shared_failure_are_safe_whatever_was_expected(project, old_python):
+    project.shipped("prelu_per_channel", "lstm_step")
+    code, found = upgrade(project, f"--from={old_python}", "--opt-level=0")
+    assert code == 0
+    assert found["verdict"] == "safe"
+    assert found["broke"] == []
+    assert [each["model"] for each in found["fixed"]] == ["prelu_per_channel"]
+    assert project.cli("gate").returncode == 0
+
+
+def test_a_slowdown_is_unsafe_and_more_kernels_are_a_note(project, old_python):
+    project.model("product", PRODUCT)
+    project.write("releases.py", BY_RELEASE)
+    pipelines = 'pipelines = { slower = "releases:slower", unfused = "releases:unfused" }'
+    project.settings(f"latency.threshold = 1.5\n{pipelines}")
+    code, found = upgrade(project, f"--from={old_python}", "--opt-level=slower,unfused")
+    assert code == 1
+    assert [each["opt_level"] for each in found["slower"]] == ["slower"]
+    assert [(each["opt_level"], each["cause"]) for each in found["notes"]] == [
+        ("unfused", "more kernels in the same time")
+    ]
+
+
+def test_nothing_between_an_environment_and_itself(project):
+    project.shipped("matmul_of_row_sum")
+    code, found = upgrade(project, f"--from={sys.executable}", "--opt-level=2,3")
+    assert code == 0
+    assert found["pass_under_both"] == 1
+    assert found["fail_under_both"] == 1
+    assert not any(found[kind] for kind in ("broke", "fixed", "slower", "faster", "notes"))
+
+
+def test_a_model_that_cannot_be_read_is_not_safe(project):
+    code, found = upgrade(project, project.write("m.onnx", "junk"), f"--from={sys.executable}")
+    assert code == 2
+    assert found["verdict"] == "unsafe"
+    assert len(found["not_compared"]) == 4
+
+
+@pytest.mark.slow
+def test_a_real_regression(tmp_path, old_python):
+    model = DATA / "exports/bert_ortopt.onnx"
+    answer = cli(tmp_path, "upgrade", model, f"--from={old_python}", "--opt-level=3", "--json")
+    (broke,) = json.loads(answer.stdout)["broke"]
+    assert answer.returncode == 1
+    assert broke["after"] == "compile-error"
+    assert "arange" in " ".join(broke["divergence"]["only_before"])
+    assert subprocess.run([sys.executable, broke["reproducer"]], check=False).returncode == 1

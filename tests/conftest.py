@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from _pytest.pytester import SysModulesSnapshot
 
 from tests.helpers.browser import chromium, open_report  # noqa: F401 (fixtures)
 from tests.helpers.farm import Farm
@@ -28,6 +29,13 @@ def pytest_runtest_setup(item):
         stop(f"needs {' and '.join(missing)}, which .ci/run installs")
 
 
+def _forget_modules_in(folder):
+    """pytester would unload every new module, but numpy's and scipy's cannot be loaded twice."""
+    for name, module in list(sys.modules.items()):
+        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(folder)):
+            del sys.modules[name]
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _shared_resources(tmp_path_factory, worker_id):
     """All the tests share one cache, also across xdist workers. It is not the user's own."""
@@ -39,6 +47,9 @@ def _shared_resources(tmp_path_factory, worker_id):
         patch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
         for name in ("TVM_TRACKER_HOST", "TVM_TRACKER_PORT", "TVM_TRACKER_KEY"):
             patch.delenv(name, raising=False)
+        # Otherwise every process that a test starts compiles the whole package again.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        patch.setattr(SysModulesSnapshot, "restore", lambda _: _forget_modules_in(base))
         with shared_fork_servers(tmp_path_factory.mktemp("fork-servers")):
             yield
 

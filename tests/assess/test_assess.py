@@ -42,7 +42,7 @@ def causes(found):
     return [(each.operator, each.outcome, len(each.nodes)) for each in found.blockers]
 
 
-def test_the_command_hands_over_what_passed(project):
+def test_the_command_exports_what_passed(project):
     project.settings(QUICK)
     model = project.write("exports/net.onnx", b"")
     onnx.save(onnx.parser.parse_model(project.model("net", SHAPE_ARITHMETIC).read_text()), model)
@@ -120,7 +120,7 @@ def test_a_cut_invents_no_blocker_and_hides_no_lost_shape(lab):
     assert found.blockers[1].lost_shape.node.startswith("NonZero")
 
 
-def test_a_blocker_that_only_further_inputs_meet(lab):
+def test_a_blocker_that_only_extra_inputs_trigger(lab):
     lab.with_input_sets([1.0, 2.0], [-np.inf, 1.0])
     lab.write("models/zoo/model.toml", "")
     assert causes(assess(lab)) == [("IsInf", "wrong-values", 1)]

@@ -49,6 +49,7 @@ def test_check_names_all_the_doubtful_operators_at_once(project):
 
 
 @pytest.mark.parametrize(("version", "code"), [("0.25.0", 3), ("0.28.dev0", 0)])
+@pytest.mark.integration
 def test_a_release_that_is_not_supported_is_named(project, version, code):
     pretend = f"import tvm; tvm.__version__ = {version!r}; import runpy, sys; sys.argv.pop(0); "
     pretend += "runpy.run_path(sys.argv[0], run_name='__main__')"
@@ -62,7 +63,7 @@ def test_a_release_that_is_not_supported_is_named(project, version, code):
     assert "apache-tvm-ffi" not in said
 
 
-def test_only_the_defects_that_a_models_nodes_can_meet_are_listed(project):
+def test_only_the_defects_that_a_models_nodes_can_trigger_are_listed(project):
     resize = """g (float[1,1,8,8] x) => (float[1,1,4,4] y) <int64[4] s = {1,1,4,4}>
         { c = Cast<to = 1>(x) y = Resize<mode = "linear", antialias = ANTIALIAS>(c, , , s) }"""
     project.model("plain", resize.replace("ANTIALIAS", "0"))

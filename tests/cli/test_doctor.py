@@ -7,6 +7,7 @@ import sys
 import pytest
 
 
+@pytest.mark.integration
 def test_doctor(project):
     answer = project.cli("doctor", "--json")
     works = {each["what"]: each["works"] for each in json.loads(answer.stdout)["abilities"]}

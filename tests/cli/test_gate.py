@@ -33,7 +33,7 @@ def test_a_copied_folder_is_not_the_latest(tmp_path, name):
 
 
 def store_shards(results, *shards):
-    """Each is an index, its hours after the first, and any other fields."""
+    """Each shard is its index, its start in hours after the first, and any other fields."""
     folders = []
     for number, (index, hours, more) in enumerate(shards):
         when = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(hours=hours, seconds=number)
@@ -66,6 +66,7 @@ def test_shards_of_different_nights_never_join(tmp_path, shards, missing):
         assert missing is None or f"shard {missing}: is missing" in gate.stdout
 
 
+@pytest.mark.integration
 def test_the_verdict_says_what_was_covered_and_complete_demands_it_all(project):
     project.model("a")
     project.model("b")

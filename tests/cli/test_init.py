@@ -5,6 +5,8 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from tests.helpers.models import DATA, ROOT
 from tests.helpers.projects import cli, cli_process
 
@@ -26,6 +28,7 @@ def test_init_overwrites_nothing(tmp_path):
     assert "Add to your conftest.py" in answer.stdout
 
 
+@pytest.mark.integration
 def test_the_wheel_starts_a_working_project(tmp_path, monkeypatch):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True)

@@ -168,7 +168,7 @@ def test_a_float16_overflow_is_a_warning_and_excuses_only_its_own_elements(lab):
     assert "1 of 4 elements differ" in bad.failure.message
 
 
-def test_a_pass_says_when_much_was_free(lab):
+def test_a_pass_warns_when_many_elements_had_a_large_allowance(lab):
     graph = """g (float[500,64] x) => (int64[500,1] y)
         { a = MatMul(x, w) s = Sigmoid(a) y = ArgMax<axis=1>(s) }"""
     lab.model("m", with_weights(graph))
@@ -177,6 +177,7 @@ def test_a_pass_says_when_much_was_free(lab):
     assert "of the 500 elements of output y were allowed to differ" in result.warnings[0]
 
 
+@pytest.mark.integration
 def test_a_quantised_unet_with_the_wrong_resize(lab):
     lab.settings(coarse="nearest_resize")
     how = {"shape": ["image=1,3,32,32"], "prepare": "fold"}
@@ -185,7 +186,7 @@ def test_a_quantised_unet_with_the_wrong_resize(lab):
     assert bad.outcome == "wrong-values"
 
 
-def test_a_comparator_holds_each_field_to_its_own_allowance(lab):
+def test_a_comparator_compares_each_field_with_its_own_allowance(lab):
     manifest = 'comparators = [{ kind = "unordered", outputs = ["y"] }]'
     lab.model("m", DETECTOR.replace("FIRST", "d = Identity(x)"), manifest)
     outcomes = []
@@ -251,7 +252,7 @@ def test_a_pipeline_can_say_that_it_computes_in_float16(lab):
 
 @pytest.mark.parametrize("opset", [18, 23])
 def test_onnxruntime_makes_the_noise_at_any_opset(opset, tmp_path):
-    """ONNX's evaluator, which lacks this Gelu, would be slow and pool otherwise."""
+    """ONNX's evaluator lacks this Gelu, is slow, and computes this pooling differently."""
     attributes = "ceil_mode=1, count_include_pad=1, kernel_shape=[3], strides=[3], pads=[0, 0]"
     attributes += ", dilations=[2]" * (opset > 18)
     model = onnx.parser.parse_model(

@@ -61,7 +61,7 @@ def test_with_no_noise_the_tolerance_follows_the_scale(array, data):
 
 @seeded
 @given(floats, st.sampled_from([np.nan, np.inf, -np.inf]), st.data())
-def test_nan_and_infinity_must_stand_in_the_same_places(array, special, data):
+def test_nan_and_infinity_must_be_in_the_same_places(array, special, data):
     index = data.draw(st.integers(0, array.size - 1))
     marked, other = array.copy(), array.copy()
     marked.flat[index], other.flat[index] = special, np.inf if special != np.inf else -np.inf
@@ -103,7 +103,7 @@ def test_a_mask_value_does_not_widen_a_tolerance_for_its_neighbours():
 
 
 def noisy(reference, run, steps=0):
-    """A measurement whose run number `n` gives `run(n)`. It notes how many runs it is asked for."""
+    """A noise measurement whose run `n` gives `run(n)`. It records how many runs are requested."""
 
     def measure(runs):
         measure.asked.append(runs)
@@ -116,7 +116,7 @@ def noisy(reference, run, steps=0):
     return measure
 
 
-def test_a_rare_step_is_looked_for_before_an_alarm():
+def test_a_rare_discontinuity_gets_more_noisy_runs_before_a_failure():
     reference, crossed = np.zeros(50, int), np.arange(50) == 7
     measure = noisy(reference, lambda number: reference + (crossed & (number == 100)), steps=1)
     assert outcome(reference, reference, measure=measure) == "pass"
@@ -126,7 +126,7 @@ def test_a_rare_step_is_looked_for_before_an_alarm():
     assert outcome(reference + np.roll(crossed, 1), reference, measure=measure) == "wrong-values"
 
 
-def test_a_gross_error_with_no_step_to_explain_it_is_not_looked_at_for_long():
+def test_a_large_error_without_a_discontinuity_fails_after_few_noisy_runs():
     reference = np.ones(50, np.float32)
     measure = noisy(reference, lambda _: reference + 1e-6)
     assert outcome(2 * reference, reference, measure=measure) == "wrong-values"
@@ -139,7 +139,7 @@ def test_a_stated_tolerance_is_not_measured():
     assert outcome(1.5 * reference, reference, Rule(0.1), measure=measure) == "wrong-values"
 
 
-def test_where_steps_lead_to_steps_a_few_elements_may_stray_by_a_step():
+def test_with_chained_discontinuities_a_few_elements_may_exceed_their_allowance():
     reference = np.zeros(100_000, int)
 
     def run(number, count=20, size=1):

@@ -17,7 +17,7 @@ SAMPLE = """bare_conv odd_names shape_output scalar_output nms_fewer_boxes dyn_r
 
 
 def findings(results):
-    """All that must not depend on the way in which a build is run."""
+    """Everything that must not depend on where a build runs."""
     return {
         (r.model, r.opt_level): (r.outcome, r.failure and r.failure.signature, r.notes, r.warnings)
         for r in results

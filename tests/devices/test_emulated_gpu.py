@@ -99,7 +99,7 @@ def test_the_device_suites_go_by_what_is_known_of_the_target(project):
     assert "all on the emulated GPU" in project.cli("gate").stdout
 
 
-def test_a_real_gpus_result_overrules_the_emulators_and_leaves_it_standing(lab):
+def test_a_real_gpus_result_overrules_the_emulators_and_keeps_it(lab):
     lab.shipped("pow_square")
     emulated = lab.run(**GPU)
     real = replace(emulated, device="local", emulated=False)
@@ -121,7 +121,7 @@ def test_a_real_gpus_result_overrules_the_emulators_and_leaves_it_standing(lab):
     ("graph", "fault", "level", "node"),
     [
         (
-            # As an input, a tensor with such a name of PyTorch's would not compile for CUDA.
+            # As an input, a tensor with a PyTorch-style name like this would not compile for CUDA.
             """g (float[8] x) => (float[8] y) <float p = {2}>
             { "/norm/Neg" = Neg(x) norm_Neg = Pow("/norm/Neg", p) y = Abs(norm_Neg) }""",
             "fast-math",
@@ -162,7 +162,7 @@ def test_it_serves_tvm_0_26_too(lab, old_python):
     assert lab.run(tvm_python=old_python, **GPU).outcome == "pass"
 
 
-def test_what_it_cannot_do_is_refused_by_name(lab, project):
+def test_what_it_cannot_do_is_rejected_by_name(lab, project):
     lab.model("relu")
     with pytest.raises(UsageError, match="runs only cuda, not llvm"):
         lab.run(target=["llvm"], **GPU)
@@ -183,7 +183,7 @@ def test_plain_cuda_with_no_gpu_fails_and_offers_it(project):
 
 
 @pytest.mark.slow
-def test_minilms_nan_is_reduced_to_pow_and_laid_on_fast_math(project):
+def test_minilms_nan_is_reduced_to_pow_and_blamed_on_fast_math(project):
     model = CASES.parent / "minilm.toml"
     answer = project.cli("triage", model, "--device=emulated-cuda", "--opt-level=0", "--json")
     found = json.loads(answer.stdout)

@@ -19,7 +19,7 @@ pytestmark = needs_nvcc
 
 
 def machine(folder, **variables):
-    """Options for a Python that finds the stand-in driver, as it would a real one."""
+    """Options for a Python that finds the emulated driver as it would find a real one."""
     variables = gpu.variables() | {"NVCC_APPEND_FLAGS": "-lineinfo"} | variables
     words = shlex.join([*(f"{name}={value}" for name, value in variables.items()), sys.executable])
     path = folder.write(
@@ -46,7 +46,7 @@ def assert_the_machines(lab, result, cause, remedy):
     assert Expectations(lab.results).update([result]) == []
 
 
-def test_a_sound_machine_runs_it_and_knows_the_stand_in_for_what_it_is(lab):
+def test_a_working_machine_runs_it_and_detects_the_emulator(lab):
     lab.model("relu")
     options = machine(lab)
     results = [lab.run(suite=suite, **options) for suite in ("accuracy", "cpp")]
@@ -57,11 +57,11 @@ def test_a_sound_machine_runs_it_and_knows_the_stand_in_for_what_it_is(lab):
     ("fault", "cause", "remedy"),
     [
         ("busy", "busy, or reserved for one process", "--compute-mode"),
-        ("invalid-image", "does not take this device code", "no newer than its driver"),
+        ("invalid-image", "rejects this device code", "no newer than its driver"),
         ("ecc", "hardware failed", "dmesg"),
     ],
 )
-def test_a_fault_of_the_gpu_is_not_laid_on_tvm(lab, fault, cause, remedy):
+def test_a_fault_of_the_gpu_is_not_blamed_on_tvm(lab, fault, cause, remedy):
     lab.model("relu")
     assert_the_machines(lab, lab.run(**planted(lab, fault)), cause, remedy)
 
@@ -118,7 +118,7 @@ def test_what_nvcc_reads_is_in_a_builds_key(lab, monkeypatch, name):
 
 
 def test_cudas_runtime_is_found_where_pip_puts_it(lab):
-    """Under another name, which only that copy has."""
+    """The library has a name that only this copy has."""
     folder = gpu.variables()["LD_LIBRARY_PATH"].partition(":")[0]
     copy = lab.root / "site/nvidia/cu13/lib/libcudart.so.99"
     copy.parent.mkdir(parents=True)
@@ -145,6 +145,7 @@ def test_doctor_checks_each_part(project):
     assert "NVCC_CCBIN" in found["build CUDA device code"]["detail"]
 
 
+@pytest.mark.slow
 def test_tuning_takes_its_limits_from_the_gpu(project):
     project.model("relu", "g (float[4,64] x) => (float[4,64] y) { y = Relu(x) }")
     python = machine(project)["tvm_python"]

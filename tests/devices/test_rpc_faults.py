@@ -17,6 +17,7 @@ from tests.helpers.farm import HOST, free_port, supervised, when
 from tests.helpers.models import parse
 from tests.helpers.processes import is_alive, wait_until
 from tests.helpers.tools import needs_arm_tools
+from tvm_harness.devices import rpc
 from tvm_harness.runner.handles import Tracker
 from tvm_harness.steps.execute import on_device, request_for
 from tvm_harness.steps.failures import step
@@ -24,6 +25,12 @@ from tvm_harness.store.expectations import Expectations
 from tvm_harness.wire.jobs import Connect, Hardware
 from tvm_harness.workers.log import Log, Progress
 from tvm_harness.workers.worker import Worker
+
+
+@pytest.fixture
+def short_wait(monkeypatch):
+    """For a test whose server never comes back."""
+    monkeypatch.setattr(rpc, "_GRACE_AFTER_LOSS", 2)
 
 
 def board(lab, text="", **address):
@@ -82,6 +89,7 @@ def test_all_boards_busy(lab, farm):
     assert run(lab).outcome == "pass"
 
 
+@pytest.mark.usefixtures("short_wait")
 def test_a_server_killed_during_a_run_is_dead_for_the_remaining_cases(lab, farm):
     tracker = farm.tracker()
     server = farm.server(tracker)
@@ -95,6 +103,8 @@ def test_a_server_killed_during_a_run_is_dead_for_the_remaining_cases(lab, farm)
     assert after.build is None
 
 
+@pytest.mark.usefixtures("short_wait")
+@pytest.mark.integration
 def test_a_server_killed_during_an_upload(lab, farm):
     model = parse("g (float[1] x) => (float[25000000] y) { y = Add(x, w) }")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(25_000_000, "f"), "w"))
@@ -115,6 +125,7 @@ def test_a_server_killed_during_an_upload(lab, farm):
     assert "lost during upload" in failure.message
 
 
+@pytest.mark.integration
 def test_a_lost_connection_is_retried_on_another_board_and_recorded(lab, farm):
     tracker = farm.tracker()
     servers = [farm.server(tracker), farm.server(tracker)]
@@ -127,6 +138,7 @@ def test_a_lost_connection_is_retried_on_another_board_and_recorded(lab, farm):
     assert "lost during run" in result.retries[0]
 
 
+@pytest.mark.integration
 def test_a_frozen_server(lab, farm):
     tracker = farm.tracker()
     server = farm.server(tracker)
@@ -137,16 +149,19 @@ def test_a_frozen_server(lab, farm):
     assert_device_error(lab, run(lab), "the server is frozen", "start the server again")
 
 
+@pytest.mark.integration
 def test_a_server_that_freezes_during_a_run(lab, farm):
     server = farm.server()
     board(lab, "session-timeout = 2\nretries = 0", server=server.address)
     when(lambda: is_asleep(server), lambda: server.signal(signal.SIGSTOP))
-    assert_device_error(lab, run(lab, "sleeping"), "frozen or cut off", "start the server again")
+    assert_device_error(
+        lab, run(lab, "sleeping"), "frozen or unreachable", "start the server again"
+    )
 
 
-def test_a_session_that_outlives_its_timeout(lab, farm):
+def test_a_session_that_exceeds_its_timeout(lab, farm):
     board(lab, "session-timeout = 2", server=farm.server().address)
-    assert_device_error(lab, run(lab, "sleeping"), "outlived its timeout of 2 s", "session-timeout")
+    assert_device_error(lab, run(lab, "sleeping"), "exceeded its timeout of 2 s", "session-timeout")
 
 
 @needs_arm_tools
@@ -184,6 +199,7 @@ def test_a_model_that_kills_the_server_each_time_is_a_crash(lab):
     assert after.outcome == "pass"
 
 
+@pytest.mark.usefixtures("short_wait")
 def test_tvms_own_server_stops_after_a_crash_and_the_message_says_so(lab, farm):
     tracker = farm.tracker()
     farm.server(tracker)
@@ -193,6 +209,7 @@ def test_tvms_own_server_stops_after_a_crash_and_the_message_says_so(lab, farm):
     )
 
 
+@pytest.mark.integration
 def test_the_supervised_server_outlives_a_crash_and_not_its_supervisor(lab):
     with supervised() as (process, address):
         assert address.startswith(HOST)
@@ -235,7 +252,10 @@ def test_a_timeout_goes_out_as_digits_which_tvms_cpp_server_insists_on(lab):
 
 
 def test_a_session_that_expires_without_a_word_is_not_the_models_crash(lab, farm, monkeypatch):
-    """As TVM's C++ server ends it. This server is told a long timeout, and ended from outside."""
+    """TVM's C++ server ends a session silently.
+
+    To imitate that, this one is killed from outside.
+    """
     server = farm.server()
     board(lab, "session-timeout = 2", server=server.address)
     call = Worker.call
@@ -245,7 +265,7 @@ def test_a_session_that_expires_without_a_word_is_not_the_models_crash(lab, farm
 
     monkeypatch.setattr(Worker, "call", with_a_long_timeout)
     when(lambda: is_asleep(server), lambda: (time.sleep(2), server.sessions()[0].terminate()))
-    assert_device_error(lab, run(lab, "sleeping"), "outlived its timeout of 2 s", "session-timeout")
+    assert_device_error(lab, run(lab, "sleeping"), "exceeded its timeout of 2 s", "session-timeout")
 
 
 def test_a_loopback_address_that_leads_to_another_cpu_is_not_this_machine(lab, farm, monkeypatch):

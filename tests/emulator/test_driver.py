@@ -12,7 +12,7 @@ COPY = kernel(f"{OWN_PLACE} ld.global.u32 %r1, [%x1]; st.global.u32 [%x2], %r1;"
 NOTHING = kernel("")
 
 
-def told(ran):
+def reports_in(ran):
     return [f"{report.kind.value} {report.kernel}: {report.text}" for report in ran.reports]
 
 
@@ -23,16 +23,16 @@ def reversal(barrier, space="shared"):
         mad.wide.s32 %x4, %t, -4, %x3; ld.{space}.u32 %r1, [%x4+252]; st.global.u32 [%x2], %r1;""")
 
 
-def test_an_overrun_is_told_and_the_kernel_goes_on():
+def test_an_overrun_is_reported_and_the_kernel_continues():
     written = launch(COPY, range(8), count=6, block=(8, 1, 1))
     assert written.error == ""
     assert written.output.tolist() == list(range(6))
-    assert told(written) == [
+    assert reports_in(written) == [
         "overrun k: it writes 4 bytes at offset 24 of a tensor of 24 bytes, "
         "in block (0,0,0), thread (6,0,0)"
     ]
     read = launch(COPY, range(3), count=4, block=(4, 1, 1))
-    assert "reads 4 bytes at offset 12" in told(read)[0]
+    assert "reads 4 bytes at offset 12" in reports_in(read)[0]
     assert read.output[3] == 0x55555555
 
 
@@ -47,7 +47,7 @@ def test_an_overrun_is_told_and_the_kernel_goes_on():
     ],
 )
 def test_every_kind_of_memory_has_its_bounds(body, what):
-    (report,) = told(launch(kernel(body)))
+    (report,) = reports_in(launch(kernel(body)))
     assert report.startswith("overrun k")
     assert what in report
 
@@ -58,13 +58,13 @@ def test_a_missing_barrier_is_a_race(space):
     right = launch(reversal("bar.sync 0;", space), **sizes)
     assert right.output.tolist() == list(range(63, -1, -1))
     assert right.reports == []
-    (report,) = told(launch(reversal("", space), **sizes))
+    (report,) = reports_in(launch(reversal("", space), **sizes))
     assert report.startswith("race k")
 
 
 def test_blocks_race_unless_they_write_the_same_value_or_use_atomics():
     def reports_of(store):
-        return told(launch(kernel(f"mov.u32 %r1, %ctaid.x; {store}"), grid=(2, 1, 1)))
+        return reports_in(launch(kernel(f"mov.u32 %r1, %ctaid.x; {store}"), grid=(2, 1, 1)))
 
     assert reports_of("st.global.u32 [%out], %r1;")[0].startswith("race k: it writes offset 0")
     assert reports_of("st.global.u32 [%out], 7;") == []
@@ -98,10 +98,10 @@ def test_the_lanes_of_a_warp_keep_step():
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 70 else "",
 )
-def test_a_launch_past_a_limit_is_refused(image, how, what):
+def test_a_launch_that_exceeds_a_limit_is_rejected(image, how, what):
     ran = launch(image, **how)
     assert ran.error == "INVALID_VALUE"
-    assert what in told(ran)[0]
+    assert what in reports_in(ran)[0]
 
 
 def test_a_launch_at_the_limits_is_taken():
@@ -145,4 +145,4 @@ def test_a_block_may_not_need_more_registers_than_there_are(tmp_path):
 def test_what_a_gpu_stops_at_is_an_error(body, how, error, what):
     ran = launch(kernel(body), **how)
     assert ran.error == error
-    assert what in told(ran)[0]
+    assert what in reports_in(ran)[0]

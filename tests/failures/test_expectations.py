@@ -12,7 +12,7 @@ from tvm_harness.report.diff import compare_runs
 from tvm_harness.store.expectations import Expectations
 
 
-def test_each_kind_of_news(tmp_path):
+def test_each_status(tmp_path):
     Expectations(tmp_path).update([result()])
     assert status(tmp_path, result(error=0.05)) is Status.KNOWN
     assert status(tmp_path, result("pass")) is Status.UNEXPECTED_PASS
@@ -28,7 +28,7 @@ def test_each_kind_of_news(tmp_path):
         assert status(tmp_path, result(**change)) is Status.NEW
 
 
-def test_a_file_from_outside_inherits_nothing_from_a_namesake(lab):
+def test_a_file_from_outside_inherits_nothing_from_a_model_with_the_same_name(lab):
     lab.shipped("isinf_one_sign")
     Expectations(lab.results).update(lab.run_all())
     shutil.copytree(lab.root / "models", lab.root / "elsewhere")
@@ -36,7 +36,7 @@ def test_a_file_from_outside_inherits_nothing_from_a_namesake(lab):
     assert lab.run("elsewhere/isinf_one_sign.onnxtxt").status is Status.NEW
 
 
-def test_a_build_that_compiles_again_is_news_without_running(tmp_path):
+def test_a_build_that_compiles_again_is_an_unexpected_pass_without_running(tmp_path):
     Expectations(tmp_path).update([result("compile-error"), result(level=1)])
     assert status(tmp_path, result("compiled", level=1)) is Status.SKIPPED
     assert status(tmp_path, result("compiled")) is Status.UNEXPECTED_PASS
@@ -51,7 +51,7 @@ def test_what_is_known_of_a_kind_holds_for_its_targets(tmp_path):
 
 
 FIRST, SECOND = (f"relax.TupleGetItem(y, {index})" for index in (0, 1))
-# For each model: a fault that becomes known, a worse one, and what is then said.
+# For each model: a fault that becomes known, a worse fault, and the expected message.
 HIDING = {
     "nan": ("R.multiply(y, c([1.5] + [1] * 7))", "R.multiply(y, c(np.nan))", "now has NaN"),
     "shape": ("R.expand_dims(y, 0)", "R.sum(y)", "now has the shape [], not [1,8]"),

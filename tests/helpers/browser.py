@@ -6,7 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.helpers.tools import find_tool
 from tvm_harness.cli import main
 
-# A wait for the page, not a measure of its speed.
+# A limit on waiting for the page. It does not measure speed.
 expect.set_options(timeout=60_000)
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 

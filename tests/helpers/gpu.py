@@ -45,7 +45,7 @@ class Ran:
 
 
 def launch(image, given=(0,), count=1, dtype="uint32", **how):
-    """In a process of its own, since an error stays with a process as it does on a GPU."""
+    """It runs in a new process, because an error persists in a process, as it does on a GPU."""
     arguments = (variables(), image, np.asarray(given, dtype), np.zeros(count, dtype))
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
         return pool.submit(_launch, *arguments, **how).result()

@@ -14,7 +14,7 @@ DYNAMIC = "dynamic (float[N,4] x) => (float[N,4] y) { y = Neg(x) }"
 # A saturated Sigmoid, where onnxruntime's own rounding looks like TVM's error.
 FAINT = "g (float[64] x) => (float[64] y) <float k = {-13}> { s = Add(x, k) y = Sigmoid(s) }"
 # No reference has this operator.
-UNJUDGEABLE = onnx.parser.parse_model(
+NO_REFERENCE = onnx.parser.parse_model(
     '<ir_version: 10, opset_import: ["" : 18, "z" : 1]> g (float x) => (float y) {y = z.Foo(x)}'
 )
 NON_ZERO = "g (float[6] x) => (int64[1,?] y) { r = Relu(x) y = NonZero(r) }"

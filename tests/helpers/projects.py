@@ -72,7 +72,7 @@ class Folder:
             self.write(f"models/{folder}/{name}.pb", content)
 
     def plant(self, **faults):
-        """The level `planted` gives, for a model with this first input, that expression instead."""
+        """Define the level `planted`. Each keyword maps a model's first input to a wrong output."""
         self.write("faults.json", json.dumps(faults))
         self.settings(planted="by_expression")
 

@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 from tests.helpers.hunts import HUNT, hunt
+from tests.helpers.models import HEADER, SIGMOID
 from tests.helpers.processes import wait_until
 from tests.helpers.projects import cli
 from tests.helpers.tools import needs_nvcc
@@ -41,6 +42,7 @@ def first(tmp_path_factory):
     return folder, hunt(folder, *HUNT, f"--graphs={GRAPHS}", "--jobs=2", "--keep-graphs=graphs")
 
 
+@pytest.mark.integration
 def test_a_hunt_reports_small_distinct_defects_and_then_knows_them(first):
     folder, found = first
     defects, (details,) = found["defects"], found["hunts"]
@@ -69,7 +71,8 @@ def test_a_hunt_reports_small_distinct_defects_and_then_knows_them(first):
     assert (folder / "results/defects.toml").read_bytes() == known
 
 
-def test_an_interrupted_hunt_goes_on_to_the_same_end_on_any_number_of_cores(first, project):
+@pytest.mark.integration
+def test_an_interrupted_hunt_resumes_with_the_same_result_on_any_number_of_cores(first, project):
     folder, whole = first
     arguments = (*HUNT, f"--graphs={GRAPHS}", "--jobs=1", "--keep-graphs=graphs")
     process = project.start("tvm_harness", *arguments, output=subprocess.PIPE)
@@ -88,6 +91,7 @@ def test_an_interrupted_hunt_goes_on_to_the_same_end_on_any_number_of_cores(firs
     assert not list(project.results.glob("runs/hunt-*"))
 
 
+@pytest.mark.integration
 def test_shards_share_the_graphs_between_them(first, project):
     for shard in ("1/2", "2/2"):
         options = ("--graphs=3", f"--shard={shard}", f"--results={shard[0]}", "--compile-only")
@@ -99,7 +103,7 @@ def test_shards_share_the_graphs_between_them(first, project):
     assert generated.items() <= files_in(first[0] / "graphs").items()
 
 
-def test_a_fault_in_a_users_pass_is_new_then_known_then_mended_then_new(project):
+def test_a_fault_in_a_users_pass_is_new_then_known_then_fixed_then_new(project):
     project.model("product", PRODUCT)
     project.settings(picky=["planted:refusing_products", "DecomposeOpsForInference"])
     found = hunt(project.root, *PLANTED, "--graphs=6")
@@ -109,24 +113,26 @@ def test_a_fault_in_a_users_pass_is_new_then_known_then_mended_then_new(project)
     assert reproduce(planted) == 1
     assert found["hunts"][0]["from_models"] > 0
 
-    def standing():
+    def state():
         now = hunt(project.root, *PLANTED, "--graphs=0")
         known = [defect["known"] for defect in now["defects"] if defect["name"] == planted["name"]]
         return known, now["hunts"][0]["mended"]
 
     path = project.results / "defects.toml"
     path.write_text(path.read_text().replace("[[defect]]", "# reported\n[[defect]]"))
-    assert standing() == ([True], [])
+    assert state() == ([True], [])
     mended = project.write("mended", "")
-    assert standing() == ([], [planted["name"]])
+    assert state() == ([], [planted["name"]])
     mended.unlink()
-    assert standing() == ([False], [])
-    assert standing() == ([True], [])
+    assert state() == ([False], [])
+    assert state() == ([True], [])
     assert path.read_text().count("# reported\n[[defect]]") == len(found["defects"])
 
 
 @pytest.mark.slow
-def test_a_hang_is_traced_past_the_hunts_time_only_if_none_is_known(project, monkeypatch, capsys):
+def test_a_hang_is_diagnosed_after_the_time_limit_only_if_none_is_known(
+    project, monkeypatch, capsys
+):
     def briefly(seed):
         options = ("--opt-level=endless", "--time=0.5", "--case-timeout=2", "--jobs=1", "--json")
         code = main(["hunt", f"--seed={seed}", *options])
@@ -174,3 +180,22 @@ def test_a_hunt_on_the_emulated_gpu(project):
     (details,) = hunt(project.root, "hunt", *options)["hunts"]
     assert "cuda" in details["place"]
     assert any(counts["run"] for counts in details["operators"].values())
+
+
+def test_a_hunt_reports_a_build_that_overwrites_its_input(project):
+    """It reruns a known defect, whose graph has the one shape that this fault is written for."""
+    project.settings(careless="overwrites_input")
+    project.write("results/defects/careless.onnxtxt", HEADER + SIGMOID)
+    project.write("results/defects/careless.inputs.json", '{"x": [1, 2, 3, 4]}')
+    entry = """name = "careless"
+        outcome = "wrong-values"
+        fault = "pass"
+        operators = ["Sigmoid"]
+        nodes = 1
+        target = "llvm"
+        level = "careless"
+        seed = 1
+        graph = 0"""
+    project.write("results/defects.toml", f"format = 2\n[[defect]]\n{entry}")
+    (defect,) = hunt(project.root, "hunt", "--opt-level=careless", "--graphs=0")["defects"]
+    assert "the build overwrote its input" in Path(defect["folder"], "report.md").read_text()

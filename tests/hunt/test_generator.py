@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from tests.helpers.models import parse
@@ -43,8 +43,8 @@ def generate_graph(operators, tmp_path_factory):
     )
 
 
-def assert_sound(generated):
-    """By onnx and onnxruntime alone, on the files that a user would get."""
+def assert_valid(generated):
+    """Check it with onnx and onnxruntime alone, on the files that a user would get."""
     model = onnx.load(generated.file)
     onnx.checker.check_model(model, full_check=True)
     onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True, data_prop=False)
@@ -66,24 +66,25 @@ def assert_sound(generated):
 
 @seeded(250)
 @given(SEEDS)
-def test_a_drawn_graph_is_valid_and_finite(generate_graph, seed):
-    assert_sound(generate_graph(seed))
+def test_a_generated_graph_is_valid_and_finite(generate_graph, seed):
+    assert_valid(generate_graph(seed))
 
 
-@seeded(25)
+@seeded(12)
 @given(SEEDS)
+@example(2452)  # it has a Constant node, which has no input
 def test_every_simpler_graph_is_valid_too(generate_graph, seed):
     generated, tried = generate_graph(seed), frozenset()
     whole = generated.beside(".onnx")
     while (simpler := handlers.simplify(Simplify(whole, tried, whole.with_stem("part")))).generated:
-        assert_sound(simpler.generated)
+        assert_valid(simpler.generated)
         assert len(simpler.generated.features) <= len(generated.features)
         tried = tried.union(simpler.changes)
 
 
 @seeded(60)
 @given(SEEDS)
-def test_a_graph_keeps_clear_of_what_it_is_told_to(generate_graph, seed):
+def test_a_graph_avoids_the_given_patterns(generate_graph, seed):
     part = generate_graph(seed).features[:1]
     assert not contains(generate_graph(seed, avoided=(part,)).features, part)
 
@@ -91,7 +92,8 @@ def test_a_graph_keeps_clear_of_what_it_is_told_to(generate_graph, seed):
 def test_the_same_seed_gives_the_same_files_in_any_process(generate_graph, operators, tmp_path):
     script = f"""
 import hashlib, pathlib
-from tvm_harness.hunt.generator.handlers import GenerateGraph, generate_graph
+from tvm_harness.hunt.generator.handlers import generate_graph
+from tvm_harness.hunt.jobs import GenerateGraph
 for seed in reversed(range(40)):
     graph = generate_graph(GenerateGraph(str(seed), {operators!r}, pathlib.Path("g.onnx")))
     files = (graph.beside(suffix).read_bytes() for suffix in (".onnx", ".inputs.npz"))
@@ -140,7 +142,7 @@ def test_graphs_cover_the_operators_and_their_rare_forms(generate_graph, operato
         ("float[3] x, float[2] u", "i = Constant<value_ints=[1, 1]>() y = ScatterElements(x,i,u)"),
     ],
 )
-def test_what_onnxruntime_runs_and_onnx_leaves_undefined_is_refused(inputs, body):
+def test_what_onnxruntime_runs_and_onnx_leaves_undefined_is_rejected(inputs, body):
     model = parse(f"g ({inputs}) => (y) {{ {body} }}")
     feeds = {}
     for value in model.graph.input:

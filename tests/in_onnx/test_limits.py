@@ -41,7 +41,7 @@ def nested(depth):
 
     model = parse("g (float[2] x, bool c) => (float[2] y) { y = Neg(x) }")
     graph = model.graph
-    # From the outside in, since protobuf would not copy so deep a graph either.
+    # Build it from the outside in, since protobuf cannot copy so deep a graph.
     for level in range(depth):
         (node,) = graph.node
         node.op_type, node.input[0] = "If", "c"

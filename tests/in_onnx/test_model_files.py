@@ -147,7 +147,7 @@ def test_nodes_out_of_order_are_the_models_fault(lab):
     assert "out of order" in result.failure.message
 
 
-def test_every_input_file_beside_a_model_is_used_or_refused_by_name(lab):
+def test_every_input_file_beside_a_model_is_used_or_rejected_by_name(lab):
     lab.model("m", "g (float[4] x) => (float[4] y) { y = Sigmoid(x) }")
     np.savez(lab.root / "models/m.inputs.npz", x=np.arange(4.0))
     np.save(lab.root / "models/m.inputs.npy", np.zeros(4))

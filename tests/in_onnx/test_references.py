@@ -7,12 +7,12 @@ import onnx
 import pytest
 from onnx import helper
 
-from tests.helpers.models import UNJUDGEABLE, parse
+from tests.helpers.models import NO_REFERENCE, parse
 from tvm_harness.wire import tensors
 
 
 def test_a_model_that_onnxruntime_cannot_run_is_not_tvms_fault(lab):
-    lab.model("m", UNJUDGEABLE)
+    lab.model("m", NO_REFERENCE)
     result = lab.run()
     assert result.outcome == "no-reference"
     assert result.status == "error"
@@ -29,7 +29,7 @@ ACOS = "g (double[3] x) => (double[3] y) { y = Acos(x) }"
         ("add_opset6", "onnxruntime after ONNX's version converter", "import-error"),
     ],
 )
-def test_another_reference_stands_in_and_is_named(lab, name, reference, outcome):
+def test_another_reference_is_used_and_is_named(lab, name, reference, outcome):
     lab.odd(name)
     result = lab.run()
     assert result.outcome == outcome
@@ -47,7 +47,7 @@ def test_an_old_broadcast_keeps_its_axis(lab):
         assert np.array_equal(y, x + b[:, None])
 
 
-def test_a_stand_in_catches_a_wrong_build(lab):
+def test_another_reference_catches_a_wrong_build(lab):
     lab.model(
         "m", "g (double[1,1,4,4] x, double[1,1,1,1] w) => (double[1,1,4,4] y) {y = Conv(x, w)}"
     )
@@ -63,7 +63,7 @@ def test_a_bfloat16_output_with_no_shape(lab):
     assert lab.run().outcome == "pass"
 
 
-def test_stored_outputs_stand_in_before_the_evaluator(lab):
+def test_stored_outputs_are_preferred_to_the_evaluator(lab):
     lab.model("zoo/model", ACOS)
     x = np.array([-0.5, 0, 0.5])
     lab.store("zoo/test_data_set_0", input_0=x, output_0=np.arccos(x))
@@ -103,7 +103,7 @@ def test_stored_outputs_are_checked_and_a_clash_is_named(lab):
         ),
     ],
 )
-def test_inputs_that_the_model_refuses_are_the_users_mistake(lab, graph, name, content):
+def test_inputs_that_the_model_rejects_are_the_users_mistake(lab, graph, name, content):
     lab.model("m", graph)
     lab.write(f"models/{name}", content)
     result = lab.run()

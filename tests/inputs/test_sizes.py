@@ -62,7 +62,7 @@ def test_a_size_that_only_some_models_have(lab):
     ]
 
 
-def test_a_refused_guess_gives_way_to_sizes_that_work(lab):
+def test_a_rejected_guess_is_replaced_by_sizes_that_work(lab):
     lab.model(
         "m", "g (float[1,1,H,W] x, float[1,1,5,5] w) => (float[1,1,?,?] y) { y = Conv(x, w) }"
     )
@@ -72,7 +72,7 @@ def test_a_refused_guess_gives_way_to_sizes_that_work(lab):
     assert lab.run(shape=["x=1,1,8,9"]).outcome == "pass"
 
 
-def test_an_input_over_the_memory_limit_is_refused_with_its_size(lab):
+def test_an_input_over_the_memory_limit_is_rejected_with_its_size(lab):
     lab.model("m", DYNAMIC)
     result = lab.run(dim=["N=4000000000"], memory_limit="8G")
     assert result.outcome == "bad-input"
@@ -133,10 +133,10 @@ def test_a_size_that_is_given_is_never_changed(lab):
     assert lab.prepared(dim=["past=10,seq=2"]).dims == {"total": 12, "past": 10, "seq": 2}
     refused = lab.run(dim=["past=10,seq=2,total=5"])
     assert refused.outcome == "bad-input"
-    assert "refuses these inputs or sizes" in refused.summary
+    assert "rejects these inputs or sizes" in refused.summary
 
 
-def test_a_guess_that_nothing_mends_is_not_offered_back(lab):
+def test_a_guess_that_cannot_be_fixed_is_not_suggested(lab):
     graph = """g (float[N,2] x, float[M,5] z) => (float[?,?] y)
         { s = Shape(z) e = Expand(x, s) y = Abs(e) }"""
     lab.model("m", graph)
@@ -175,6 +175,6 @@ def test_sets_on_the_command_line_and_their_baselines(lab):
     assert len({r.measurement.model for r in results}) == 2
 
 
-def test_a_set_that_names_no_size_of_the_model_is_refused(lab):
+def test_a_set_that_names_no_size_of_the_model_is_rejected(lab):
     lab.model("m", DYNAMIC, "sizes = [{ n = 2 }]")
     assert "m.toml: the model has no dimension 'n'; did you mean 'N'?" in lab.run().summary

@@ -9,7 +9,7 @@ def inputs_of(lab, name, **options):
     return tensors.read(lab.prepared(name, **options).input_sets[0].inputs)
 
 
-def test_generated_inputs_suit_their_use(lab):
+def test_generated_inputs_match_their_use(lab):
     graph = """g (int64[2,40] ids, int64[2,8] attention_mask, float[300,4] table, int64[50,2] at)
         => (float[2,40,4] y, int64[2,8] m, float[50] n)
         { c = Cast<to=6>(ids) y = Gather(table, c) m = Neg(attention_mask)

@@ -12,7 +12,7 @@ PICKY = '[tool.tvm-harness.pipelines]\npicky = ["planted:refusing_products", "Le
 
 @pytest.fixture
 def hunting(project):
-    """Its hunt meets the planted pass, and its one model does not."""
+    """Its hunt triggers the planted fault, and its only model does not."""
     project.model("gemm", PRODUCT.replace("MatMul", "Add").replace("64", "32"))
     project.write("suites/test_hunt.py", OWN)
     project.settings(f'opt-levels = ["picky"]\n{PICKY}')

@@ -11,12 +11,12 @@ import xml.etree.ElementTree as ET
 import pytest
 
 from tests.helpers.farm import HOST, free_port
-from tests.helpers.models import RELU, UNJUDGEABLE, parse
+from tests.helpers.models import NO_REFERENCE, RELU, parse
 
 
 def test_an_unjudged_model_fails_until_it_is_accepted(project):
     project.model("good")
-    project.model("custom", UNJUDGEABLE)
+    project.model("custom", NO_REFERENCE)
     project.settings("opt-levels = [0]")
 
     def codes(*words):
@@ -75,6 +75,7 @@ def test_collection_gives_the_matrix_and_loads_nothing_heavy(project):
     assert not project.results.exists()
 
 
+@pytest.mark.integration
 def test_a_failure_is_explained_accepted_and_watched(project):
     project.shipped("matmul_of_bias_sum")
     run = project.pytest("suites/", "-n2", "--junitxml=report.xml")
@@ -126,7 +127,7 @@ def test_a_bad_file_gets_one_message(project):
 
 
 def test_a_run_of_skips_fails_unless_compiling_was_asked_for(project):
-    custom = project.model("m", UNJUDGEABLE)
+    custom = project.model("m", NO_REFERENCE)
     run = project.pytest("suites/", "--opt-level=0", "--update-expectations")
     custom.unlink()
     assert run.ret == 1
@@ -143,6 +144,7 @@ def test_an_empty_zoo_fails(project):
 
 @pytest.mark.skipif(shutil.which("nvidia-smi") and os.system("nvidia-smi -L") == 0, reason="a GPU")
 @pytest.mark.parametrize("workers", ["-n0", "-n2"])
+@pytest.mark.integration
 def test_cuda_with_no_gpu_stops_at_once(project, workers):
     project.model("relu")
     run = project.pytest("suites/", "--target=cuda", workers)
@@ -195,6 +197,7 @@ def test_a_misspelt_suite_in_a_manifest_or_among_the_expectations_is_named(proje
     )
 
 
+@pytest.mark.integration
 def test_results_and_logs_come_back_from_another_checkout(project, tmp_path):
     project.shipped("matmul_of_bias_sum")
     second = shutil.copytree(project.root, tmp_path / "second")

@@ -21,7 +21,7 @@ def after_a_green_night(project):
     ("words", "files", "reason"),
     [
         (["--model=relu,gone"], {}, "there is no model or tag 'gone'"),
-        (["--device=jetsn", "-n1"], {}, "did you mean 'jetson'"),
+        (["--device=jetsn"], {}, "did you mean 'jetson'"),
         (["--target=lvm"], {}, "did you mean 'llvm'"),
         (["--target=lvm", "-n1"], {}, "did you mean 'llvm'"),
         (["--opt-levle=3"], {}, "could not read its options"),
@@ -52,6 +52,7 @@ def test_wrong_settings_are_recorded_where_the_settings_keep_results(project):
     assert "did you mean 'opt-levels'" in project.cli("gate").stdout
 
 
+@pytest.mark.integration
 def test_a_run_that_is_killed_while_it_collects(after_a_green_night):
     project = after_a_green_night
     project.write("suites/test_slow.py", "import time\nopen('collecting', 'w')\ntime.sleep(100)")
@@ -62,7 +63,7 @@ def test_a_run_that_is_killed_while_it_collects(after_a_green_night):
     assert project.cli("gate").returncode == 1
 
 
-def test_check_is_recorded_from_its_start_too_and_diff_looks_past_it(after_a_green_night):
+def test_check_is_recorded_from_its_start_too_and_diff_skips_it(after_a_green_night):
     project = after_a_green_night
     assert project.cli("check", "gone.onnx").returncode == 2
     assert "gone.onnx: no such file" in project.cli("gate").stdout

@@ -2,12 +2,15 @@
 
 import re
 import runpy
+import shlex
 import subprocess
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 
 from tests.helpers.models import ROOT
+from tests.helpers.projects import cli
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
@@ -48,7 +51,8 @@ def general_form(line):
     """The line without what varies between runs: ids, times, and the widths of columns."""
     line = re.sub(r"\d{8}-\d{6}-\w{7}|\d{4}-\d\d-\d\dT[\d:]+Z", "RUN", line)
     line = re.sub(r"[-+]?[\d.]+(s\b.*|%|×| [µm]s)", "NUMBER", line)
-    line = re.sub(r"^upscaler-llvm-O\d  ", "CASE ", line)  # that table is sorted by time
+    if line.startswith("upscaler-llvm-O") and "NUMBER" in line:
+        return "a row of timings"
     return re.sub(r"-{2,}", "-", " ".join(line.split()))
 
 
@@ -59,22 +63,34 @@ def lines_missing_from(output, shown):
     return [line for line in wanted if line and not any(r.startswith(line) for r in remaining)]
 
 
+def run_in(project, command):
+    """Return the exit code and the output."""
+    program, *words = shlex.split(command, comments=True)
+    if program == "pytest":
+        done = project.pytest(*words)
+        return done.ret, done.stdout.str()
+    if program == "tvm-harness":
+        done = cli(Path.cwd(), *words)
+    else:
+        done = subprocess.run([program, *words], capture_output=True, text=True, check=False)
+    return done.returncode, done.stderr + done.stdout
+
+
 @pytest.mark.integration
 @pytest.mark.skipif(not version("apache-tvm").startswith("0.27"), reason="it shows TVM 0.27")
-def test_the_tutorial_gives_the_output_that_it_shows(tmp_path):
-    text, folder = (DOCS / "tutorial.md").read_text(), tmp_path
+def test_the_tutorial_gives_the_output_that_it_shows(project, monkeypatch):
+    text = (DOCS / "tutorial.md").read_text()
     session = "".join(re.findall(r"(?s)```console\n(.*?)```", text))
     steps = [step.split("\n", 1) for step in re.split(r"(?m)^\$ ", session)[1:]]
     assert len(steps) > 10
     for command, shown in steps:
         if command.startswith("cd "):
-            folder /= command.removeprefix("cd ")
-            (folder / "make_model.py").write_text(re.search(r"(?s)```python\n(.*?)```", text)[1])
+            monkeypatch.chdir(command.removeprefix("cd "))
+            Path("make_model.py").write_text(re.search(r"(?s)```python\n(.*?)```", text)[1])
             # The other tests load the machine, which must not decide a verdict here.
-            with (folder / "pyproject.toml").open("a") as settings:
+            with Path("pyproject.toml").open("a") as settings:
                 settings.write("\n[tool.tvm-harness.latency]\nthreshold = 20\n")
             continue
-        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        done = subprocess.run(command, shell=True, cwd=folder, check=False, **streams)
-        assert done.returncode == int(command.endswith("# exits 1")), done.stdout
-        assert lines_missing_from(done.stdout, shown) == [], done.stdout
+        code, output = run_in(project, command)
+        assert code == int(command.endswith("# exits 1")), output
+        assert lines_missing_from(output, shown) == [], output

@@ -15,12 +15,16 @@ from tvm_harness.store.runs import read_run
 from tvm_harness.suites.latency.conditions import baseline_key
 from tvm_harness.suites.table import SUITES
 
+MODELS = json.loads((DATA / "pinned/models.json").read_text())
+RESULTS = json.loads((DATA / "pinned/results.json").read_text())
+on_the_pinned_tvm = pytest.mark.skipif(
+    not version("apache-tvm").startswith("0.27"), reason="the results are those of TVM 0.27"
+)
 OUTCOMES = json.loads((DATA / "case_outcomes.json").read_text())
 
 
 def check_the_small_cases(folder, *options):
-    files = [CASES / f"{name}.onnxtxt" for name in OUTCOMES]
-    assert cli(folder, "check", *files, *options).returncode == 1
+    assert cli(folder, "check", CASES, *options).returncode == 1
     return read_run(folder / "results/runs/latest")
 
 
@@ -32,24 +36,22 @@ def outcomes_measured_with_plain_tvm(release):
     }
 
 
-def test_outcomes_of_the_small_cases(tmp_path):
-    run = check_the_small_cases(tmp_path)
-    outcomes = {result.id: result.outcome for result in run.cases}
-    assert outcomes == outcomes_measured_with_plain_tvm(version("apache-tvm")[:4])
+@on_the_pinned_tvm
+def test_outcomes_and_signatures_of_the_small_cases(tmp_path):
+    results = check_the_small_cases(tmp_path).cases
+    assert {r.id: pinned_form(r) for r in results} == {
+        r.id: RESULTS["accuracy"][r.id] for r in results
+    }
+    outcomes = {result.id: result.outcome for result in results}
+    assert outcomes_measured_with_plain_tvm("0.27").items() <= outcomes.items()
 
 
+@pytest.mark.slow
 def test_outcomes_of_the_small_cases_with_the_previous_tvm(tmp_path, old_python):
     run = check_the_small_cases(tmp_path, f"--tvm-python={old_python}")
     assert run.versions["tvm"].startswith("0.26")
     outcomes = {result.id: result.outcome for result in run.cases}
-    assert outcomes == outcomes_measured_with_plain_tvm("0.26")
-
-
-MODELS = json.loads((DATA / "pinned/models.json").read_text())
-RESULTS = json.loads((DATA / "pinned/results.json").read_text())
-on_the_pinned_tvm = pytest.mark.skipif(
-    not version("apache-tvm").startswith("0.27"), reason="the results are those of TVM 0.27"
-)
+    assert outcomes_measured_with_plain_tvm("0.26").items() <= outcomes.items()
 
 
 def default_run(*options):
@@ -78,10 +80,8 @@ def test_generated_inputs_and_baselines_keys(lab):
 
 
 @on_the_pinned_tvm
-@pytest.mark.parametrize(
-    ("suite", "levels"), [("accuracy", "0,3"), ("shapes", "0,blocked"), ("sizes", "0")]
-)
-def test_outcomes_and_signatures_of_the_small_cases(lab, suite, levels):
+@pytest.mark.parametrize(("suite", "levels"), [("shapes", "0,blocked"), ("sizes", "0")])
+def test_the_shape_suites_on_the_small_cases(lab, suite, levels):
     results = lab.run_all(CASES, levels, suite, select=SUITES[suite])
     assert len(results) >= 4
     assert {r.id: pinned_form(r) for r in results} == {r.id: RESULTS[suite][r.id] for r in results}

@@ -13,6 +13,8 @@ import yaml
 from tests.helpers.models import PRODUCT, ROOT
 from tvm_harness.store.runs import read_run
 
+pytestmark = pytest.mark.integration
+
 WORKFLOW = ROOT / ".github/workflows/nightly.yml"
 FLOW = yaml.safe_load(WORKFLOW.read_text())
 

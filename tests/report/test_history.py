@@ -29,7 +29,7 @@ def test_noise_is_neither_a_step_nor_creep_and_both_are_found_in_it():
     assert creep_of(slope, nothing, 0.05).size > 0.07
 
 
-def test_only_runs_that_could_tell_are_compared(tmp_path):
+def test_only_runs_that_checked_the_case_are_compared(tmp_path):
     broken = case(outcome="crash", status="new-failure")
     others = [case(f"other{n}") for n in range(4)]
     nights = [

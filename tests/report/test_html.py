@@ -133,7 +133,7 @@ def test_commands_are_labelled_and_copied_and_the_backdrop_closes(tmp_path, open
         expect(page.locator("dialog")).to_be_hidden()
 
 
-def test_nothing_is_told_by_colour_alone_and_messages_are_searched(tmp_path, open_report):
+def test_nothing_is_shown_by_colour_alone_and_messages_are_searched(tmp_path, open_report):
     cases = [
         case("a", outcome="crash", status="new-failure", message="a needle"),
         case("b", outcome="crash", status="known-failure"),
@@ -154,7 +154,7 @@ def test_the_one_regression_is_drawn_among_many_gains(tmp_path, open_report):
     invented.store(tmp_path / "results", invented.run(*gains, slower))
     charts_of(page := open_report())
     assert plotted(page, "#against-baseline")["regressed"] == [(pytest.approx(0.1), 0)]
-    for cut in ("30 of 41 cases are drawn", "The slowest 30 of 41 models"):
+    for cut in ("30 of 41 cases are shown", "The slowest 30 of 41 models"):
         expect(page.locator("#latency")).to_contain_text(cut)
 
 

@@ -9,6 +9,8 @@ import pytest
 from tests.helpers.models import PRODUCT
 from tests.helpers.processes import is_alive, wait_until
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.mark.parametrize(
     ("number", "workers"),
@@ -32,7 +34,7 @@ def test_an_interrupted_run_leaves_no_process_and_loses_no_result(project, numbe
     assert not run.complete
 
 
-def test_a_long_build_says_where_it_is_and_ctrl_c_sums_up(project):
+def test_a_long_build_reports_progress_and_ctrl_c_prints_the_summary(project):
     project.model("relu")
     project.settings(stuck="hang")
     words = ["check", "relu", "--opt-level=0,stuck", "--jobs=2"]
@@ -59,7 +61,7 @@ def test_a_long_build_says_where_it_is_and_ctrl_c_sums_up(project):
 
 
 @pytest.mark.parametrize("workers", ["-n0", "-n1"])
-def test_pytest_says_where_a_long_build_is_and_ctrl_c_sums_up(project, workers):
+def test_pytest_reports_progress_and_ctrl_c_prints_the_summary(project, workers):
     project.model("relu")
     project.settings(stuck="hang")
     sooner = "\nimport tvm_harness.plugin\ntvm_harness.plugin._SILENT_SECONDS = 1\n"
@@ -73,7 +75,7 @@ def test_pytest_says_where_a_long_build_is_and_ctrl_c_sums_up(project, workers):
         assert "1 case: 1 passed" in process.communicate(timeout=60)[0]
 
 
-def test_an_interrupted_bundle_holds_what_was_built_and_owns_up_to_the_rest(project):
+def test_an_interrupted_bundle_holds_what_was_built_and_reports_the_rest(project):
     project.model("relu")
     project.settings(stuck="hang")
     words = ["bundle", "out", "--opt-level=0,stuck", "--jobs=1"]
@@ -88,7 +90,7 @@ def test_an_interrupted_bundle_holds_what_was_built_and_owns_up_to_the_rest(proj
     assert "relu-llvm-stuck: has no result" in project.cli("gate").stdout
 
 
-def test_ctrl_c_in_tuning_gives_the_account_so_far(project):
+def test_ctrl_c_in_tuning_gives_the_summary_so_far(project):
     project.model("product", PRODUCT)
     with project.start("tvm_harness", "tune", "product", output=subprocess.PIPE) as process:
         assert any(line.startswith("[2/256]") for line in process.stderr)

@@ -57,7 +57,7 @@ def test_a_count_of_jobs_that_makes_no_sense(project, value):
     assert "--jobs" in answer.stderr
 
 
-def test_timing_holds_the_machine_alone_among_threads(lab, monkeypatch):
+def test_no_other_thread_builds_during_timing(lab, monkeypatch):
     busy, overlaps = [], []
 
     def watched(function, kind):

@@ -42,7 +42,7 @@ def test_inputs_are_sought_for_a_branch_that_values_choose(lab):
     assert "no input set reaches the then branch of If 'y', which is untested" in result.warnings
 
 
-def test_further_sets_keep_to_the_manifest_and_to_each_inputs_use(lab):
+def test_extra_sets_keep_to_the_manifest_and_to_each_inputs_use(lab):
     graph = """g (float[50] pixels, int64[9] ids, int64[2,8] mask, int64[1] n, int32[9] v,
         float[3] k)
         => (float[50] a, float[9] b, int64[2,8] c, float[?] d, int32[9] e)
@@ -52,7 +52,9 @@ def test_further_sets_keep_to_the_manifest_and_to_each_inputs_use(lab):
     assert list(sets) == ["", "large values", "other values"]
     for pixels, ids, mask, n, _, k in sets.values():
         assert 0 <= pixels.min() < pixels.max() <= 1
-        assert (set(ids) <= {0, 1, 2}, set(mask.flat) <= {0, 1}, 1 <= n[0] <= 7) == (True,) * 3
+        assert set(ids) <= {0, 1, 2}
+        assert set(mask.flat) <= {0, 1}
+        assert 1 <= n[0] <= 7
         assert k.tolist() == [1, 2, 3]
     pixels, *_, numbers, _ = sets["large values"]
     assert pixels.min() == 0
@@ -90,7 +92,7 @@ def test_given_inputs_are_the_only_ones_and_the_number_of_sets_is_a_setting(lab)
         assert len({inputs[0].tobytes() for inputs in sets_of(lab).values()}) == count
 
 
-def test_a_slow_model_goes_without_further_sets_and_its_known_failure_stands(lab):
+def test_a_slow_model_goes_without_extra_sets_and_its_known_failure_is_kept(lab):
     without_the_clamp(lab)
     Expectations(lab.results).update([lab.run(levels="planted")])
     lab.settings("input-sets-budget = 0.2", planted="slow_kernel")

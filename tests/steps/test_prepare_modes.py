@@ -74,7 +74,7 @@ def test_inlining_keeps_sizes_symbolic_and_expands_what_tvm_lacks(lab):
     assert lab.prepared(prepare="inline").is_symbolic
 
 
-def test_no_way_round_is_suggested_that_does_not_work(lab):
+def test_no_workaround_is_suggested_that_does_not_work(lab):
     hint = lab.run(DATA / "exports/lstm_legacy.onnx").failure.hint
     assert "fold" not in hint
     assert "tvm-harness assess" in hint

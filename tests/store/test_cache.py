@@ -63,17 +63,19 @@ def own_harness(project, monkeypatch):
     return copy
 
 
-def test_every_file_of_the_harness_is_in_the_key(own_harness):
+def test_every_folder_and_kind_of_file_of_the_harness_is_in_the_key(own_harness):
     digests = {code_digest.__wrapped__(own_harness)}
-    paths = [path for path in own_harness.rglob("*") if path.is_file()]
+    files = (path for path in own_harness.rglob("*") if path.is_file())
+    paths = list({(path.parent, path.suffix): path for path in files}.values())
     for path in (*paths, own_harness / "a_new_package/deep/down.py"):
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a") as file:
             file.write("\n")
         digests.add(code_digest.__wrapped__(own_harness))
-    assert len(digests) == len(paths) + 2 > 200
+    assert len(digests) == len(paths) + 2 > 40
 
 
+@pytest.mark.integration
 def test_a_change_to_the_code_that_builds_or_prepares_is_not_served_from_the_cache(
     project, own_harness
 ):

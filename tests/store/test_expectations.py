@@ -96,7 +96,7 @@ def test_the_shipped_files_are_written_back_byte_for_byte(tmp_path, path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_comments_are_kept_wherever_they_stand_and_however_the_file_was_saved(tmp_path, encoding):
+def test_comments_are_kept_wherever_they_are_and_however_the_file_was_saved(tmp_path, encoding):
     text = """# top
         format = 1  # format
         # above

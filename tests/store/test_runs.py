@@ -40,6 +40,7 @@ def test_a_journal_cut_by_a_kill_keeps_its_whole_results(tmp_path):
     assert [result.model for result in read_run(writer.folder).cases] == ["a"]
 
 
+@pytest.mark.integration
 def test_two_runs_at_once_lose_nothing(project):
     project.shipped("isinf_one_sign", "lstm_step")
     models = ("isinf_one_sign", "lstm_step")

@@ -25,7 +25,7 @@ def test_a_case_runs_as_given_and_with_constants(run):
     assert constant.operator == "Reshape"
 
 
-def test_the_harnesss_limits_are_not_laid_on_tvm(run):
+def test_the_harnesss_limits_are_not_blamed_on_tvm(run):
     for result in run("cast_FLOAT_to_INT4", "bernoulli", "identity_sequence"):
         assert result.outcome == "unsupported"
         assert result.status == "skipped"
@@ -37,7 +37,7 @@ def test_other_element_types_and_a_model_with_no_kernel(run):
     assert [result.outcome for result in results] == ["pass"] * 4
 
 
-def test_a_disagreement_of_onnxruntime_is_told(run):
+def test_a_disagreement_of_onnxruntime_is_reported(run):
     (result,) = run("averagepool_1d_dilations_same_lower")
     assert "onnxruntime disagrees with ONNX" in result.notes[0]
 

@@ -162,6 +162,7 @@ def test_a_baseline_of_format_1_still_opens(tmp_path):
     assert baseline.fingerprint.machine == "x86_64"
 
 
+@pytest.mark.integration
 def test_a_slowdown_over_rpc_fails_pytest_and_the_gate_and_shows_in_the_report(project, farm):
     tracker = farm.tracker()
     farm.server(tracker)
@@ -193,7 +194,7 @@ def test_a_slowdown_over_rpc_fails_pytest_and_the_gate_and_shows_in_the_report(p
         assert "Regressions" in project.cli("report", f"--format={form}").stdout
 
 
-def test_a_namesake_from_outside_keeps_its_own_baseline(project):
+def test_a_file_with_the_same_name_outside_the_zoo_keeps_its_own_baseline(project):
     project.model("model")
     outside = project.write(
         "export/model.onnx", parse(RELU.replace("Relu", "Neg")).SerializeToString()
@@ -210,7 +211,7 @@ def test_a_namesake_from_outside_keeps_its_own_baseline(project):
     assert verdict(outside) == "no-baseline"
     assert verdict(outside, "--update-baseline") == "recorded"
     assert verdict("model") == verdict(outside) == "unchanged"
-    # Where release 0.1.0 kept it.
+    # The first release stored it under the bare name.
     bare = project.results / "baselines/local/model-llvm-O0.json"
     (own,) = set(bare.parent.iterdir()) - {bare}
     own.replace(bare)

@@ -7,7 +7,7 @@ from tests.helpers.models import DYNAMIC, ROOT
 
 
 def test_the_shape_suite_looks_at_every_set(lab):
-    """TVM takes the number of boxes that are kept to be the most that may be."""
+    """TVM infers the maximum number of boxes instead of the number that are kept."""
     graph = """g (float[1,2,4] boxes, float[1,1,2] scores) => (int64[?,3] y)
         <int64[1] most = {2}, float[1] overlap = {0.5}>
         { y = NonMaxSuppression(boxes, scores, most, overlap) }"""
@@ -75,12 +75,14 @@ def test_a_broadcast_failure_is_explained_with_no_gpu(lab):
     ]
 
 
+@pytest.mark.slow
 def test_the_saliency_model_meets_the_same_error(lab):
     message = shapes(lab, ZOO / "mobilenetv3_saliency.toml", "blocked").failure.message
     assert "cannot broadcast [1,3,44,44,8] and [1,1,44,44]" in message
 
 
 @pytest.mark.parametrize("name", ["resnet18", "minilm"])
+@pytest.mark.slow
 def test_nearly_every_tensor_of_a_trained_model_is_matched(lab, name):
     result = shapes(lab, ZOO / f"{name}.toml")
     if result.outcome == "unavailable":

@@ -73,7 +73,7 @@ def test_a_missing_task_is_a_fallback_and_a_manifest_can_forbid_it(lab):
     assert "stale: it was tuned with TVM 0.1" in lab.run(levels="tuned").failure.message
 
 
-def test_a_run_resumes_after_a_cut_record(lab):
+def test_a_run_resumes_after_a_truncated_record(lab):
     folder, _, _ = tune(lab)
     records = folder / store.DATABASE[1]
     whole = lines(records)
@@ -107,7 +107,7 @@ def test_a_database_that_does_not_fit_fails(lab):
     assert "every trial of its tuning failed" in lab.run(levels="tuned").failure.message
 
 
-def test_a_database_of_the_previous_release_is_refused_aloud(lab, old_python):
+def test_a_database_of_the_previous_release_is_rejected(lab, old_python):
     if version("apache-tvm").startswith("0.26"):
         pytest.skip("the installed TVM is the old one")
     tune(lab, trials=2, tvm_python=old_python)
@@ -176,6 +176,7 @@ def test_a_folder_of_format_1_still_opens(tmp_path):
     assert [trial.cause for trial in store.open_journal(folder)] == [None, "timeout"]
 
 
+@pytest.mark.integration
 def test_the_command_and_the_opt_in_suite(project):
     project.suite("tuning")
     project.model("two", TWO_TASKS, 'tags = ["tuning"]')

@@ -14,7 +14,7 @@ from tvm_harness.triage.variations import vary
 
 
 def quick_or_slow(name):
-    is_quick = name in ("deconv_after_conv", "resize_antialias")
+    is_quick = name == "matmul_of_row_sum"
     return name if is_quick else pytest.param(name, marks=pytest.mark.slow)
 
 
@@ -25,6 +25,7 @@ NEEDLES = (
 
 
 @pytest.mark.parametrize("name", [quick_or_slow(name) for name in NEEDLES])
+@pytest.mark.integration
 def test_a_defect_among_200_nodes(lab, name):
     model = planted(name)
     assert len(model.graph.node) == 200
@@ -47,6 +48,7 @@ def test_the_budget_ends_the_search_with_the_best_so_far(lab):
     assert len(found.reduced_nodes) == 4
 
 
+@pytest.mark.integration
 def test_a_cut_edge_gets_a_plain_name_also_where_a_branch_reads_it(lab):
     graph = """g (float[1,1,6,6] x, bool c) => (float[1,1,3,3] y) { "/a/Neg" = Neg(x)
         y = If(c) <then_branch = t () => (float[1,1,3,3] r) <int64[4] s = {1,1,3,3}>
@@ -72,6 +74,7 @@ def reduced_operators(found):
         ("if_big_branch", ["Resize"]),
     ],
 )
+@pytest.mark.integration
 def test_every_type_and_the_inside_of_an_if(lab, name, operators):
     lab.odd(name)
     found = triage(lab, "0")
@@ -103,6 +106,7 @@ def test_an_if_that_is_needed_is_emptied(lab):
     assert [n.op_type for a in choice.attribute for n in a.g.node] == ["Identity", "Identity"]
 
 
+@pytest.mark.integration
 def test_the_node_that_lost_a_shape_is_named_and_no_node_can_go(lab):
     found = triage(lab, "0", models=DATA / "exports/bert_dynamo.onnx")
     assert found.lost_shape.node[:5] == "Range"

@@ -14,6 +14,7 @@ from tests.helpers.triages import assert_reproduces, triage, without_the_pass_at
 @pytest.mark.parametrize(
     ("function", "words"), [("keeps_state", "second run"), ("overwrites_input", "overwrote")]
 )
+@pytest.mark.integration
 def test_a_reproducer_runs_twice_too(project, function, words):
     project.model("m", SIGMOID)
     project.settings(bad=function)
@@ -23,6 +24,7 @@ def test_a_reproducer_runs_twice_too(project, function, words):
     assert words in done.stderr
 
 
+@pytest.mark.integration
 def test_the_reproducer_is_not_fooled_by_a_mask(lab):
     graph = "g (float[2,4] x) => (float[2,4] y) <float[4] m = {0, 0, 0, -1e9}> { y = Add(x, m) }"
     lab.model("masked", graph)
@@ -32,8 +34,9 @@ def test_the_reproducer_is_not_fooled_by_a_mask(lab):
     assert without_the_pass_at_fault(found).stdout == "TVM agrees with onnxruntime.\n"
 
 
+@pytest.mark.slow
 def test_the_reproducer_turns_green_where_the_harness_does(lab):
-    """Plain comparison would refuse both of these right results."""
+    """A plain comparison would reject both of these correct results."""
     ranks = """g (float[2,6] x) => (float[2,2] v, int64[2,2] i) <int64[1] k = {2}>
         { v, i = TopK(x, k) }"""
     manifest = """inputs.x.values = [[1, 5, 5, 5, 0, 2], [3, 3, 3, 3, 3, 9]]
@@ -51,6 +54,7 @@ def test_the_reproducer_turns_green_where_the_harness_does(lab):
         assert without_the_pass_at_fault(found).returncode == 0
 
 
+@pytest.mark.integration
 def test_a_users_function_runs_every_pass_in_the_harness_and_the_reproducer(lab):
     lab.model("relu")
     lab.settings(mine="wrong_at_level_three")
@@ -61,6 +65,7 @@ def test_a_users_function_runs_every_pass_in_the_harness_and_the_reproducer(lab)
 
 
 @needs_nvcc
+@pytest.mark.slow
 def test_a_reproducer_for_a_gpu(lab):
     lab.shipped("deconv_after_conv")
     found = triage(lab, "3", target=["cuda -arch=sm_80"], compile_only=True)
@@ -69,8 +74,9 @@ def test_a_reproducer_for_a_gpu(lab):
     assert without_the_pass_at_fault(found).stdout == "The model compiles.\n"
 
 
+@pytest.mark.integration
 def test_the_reproducer_serves_git_bisect(lab):
-    """1 is for this defect alone, and 125 for a TVM of which nothing can be told."""
+    """It exits 1 only for this defect, and 125 for a TVM that cannot be tested."""
     lab.shipped("matmul_of_bias_sum")
     script = Path(triage(lab, "3").reproducer)
     text = script.read_text()

@@ -40,6 +40,7 @@ def test_the_pass_at_fault_is_named(lab, name):
         ("dyn_broadcast", "lowering", "0"),
     ],
 )
+@pytest.mark.integration
 def test_where_no_pass_is_at_fault(lab, name, fault, level):
     lab.shipped(name)
     found = triage(lab, "2")
@@ -57,6 +58,7 @@ def test_a_real_segfault(lab):
     assert reproduce(found).returncode == 1
 
 
+@pytest.mark.integration
 def test_a_pass_inside_a_users_function(lab):
     lab.shipped("spatial_gate")
     lab.settings(mine="segfault")

@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.integration
+
 
 def test_a_file_that_cannot_be_written_is_the_machines_fault(project):
     def limited():

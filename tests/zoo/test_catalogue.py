@@ -6,7 +6,7 @@ from tests.helpers.models import RELU, parse
 from tvm_harness.core.errors import UsageError
 
 
-def test_namesakes(lab):
+def test_models_with_the_same_name(lab):
     for folder in "ab":
         lab.write(f"{folder}/model.onnx", parse(RELU).SerializeToString())
     assert [r.model for r in lab.run_all("a/model.onnx,b")] == ["a/model.onnx", "b/model.onnx"]

@@ -27,6 +27,7 @@ def test_every_manifest_reads():
         ("yolov3_mobilenet", "data", (1, 3, 256, 256), [(1, 100, 1), (1, 100, 1), (1, 100, 4)]),
     ],
 )
+@pytest.mark.slow
 def test_architectures_have_their_shapes_and_respond_to_their_input(
     lab, name, input_, shape, outputs
 ):
@@ -41,6 +42,7 @@ def test_architectures_have_their_shapes_and_respond_to_their_input(
 
 
 @pytest.mark.parametrize("name", ["resnet18", "minilm"])
+@pytest.mark.slow
 def test_trained_models_pass(lab, name):
     result = lab.run(ZOO / f"{name}.toml")
     if result.outcome == "unavailable":

@@ -43,9 +43,10 @@ def make():
     assert built("p")[0] == ("Exp", 7)
 
 
+@pytest.mark.integration
 def test_a_mistyped_repository_is_an_error(project, monkeypatch):
     class Hub(http.server.BaseHTTPRequestHandler):
-        """As the Hub answers anyone who has no token."""
+        """Answers as the Hub does to a client without a token."""
 
         def do_HEAD(self):
             self.send_response(401)

@@ -1,11 +1,14 @@
 """Describes the result of `assess` in words."""
 
+from pathlib import Path
+
 from tabulate import tabulate
 
 from tvm_harness.core.assessment import Assessment, Blocker, LevelTrial
 from tvm_harness.core.case import level_label, place_of
 from tvm_harness.core.units import format_bytes, format_factor, format_seconds
 from tvm_harness.inputs.sizes import dim_option
+from tvm_harness.store.files import shown
 from tvm_harness.wire.words import plural, shortened, some_of
 
 _MODE_NAMES = {None: "as it is", "bind": "shapes bound", "inline": "inlined", "fold": "folded"}
@@ -50,7 +53,9 @@ def describe_assessment(found: Assessment) -> str:
         parts.append(f"There may be more: {found.unexamined}.")
     parts += [_levels(found), _next_steps(found)] if found.levels else []
     paths = {"model": found.model, "script": found.script, "manifest": found.manifest}
-    parts.append("\n".join(f"{name:<9} {path}" for name, path in paths.items() if path))
+    parts.append(
+        "\n".join(f"{name:<9} {shown(Path(path))}" for name, path in paths.items() if path)
+    )
     return "\n\n".join(filter(None, parts))
 
 

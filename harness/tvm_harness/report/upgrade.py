@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 from tvm_harness.core.upgrade import Difference, Upgrade
+from tvm_harness.store.files import shown
 from tvm_harness.wire.words import plural, some_of
 
 _MAX_NAMED, _MAX_NODES = 8, 3
@@ -57,8 +59,8 @@ def _cause(title: str, members: Sequence[Difference]) -> list[str]:
         "at fault": first.at_fault,
         "reduced to": some_of(first.reduced_nodes, _MAX_NODES)
         + ("; the budget ran out, so it may shrink further" if first.ran_out_of_time else ""),
-        "model": first.reduced_model,
-        "reproducer": first.reproducer,
+        "model": first.reduced_model and shown(Path(first.reduced_model)),
+        "reproducer": first.reproducer and shown(Path(first.reproducer)),
         "not reduced": first.untraced,
     }
     lines = [first.message, *(f"  {label:<12} {text}" for label, text in rows.items() if text)]

@@ -1,5 +1,6 @@
 """What triage found, as data and in words."""
 
+from pathlib import Path
 from shlex import quote
 
 from tvm_harness.core.case import Level, Pass, level_label
@@ -7,6 +8,7 @@ from tvm_harness.core.graph import LostShape
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Failure, Outcome
 from tvm_harness.report.culprits import culprit_of
+from tvm_harness.store.files import shown
 from tvm_harness.store.toml_text import as_toml
 from tvm_harness.triage.first_wrong import FirstWrong
 
@@ -61,20 +63,21 @@ def describe(found: Findings) -> str:
     passes += f", with --prepare={found.prepare}" if found.prepare else ""
     passes += f", at {found.sizes}" if found.sizes else ""
     first = found.first_wrong
-    cut_short = "; the budget ran out, so it may shrink further" if found.ran_out_of_time else ""
-    cut_short = (
-        "; it was interrupted, so it may shrink further" if found.was_interrupted else cut_short
-    )
-    shown = ", ".join(found.reduced_nodes[:8]) + (", ..." if len(found.reduced_nodes) > 8 else "")
+    cut_short = ""
+    if found.was_interrupted:
+        cut_short = "; it was interrupted, so it may shrink further"
+    elif found.ran_out_of_time:
+        cut_short = "; the budget ran out, so it may shrink further"
+    nodes = ", ".join(found.reduced_nodes[:8]) + (", ..." if len(found.reduced_nodes) > 8 else "")
     rows = {
         "at fault": f"{found.culprit}: {found.reason}",
         "shape lost": found.lost_shape,
         "first wrong": first and f"{first.tensor!r}, from {first.node} ({first.how})",
-        "reduced": f"{found.nodes} nodes to {len(found.reduced_nodes)}: {shown}{cut_short}",
-        "model": found.reduced_model,
-        "reproducer": found.reproducer,
+        "reduced": f"{found.nodes} nodes to {len(found.reduced_nodes)}: {nodes}{cut_short}",
+        "model": found.reduced_model and shown(Path(found.reduced_model)),
+        "reproducer": found.reproducer and shown(Path(found.reproducer)),
         "run it": found.emulated and f"tvm-harness emulate python {quote(str(found.reproducer))}",
-        "bug report": found.report,
+        "bug report": found.report and shown(Path(found.report)),
         "added": found.added,
     }
     lines = [f"{found.model}: {found.outcome} at {level_label(str(found.failing_level))}{passes}"]

@@ -167,7 +167,8 @@ def _plainer_call(
                 f"{name} once",
                 apart.with_leaves({twin: value}, [twin] if name in spec.constants else []),
             )
-    rank = np.ndim(first) if isinstance(first := values.get(call.inputs[0]), np.ndarray) else 0
+    first = values.get(call.inputs[0]) if call.inputs else None
+    rank = np.ndim(first) if isinstance(first, np.ndarray) else 0
     for name, value in given.items():
         for how, plainer in _plainer_numbers(name, np.asarray(value), rank):
             yield f"{name} {how}", changed(attributes={**given, name: plainer.tolist()})

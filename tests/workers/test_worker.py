@@ -1,6 +1,7 @@
 """A crash, a hang or a memory leak costs one case, and is named."""
 
 import psutil
+import pytest
 
 from tests.helpers.processes import is_alive, wait_until
 from tvm_harness.workers.log import Log
@@ -22,6 +23,15 @@ def test_tvms_own_segfault(lab):
     result = lab.run(levels="3-no-FoldConstant")
     assert result.outcome == "crash"
     assert result.failure.pass_name == "ConvertLayout"
+
+
+@pytest.mark.slow
+def test_a_segfault_always_has_the_same_signature(lab):
+    """If TVM's signal handler overflows its stack, about one in twenty ends as an abort."""
+    lab.model("relu")
+    lab.settings(bad="segfault")
+    signatures = {lab.run(levels="bad").failure.signature for _ in range(100)}
+    assert signatures == {"passes | Doomed | SIGSEGV"}
 
 
 def test_a_hang_is_stopped_with_all_that_it_started(lab):

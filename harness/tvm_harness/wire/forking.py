@@ -27,6 +27,7 @@ from tvm_harness.wire.serving import serve_calls
 
 NUMBER = struct.Struct("<i")
 _PR_SET_PDEATHSIG = 1
+_SIGNAL_STACK_BYTES = 4 * 2**20
 
 
 def serve(control: socket.socket, handlers: Sequence[Handler]) -> None:
@@ -131,7 +132,19 @@ def _become_worker(
         os.dup2(log, 2)
         os.close(log)
         faulthandler.enable()
+        _enlarge_signal_stack(libc)
         faulthandler.register(signal.SIGUSR1)
         serve_calls(_socket(connection), handlers)
     finally:
         os._exit(1)
+
+
+def _enlarge_signal_stack(libc: ctypes.CDLL) -> None:
+    """After faulthandler, TVM's handler prints the C++ backtrace on the same small stack.
+
+    It would overflow that stack into the heap, so that a segfault sometimes ended as an abort.
+    """
+    libc.malloc.restype = ctypes.c_void_p
+    address = libc.malloc(ctypes.c_size_t(_SIGNAL_STACK_BYTES))
+    # Linux's stack_t: the address, the flags and the size.
+    libc.sigaltstack(struct.pack("PiN", address, 0, _SIGNAL_STACK_BYTES), None)

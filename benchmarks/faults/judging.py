@@ -46,12 +46,12 @@ def judge(collected: Collected) -> Tally:
             tally.counts.update(("false alarms", rule) for rule in failed)
             if RULES[0] in failed:
                 tally.remarks.append(f"false alarm, seed {seed}, {level}: {rules.message}")
-        for kind, clean, spoilt in _faults(collected, seed) if seed < _SEEDS_WITH_FAULTS else ():
+        for kind, clean, faulty in _faults(collected, seed) if seed < _SEEDS_WITH_FAULTS else ():
             excess, over_tvm = (
-                max(map(_excess, clean, spoilt, (by_set[look.name] for look in looks)))
+                max(map(_excess, clean, faulty, (by_set[look.name] for look in looks)))
                 for by_set in (rounding, of_tvm)
             )
-            failed = rules.failed_by(spoilt) if over_tvm > 1 else []
+            failed = rules.failed_by(faulty) if over_tvm > 1 else []
             tally.counts["faults" if excess > 1 else "within rounding", ""] += 1
             if over_tvm > 1:
                 tally.counts["past TVM's rounding", RULES[0] if RULES[0] in failed else ""] += 1
@@ -93,28 +93,28 @@ def _with_onnxruntimes(
     return largest | dict.fromkeys(alike, np.max([largest[name] for name in alike], axis=0))
 
 
-def _changes(clean: Outputs, spoilt: Outputs) -> list[float]:
-    pairs = ((np.asarray(a), np.asarray(b)) for a, b in zip(clean, spoilt, strict=False))
+def _changes(clean: Outputs, faulty: Outputs) -> list[float]:
+    pairs = ((np.asarray(a), np.asarray(b)) for a, b in zip(clean, faulty, strict=False))
     return [distances(b, a).max() if a.shape == b.shape else math.inf for a, b in pairs]
 
 
-def _excess(clean: Outputs, spoilt: Outputs, rounding: np.ndarray) -> float:
-    return float(np.max(_changes(clean, spoilt) / np.maximum(rounding, 1e-300)))
+def _excess(clean: Outputs, faulty: Outputs, rounding: np.ndarray) -> float:
+    return float(np.max(_changes(clean, faulty) / np.maximum(rounding, 1e-300)))
 
 
 def _faults(collected: Collected, seed: int) -> Iterator[tuple[str, list[Outputs], list[Outputs]]]:
     """Each fault, with the outputs of every input set without and with the fault."""
     looks, random = collected.looks[seed], np.random.default_rng(seed)
     clean = [next(iter(look.outputs.values())) for look in looks]
-    for kind, spoil in OF_OUTPUTS.items():
+    for kind, plant in OF_OUTPUTS.items():
         index, where = random.integers(len(clean[0])), random.integers(2**32)
-        spoilt = [list(outputs) for outputs in clean]
-        for outputs in spoilt:
+        faulty = [list(outputs) for outputs in clean]
+        for outputs in faulty:
             output = np.asarray(outputs[index])
             with contextlib.suppress(IndexError):  # its last axis has one element
-                values = spoil(output.astype(np.float64), np.random.default_rng(where))
+                values = plant(output.astype(np.float64), np.random.default_rng(where))
                 outputs[index] = values.reshape(output.shape).astype(output.dtype)
-        yield kind, clean, spoilt
+        yield kind, clean, faulty
     whole = onnx.load(collected.model)
     declare(whole, {})
     for kind, (operators, change) in OF_GRAPHS.items():
@@ -127,11 +127,11 @@ def _faults(collected: Collected, seed: int) -> Iterator[tuple[str, list[Outputs
                 continue
             with contextlib.suppress(ReferenceFailed):
                 session = open_session(model, collected.model.parent)
-                spoilt = [
+                faulty = [
                     run_session(session, feeds_of(model.graph, each.inputs)) for each in looks
                 ]
                 planted += 1
-                yield kind, [look.expected for look in looks], spoilt
+                yield kind, [look.expected for look in looks], faulty
 
 
 class _Rules:

@@ -80,9 +80,9 @@ def _with_constant(place: int, change: Callable[[Array], object], scalar: bool =
             return False
         values = numpy_helper.to_array(tensor)
         node.input[place] = f"{node.output[0]}/spoilt"
-        spoilt = np.asarray(change(values)).astype(values.dtype)
-        graph.initializer.append(numpy_helper.from_array(spoilt, node.input[place]))
-        return not np.array_equal(spoilt, values)
+        faulty = np.asarray(change(values)).astype(values.dtype)
+        graph.initializer.append(numpy_helper.from_array(faulty, node.input[place]))
+        return not np.array_equal(faulty, values)
 
     return apply
 

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.helpers.models import RELU
 from tvm_harness.core.errors import UsageError
 from tvm_harness.store.cache import Cache, code_digest
 from tvm_harness.store.project import PACKAGE
@@ -89,7 +88,8 @@ def test_a_change_to_the_code_that_builds_or_prepares_is_not_served_from_the_cac
         assert old in text
         (own_harness / name).write_text(text.replace(old, new))
 
-    project.model("m", RELU.replace("Relu", "Neg"))
+    # No other test builds this graph, so it is not in the shared cache.
+    project.model("m", "g (float[23] x) => (float[23] y) { y = Neg(x) }")
     assert [check(), check()] == [(False, 1, []), (True, 1, [])]
     edit("in_tvm/building.py", "kernels=sum(", "kernels=100 + sum(")
     assert check() == (False, 101, [])

@@ -1,4 +1,4 @@
-"""The emulated GPU: TVM's own CUDA runtime on the stand-in driver, in a worker or behind RPC."""
+"""The emulated GPU: TVM's own CUDA runtime on the emulated driver, in a worker or behind RPC."""
 
 import contextlib
 import shutil

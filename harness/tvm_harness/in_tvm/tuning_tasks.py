@@ -73,7 +73,7 @@ class _TaskSet:
         )
         self.contexts: dict[str, Any] = {}
         self.waiting: dict[str, list[Any]] = {workload: [] for workload in self.tasks}
-        self.drawn: dict[str, Any] = {}
+        self.candidates: dict[str, Any] = {}
 
     def sample(self, workload: str, seen: frozenset[str], file: Path) -> jobs.Candidate | None:
         context, waiting = self._context(workload), self.waiting[workload]
@@ -81,7 +81,7 @@ class _TaskSet:
             waiting.extend([] if waiting else context.generate_measure_candidates() or [])
             candidate = waiting.pop(0) if waiting else None
             if candidate is not None and (schedule := hash_of(candidate.sch.mod)) not in seen:
-                self.drawn[workload] = candidate
+                self.candidates[workload] = candidate
                 file.write_text(tvm.ir.save_json(candidate.sch.mod))
                 arguments = [argument.as_json() for argument in candidate.args_info]
                 dtypes, shapes = (tuple(each[part] for each in arguments) for part in (1, 2))
@@ -89,7 +89,7 @@ class _TaskSet:
         return None
 
     def commit(self, workload: str, seconds: float) -> None:
-        candidate, context = self.drawn[workload], self.contexts[workload]
+        candidate, context = self.candidates[workload], self.contexts[workload]
         stored = self.database.commit_workload(context.mod)
         record = (candidate.sch.trace, stored, [seconds], self.target, candidate.args_info)
         self.database.commit_tuning_record(meta_schedule.database.TuningRecord(*record))

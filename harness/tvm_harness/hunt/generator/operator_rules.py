@@ -200,7 +200,7 @@ _ANY, _MATRIX, _IMAGE = OperatorRule().ranks, (2, 2, 3, 4), (3, 4, 4, 4, 4, 5)
 _AXES = _ANY[1:]
 _REDUCTIONS = "Sum Mean Max Min Prod L1 L2 LogSumExp SumSquare"
 
-RECIPES: dict[str, OperatorRule] = {
+OPERATOR_RULES: dict[str, OperatorRule] = {
     **dict.fromkeys(("Log", "Sqrt", "Reciprocal"), OperatorRule(domain=(0.01, 50))),
     **dict.fromkeys(("Acos", "Asin", "Atanh"), OperatorRule(domain=(-0.99, 0.99))),
     "Acosh": OperatorRule(domain=(1.01, 50)),

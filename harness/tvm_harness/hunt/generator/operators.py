@@ -9,7 +9,7 @@ import onnx
 
 from tvm_harness.hunt.generator.graph_builder import GraphBuilder, Operand
 from tvm_harness.hunt.generator.graph_spec import InvalidGraph, schema_of
-from tvm_harness.hunt.generator.operator_rules import DTYPES, RECIPES, OperatorRule, binary
+from tvm_harness.hunt.generator.operator_rules import DTYPES, OPERATOR_RULES, OperatorRule, binary
 from tvm_harness.in_onnx.randomness import RANDOM_OPERATORS
 
 _SCHEMA = onnx.defs.OpSchema
@@ -22,8 +22,8 @@ _TAKING_EMPTY = {"Concat", "Transpose", "Cast", "Shape", "ReduceSum", "Unsqueeze
 
 @cache
 def rule_of(op: str) -> OperatorRule | None:
-    if op in RECIPES:
-        return RECIPES[op]
+    if op in OPERATOR_RULES:
+        return OPERATOR_RULES[op]
     if not onnx.defs.has(op) or RANDOM_OPERATORS.fullmatch(op):
         return None
     schema = onnx.defs.get_schema(op)
@@ -51,7 +51,7 @@ def add_operator(builder: GraphBuilder, op: str, x: Operand | None = None, **fix
         or not builder.is_within(x, rule.domain)
     ):
         raise InvalidGraph(f"{op} does not take this tensor")
-    if 0 in x.shape and op in RECIPES and op not in _TAKING_EMPTY:
+    if 0 in x.shape and op in OPERATOR_RULES and op not in _TAKING_EMPTY:
         raise InvalidGraph(f"the arguments of {op} cannot be generated for an empty tensor")
     generated = dict(_by_schema(builder, schema, x)) | rule.arguments(builder, x) | fixed
     return builder.add(op, generated.pop("operands", [x]), **generated)

@@ -39,7 +39,7 @@ lint: .venv/.ready
 	$(BIN)/python -m pip install --quiet --editable ".[test,lint]"
 	touch $@
 
-$(OLD_TVM)/.ready: | .venv/.ready
+$(OLD_TVM)/.ready:
 	$(PYTHON) -m venv $(OLD_TVM)
 	$(OLD_TVM)/bin/python -m pip install --quiet "apache-tvm==0.26.*" apache-tvm-ffi==0.1.14.post1 "onnx==1.24.*"
 	touch $@

@@ -16,6 +16,7 @@ from tests.helpers.projects import cli, cli_process
 from tests.helpers.tools import needs_nvcc
 from tvm_harness.assess.assessment import assess as assess_cases
 from tvm_harness.report.assessment import describe_assessment
+from tvm_harness.store.output_folders import OutputFolder
 
 ONLY_TVM_ONNX_AND_NUMPY = (
     "import runpy, sys; sys.modules.update(tvm_harness=None, onnxruntime=None, scipy=None); "
@@ -30,7 +31,9 @@ def assess(lab, levels="0", models="*", budget=300, **options):
     if not (lab.root / "pyproject.toml").exists():
         lab.settings(QUICK)
     session, cases = lab.open(models, levels, jobs=2, **options)
-    return assess_cases(session, cases, budget, lab.root / "out", lambda _: None).assessment
+    return assess_cases(
+        session, cases, budget, OutputFolder(lab.root / "out"), lambda _: None
+    ).assessment
 
 
 def run_script(script):
@@ -66,7 +69,7 @@ def test_the_command_exports_what_passed(project):
     onnx.save(changed, found["model"])
     assert run_script(script).returncode == 1
 
-    assert project.cli("gate").returncode == 0
+    assert project.cli("gate", found["run"]).returncode == 0
     assert "net is ready on llvm, with --prepare=fold" in project.cli("report").stdout
     shutil.copy(found["manifest"], project.root / "models")
     shutil.copy(model, project.root / "models")
@@ -84,7 +87,7 @@ def test_the_command_names_all_three_blockers(tmp_path):
         ("MaxPool", "import-error"),
         ("Resize", "wrong-values"),
     ]
-    assert cli(tmp_path, "gate").returncode == 1
+    assert cli(tmp_path, "gate", found["run"]).returncode == 1
 
 
 def test_it_will_not_write_over_the_model(project):

@@ -177,7 +177,7 @@ def test_a_pass_warns_when_many_elements_had_a_large_allowance(lab):
     assert "of the 500 elements of output y were allowed to differ" in result.warnings[0]
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_a_quantised_unet_with_the_wrong_resize(lab):
     lab.settings(coarse="nearest_resize")
     how = {"shape": ["image=1,3,32,32"], "prepare": "fold"}
@@ -265,3 +265,37 @@ def test_onnxruntime_makes_the_noise_at_any_opset(opset, tmp_path):
     ((spread,),) = noise.spreads
     assert noise.runs == 64
     assert 1e-7 < spread.second.min() <= spread.largest.max() < 1e-4
+
+
+@pytest.mark.parametrize("count", [3, 10])
+def test_zeroed_scores_are_found_beside_boxes(lab, count):
+    graph = """g (float[2000,64] x) => (float[2000,64] y)
+        <float s = {0.2}, float t = {2}, int8 z = {0}, float big = {640}, float k = {0.02}> {
+        a = MatMul(x, w) q = QuantizeLinear(a, s, z) d = DequantizeLinear(q, s, z) b = MatMul(d, w)
+        r = QuantizeLinear(b, t, z) e = DequantizeLinear(r, t, z) f = Mul(e, k) u = Sigmoid(f)
+        unit, scores = Split<axis = 1, num_outputs = 2>(u) boxes = Mul(unit, big)
+        y = Concat<axis = 1>(boxes, scores) }"""
+    model, weights = parse(graph), np.random.default_rng(0).normal(size=(64, 64))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(weights), "w"))
+    lab.model("m", model)
+    lab.plant(x=f"R.multiply(y, c(1 - np.outer(np.arange(2000) < {count}, np.arange(64) == 40)))")
+    lab.settings("input-sets = 1", planted="by_expression")
+    assert [result.outcome for result in lab.run_all(levels="0,planted")] == [
+        "pass",
+        "wrong-values",
+    ]
+
+
+def test_noise_that_was_cut_short_is_measured_again_by_the_next_run(lab):
+    lab.model("m", FAINT)
+    lab.settings("allowance-timeout = 1e-9")
+    session, cases = lab.open()
+
+    def has_its_noise():
+        entries = session.cache.folder_of("noise").glob("*/entry.json")
+        return any(session.run_id in path.read_text() for path in entries)
+
+    lab.finish(session, cases)
+    assert has_its_noise()
+    lab.run()
+    assert not has_its_noise()

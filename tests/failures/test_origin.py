@@ -31,7 +31,7 @@ def wrong(operators, guilty_pass=None, keeps_state=False):
 @pytest.mark.parametrize(
     ("one", "other", "is_same"),
     [
-        (raised("Add MatMul", "scalar", "P"), raised("Add MatMul", "length", "P"), True),
+        (raised("Add MatMul", "scalar", "P"), raised("Add MatMul", "length", "P"), False),
         (raised("Add MatMul", "scalar", "P"), raised("Add MatMul", "scalar", "Q"), False),
         (
             raised("Add", UNLOWERED.format("add")),

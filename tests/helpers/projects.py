@@ -25,7 +25,7 @@ from tvm_harness.steps.observe import observe
 from tvm_harness.steps.prepare import prepare
 from tvm_harness.steps.session import open_session
 from tvm_harness.store.project import load_project
-from tvm_harness.store.runs import read_run
+from tvm_harness.store.runs import read_run, run_folders
 from tvm_harness.suites.table import ACCURACY, SUITES
 
 
@@ -66,6 +66,11 @@ class Folder:
         for path in (DATA / "odd-models").glob(f"{name}.*"):
             shutil.copy(path, self.root / "models")
 
+    def misjudged(self, name):
+        """A model on which a verdict is easy to get wrong."""
+        for path in (DATA / "misjudged").glob(f"{name}.*"):
+            shutil.copy(path, self.root / "models")
+
     def store(self, folder, **tensors):
         for name, value in tensors.items():
             content = onnx.numpy_helper.from_array(value).SerializeToString()
@@ -86,7 +91,7 @@ class Folder:
         self.write("pyproject.toml", f"[tool.tvm-harness]\n{text}\n{table}\n")
 
     def last_run(self):
-        return read_run(self.results / "runs" / "latest")
+        return read_run(run_folders(self.results)[-1])
 
 
 class Lab(Folder):

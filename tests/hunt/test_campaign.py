@@ -71,7 +71,7 @@ def test_a_hunt_reports_small_distinct_defects_and_then_knows_them(first):
     assert (folder / "results/defects.toml").read_bytes() == known
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_an_interrupted_hunt_resumes_with_the_same_result_on_any_number_of_cores(first, project):
     folder, whole = first
     arguments = (*HUNT, f"--graphs={GRAPHS}", "--jobs=1", "--keep-graphs=graphs")

@@ -33,7 +33,7 @@ def test_unnamed_sizes_are_independent(lab, unknown):
         ("(n - 1)//2", 2),
         ("past len + n", 9),
         ("n/2", 2),
-        ("n ** 2", 3),
+        ("n ** 2", 25),
         ("n - m", 3),
         ("__import__('os')", 3),
     ],

@@ -37,6 +37,7 @@ def outcomes_measured_with_plain_tvm(release):
 
 
 @on_the_pinned_tvm
+@pytest.mark.integration
 def test_outcomes_and_signatures_of_the_small_cases(tmp_path):
     results = check_the_small_cases(tmp_path).cases
     assert {r.id: pinned_form(r) for r in results} == {

@@ -107,6 +107,7 @@ def github(project, tmp_path_factory, monkeypatch):
     return GitHub(project.root, tmp_path_factory.mktemp("github"))
 
 
+@pytest.mark.slow
 def test_two_nights_with_four_shards_the_first_of_which_records(github):
     # Every shard has this one in its checkout, and only one of them records it anew.
     stale = ["pytest", "suites/", "--update-baseline", "--model=one", "--opt-level=0"]

@@ -85,3 +85,16 @@ def test_a_model_with_several_symbolic_sizes_always_has_the_same_program_hash(la
     lab.shipped("dyn_resize")
     builds = [lab.run(levels=level, no_cache=True, compile_only=True).build for _ in range(6)]
     assert len({build.program for build in builds}) == 1
+
+
+@pytest.mark.integration
+def test_a_tvm_that_is_patched_at_start_up_does_not_get_the_cached_build(project, monkeypatch):
+    project.model("m")
+    assert project.cli_process("check", "m", "--opt-level=0").returncode == 0
+    patch = "import tvm.relax.transform as t\nt.LegalizeOps = lambda: 1 / 0\n"
+    project.write(
+        "site/sitecustomize.py",
+        f"import sys\nif 'in_tvm' in sys.orig_argv[1]:\n    exec({patch!r})",
+    )
+    monkeypatch.setenv("PYTHONPATH", str(project.root / "site"))
+    assert project.cli_process("check", "m", "--opt-level=0").returncode == 1

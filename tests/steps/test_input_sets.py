@@ -92,14 +92,20 @@ def test_given_inputs_are_the_only_ones_and_the_number_of_sets_is_a_setting(lab)
         assert len({inputs[0].tobytes() for inputs in sets_of(lab).values()}) == count
 
 
-def test_a_slow_model_goes_without_extra_sets_and_its_known_failure_is_kept(lab):
+def test_a_known_failure_is_kept_if_its_input_set_is_left_out(lab):
     without_the_clamp(lab)
     Expectations(lab.results).update([lab.run(levels="planted")])
-    lab.settings("input-sets-budget = 0.2", planted="slow_kernel")
+    lab.settings("input-sets-budget = 0", planted="slow_kernel")
     result = lab.run(levels="planted")
     assert result.input_sets_left_out == ("large values", "other values")
     assert result.status == Status.SKIPPED
     assert "input-sets-budget" in result.notes[0]
+
+
+def test_a_slow_model_still_gets_its_large_values(lab):
+    lab.model("m")
+    lab.settings("input-sets-budget = 0.2", planted="slow_kernel")
+    assert lab.run(levels="planted").input_sets_left_out == ("other values",)
 
 
 def test_what_is_accepted_of_a_slow_model_holds_when_there_is_time_for_every_set(lab):

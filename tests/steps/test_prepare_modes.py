@@ -78,3 +78,10 @@ def test_no_workaround_is_suggested_that_does_not_work(lab):
     hint = lab.run(DATA / "exports/lstm_legacy.onnx").failure.hint
     assert "fold" not in hint
     assert "tvm-harness assess" in hint
+
+
+def test_a_function_with_a_standard_name_gets_a_hint(lab):
+    lab.misjudged("own_gelu")
+    hint = lab.run().failure.hint
+    assert "inlines the model's local functions: Gelu" in hint
+    assert "TVM ignores a function's domain" in hint

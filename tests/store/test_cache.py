@@ -74,7 +74,7 @@ def test_every_folder_and_kind_of_file_of_the_harness_is_in_the_key(own_harness)
     assert len(digests) == len(paths) + 2 > 40
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_a_change_to_the_code_that_builds_or_prepares_is_not_served_from_the_cache(
     project, own_harness
 ):

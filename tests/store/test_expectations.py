@@ -55,7 +55,7 @@ def test_what_is_not_tvms_fault_is_never_expected(tmp_path):
     [
         ("format = 1\n[[expect", "not valid TOML"),
         ("format = 1\n<<<<<<< HEAD\n=======\n>>>>>>> other\n", "merge-conflict"),
-        ("format = 3\nnovelty = 1\n", "newer"),
+        ("format = 4\nnovelty = 1\n", "newer"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_not_overwritten(lab, text, cause):

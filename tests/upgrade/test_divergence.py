@@ -1,6 +1,7 @@
 """Finding the first pass after which two releases differ."""
 
-from tvm_harness.upgrade.divergence import RelaxCall, Stage, divergence_of
+from tvm_harness.triage.stages import RelaxCall, Stage
+from tvm_harness.upgrade.divergence import divergence_of
 
 
 def test_a_difference_that_a_later_pass_undoes_does_not_matter():

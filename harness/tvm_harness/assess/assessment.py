@@ -10,8 +10,10 @@ from msgspec.structs import replace
 from tvm_harness.assess.blockers import BlockerSearch
 from tvm_harness.assess.export import export_build
 from tvm_harness.assess.level_timing import time_levels
+from tvm_harness.assess.next_steps import advice_when_blocked
 from tvm_harness.core.assessment import INTERRUPTED, Assessment, Blocker, FailedMode, LevelTrial
 from tvm_harness.core.case import Case
+from tvm_harness.core.evidence import Evidence
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import CaseResult, Outcome, Status
 from tvm_harness.inputs.sizes import free_symbols
@@ -23,12 +25,15 @@ from tvm_harness.steps.model_files import describe_model
 from tvm_harness.steps.prepare import trace_graph
 from tvm_harness.steps.prepare_modes import other_prepare_modes
 from tvm_harness.steps.session import Session
+from tvm_harness.store.output_folders import OutputFolder
 from tvm_harness.suites.table import ACCURACY
 from tvm_harness.triage.lost_shapes import lost_shape_in
 from tvm_harness.triage.variations import Variation, raise_unless_judged
 from tvm_harness.wire.build_spec import DLIGHT, FAST_MATH
 
 Say = Callable[[str], None]
+# The fraction of the budget that goes to the symbolic model, if the sizes had to be fixed.
+_SYMBOLIC_SHARE = 0.1
 _EMULATED = "times on an emulator do not predict those of the real device"
 
 
@@ -45,8 +50,21 @@ class Assessed(Record, frozen=True):
     best: Variation | None
 
 
-def assess(session: Session, cases: Sequence[Case], budget: float, out: Path, say: Say) -> Assessed:
-    """`cases` are the requested levels of one model, target and set of sizes."""
+def assess(
+    session: Session,
+    cases: Sequence[Case],
+    budget: float,
+    out: OutputFolder,
+    say: Say,
+    part: Path = Path(),
+) -> Assessed:
+    """`cases` are the requested levels of one model, target and set of sizes.
+
+    The build is exported to the subfolder `part`.
+    """
+    session = replace(session, input_sets_deadline=time.monotonic() + budget)
+    if missing := _missing_operators(session, cases[0]):
+        say(f"TVM's importer has no {', '.join(missing)}")
     modes = list(_prepare_modes(session, cases, say))
     last, case = modes[-1], cases[0]
     passing = [each.variation for each in last if each.variation.passed]
@@ -66,17 +84,63 @@ def assess(session: Session, cases: Sequence[Case], budget: float, out: Path, sa
         found = (
             _ready(session, found, last, say)
             if passing
-            else _blocked(session, found, last, budget, say)
+            else _blocked(session, found, last[0].variation, budget, say)
         )
     best = next((each for each in passing if each.case.level.short == found.opt_level), None)
     if best is not None:
-        found = replace(export_build(session, found, best, out), warnings=best.seen.warnings)
+        found = _with_evidence(export_build(session, found, best, out, part), best)
+        found = _with_limits(session, found, best, modes, budget * _SYMBOLIC_SHARE, say)
+    else:
+        found = replace(found, advice=advice_when_blocked(session, found, last[0].variation))
     results = [
         (_with_status(each.finished.result, mode is last and not passing), each.finished.log)
         for mode in modes
         for each in mode
     ]
     return Assessed(found, results, best)
+
+
+def _missing_operators(session: Session, case: Case) -> list[str]:
+    info, known = describe_model(session, case.model), session.tvm.installation.operators
+    if isinstance(info, Stop):
+        return []
+    return [name for name in info.operators if name not in (*known, *info.functions)]
+
+
+def _with_evidence(found: Assessment, best: Variation) -> Assessment:
+    evidence = Evidence(1, best.seen.unchecked)
+    reasons = {each.reason for each in evidence.unchecked}
+    return replace(
+        found,
+        verdict="unverified" if evidence.missing else "ready",
+        unchecked=evidence.unchecked,
+        warnings=tuple(text for text in best.seen.warnings if text not in reasons),
+    )
+
+
+def _with_limits(
+    session: Session,
+    found: Assessment,
+    best: Variation,
+    modes: Sequence[Sequence[Attempt]],
+    budget: float,
+    say: Say,
+) -> Assessment:
+    model, limits = best.model, list[str]()
+    variations = [mode[0].variation for mode in modes if mode[0].variation.seen.model]
+    sizes = ", ".join(f"{name}={size}" for name, size in found.dims.items())
+    if symbolic := [
+        each for each in variations if each.model.is_symbolic and not model.is_symbolic
+    ]:
+        limits.append(f"it passes only with its sizes frozen at {sizes}, and takes no others")
+        say("looking for what blocks the symbolic model")
+        blocked = _blocked(session, found, symbolic[-1], budget, say)
+        found = replace(found, symbolic_blockers=blocked.blockers, unexamined=blocked.unexamined)
+    elif found.dims and not model.is_symbolic:
+        limits.append(f"its sizes are frozen at {sizes}, and the build takes no others")
+    elif found.dims:
+        limits.append(f"its sizes are symbolic, but were checked only at {sizes}")
+    return replace(found, limits=(*limits, *filter(None, [model.growth])))
 
 
 def _prepare_modes(session: Session, cases: Sequence[Case], say: Say) -> Iterator[list[Attempt]]:
@@ -164,11 +228,11 @@ def _ready(session: Session, found: Assessment, tried: Sequence[Attempt], say: S
 
 
 def _blocked(
-    session: Session, found: Assessment, tried: Sequence[Attempt], budget: float, say: Say
+    session: Session, found: Assessment, failing: Variation, budget: float, say: Say
 ) -> Assessment:
     search = BlockerSearch(session, time.monotonic() + budget, say)
     try:
-        search.run(tried[0].variation)
+        search.run(failing)
     except KeyboardInterrupt:
         search.unexamined = INTERRUPTED
     return replace(found, blockers=search.blockers, unexamined=search.unexamined)
@@ -176,8 +240,7 @@ def _blocked(
 
 def _without_a_reference(session: Session, found: Assessment, whole: Variation) -> Assessment:
     """Without a reference there are no tensor values, so no node can be cut out and tried."""
-    info, known = describe_model(session, whole.case.model), session.tvm.installation.operators
-    lacking = [] if isinstance(info, Stop) else [n for n in info.operators if n not in known]
+    lacking = _missing_operators(session, whole.case)
     blockers = [Blocker(n, n, Outcome.IMPORT_ERROR, f"TVM's importer has no {n}") for n in lacking]
     failure = whole.seen.failures[0]
     blockers.append(Blocker("", "", failure.outcome, failure.message))
@@ -191,4 +254,4 @@ def _with_status(result: CaseResult, blocks: bool) -> CaseResult:
         return replace(result, status=Status.OK, news=None)
     if blocks:
         return replace(result, status=Status.NEW, news=None)
-    return replace(result, status=Status.KNOWN, news="assess skipped this node and continued")
+    return replace(result, status=Status.KNOWN, news="assess found another way to build it")

@@ -23,6 +23,7 @@ from tvm.runtime.vm import VirtualMachine
 
 from tvm_harness.in_tvm.calling import Caller
 from tvm_harness.in_tvm.cuda_runtime import load_from_pip
+from tvm_harness.in_tvm.threads import allow_several_threads, set_threads
 from tvm_harness.in_tvm.values import device_kind
 from tvm_harness.wire.runs import ModelRun, each_run
 from tvm_harness.wire.tensors import read, write
@@ -37,6 +38,7 @@ def run_case(case: dict[str, Any], budget: float, answer: dict[str, Any], folder
 
     try:
         _load_runtime_libraries(case["kind"])
+        allow_several_threads()
         device = tvm.device(device_kind(case["kind"]), 0)
         if not device.exist:
             raise RuntimeError(
@@ -50,10 +52,13 @@ def run_case(case: dict[str, Any], budget: float, answer: dict[str, Any], folder
             note(stage="run", input_set=index)
             return caller.run(read(HERE / case["inputs"][index]))
 
-        for index, done in each_run(run, case["is_optional"], budget):
-            name = "again.tensors" if len(answer["runs"]) == 1 else f"{index}.tensors"
+        threading = set_threads if case["result"]["build"].get("is_parallel") else None
+        for index, done in each_run(run, case["is_optional"], budget, threading):
+            repeat = sum(earlier[0] == index for earlier in answer["runs"])
+            name = f"again{repeat}.tensors" if repeat else f"{index}.tensors"
             write(folder / name, done.outputs)
-            note(runs=[*answer["runs"], (index, name, done.overwritten)])
+            runs = [*answer["runs"], (index, name, done.overwritten)]
+            note(runs=runs, threads=[*answer.get("threads", ()), done.threads])
         note(ending="ran")
     except Exception as error:  # noqa: BLE001 (the boundary, where any error becomes data)
         traceback.print_exc()

@@ -149,6 +149,8 @@ def _judged(packed: CaseResult, observed: Observation) -> CaseResult:
         further_failures=seen.failures[1:],
         error=seen.error,
         input_sets_left_out=seen.sets_left_out,
+        unchecked=packed.unchecked + seen.unchecked,
+        threads=seen.threads,
         notes=seen.notes,
         warnings=seen.warnings,
         repeat=None,
@@ -171,9 +173,10 @@ def _observed(session: Session, bundle: Bundle, case: BundledCase, folder: Path)
         listed = answer.runs
         if listed is None:
             listed = tuple((n, f"{n}.tensors", ()) for n in range(0 if stop else count))
+        threads = answer.threads or [0] * len(listed)
         runs = tuple(
-            (index, ModelRun(tensors.read(answers / name), overwritten))
-            for index, name, overwritten in listed
+            (index, ModelRun(tensors.read(answers / name), overwritten, used))
+            for (index, name, overwritten), used in zip(listed, threads, strict=True)
         )
         source = _source_of(case, folder)
         with Log(case.result.id, session.progress) as log:

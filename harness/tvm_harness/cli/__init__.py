@@ -4,6 +4,7 @@ import argparse
 import io
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib.metadata import version
 
@@ -29,7 +30,7 @@ from tvm_harness.cli import (
     upgrade,
 )
 from tvm_harness.cli.result import CommandResult
-from tvm_harness.core.errors import HarnessError, UsageError
+from tvm_harness.core.errors import HarnessError, UsageError, internal_error
 from tvm_harness.core.record import to_json
 from tvm_harness.report.verdict import Exit
 
@@ -68,6 +69,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"tvm-harness: {error}", file=sys.stderr)
         code = Exit.USAGE if isinstance(error, UsageError) else Exit.INFRASTRUCTURE
         answer = CommandResult("", {"error": str(error)}, code)
+    except Exception as error:  # noqa: BLE001 (Python's own exit code of 1 would mean a finding)
+        traceback.print_exc()
+        print(text := internal_error(error), file=sys.stderr)
+        answer = CommandResult("", {"error": text}, Exit.INFRASTRUCTURE)
     except KeyboardInterrupt:
         print("tvm-harness: interrupted", file=sys.stderr)
         return Exit.INTERRUPTED

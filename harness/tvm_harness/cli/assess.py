@@ -10,20 +10,23 @@ from tvm_harness.cli.context import add_one_model, one_model, recorded_session, 
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.assessment import INTERRUPTED
 from tvm_harness.core.errors import UsageError
-from tvm_harness.core.units import slug
 from tvm_harness.matrix.options import ONE_BUILD, add_options, positive
 from tvm_harness.report.assessment import describe_assessment
+from tvm_harness.report.evidence import evidence_of
 from tvm_harness.report.terminal import printable
-from tvm_harness.report.verdict import Exit
+from tvm_harness.report.verdict import Exit, exit_code_for
 from tvm_harness.runner.planning import Plan, PlannedCase
 from tvm_harness.runner.readiness import get_ready
 from tvm_harness.runner.recording import header_of
-from tvm_harness.store.files import file_name, ignored_folder
+from tvm_harness.store.files import file_name
 from tvm_harness.suites.table import ACCURACY
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add, seconds = parser.add_argument, "the time limit for finding blockers (default 1200)"
+    add, seconds = (
+        parser.add_argument,
+        "the time for extra input sets, and again for blockers (default 1200)",
+    )
     add_one_model(parser)
     add("--out", type=Path, metavar="DIR", help="default results/assess/MODEL/")
     add("--budget", type=positive, default=1200, metavar="SECONDS", help=seconds)
@@ -32,32 +35,35 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> CommandResult:
     from tvm_harness.assess.assessment import assess
-    from tvm_harness.assess.export import refuse_to_overwrite, write_manifest
+    from tvm_harness.assess.export import export_folder
+    from tvm_harness.assess.manifest import write_manifest
 
     with recorded_session(arguments) as (session, recording):
         cases, say, done = one_model("assess", session), timed_say(), []
         if (spec := cases[0].model).test is not None:
             raise UsageError(f"{spec.name} is one of ONNX's tests; use: tvm-harness check")
-        out = arguments.out or ignored_folder(session.config.results / "assess") / slug(spec.name)
-        refuse_to_overwrite(spec, out)
+        out = export_folder(spec, session.config.results, arguments.out)
         session = get_ready(session, Plan([PlannedCase(ACCURACY, case) for case in cases]))
         recording.begin(header_of(session, Plan([])))
         sets = [list(sized) for _, sized in itertools.groupby(cases, lambda case: case.sizes)]
         for sized in sets:
-            folder = out / file_name(sized[0].sizes.label.replace(",", "-")) if sets[1:] else out
-            done.append(assess(session, sized, arguments.budget, folder, say))
+            part = Path(file_name(sized[0].sizes.label.replace(",", "-")) if sets[1:] else "")
+            done.append(assess(session, sized, arguments.budget, out, say, part))
             for result in done[-1].results:
                 recording.add(*result)
             if was_interrupted := done[-1].assessment.unexamined == INTERRUPTED:
                 break
         found = [each.assessment for each in done]
         passed = [(each.assessment, each.best) for each in done if each.best]
-        if is_ready := len(passed) == len(sets):
+        if len(passed) == len(sets):
             manifest = str(write_manifest(passed, out))
             found = [replace(each, manifest=manifest) for each in found]
+        if passed or arguments.out is None:
+            out.remove_stale()
         recording.note(assessments=tuple(found))
-        recording.finish(session, complete=not was_interrupted)
-    first = next((each for each in found if each.verdict == "blocked"), found[0])
-    code = Exit.INTERRUPTED if was_interrupted else Exit.OK if is_ready else Exit.FINDINGS
+        whole = recording.finish(session, complete=not was_interrupted)
+    first = min(found, key=lambda each: ("blocked", "unverified", "ready").index(each.verdict))
+    code = exit_code_for(evidence_of(whole), has_findings=first.verdict == "blocked")
+    code = Exit.INTERRUPTED if was_interrupted else code
     text = printable("\n\n\n".join(map(describe_assessment, found)))
-    return CommandResult(text, asdict(first) | {"sets": found}, code)
+    return CommandResult(text, asdict(first) | {"sets": found, "run": whole.id}, code)

@@ -7,7 +7,7 @@ from tvm_harness.cli.context import config_of, session_of
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.device import DeviceSpec
 from tvm_harness.matrix.options import add_options
-from tvm_harness.store.files import write_file
+from tvm_harness.store.output_folders import OutputFolder
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,9 +21,9 @@ def run(arguments: argparse.Namespace) -> CommandResult:
         built = session.native.arm_server(
             DeviceSpec("NAME", cross_compiler=arguments.cross_compiler)
         )
+        folder = OutputFolder(arguments.folder)
         for path in built.parent.glob("*tvm*"):
-            write_file(arguments.folder / path.name, path.read_bytes())
-            (arguments.folder / path.name).chmod(0o755)
+            folder.write(path.name, path).chmod(0o755)
     server = arguments.folder / built.name
     text = f"Copy {arguments.folder} to the board, and run there:\n"
     text += "  ./tvm-rpc-server --host=ADDRESS [--tracker=HOST:PORT --key=KEY]\n"

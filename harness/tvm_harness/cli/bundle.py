@@ -4,11 +4,17 @@ import argparse
 from pathlib import Path
 
 from tvm_harness.bundle.packing import check_can_pack, collect, pack, read_bundle
-from tvm_harness.cli.context import config_of, recorded_session, run_with_progress, session_of
+from tvm_harness.cli.context import (
+    config_of,
+    recorded_session,
+    run_with_progress,
+    session_of,
+    warn_if_given,
+)
 from tvm_harness.cli.result import CommandResult, result_of_run
 from tvm_harness.core.errors import UsageError
 from tvm_harness.matrix.matrix import Matrix
-from tvm_harness.matrix.options import add_options
+from tvm_harness.matrix.options import FOR_STORED_RUNS, Options, add_options
 from tvm_harness.report.verdict import Exit
 from tvm_harness.runner.planning import Plan, PlannedCase
 from tvm_harness.runner.readiness import get_ready
@@ -32,6 +38,9 @@ def run(arguments: argparse.Namespace) -> CommandResult:
 
 
 def _collect(arguments: argparse.Namespace) -> CommandResult:
+    used = ("results", "update_expectations", "memory_limit", "no_cache", "jobs")
+    ignored = (name for name in Options.__struct_fields__ if name not in used)
+    warn_if_given(arguments, "bundle --collect", ignored)
     with recorded_session(arguments) as (session, recording):
         bundle, machine = read_bundle(arguments.folder)
         versions = bundle.versions | {"device-tvm": machine.pop("tvm", "")}
@@ -44,6 +53,7 @@ def _collect(arguments: argparse.Namespace) -> CommandResult:
 
 
 def _pack(arguments: argparse.Namespace) -> CommandResult:
+    warn_if_given(arguments, "bundle", FOR_STORED_RUNS)
     config, folder = (
         config_of(arguments, compile_only=True, update_expectations=False),
         arguments.folder,

@@ -4,17 +4,17 @@ import argparse
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from tvm_harness.core.case import Case
-from tvm_harness.core.errors import HarnessError, UsageError
+from tvm_harness.core.errors import HarnessError, UsageError, internal_error
 from tvm_harness.devices.emulated import NO_TIMINGS
 from tvm_harness.matrix.config import Config, configure, results_folder
 from tvm_harness.matrix.matrix import Matrix
-from tvm_harness.matrix.options import read_options, refuse_repeats
+from tvm_harness.matrix.options import Options, flag_of, read_options, refuse_repeats
 from tvm_harness.report.terminal import printable
 from tvm_harness.runner.planning import Plan, PlannedCase
 from tvm_harness.runner.readiness import get_ready
@@ -52,6 +52,17 @@ def recorded_session(arguments: argparse.Namespace) -> Iterator[tuple[Session, R
     except HarnessError as error:
         recording.give_up(str(error))
         raise
+    except Exception as error:
+        recording.give_up(internal_error(error))
+        raise
+
+
+def warn_if_given(arguments: argparse.Namespace, command: str, ignored: Iterable[str]) -> None:
+    """These options are accepted because earlier releases accepted them."""
+    options, unset = read_options(arguments), Options()
+    for name in ignored:
+        if getattr(options, name) != getattr(unset, name):
+            say(f"warning: {command} ignores {flag_of(name)}")
 
 
 def say(text: str) -> None:

@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from tvm_harness.cli.context import config_of, session_of, timed_say
 from tvm_harness.cli.result import CommandResult
+from tvm_harness.core.evidence import Evidence
 from tvm_harness.hunt.known_defects import KnownDefects
 from tvm_harness.matrix.options import ONE_BUILD, add_options, positive
 from tvm_harness.report.hunt import describe_hunts
 from tvm_harness.report.terminal import printable
-from tvm_harness.report.verdict import Exit
+from tvm_harness.report.verdict import Exit, exit_code_for
 from tvm_harness.store.files import shown
 
 _OPTIONS = (*ONE_BUILD, "shard", "compile_only", "tvm_python", "update_expectations")
@@ -70,7 +71,8 @@ def run(arguments: argparse.Namespace) -> CommandResult:
             session.machine.forget()
     parts = describe_hunts(hunts, with_operators=True)
     has_news = any(hunt.new for hunt in hunts) and not config.options.update_expectations
-    code = Exit.FINDINGS if has_news else Exit.OK
+    evidence = Evidence().with_unchecked(each for hunt in hunts for each in hunt.unchecked)
+    code = exit_code_for(evidence, has_news)
     if hunts[-1].was_interrupted:
         parts.append("It was interrupted. Run the same command to resume.")
         code = Exit.INTERRUPTED
@@ -83,6 +85,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
         "seed": hunts[0].seed,
         "graphs": sum(hunt.graphs for hunt in hunts),
         "defects": list(defects.values()),
+        "unchecked": evidence.unchecked,
         "hunts": hunts,
     }
     return CommandResult(printable("\n\n".join(parts)), data, code)

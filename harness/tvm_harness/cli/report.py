@@ -1,6 +1,7 @@
 """Render a stored run for the terminal, or as Markdown, JSON, CSV or one HTML file."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import msgspec
 
 from tvm_harness.cli.context import config_of
 from tvm_harness.cli.result import CommandResult
+from tvm_harness.core.errors import UsageError
 from tvm_harness.core.record import to_json
 from tvm_harness.core.run import Run
 from tvm_harness.matrix.options import add_options
@@ -15,11 +17,17 @@ from tvm_harness.report import markdown, spreadsheet, terminal
 from tvm_harness.report.change_summary import summarise_changes
 from tvm_harness.report.timeline import Timeline
 from tvm_harness.report.verdict import decide
-from tvm_harness.store.files import write_file
+from tvm_harness.store.files import shown, write_file
 from tvm_harness.store.history import history_before
 from tvm_harness.store.merging import gather, merge
+from tvm_harness.store.runs import run_folders, suite_runs
 
 _SUFFIXES = {".txt": "terminal", ".md": "markdown", ".json": "json", ".csv": "csv", ".html": "html"}
+# How a report starts in JSON, CSV, Markdown and HTML, and how one for the terminal ends.
+_A_REPORT = re.compile(
+    rb'\A(\{"gate":|id,suite,model,|## \S+ tvm-harness: |<!doctype html>[^$]{,300} tvm-harness )'
+    rb"|[( ]seed -?\d+\)(\n[^`\n]*){,5}\Z"
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +54,18 @@ def add_runs(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> CommandResult:
     results = config_of(arguments).results
-    return rendered(arguments, results, gather(results, arguments.runs))
+    names = arguments.runs
+    if not names and next(suite_runs(results), None) is None:
+        names = [str(folder) for folder in run_folders(results)[-1:]]  # of `assess` or `upgrade`
+    check_report_file(arguments.out)
+    return rendered(arguments, results, gather(results, names))
+
+
+def check_report_file(out: Path | None) -> None:
+    """Only an earlier report or an empty file is replaced."""
+    if out and out.is_file() and (content := out.read_bytes()) and not _A_REPORT.search(content):
+        advice = "remove it, or give another name"
+        raise UsageError(f"{shown(out)}: it is not a report of tvm-harness; {advice}")
 
 
 def rendered(

@@ -10,10 +10,11 @@ from tvm_harness.cli.context import (
     ready_for,
     session_of,
     timed_say,
+    warn_if_given,
 )
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.units import slug
-from tvm_harness.matrix.options import add_options, positive
+from tvm_harness.matrix.options import FOR_STORED_RUNS, add_options, positive
 from tvm_harness.report.terminal import printable
 from tvm_harness.report.verdict import Exit
 
@@ -35,10 +36,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:
-    from tvm_harness.triage.bug_report import add_to_zoo
+    from tvm_harness.triage.bug_report import add_to_zoo, check_report_folder
     from tvm_harness.triage.findings import describe
     from tvm_harness.triage.investigation import investigate
 
+    warn_if_given(arguments, "triage", FOR_STORED_RUNS)
+    check_report_folder(arguments.out)
     config, tell = config_of(arguments), timed_say()
     with session_of(config) as session:
         cases = one_model("triage", session)

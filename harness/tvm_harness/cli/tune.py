@@ -13,6 +13,7 @@ from tvm_harness.cli.context import (
     refuse_to_time,
     say,
     session_of,
+    warn_if_given,
 )
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.errors import UsageError
@@ -20,7 +21,7 @@ from tvm_harness.core.result import Outcome
 from tvm_harness.core.tuning_records import TaskReport
 from tvm_harness.core.units import format_seconds
 from tvm_harness.inputs.sizes import dim_option
-from tvm_harness.matrix.options import add_options, positive
+from tvm_harness.matrix.options import FOR_STORED_RUNS, add_options, positive
 from tvm_harness.report.terminal import printable
 from tvm_harness.report.verdict import Exit, exit_code_of
 from tvm_harness.runner.commands import repeat_command
@@ -46,6 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:
+    warn_if_given(arguments, "tune", (*FOR_STORED_RUNS, "opt_level", "compile_only"))
     config, failure, was_interrupted = config_of(arguments, opt_level=("tuned",)), None, False
     trials = arguments.trials or (None if arguments.time else _DEFAULT_TRIALS)
     budget = Budget(trials and max(int(trials), 1), None, arguments.time, arguments.trial_timeout)

@@ -2,11 +2,12 @@
 
 import argparse
 import contextlib
+import math
 
 from msgspec.structs import asdict, replace
 
 from tvm_harness.cli.context import recorded_session, timed_say
-from tvm_harness.cli.report import add_forms, rendered
+from tvm_harness.cli.report import add_forms, check_report_file, rendered
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.errors import UsageError
 from tvm_harness.matrix.options import ONE_BUILD, add_options, positive
@@ -45,12 +46,14 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     from tvm_harness.upgrade.comparison import Compared, compare_cases
     from tvm_harness.upgrade.summary import cases_of_upgrade, sum_up, with_traces
 
+    check_report_file(arguments.out)
     with recorded_session(arguments) as (new, recording), contextlib.ExitStack() as stack:
         config = replace(
             new.config, options=replace(new.config.options, tvm_python=arguments.before)
         )
         old = stack.enter_context(open_session(config, new.progress, new.run_id, onnx=new.onnx))
-        old = replace(old, machine=new.machine, memory=new.memory)
+        new = replace(new, input_sets_deadline=math.inf)
+        old = replace(old, machine=new.machine, memory=new.memory, input_sets_deadline=math.inf)
         if not (planned := cases_of_upgrade(new)):
             raise UsageError(
                 "there is no project here; name a model, as in: tvm-harness upgrade a.onnx"
@@ -61,25 +64,24 @@ def run(arguments: argparse.Namespace) -> CommandResult:
         header = header_of(new, plan)
         recording.begin(replace(header, warnings=(*header.warnings, *old.tvm.problems)))
         # Marks the run as an upgrade, even if it is killed.
-        recording.note(upgrade=sum_up(old, new, done))
+        recording.note(upgrade=sum_up(old, new, done, is_complete=False))
         with contextlib.suppress(KeyboardInterrupt):
             for each in compare_cases(old, new, planned, say):
                 recording.add(each.result, each.log)
                 done.append(each)
             order = {id(each): position for position, each in enumerate(planned)}
             done.sort(key=lambda each: order[id(each.planned)])
-            upgrade = with_traces(old, new, sum_up(old, new, done), done, arguments.budget, say)
-        was_interrupted, upgrade = upgrade is None, upgrade or sum_up(old, new, done)
+            untraced = sum_up(old, new, done, is_complete=True)
+            upgrade = with_traces(old, new, untraced, done, arguments.budget, say)
+        was_interrupted = upgrade is None
+        upgrade = upgrade or sum_up(old, new, done, is_complete=False)
         recording.note(upgrade=upgrade)
         whole = recording.finish(new, complete=not was_interrupted)
-        if (code := exit_code(whole, "command")) is Exit.OK:
-            recording.note(upgrade=(upgrade := replace(upgrade, verdict="safe")))
+    code = exit_code(whole, "command")
     lines = [describe_upgrade(upgrade), *(f"Warning: {text}" for text in whole.warnings)]
     text = printable("\n".join([*lines, f"Stored in {shown(recording.folder)}"]))
     if arguments.format or arguments.out:
-        report = rendered(
-            arguments, config.results, [(recording.folder, replace(whole, upgrade=upgrade))]
-        )
+        report = rendered(arguments, config.results, [(recording.folder, whole)])
         text = f"{text}\n{report.text}" if arguments.out else report.text
     return CommandResult(
         text, asdict(upgrade) | {"run": whole.id}, Exit.INTERRUPTED if was_interrupted else code

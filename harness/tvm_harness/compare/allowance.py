@@ -25,6 +25,9 @@ _LAST_PLACES = {
 # where the allowance would exceed the usual tolerance.
 _MARGIN, _SLIM_MARGIN = 3.0, 2.0
 _RUNS_TO_COUNT_OUTLIERS = 16
+# Elements are peers unless their scales differ by more than this factor.
+_PEER_RATIO = 16
+_MIN_SLICE = 16
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Allowance:
     may_be_special: Tensor | bool = False
     # How many elements may exceed their allowance, and the largest error that they may have.
     outliers: int = 0
-    outlier_amount: float = 0.0
+    outlier_amounts: Tensor | float = 0.0
     # The limit for each of `DRIFTS`, or None if they are not checked.
     drifts: Tensor | None = None
 
@@ -66,12 +69,13 @@ def measured_allowance(reference: Tensor, rule: Rule, spread: Spread, noise: Noi
     tolerated = np.inf if is_whole else usual * scale_of(reference)
     amounts = floor + np.clip(tolerated, _SLIM_MARGIN * spread.largest, _MARGIN * spread.largest)
     least_drift = max(TOLERANCES[rule.precision], usual, (rule.also_within or (0.0,))[0]) / 2
+    outliers = _outliers(spread, floor, noise) if noise.steps > 1 or is_narrow else 0
     return Allowance(
         amounts,
         f"{plural(noise.runs, 'run')} of the reference with noise",
         spread.went_special,
-        _outliers(spread, floor, noise) if noise.steps > 1 or is_narrow else 0,
-        _SLIM_MARGIN * float(spread.largest[np.isfinite(spread.largest)].max(initial=0.0)),
+        outliers,
+        _SLIM_MARGIN * _largest_among_peers(reference, spread.largest) if outliers else 0.0,
         None if is_whole else _MARGIN * spread.drifts + least_drift,
     )
 
@@ -87,6 +91,26 @@ def _outliers(spread: Spread, floor: Tensor, noise: Noise) -> int:
         return 0
     expected = np.count_nonzero(spread.largest > floor + _SLIM_MARGIN * spread.second) / noise.runs
     return int(np.ceil(_MARGIN * expected + 5 * np.sqrt(expected)))
+
+
+def _largest_among_peers(reference: Tensor, changes: Tensor) -> Tensor:
+    """For each element, the largest change in any element whose scale is not much larger.
+
+    An element's scale is that of the smallest-valued slice that contains it, such as the column of
+    scores in a tensor that also has boxes.
+    """
+    magnitudes, scales = magnitudes_of(reference), scale_of(reference)
+    for axis, size in enumerate(reference.shape):
+        if reference.size >= _MIN_SLICE * size:
+            others = tuple(other for other in range(reference.ndim) if other != axis)
+            peaks = magnitudes.max(others, keepdims=True)
+            # A slice of zeros, as after a Relu, shows nothing about its scale.
+            scales = np.minimum(scales, np.where(peaks > 0, peaks, np.inf))
+    levels, places = np.unique(scales.ravel(), return_inverse=True)
+    largest = np.zeros(len(levels))
+    np.maximum.at(largest, places, np.where(np.isfinite(changes), changes, 0.0).ravel())
+    last_peer = np.searchsorted(levels, _PEER_RATIO * levels, side="right") - 1
+    return np.reshape(np.maximum.accumulate(largest)[last_peer][places], reference.shape)
 
 
 def _slack(reference: Tensor, rule: Rule) -> Tensor | float:

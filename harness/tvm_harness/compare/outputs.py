@@ -16,7 +16,7 @@ from tvm_harness.compare.allowance import (
 from tvm_harness.compare.rules import Criteria, Rule, UnorderedGroup, is_text_tensor, widened
 from tvm_harness.compare.spread import Noise, tensors_in
 from tvm_harness.compare.unordered import compare_rows, compare_top_k
-from tvm_harness.compare.values import ValueDifference, compare_values, error_between
+from tvm_harness.compare.values import ValueDifference, compare_values, error_between, looseness_of
 from tvm_harness.wire.error_map import ErrorMap
 from tvm_harness.wire.tensors import Value
 from tvm_harness.wire.words import format_shape, plural
@@ -24,13 +24,13 @@ from tvm_harness.wire.words import format_shape, plural
 # Runs the reference with noise, at most the given number of times, or returns why it cannot. This
 # is slow.
 Measure = Callable[[int], Noise | str]
-Aspect = Literal["count", "shape", "dtype", "values"]
+Aspect = Literal["count", "shape", "dtype", "values", "runs"]
 # None selects the strict check. A string says why noise could not be measured.
-Evidence = Noise | str | None
+Basis = Noise | str | None
 
 _NOISE_RUN_COUNTS = (4, 16, 128)
 _MAX_SHOWN = 5
-_MUCH = 0.1
+_MUCH, _LOOSE = 0.1, 0.2
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ class Fault:
     # Whether it has no more NaN or infinite elements than the reference.
     is_finite: bool | None
     error_map: ErrorMap | None = None
+    # How many elements exceed their allowance, if that is known.
+    elements: int | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,12 @@ class Judgement:
     warnings: tuple[str, ...] = ()
     # Distinguishes this mismatch from other mismatches of the same model.
     subject: str = ""
+    # For each output that was not compared in full: a sentence that says why.
+    uncompared: dict[str, str] = field(default_factory=dict)
+    # Whether no value of any output was compared.
+    is_empty: bool = False
+    # Where the references disagree, and which one TVM matches.
+    dispute: str = ""
 
 
 def judge_outputs(
@@ -74,8 +82,14 @@ def judge_outputs(
     pairs = dict(zip(criteria.names, zip(actual, expected[:count], strict=True), strict=True))
     faults = _unlike(pairs, "dtype", _dtype) | _unlike(pairs, "shape", _shape)
     loose = _loosely_shaped(criteria, pairs, faults, measure)
-    warnings = [f"rounding decides the shape of output {n}, so it is not compared" for n in loose]
-    settled = {*faults, *(name for name, rule in criteria.rules.items() if rule.is_random)}
+    uncompared = {
+        n: f"rounding decides the shape of output {n}, so it is not compared" for n in loose
+    }
+    warnings = list(uncompared.values())
+    uncompared |= {
+        name: about_random(name) for name, rule in criteria.rules.items() if rule.is_random
+    }
+    settled = {*faults, *uncompared}
     faults = {name: faults[name] for name in criteria.names if name in faults and name not in loose}
     grouped = {name for group in criteria.groups for name in group.outputs}
     subjects: list[str | UnorderedGroup] = [n for n in criteria.names if n not in settled | grouped]
@@ -83,7 +97,7 @@ def judge_outputs(
     notes, errors = list[str](), dict[str, float]()
     for subject in subjects:
         names = (subject,) if isinstance(subject, str) else subject.outputs
-        name, found, evidence = (
+        name, found, basis = (
             ", ".join(names),
             *_settle(subject, criteria, actual, expected, measure),
         )
@@ -91,22 +105,40 @@ def judge_outputs(
         errors[name] = found.error
         if found.message is not None:
             text = found.message
-            if isinstance(evidence, str):
-                text += f"\nits allowance could not be measured: {evidence}"
+            if isinstance(basis, str):
+                text += f"\nits allowance could not be measured: {basis}"
             faults[name] = Fault(
-                "values", text, found.error, _is_finite(ours, theirs), found.error_map
+                "values", text, found.error, _is_finite(ours, theirs), found.error_map, found.wrong
             )
-        elif isinstance(evidence, str):
-            rule = " or ".join(_bases(names, criteria, expected, evidence))
+        elif isinstance(basis, str):
+            rule = " or ".join(_bases(names, criteria, expected, basis))
             remark = f"output {name} may differ by {rule}; its allowance could not be measured"
-            (notes if criteria.is_definitive else warnings).append(f"{remark}: {evidence}")
-        elif evidence and found.free > _MUCH * (size := sum(t.size for t in tensors_in(theirs))):
+            (notes if criteria.is_definitive else warnings).append(f"{remark}: {basis}")
+        elif basis and found.free > _MUCH * (size := sum(t.size for t in tensors_in(theirs))):
             free = f"{found.free} of the {size} elements of output {name} were allowed to differ"
             warnings.append(f"{free}, since rounding alone moves them far")
+        elif basis and (share := _looseness(names, criteria, expected, basis)) > _LOOSE:
+            wide = f"the median allowance of output {name} is {share:.0%} of its standard deviation"
+            warnings.append(f"{wide}, so only a large or a systematic error would be found")
     if faults:
         return _mismatch(faults, errors)
     error = max(errors.values(), default=None)
-    return Judgement(error=error, notes=tuple(notes), warnings=tuple(warnings))
+    found_nothing = Judgement(error=error, notes=tuple(notes), warnings=tuple(warnings))
+    return replace(found_nothing, uncompared=uncompared, is_empty=not subjects)
+
+
+def about_random(name: str) -> str:
+    return f"output {name} is random, so its values are not compared"
+
+
+def _looseness(
+    names: Sequence[str], criteria: Criteria, expected: Sequence[Value], noise: Noise
+) -> float:
+    shares = [0.0]
+    for index in map(criteria.names.index, names):
+        allowances = allowances_for(index, criteria.rules[criteria.names[index]], expected, noise)
+        shares += map(looseness_of, tensors_in(expected[index]), allowances)
+    return max(shares)
 
 
 def _settle(
@@ -115,23 +147,28 @@ def _settle(
     actual: Sequence[Value],
     expected: Sequence[Value],
     measure: Measure,
-) -> tuple[ValueDifference, Evidence]:
+) -> tuple[ValueDifference, Basis]:
     """Measure with more noisy runs, until the values pass or more runs could not excuse them."""
-    evidence: Evidence = None
-    found = _compare(subject, criteria, actual, expected, evidence)
+    basis: Basis = None
+    found = _compare(subject, criteria, actual, expected, basis)
     names = (subject,) if isinstance(subject, str) else subject.outputs
     is_stated = all(criteria.rules[name].tolerance is not None for name in names)
     for runs in () if is_stated else _NOISE_RUN_COUNTS:
         if found.message is None:
             break
         noise = measure(runs)
-        if isinstance(noise, Noise) or evidence is None:
-            evidence, found = noise, _compare(subject, criteria, actual, expected, noise)
+        # A round that ran out of time may have fewer runs than the one before it.
+        if basis is None or _runs_in(noise) > _runs_in(basis):
+            basis, found = noise, _compare(subject, criteria, actual, expected, noise)
         if isinstance(noise, str) or noise.runs < runs:
             break
         if found.is_far and not noise.steps and runs > _NOISE_RUN_COUNTS[0]:
             break
-    return found, evidence
+    return found, basis
+
+
+def _runs_in(basis: Noise | str) -> int:
+    return basis.runs if isinstance(basis, Noise) else 0
 
 
 def _compare(
@@ -139,12 +176,12 @@ def _compare(
     criteria: Criteria,
     actual: Sequence[Value],
     expected: Sequence[Value],
-    evidence: Evidence,
+    basis: Basis,
 ) -> ValueDifference:
     if isinstance(subject, UnorderedGroup):
-        return _compare_group(subject, criteria, actual, expected, evidence)
+        return _compare_group(subject, criteria, actual, expected, basis)
     index = criteria.names.index(subject)
-    allowances = allowances_for(index, criteria.rules[subject], expected, evidence)
+    allowances = allowances_for(index, criteria.rules[subject], expected, basis)
     sides = (tensors_in(actual[index]), tensors_in(expected[index]), allowances)
     found = [compare_values(*each) for each in zip(*sides, strict=True)]
     worst = max(
@@ -154,27 +191,26 @@ def _compare(
 
 
 def allowances_for(
-    index: int, rule: Rule, expected: Sequence[Value], evidence: Evidence
+    index: int, rule: Rule, expected: Sequence[Value], basis: Basis
 ) -> Iterator[Allowance]:
     """The allowance of each tensor in `expected[index]`."""
     for place, reference in enumerate(tensors_in(expected[index])):
         if rule.tolerance is not None:
             basis = f"a stated tolerance of {rule.tolerance:g} of the output's scale"
             yield by_tolerance(reference, rule.tolerance, basis)
-        elif evidence is None:
+        elif basis is None:
             yield strict_allowance(reference, rule)
-        elif isinstance(evidence, str):
+        elif isinstance(basis, str):
             yield unmeasured_allowance(reference, rule)
         else:
-            yield measured_allowance(reference, rule, evidence.spreads[index][place], evidence)
+            yield measured_allowance(reference, rule, basis.spreads[index][place], basis)
 
 
 def _bases(
-    names: Sequence[str], criteria: Criteria, expected: Sequence[Value], evidence: Evidence
+    names: Sequence[str], criteria: Criteria, expected: Sequence[Value], basis: Basis
 ) -> list[str]:
     each = (
-        allowances_for(criteria.names.index(n), criteria.rules[n], expected, evidence)
-        for n in names
+        allowances_for(criteria.names.index(n), criteria.rules[n], expected, basis) for n in names
     )
     return sorted({allowance.basis for allowances in each for allowance in allowances})
 
@@ -184,10 +220,10 @@ def _compare_group(
     criteria: Criteria,
     actual: Sequence[Value],
     expected: Sequence[Value],
-    evidence: Evidence,
+    basis: Basis,
 ) -> ValueDifference:
     def amounts(index: int, name: str) -> Value:
-        return next(allowances_for(index, criteria.rules[name], expected, evidence)).amounts
+        return next(allowances_for(index, criteria.rules[name], expected, basis)).amounts
 
     places = {name: criteria.names.index(name) for name in group.outputs}
     ours, theirs = (

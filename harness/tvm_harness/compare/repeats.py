@@ -20,16 +20,42 @@ def judge_runs(
     for again in later:
         pairs = zip(criteria.names, first.outputs, again.outputs, strict=False)
         changed = [n for n, a, b in pairs if not criteria.rules[n].is_random and not _is_same(a, b)]
-        if changed:
-            found = _with_second(
-                found, judge_outputs(criteria, again.outputs, expected, measure), changed
-            )
+        if not changed:
+            continue
+        second = judge_outputs(criteria, again.outputs, expected, measure)
+        if again.threads > 1 and (found.aspect or second.aspect):
+            found = _nondeterministic(found, second, changed, again.threads)
+            break
+        found = _with_second(found, second, changed)
     for position in sorted({position for run in runs for position in run.overwritten}):
         name = criteria.inputs[position]
         text = f"the build overwrote its input {name}, which belongs to the caller"
         found = _with_faults(found, text, {f"input {name}": Fault("values", text, None, None)})
         found = replace(found, subject=found.subject or "input overwritten")
     return found
+
+
+def _nondeterministic(
+    first: Judgement, other: Judgement, changed: Sequence[str], threads: int
+) -> Judgement:
+    """The first run had one thread. How wrong a run is depends on chance, so that is not kept."""
+    wrong = other if other.aspect else first
+    faults = {
+        name: replace(fault, aspect="runs", found=None, is_finite=None, elements=None)
+        for name, fault in wrong.faults.items()
+    }
+    lines = [
+        f"runs on the same inputs disagree in output {', '.join(changed)}, with {threads} threads",
+        "it is wrong with one thread too"
+        if first.aspect
+        else "it is right with one thread, so a parallel loop has a data race",
+        wrong.message,
+    ]
+    subject = f"outputs {', '.join(faults)}"
+    message = "\n".join(lines)
+    return replace(
+        wrong, aspect="runs", message=message, error=None, faults=faults, subject=subject
+    )
 
 
 def _with_second(first: Judgement, second: Judgement, changed: Sequence[str]) -> Judgement:
@@ -41,7 +67,7 @@ def _with_second(first: Judgement, second: Judgement, changed: Sequence[str]) ->
         return replace(second, message=message, subject=f"{SECOND_RUN}{second.subject}")
     # These values may be uninitialised memory, so the size of their error means nothing.
     faults = {
-        name: replace(fault, found=None, is_finite=None)
+        name: replace(fault, found=None, is_finite=None, elements=None)
         for name, fault in (second.faults | first.faults).items()
         if name in changed and fault.aspect == "values"
     }

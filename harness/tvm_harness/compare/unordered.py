@@ -81,9 +81,12 @@ def compare_rows(
     group: UnorderedGroup, actual: Tensors, reference: Tensors, amounts: Tensors
 ) -> str | None:
     """Match the rows one to one, in any order. A row is a slice through all the outputs."""
+    axis = _row_axis(group, reference)
+    if all(_close(widened(actual[n]), widened(reference[n]), amounts[n]).all() for n in reference):
+        return None
+
     from scipy.optimize import linear_sum_assignment
 
-    axis = _row_axis(group, reference)
     ours, theirs, allowed = (
         {name: _rows(side[name], axis) for name in side} for side in (actual, reference, amounts)
     )

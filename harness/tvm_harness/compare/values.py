@@ -17,6 +17,7 @@ _LARGEST_ERROR = 1e30
 # An element is effectively unchecked if its allowance exceeds this fraction of the output's scale.
 _FREE = 0.1
 _FAR = 100
+_MIN_FOR_DEVIATION = 64
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class ValueDifference:
     # How many elements were effectively unchecked.
     free: int = 0
     error_map: ErrorMap | None = None
+    # How many elements exceed their allowance, if that is what is wrong.
+    wrong: int | None = None
 
 
 def compare_values(actual: Tensor, reference: Tensor, allowance: Allowance) -> ValueDifference:
@@ -40,19 +43,28 @@ def compare_values(actual: Tensor, reference: Tensor, allowance: Allowance) -> V
         excused = allowance.may_be_special & ~np.isfinite(widened(actual))
         wrong, apart = wrong & ~excused, np.where(excused, 0.0, apart)
     count = int(np.count_nonzero(wrong))
-    if count > allowance.outliers or apart[wrong].max(initial=0.0) > allowance.outlier_amount:
+    if count > allowance.outliers or (wrong & (apart > allowance.outlier_amounts)).any():
         message = f"{count} of {wrong.size} elements differ; the worst"
         message += _worst(actual, reference, np.where(wrong, apart, 0.0), allowance)
         far = np.count_nonzero(apart > _FAR * amounts)
         is_far = bool(far > max(wrong.size // _FAR, 2) or apart.max() > _FAR * amounts.max())
         error_map = error_map_of(apart, amounts, wrong) if wrong.ndim else None
         return ValueDifference(
-            _share(apart[wrong], scale[wrong]), message, is_far, error_map=error_map
+            _share(apart[wrong], scale[wrong]), message, is_far, error_map=error_map, wrong=count
         )
     free = np.count_nonzero((amounts > _FREE * scale + 1e-30) | allowance.may_be_special)
     return ValueDifference(
         _share(apart, scale), _drift(actual, reference, allowance), free=int(free)
     )
+
+
+def looseness_of(reference: Tensor, allowance: Allowance) -> float:
+    """The median allowance, as a fraction of the standard deviation of the reference."""
+    if "float" not in reference.dtype.name or reference.size < _MIN_FOR_DEVIATION:
+        return 0.0
+    values = widened(reference)
+    deviation = float(np.std(np.where(np.isfinite(values), values, 0.0)))
+    return float(np.median(allowance.amounts)) / deviation if deviation else 0.0
 
 
 def error_between(actual: Tensor, reference: Tensor) -> float:

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from tvm_harness.core.evidence import Unchecked
 from tvm_harness.core.graph import LostShape
 from tvm_harness.core.measurement import Ratio
 from tvm_harness.core.record import Record
@@ -53,7 +54,7 @@ class Advice(Record, frozen=True):
 
 
 class Assessment(Record, frozen=True, kw_only=True):
-    verdict: Literal["ready", "blocked"]
+    verdict: Literal["ready", "blocked", "unverified"]
     name: str
     target: str
     device: str
@@ -65,6 +66,10 @@ class Assessment(Record, frozen=True, kw_only=True):
     blockers: tuple[Blocker, ...] = ()
     # Why there may be more blockers than are listed.
     unexamined: str | None = None
+    unchecked: tuple[Unchecked, ...] = ()
+    # What `ready` is limited to. If the sizes had to be fixed: what blocks the symbolic model.
+    limits: tuple[str, ...] = ()
+    symbolic_blockers: tuple[Blocker, ...] = ()
     opt_level: int | str | None = None
     levels: tuple[LevelTrial, ...] = ()
     untimed: str | None = None

@@ -65,5 +65,7 @@ class BundleAnswer(Record, frozen=True):
     # For each run: its input set, its output file, and the inputs that it overwrote. Format 1 does
     # not have this, and ran each set once.
     runs: tuple[tuple[int, str, tuple[int, ...]], ...] | None = None
+    # For each run, as in `ModelRun`. Older runners do not write this.
+    threads: tuple[int, ...] = ()
     # The input set that was started last.
     input_set: int = 0

@@ -15,3 +15,8 @@ class InfrastructureError(HarnessError):
 
 class Unavailable(InfrastructureError):
     """A model could not be downloaded."""
+
+
+def internal_error(error: Exception) -> str:
+    """The message for a bug in the harness."""
+    return f"tvm-harness itself failed: {type(error).__name__}: {error}"

@@ -1,6 +1,6 @@
 """A known failure, and the case that it applies to."""
 
-from tvm_harness.core.record import Record
+from tvm_harness.core.record import Record, TomlRecord
 from tvm_harness.core.result import CaseResult, Outcome, WrongOutput
 from tvm_harness.wire.releases import Release
 
@@ -27,6 +27,14 @@ class CaseKey(Record, frozen=True, order=True):
         return [CaseKey.of(result, t) for t in dict.fromkeys((result.target_kind, result.target))]
 
 
+class FurtherFailure(TomlRecord, frozen=True, omit_defaults=True):
+    """An error, a crash or a timeout that comes after a case's first failure."""
+
+    outcome: Outcome
+    signature: str
+    input_set: str = ""
+
+
 class Expectation(Record, frozen=True):
     key: CaseKey
     first: Release
@@ -41,6 +49,9 @@ class Expectation(Record, frozen=True):
     outputs: tuple[WrongOutput, ...] = ()
     # Whether it was seen on the emulated GPU. On a real GPU, a real result takes priority.
     emulated: bool = False
+    # The input set on which it stops, if that is not the first. A mismatch has it in `outputs`.
+    input_set: str = ""
+    then: tuple[FurtherFailure, ...] = ()
 
     @property
     def releases(self) -> str:

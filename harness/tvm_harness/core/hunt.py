@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from tvm_harness.core.evidence import Evidence, Unchecked
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Outcome
 
@@ -57,11 +58,16 @@ class Hunt(Record, frozen=True, kw_only=True):
     passes: dict[str, int]
     operators: dict[str, OperatorCounts]
     warnings: tuple[str, ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()
     # Whether new defects were saved as known, and whether they fail the gate.
     was_kept: bool = False
     is_gated: bool = False
     # Whether its test file was named on the command line, not just included by --nightly.
     was_named: bool = False
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(self.graphs - self.failed, self.unchecked)
 
     @property
     def new(self) -> list[ReportedDefect]:

@@ -61,6 +61,8 @@ class InputRule(TomlRecord, frozen=True):
     def __post_init__(self) -> None:
         if sum(part is not None for part in (self.range, self.values, self.file)) > 1:
             raise ValueError("give only one of `range`, `values` and `file`")
+        if self.range and not math.isfinite(self.range[1] - self.range[0]):
+            raise ValueError("`range` needs two finite ends, since values are drawn between them")
         if self.range and not self.range[0] <= self.range[1]:
             raise ValueError("write `range` as [lowest, highest]")
 

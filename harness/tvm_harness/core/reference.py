@@ -2,12 +2,18 @@
 
 from pathlib import Path
 
+from tvm_harness.core.evidence import Unchecked
 from tvm_harness.core.record import Record
 from tvm_harness.wire.build_spec import Shapes
 
 STORED_OUTPUTS = "the stored outputs"
 # Stored outputs come from another machine. This is the rtol and atol of ONNX's own test runner.
 STORED_SLACK = (1e-3, 1e-7)
+
+
+def extra_set_name(number: int) -> str:
+    """The first input set has the number 0."""
+    return {1: "large values", 2: "other values"}.get(number, f"other values {number - 1}")
 
 
 class InputSet(Record, frozen=True):
@@ -55,5 +61,8 @@ class Reference(Record, frozen=True):
 class ExtraInputs(Record, frozen=True):
     # The name of each input set that was added, and whether it is optional.
     input_sets: tuple[tuple[str, bool], ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()
+    # If a time limit cut the work short, it is cached for this run only.
+    was_cut_short: bool = False
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec.structs import force_setattr, replace
 
 from tvm_harness.core.case import level_label
+from tvm_harness.core.evidence import Unchecked
 from tvm_harness.core.measurement import Measurement
 from tvm_harness.core.record import Record, TomlRecord
 from tvm_harness.core.tuning_records import TunedKernel
@@ -13,8 +14,10 @@ from tvm_harness.wire.words import shortened
 from tvm_harness.wire.worker_errors import Cause
 
 DEFAULT_SUITE = "accuracy"
-# The `news` of an accepted result starts with this. Stored runs have no other sign of it.
-ACCEPTED = "accepted"
+# How the `news` of an accepted result started, in runs that have no field for it.
+_ACCEPTED = tuple(
+    f"accepted {word}" for word in ("new ", "different ", "unexpected ", "without a ")
+)
 _BUILD_STAGES = ("import", "passes", "lowering", "codegen", "export")
 _MAX_FURTHER = 3
 MAX_MESSAGE_LENGTH = 4000
@@ -32,6 +35,7 @@ class Outcome(StrEnum):
     WRONG_SHAPE = "wrong-shape"
     WRONG_DTYPE = "wrong-dtype"
     WRONG_VALUES = "wrong-values"
+    NONDETERMINISTIC = "nondeterministic"
     TUNING_ERROR = "tuning-error"
     NO_REFERENCE = "no-reference"
     DEVICE_ERROR = "device-error"
@@ -42,7 +46,7 @@ class Outcome(StrEnum):
 
     @property
     def is_wrong_answer(self) -> bool:
-        return self.startswith("wrong-")
+        return self.startswith("wrong-") or self is Outcome.NONDETERMINISTIC
 
     @property
     def is_defect(self) -> bool:
@@ -87,6 +91,8 @@ class WrongOutput(TomlRecord, frozen=True, omit_defaults=True):
     error: float | None = None
     # Whether it has no more NaN or infinite elements than the reference.
     finite: bool | None = None
+    # How many of its elements exceed their allowance.
+    elements: int | None = None
 
 
 class Failure(Record, frozen=True, omit_defaults=True):
@@ -103,18 +109,20 @@ class Failure(Record, frozen=True, omit_defaults=True):
     outputs: tuple[WrongOutput, ...] = ()
     # For wrong values: error maps of the worst outputs.
     pictures: tuple[ErrorMap, ...] = ()
+    # The input set or the sizes that show it. It is empty for a model's first input set.
+    input_set: str = ""
+    # Whether it is a bug in the harness itself.
+    is_internal: bool = False
 
     def __post_init__(self) -> None:
         if len(self.message) > MAX_MESSAGE_LENGTH:
             force_setattr(self, "message", shortened(self.message, MAX_MESSAGE_LENGTH))
 
     def at(self, where: str) -> "Failure":
-        """Add the input set or the sizes to its outputs' names, to tell it from the case's other
-        failures.
-        """
-        return replace(
-            self, outputs=tuple(replace(o, name=f"{o.name} @ {where}") for o in self.outputs)
-        )
+        """Name the input set or the sizes, to tell it from the case's other failures."""
+        outputs = tuple(replace(o, name=f"{o.name} @ {where}") for o in self.outputs)
+        input_set = " @ ".join(filter(None, (self.input_set, where)))
+        return replace(self, outputs=outputs, input_set=input_set)
 
     @property
     def is_in_build(self) -> bool:
@@ -140,6 +148,8 @@ class BuildInfo(Record, frozen=True, omit_defaults=True):
     tuned: dict[str, bool] = {}
     # If it is cached, the time and the memory are those of the original compilation.
     cached: bool = False
+    # Whether it has loops that run on several CPU threads.
+    is_parallel: bool = False
 
 
 class CaseResult(Record, frozen=True, kw_only=True):
@@ -162,6 +172,8 @@ class CaseResult(Record, frozen=True, kw_only=True):
     further_failures: tuple[Failure, ...] = ()
     # How the outcome relates to its expectation, in words.
     news: str | None = None
+    # Whether `--update-expectations` accepted it in this run. Old runs do not say.
+    accepted: bool | None = None
     # The suite whose expectations apply, if this suite only repeated that suite's failure.
     judged_as: str | None = None
     retries: tuple[str, ...] = ()
@@ -181,6 +193,10 @@ class CaseResult(Record, frozen=True, kw_only=True):
     sizes_tried: tuple[str, ...] = ()
     # The generated input sets that were skipped because the model is slow.
     input_sets_left_out: tuple[str, ...] = ()
+    # Everything about this case that was not checked, including those input sets.
+    unchecked: tuple[Unchecked, ...] = ()
+    # For a build with parallel loops: the most threads with which it was run.
+    threads: int | None = None
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     tvm_version: str = ""
@@ -201,8 +217,11 @@ class CaseResult(Record, frozen=True, kw_only=True):
 
     @property
     def wrong_outputs(self) -> tuple[WrongOutput, ...]:
-        failures = (self.failure, *self.further_failures) if self.failure else ()
-        return tuple(output for failure in failures for output in failure.outputs)
+        return tuple(output for failure in self.failures for output in failure.outputs)
+
+    @property
+    def failures(self) -> tuple[Failure, ...]:
+        return (self.failure, *self.further_failures) if self.failure else ()
 
     @property
     def is_unjudged(self) -> bool:
@@ -212,8 +231,9 @@ class CaseResult(Record, frozen=True, kw_only=True):
 
     @property
     def was_accepted(self) -> bool:
-        """Whether `--update-expectations` accepted it in this run."""
-        return bool(self.news and self.news.startswith(ACCEPTED))
+        if self.accepted is None:
+            return bool(self.news and self.news.startswith(_ACCEPTED))
+        return self.accepted
 
     @property
     def can_be_expected(self) -> bool:

@@ -72,9 +72,22 @@ class Run(Record, frozen=True, kw_only=True):
         return moment_of(self.started)
 
     @property
+    def is_of_the_suites(self) -> bool:
+        """Runs of `assess` and `upgrade` ignore expectations, so they never count as the latest."""
+        is_apart = self.command.split()[:2] in (
+            ["tvm-harness", "assess"],
+            ["tvm-harness", "upgrade"],
+        )
+        return not (is_apart or self.assessments or self.upgrade)
+
+    @property
     def not_run(self) -> list[str]:
         ran = {case.test or case.id for case in self.cases}
         return [test for test in self.planned if test not in ran]
+
+    @property
+    def has_internal_errors(self) -> bool:
+        return any(failure.is_internal for case in self.cases for failure in case.failures)
 
     @property
     def tested_nothing(self) -> bool:

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from tvm_harness.core.evidence import Unchecked
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Outcome
 
@@ -37,7 +38,7 @@ class Difference(Record, frozen=True):
 
 
 class Upgrade(Record, frozen=True, kw_only=True):
-    verdict: Literal["safe", "unsafe"]
+    verdict: Literal["safe", "unsafe", "unverified"]
     # The versions in each environment.
     before: dict[str, str]
     after: dict[str, str]
@@ -48,5 +49,6 @@ class Upgrade(Record, frozen=True, kw_only=True):
     # For example, more kernels in the same time. Notes do not affect the verdict.
     notes: tuple[Difference, ...] = ()
     not_compared: tuple[Difference, ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()
     pass_under_both: int = 0
     fail_under_both: int = 0

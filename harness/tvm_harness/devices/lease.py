@@ -28,6 +28,8 @@ class LeaseRequest(Record, frozen=True):
     spare: Worker | None = None
     # The fraction of the GPU's memory that it is expected to use.
     gpu_share: float = 0.0
+    # Whether it will check a build with parallel loops.
+    needs_threads: bool = False
 
 
 class Lease:
@@ -38,7 +40,8 @@ class Lease:
         self._spec = spec
         self._probe = request.probe
         self._kind = request.kind
-        worker.call(jobs.OpenDevice(request.kind, spec.threads, spec.is_emulated_gpu))
+        how = (spec.threads, spec.is_emulated_gpu, request.needs_threads)
+        worker.call(jobs.OpenDevice(request.kind, *how))
 
     @property
     def process_group(self) -> int:
@@ -52,6 +55,11 @@ class Lease:
 
     def memory(self) -> jobs.Memory | None:
         return self._worker.call(jobs.ReadMemory(self._probe))
+
+    def set_threads(self, most: int) -> int:
+        """Return how many are now in use. A device that is set to one thread is given two."""
+        count = min(most, max(self._spec.threads, 2)) if self._spec.threads else most
+        return self._worker.call(jobs.SetThreads(count))
 
     def load(self, name: str, library: Path) -> None:
         self._worker.call(jobs.Load(name, library))

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from enum import Enum, auto
 
 from tvm_harness.core.record import Record
-from tvm_harness.core.result import CaseResult, Outcome, WrongOutput
+from tvm_harness.core.result import CaseResult, Failure, Outcome, WrongOutput
 from tvm_harness.failures.gate_status import GateStatus, gate_status_of
 from tvm_harness.failures.origin import Match, is_same_failure, origin_digest
 
 _ERROR_GROWTH = 10
+# Other inputs make a few more elements wrong by chance, so a small increase is not news.
+_ELEMENT_GROWTH, _ELEMENT_SLACK = 2, 2
+_FATAL = (Outcome.CRASH, Outcome.TIMEOUT)
 
 
 class Change(Enum):
@@ -24,21 +27,33 @@ class Change(Enum):
 
 
 class CaseState(Record, frozen=True):
-    """What one run says about a case. A history keeps only the first three fields."""
+    """What one run says about a case. A history keeps everything but the result."""
 
     outcome: Outcome
     gate_status: GateStatus
     # See `origin_digest`. It is also empty in the oldest histories.
     origin: str = ""
+    # The input set that shows the failure, and the sets that were not run.
+    input_set: str = ""
+    left_out: tuple[str, ...] = ()
     result: CaseResult | None = None
 
     @staticmethod
     def of(result: CaseResult) -> "CaseState":
-        return CaseState(result.outcome, gate_status_of(result), origin_digest(result), result)
+        sets = (result.failure.input_set if result.failure else "", result.input_sets_left_out)
+        return CaseState(
+            result.outcome, gate_status_of(result), origin_digest(result), *sets, result
+        )
+
+    def misses(self, other: "CaseState") -> bool:
+        """Whether it passed without the input set on which the other one failed."""
+        return self.outcome is Outcome.PASS and other.input_set in self.left_out
 
 
 def classify(before: CaseState, after: CaseState) -> Change:
     if not (_are_comparable(before, after) or _are_comparable(after, before)):
+        return Change.NOT_COMPARED
+    if before.misses(after) or after.misses(before):
         return Change.NOT_COMPARED
     if before.outcome.is_defect and after.outcome.is_defect:
         return _classify_failures(before, after)
@@ -58,11 +73,28 @@ def classify(before: CaseState, after: CaseState) -> Change:
 def how_much_worse(before: CaseResult, after: CaseResult) -> str | None:
     """Why the later of two failures is the worse one, if it is."""
     assert before.failure is not None
+    had = {(each.outcome, each.input_set) for each in before.failures}
+    # A case whose build failed was never run, so only a crash is worse than that.
+    has_run = not before.failure.is_in_build
+    for failure in after.failures:
+        if failure.outcome.is_wrong_answer or (failure.outcome, failure.input_set) in had:
+            continue
+        if failure.outcome in _FATAL or (has_run and _stops_earlier(failure, before)):
+            return f"it now stops with {failure.outcome}{with_set(failure.input_set)}"
     if not after.outcome.is_wrong_answer:
         return None
     if not before.outcome.is_wrong_answer:
         return f"it is now silently wrong, instead of stopping with {before.outcome}"
-    return worsening(before.failure.error, before.wrong_outputs, after)
+    return worsening(before.failure.error, before.wrong_outputs, after.failures)
+
+
+def with_set(input_set: str) -> str:
+    return f", with {input_set}" if input_set else ""
+
+
+def _stops_earlier(failure: Failure, before: CaseResult) -> bool:
+    stopped_at = {each.input_set for each in before.failures if not each.outcome.is_wrong_answer}
+    return not stopped_at.intersection(("", failure.input_set))
 
 
 def _classify_failures(before: CaseState, after: CaseState) -> Change:
@@ -91,13 +123,13 @@ def _are_comparable(one: CaseState, other: CaseState) -> bool:
 
 
 def worsening(
-    error: float | None, outputs: Sequence[WrongOutput], result: CaseResult
+    error: float | None, outputs: Sequence[WrongOutput], failures: Sequence[Failure]
 ) -> str | None:
-    """How a result is worse than an earlier failure with this error and these outputs, if it is."""
-    if result.failure is not None and _has_grown(error, result.failure.error):
-        return f"the error grew from {error:.2g} to {result.failure.error:.2g}"
+    """How these failures are worse than one with this error and these outputs, if they are."""
+    if failures and _has_grown(error, failures[0].error):
+        return f"the error grew from {error:.2g} to {failures[0].error:.2g}"
     before = {output.name: output for output in outputs}
-    for now in result.wrong_outputs if before else ():
+    for now in (output for each in failures for output in each.outputs) if before else ():
         if (was := before.get(now.name)) is None:
             return f"output {now.name} is wrong too"
         if was.finite and not now.finite:
@@ -111,6 +143,8 @@ def worsening(
             return f"output {now.name} now has wrong values"
         if _has_grown(was.error, now.error):
             return f"the error of output {now.name} grew from {was.error:.2g} to {now.error:.2g}"
+        if was.elements and (now.elements or 0) > _ELEMENT_GROWTH * was.elements + _ELEMENT_SLACK:
+            return f"output {now.name} now has {now.elements} wrong elements, not {was.elements}"
     return None
 
 

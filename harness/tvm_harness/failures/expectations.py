@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from tvm_harness.core.device import EMULATED_GPUS
-from tvm_harness.core.expectation import CaseKey, Expectation
+from tvm_harness.core.expectation import CaseKey, Expectation, FurtherFailure
 from tvm_harness.core.result import CaseResult, Outcome, Status
-from tvm_harness.failures.changes import worsening
+from tvm_harness.failures.changes import with_set, worsening
 from tvm_harness.failures.origin import matches_expectation
 from tvm_harness.wire.releases import Release, release_of
 
@@ -36,12 +36,14 @@ def status_of(result: CaseResult, known: Sequence[Expectation]) -> tuple[Status,
         was = f"{was}, as on the emulated GPU; --update-expectations lets this GPU overrule that"
     if result.failure is None:
         sets = {output.name.partition(" @ ")[2] for output in expected.outputs}
+        sets |= {expected.input_set, *(each.input_set for each in expected.then)} - {""}
         if sets and sets <= set(result.input_sets_left_out):
             return Status.SKIPPED, "its known failure needs an input set that was not run"
         return Status.UNEXPECTED_PASS, f"unexpected pass: expected {was}"
     if not _is_met(expected, result):
         return Status.DIFFERENT, f"different failure: expected {was}"
-    if worse := worsening(expected.error, expected.outputs, result):
+    worse = worsening(expected.error, expected.outputs, result.failures)
+    if worse := _unexpected_stop(expected, result) or worse:
         return Status.DIFFERENT, f"different failure: {worse}"
     return Status.KNOWN, expected.note or None
 
@@ -73,6 +75,14 @@ def accept(result: CaseResult, known: Sequence[Expectation]) -> list[Expectation
         device,
         outputs=outputs,
         emulated=result.is_of_emulated_gpu,
+        input_set=failure.input_set if failure and not failure.outputs else "",
+        then=tuple(
+            dict.fromkeys(
+                FurtherFailure(each.outcome, each.signature, each.input_set)
+                for each in result.further_failures
+                if not each.outputs
+            )
+        ),
     )
     twin = next((e for e in known if _is_met(e, result) and e.device == device), None)
     if annotated := twin or old:
@@ -108,6 +118,21 @@ def _named_device(result: CaseResult) -> str:
 def _is_met(expectation: Expectation, result: CaseResult) -> bool:
     expected = (expectation.outcome, expectation.signature)
     return result.failure is not None and matches_expectation(result.failure, *expected)
+
+
+def _unexpected_stop(expected: Expectation, result: CaseResult) -> str | None:
+    """An error or a crash that the expectation does not list for that input set."""
+    listed = [
+        FurtherFailure(expected.outcome, expected.signature, expected.input_set),
+        *expected.then,
+    ]
+    for failure in result.failures:
+        sets = {e.input_set for e in listed if matches_expectation(failure, e.outcome, e.signature)}
+        # A case that stops on its first input set shows nothing about the others.
+        if not failure.outputs and not sets.intersection(("", failure.input_set)):
+            where = with_set(failure.input_set) or ", already with its first input set"
+            return f"it now stops with {failure.outcome}{where}"
+    return None
 
 
 def _magnitude(error: float | None) -> float | None:

@@ -4,18 +4,25 @@ import dataclasses
 
 from msgspec.structs import replace
 
-from tvm_harness.compare.outputs import Fault, Judgement
+from tvm_harness.compare.outputs import Aspect, Fault, Judgement
 from tvm_harness.core.result import Failure, Outcome, WrongOutput
 from tvm_harness.failures.origin import COMPARE_STAGE
 
 _MAX_PICTURES = 2
+_OUTCOMES: dict[Aspect, Outcome] = {
+    "count": Outcome.WRONG_SHAPE,
+    "shape": Outcome.WRONG_SHAPE,
+    "dtype": Outcome.WRONG_DTYPE,
+    "values": Outcome.WRONG_VALUES,
+    "runs": Outcome.NONDETERMINISTIC,
+}
 
 
 def mismatch_of(judgement: Judgement, operator: str | None = None) -> Failure | None:
     """`operator` is the operator under test, for one of ONNX's operator tests."""
     if judgement.aspect is None:
         return None
-    outcome = Outcome("wrong-shape" if judgement.aspect == "count" else f"wrong-{judgement.aspect}")
+    outcome = _OUTCOMES[judgement.aspect]
     signature = mismatch_prefix(operator) + judgement.subject
     outputs = tuple(_wrong_output(name, fault) for name, fault in judgement.faults.items())
     about = Failure(outcome, COMPARE_STAGE, judgement.message, signature, operator=operator)
@@ -27,7 +34,7 @@ def mismatch_of(judgement: Judgement, operator: str | None = None) -> Failure | 
 
 def _wrong_output(name: str, fault: Fault) -> WrongOutput:
     if not isinstance(fault.found, str):
-        return WrongOutput(name, error=fault.found, finite=fault.is_finite)
+        return WrongOutput(name, error=fault.found, finite=fault.is_finite, elements=fault.elements)
     if fault.aspect == "shape":
         return WrongOutput(name, shape=fault.found, finite=fault.is_finite)
     return WrongOutput(name, dtype=fault.found, finite=fault.is_finite)

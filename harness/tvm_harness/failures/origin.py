@@ -74,6 +74,8 @@ class ReducedFailure(Record, frozen=True):
     guilty_pass: str | None = None
     # The first run is correct and the second is wrong.
     keeps_state: bool = False
+    # The Relax operators whose calls the guilty pass replaced.
+    rewritten: tuple[str, ...] = ()
 
     @staticmethod
     def of(
@@ -88,9 +90,14 @@ def is_same_defect(known: ReducedFailure, found: ReducedFailure, contains: bool 
     """`contains` says that the graph of `found` contains the nodes that trigger `known`."""
     if (known.origin.outcome, known.guilty_pass) != (found.origin.outcome, found.guilty_pass):
         return False
+    if not _stop_alike(known.origin.signature, found.origin.signature):
+        return False
     if contains or known.operators == found.operators:
         return True
     if known.guilty_pass and known.keeps_state and found.keeps_state:
+        return True
+    # Many ONNX operators are imported as the same Relax operator.
+    if known.rewritten and known.rewritten == found.rewritten:
         return True
     if known.origin.outcome not in _RAISED:
         return False
@@ -100,8 +107,7 @@ def is_same_defect(known: ReducedFailure, found: ReducedFailure, contains: bool 
         or set(known.operators).intersection(found.operators)
         or _INTRINSIC.search(known.origin.signature)
     )
-    messages = {_without_operator(each.origin.signature) for each in (known, found)}
-    return bool(is_related) and len(messages) == 1
+    return bool(is_related)
 
 
 def is_same_before_blame(known: ReducedFailure, found: ReducedFailure, needs_pass: bool) -> bool:
@@ -114,6 +120,12 @@ def is_same_before_blame(known: ReducedFailure, found: ReducedFailure, needs_pas
     if needs_pass and not (found.origin.signature and found.origin == known.origin):
         return False
     return is_same_defect(known, replace(found, guilty_pass=known.guilty_pass))
+
+
+def _stop_alike(known: str, found: str) -> bool:
+    """Whether two signatures have the same stage and message. A mismatch has neither."""
+    stages = {each.partition(" | ")[0] for each in (known, found) if " | " in each}
+    return len(stages) < 2 and _without_operator(generalised(known)) == _without_operator(found)
 
 
 def _without_operator(signature: str) -> str:

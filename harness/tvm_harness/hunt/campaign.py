@@ -3,17 +3,18 @@
 import contextlib
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from tvm_harness.core.case import Case, place_of
+from tvm_harness.core.evidence import Part, Unchecked
 from tvm_harness.core.hunt import Hunt
 from tvm_harness.core.record import key_of
 from tvm_harness.hunt.checker_pool import CheckerPool, open_checkers
-from tvm_harness.hunt.defect_folders import copy_graph, folder_of, reported
+from tvm_harness.hunt.defect_folders import copy_graph, folder_of, has_folder, reported
 from tvm_harness.hunt.diagnosis import OUT_OF_TIME, REASONS
 from tvm_harness.hunt.feedback import Feedback
 from tvm_harness.hunt.jobs import ListGeneratedOperators, SaveAsText
@@ -33,11 +34,12 @@ from tvm_harness.steps.session import Session
 from tvm_harness.store.cache import code_digest
 from tvm_harness.store.files import shown
 from tvm_harness.triage.bug_report import MODEL, triage_folder
+from tvm_harness.wire.releases import release_of
 from tvm_harness.wire.words import plural
 from tvm_harness.workers.threads import as_finished, in_order
 
 _FEEDBACK_INTERVAL, _MAX_LAG = 8, 1000
-_SILENT_SECONDS = 15
+_SILENT_SECONDS, _MAX_DEVICE_REPORTS = 15, 10
 # Extra time for diagnosing failures after the time limit. Diagnosing a hang can take minutes.
 _GRACE_SECONDS = 20
 
@@ -93,7 +95,7 @@ class _Campaign:
         self._known = KnownDefects(config.results)
         self._entries = self._known.read()
         self._journal = journal_of(config.results, self._key(cases, seed_graphs))
-        self._earlier = resume(self._journal)
+        self._earlier = resume(self._journal, partial(has_folder, session))
         if (seed := hunt_options.seed) is None:
             seed = self._earlier[0].seed if self._earlier else todays_seed()
         self._search = GraphSearch(seed, levels, hunt_options.shuffles_passes, seed_graphs)
@@ -215,8 +217,21 @@ class _Campaign:
                 *self._checkers.tooling.warnings,
                 *search.seed_graphs.warnings,
                 *self._warnings,
+                *stats.device_reports[:_MAX_DEVICE_REPORTS],
             ),
+            unchecked=tuple(self._unchecked()),
         )
+
+    def _unchecked(self) -> Iterator[Unchecked]:
+        """A known defect that stops every graph would hide any new one."""
+        stats, verb = self._stats, "built" if self._session.config.options.compile_only else "run"
+        for level in self._search.levels if stats.graphs else ():
+            if not stats.checked_at[level.name]:
+                why = f"none of {plural(stats.graphs, 'graph')} could be {verb} at {level.label}"
+                yield Unchecked(Part.LEVEL, level.label, why, is_needed=True)
+        if count := stats.met[OUT_OF_TIME]:
+            why = f"the failures of {plural(count, 'graph')} were not diagnosed in time"
+            yield Unchecked(Part.CASE, "graphs", why)
 
     @property
     def _spent(self) -> float:
@@ -255,17 +270,24 @@ class _Campaign:
         return f"graph {graph.number} has an undiagnosed {failures}; triage {shown(path)}"
 
     def _new(self) -> list[Defect]:
-        known = {defect.name for defect in self._entries if defect.mended_in is None}
+        known = {defect.name for defect in self._entries if not self._should_be_gone(defect)}
         return [d for name, d in self._stats.collector.defects.items() if name not in known]
 
+    def _should_be_gone(self, defect: Defect) -> bool:
+        """A fix says nothing about an older TVM, or about another target or device."""
+        if defect.mended_in is None or not defect.was_found_on(self._case):
+            return False
+        return release_of(self._session.tvm.version) >= release_of(defect.mended_in)
+
     def _fixed(self) -> list[Defect]:
-        """A defect counts as fixed only if it was run on the kind of target where it was found."""
-        kind = self._session.target_of(self._case).kind
+        """A defect counts as fixed only by a hunt that could have met it."""
+        release = release_of(self._session.tvm.version)
         return [
             each.defect
             for each in self._reruns
-            if each.seen.failure is None and each.seen.was_run
-            if each.defect.target == kind and each.defect.mended_in is None
+            if each.seen.failure is None and each.seen.was_run and each.defect.mended_in is None
+            if each.defect.was_found_on(self._case)
+            if not each.defect.tvm or release >= release_of(each.defect.tvm)
         ]
 
     def _key(self, cases: Sequence[Case], seed_graphs: SeedGraphs) -> str:

@@ -24,8 +24,8 @@ from tvm_harness.core.reference import InputSet
 from tvm_harness.core.result import Failure
 from tvm_harness.hunt.jobs import GeneratedGraph
 from tvm_harness.matrix.matrix import Place
-from tvm_harness.steps.build import STAGES_BEFORE_CODE, build, build_up_to, pipeline_of
-from tvm_harness.steps.compare import Comparison, compare
+from tvm_harness.steps.build import STAGES_BEFORE_CODE, Build, build, build_up_to, pipeline_of
+from tvm_harness.steps.compare import Comparison, compare, opinion_on
 from tvm_harness.steps.execute import Execution, execute_all
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.model_files import ModelFile
@@ -58,6 +58,8 @@ class LevelResult(Record, frozen=True):
     is_type_failure: bool = False
     # Whether its values differ, but too little to tell a defect from rounding.
     is_within_tolerance: bool = False
+    # The overruns and races that the emulated GPU reported.
+    device_reports: tuple[str, ...] = ()
 
     @property
     def failure(self) -> Failure | None:
@@ -136,10 +138,24 @@ class GraphChecker:
     def compare(
         self, model: PreparedModel, runs: Sequence[tuple[int, ModelRun]], log: Log
     ) -> tuple[Comparison, ...] | Stop:
-        source = (model.original.path, model.original.digest)
-        return compare(
-            self.session, model.criteria, model.input_sets, runs, source, log, self.reference
+        """The reference is doubted only once a graph has been shrunk, which saves time."""
+        what = (
+            model.criteria,
+            model.input_sets,
+            runs,
+            (model.original.path, model.original.digest),
         )
+        return compare(self.session, *what, log, self.reference, trusts_reference=True)
+
+    def is_disputed(self, generated: GeneratedGraph, level: Level) -> bool:
+        """Whether ONNX's evaluator disagrees with onnxruntime about this graph."""
+        model = self.model_of(generated, level)
+        about = (model.criteria, (model.original.path, model.original.digest))
+        with Log() as log:
+            opinion = opinion_on(
+                self.session, *about, model.input_sets[0].inputs, log, self.reference
+            )
+        return bool(opinion.corrections)
 
     def _new_builder(self, log: Log, stop_after: Failure | None) -> Worker:
         limits = self.session.config.limits
@@ -197,10 +213,11 @@ class _GraphCheck:
 
     def run(self) -> None:
         """Levels that share a library share its run."""
-        levels_of: dict[Path, list[Level]] = {}
+        builds, levels_of = dict[Path, Build](), dict[Path, list[Level]]()
         for result in self._results.values():
-            if result.observation.build is not None:
-                levels_of.setdefault(result.observation.build.library, []).append(result.level)
+            if (built := result.observation.build) is not None:
+                builds[built.library] = built
+                levels_of.setdefault(built.library, []).append(result.level)
         if not levels_of:
             return
         first = next(iter(self._results.values())).level
@@ -210,7 +227,8 @@ class _GraphCheck:
         batches = [[each] for each in levels_of] if case.device.is_emulated_gpu else [[*levels_of]]
         for libraries in batches:
             self._log.from_the_device.clear()
-            executions = execute_all(self._session, case, model, libraries, self._log, self._worker)
+            batch = [builds[library] for library in libraries]
+            executions = execute_all(self._session, case, model, batch, self._log, self._worker)
             for library, execution in zip(libraries, executions, strict=True):
                 for level in levels_of[library]:
                     self._compare(level, execution)
@@ -261,6 +279,7 @@ class _GraphCheck:
             result,
             observation=seen.with_device_reports(self._log.from_the_device),
             is_within_tolerance=execution.stop is None and _is_within_tolerance(seen, model),
+            device_reports=tuple(self._log.from_the_device),
         )
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import queue
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -73,9 +72,5 @@ class CheckerPool:
 @contextlib.contextmanager
 def open_checkers(session: Session, case: Case) -> Iterator[CheckerPool]:
     """A pool for this case's target and device."""
-    # After Ctrl-C, a background thread may still be writing to the folder.
-    with (
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
-        contextlib.ExitStack() as stack,
-    ):
+    with session.onnx.temporary_folder() as folder, contextlib.ExitStack() as stack:
         yield CheckerPool(session, case, Path(folder), stack)

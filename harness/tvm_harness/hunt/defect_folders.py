@@ -7,6 +7,7 @@ from tvm_harness.hunt.jobs import GeneratedGraph
 from tvm_harness.hunt.records import Defect
 from tvm_harness.steps.session import Session
 from tvm_harness.store import files
+from tvm_harness.store.output_folders import OutputFolder
 from tvm_harness.triage.bug_report import MODEL, REPRODUCER, triage_folder, write_bug_report
 from tvm_harness.triage.findings import Findings
 from tvm_harness.triage.variations import Variation
@@ -15,6 +16,11 @@ from tvm_harness.workers.reference.jobs import PrintModel
 
 def folder_of(session: Session, defect: Defect) -> Path:
     return triage_folder(session, f"hunt-{defect.name}").absolute()
+
+
+def has_folder(session: Session, defect: Defect) -> bool:
+    model = folder_of(session, defect) / MODEL
+    return model.exists() and model.with_suffix(".inputs.npz").exists()
 
 
 def copy_graph(generated: GeneratedGraph, path: Path) -> None:
@@ -46,7 +52,8 @@ def write_folder(
         compile_only=is_only_built,
         emulated=reduced.case.device.is_emulated_gpu and not is_only_built,
     )
-    text, folder = session.onnx.ask(PrintModel(Path(generated.file))), folder_of(session, defect)
+    text = session.onnx.ask(PrintModel(Path(generated.file)))
+    folder = OutputFolder(folder_of(session, defect), is_ours=True)
     write_bug_report(
         session, reduced, text, found, folder, generated.graph if is_type_failure else None
     )

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -17,7 +16,7 @@ from tvm_harness.failures.origin import (
 )
 from tvm_harness.hunt.checker import GraphChecker, LevelResult, OutOfTime
 from tvm_harness.hunt.feedback import Feedback
-from tvm_harness.hunt.jobs import AskEvaluator, GeneratedGraph
+from tvm_harness.hunt.jobs import GeneratedGraph
 from tvm_harness.hunt.records import Defect, FailurePattern
 from tvm_harness.hunt.shrinking import (
     ShrunkGraph,
@@ -30,11 +29,8 @@ from tvm_harness.matrix.level_search import AtLevel, at_level, find_boundary
 from tvm_harness.steps.observation import Observation
 from tvm_harness.suites.shapes import SHAPES
 from tvm_harness.triage.blame import Blame, find_blame
+from tvm_harness.triage.stages import rewritten_by
 from tvm_harness.triage.variations import Variation, raise_unless_judged, vary
-from tvm_harness.wire import tensors
-from tvm_harness.wire.runs import ModelRun
-from tvm_harness.workers.log import Log
-from tvm_harness.workers.worker import WorkerFailed
 
 DISPUTED = "ONNX's reference evaluator disagrees with onnxruntime"
 NOT_REPRODUCED = "`check` does not fail it in the same way"
@@ -52,6 +48,7 @@ class TracedFailure(Record, frozen=True):
     confirmed: Variation | None = None
     blame: Blame | None = None
     passing: Level | None = None
+    rewritten: tuple[str, ...] = ()
 
     def patterns(self, cause: str) -> list[FailurePattern]:
         shrunk, patterns = self.shrunk, list[FailurePattern]()
@@ -124,19 +121,9 @@ def _known_without_blame(traced: TracedFailure, defects: Sequence[Defect]) -> st
 
 def _is_disputed(checker: GraphChecker, shrunk: ShrunkGraph) -> bool:
     """If ONNX's two implementations disagree, TVM may be the one that is correct."""
-    generated, seen, output = shrunk.generated, shrunk.seen, checker.new_path(".tensors")
-    if seen.failure is None or not seen.failure.outcome.is_wrong_answer:
-        return False
-    try:
-        if not checker.reference.call(AskEvaluator(Path(generated.file), output)):
-            return False
-    except WorkerFailed:
-        return False
-    model, run = checker.model_of(generated, seen.level), ModelRun(tensors.read(output))
-    with Log() as log:
-        return (
-            Observation().compared(checker.compare(model, [(0, run)], log)).outcome.is_wrong_answer
-        )
+    failure = shrunk.seen.failure
+    is_mismatch = failure is not None and failure.outcome.is_wrong_answer
+    return is_mismatch and checker.is_disputed(shrunk.generated, shrunk.seen.level)
 
 
 def _blamed(checker: GraphChecker, traced: TracedFailure) -> TracedFailure:
@@ -163,4 +150,5 @@ def _blamed(checker: GraphChecker, traced: TracedFailure) -> TracedFailure:
         )
     else:
         blame = Blame("importer", "the module is invalid before any pass runs")
-    return replace(traced, confirmed=confirmed, blame=blame)
+    rewritten = rewritten_by(session, case, blame.guilty_pass) if blame.guilty_pass else ()
+    return replace(traced, confirmed=confirmed, blame=blame, rewritten=rewritten)

@@ -86,14 +86,6 @@ class SaveAsText(Job[bool]):
 
 
 @dataclass(frozen=True)
-class AskEvaluator(Job[bool]):
-    """Write the outputs of ONNX's reference evaluator, if it can run the model."""
-
-    model: Path
-    output: Path
-
-
-@dataclass(frozen=True)
 class CutSeedGraphs(Job[list[str]]):
     """Write small connected subgraphs of a model into the folder, and return their names."""
 

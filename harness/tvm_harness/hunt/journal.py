@@ -1,9 +1,12 @@
 """Records each graph of a running hunt, so that an interrupted hunt can resume."""
 
+from collections.abc import Callable
+from itertools import takewhile
 from pathlib import Path
 
 from tvm_harness.core.errors import UsageError
-from tvm_harness.hunt.records import GraphRecord
+from tvm_harness.core.record import to_json
+from tvm_harness.hunt.records import Defect, GraphRecord
 from tvm_harness.store import files
 from tvm_harness.store.journal import Journal
 
@@ -14,8 +17,11 @@ def journal_of(results: Path, key: str) -> Journal[GraphRecord]:
     return Journal(path, GraphRecord)
 
 
-def resume(journal: Journal[GraphRecord]) -> list[GraphRecord]:
-    """The graphs that an interrupted hunt checked. A damaged journal only costs time."""
+def resume(journal: Journal[GraphRecord], is_intact: Callable[[Defect], bool]) -> list[GraphRecord]:
+    """The graphs that an interrupted hunt checked, up to the first whose defect has lost its files.
+
+    A damaged journal only costs time.
+    """
     try:
         journal.repair()
         records = journal.read()
@@ -23,4 +29,8 @@ def resume(journal: Journal[GraphRecord]) -> list[GraphRecord]:
         journal.remove()
         return []
     # Two identical hunts that ran at the same time have both written each graph.
-    return list({record.number: record for record in records}.values())
+    records = list({record.number: record for record in records}.values())
+    usable = list(takewhile(lambda record: all(map(is_intact, record.defects)), records))
+    if len(usable) < len(records):
+        files.write_file(journal.path, b"".join(to_json(record) + b"\n" for record in usable))
+    return usable

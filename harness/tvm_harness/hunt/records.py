@@ -5,10 +5,12 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from tvm_harness.core.case import Pass
+from tvm_harness.core.case import Case, Pass
+from tvm_harness.core.device import EMULATED_GPUS
 from tvm_harness.core.record import Record, TomlRecord
-from tvm_harness.core.result import Outcome
+from tvm_harness.core.result import Outcome, WrongOutput
 from tvm_harness.failures.origin import Origin, ReducedFailure
+from tvm_harness.failures.signatures import signature
 
 # For each node of a graph: its operator and its unusual traits.
 Features = tuple[frozenset[str], ...]
@@ -35,8 +37,13 @@ class Defect(TomlRecord, frozen=True, kw_only=True, omit_defaults=True):
     message: str = ""
     # Only the second run is wrong. That points to the guilty pass more than to the operators.
     keeps_state: bool = False
-    # The kind of target, and the lowest level that shows the defect.
+    # Since format 2: its wrong outputs, as in an expectation, and the Relax operators that the
+    # guilty pass rewrote.
+    outputs: tuple[WrongOutput, ...] = ()
+    rewritten: tuple[str, ...] = ()
+    # The target and the device on which it was found, and the lowest level that shows it.
     target: str
+    device: str = ""
     level: str
     # The passes of a generated level, which is not defined anywhere else.
     passes: tuple[Pass, ...] = ()
@@ -51,10 +58,16 @@ class Defect(TomlRecord, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def reduced(self) -> ReducedFailure:
-        origin = Origin(self.outcome, self.signature)
-        return ReducedFailure(
-            origin, self.operators, self.level, self.guilty_pass, self.keeps_state
-        )
+        text = self.signature
+        if not (text or self.outcome.is_wrong_answer):
+            text = signature("", None, None, self.message)  # an entry that was written by hand
+        about = (self.operators, self.level, self.guilty_pass, self.keeps_state, self.rewritten)
+        return ReducedFailure(Origin(self.outcome, text), *about)
+
+    def was_found_on(self, case: Case) -> bool:
+        """An entry of format 1 names no device."""
+        devices = (self.device,) if self.device else ("local", *EMULATED_GPUS)
+        return self.target == case.target.label and case.device.name in devices
 
 
 class FailurePattern(Record, frozen=True):
@@ -84,6 +97,10 @@ class GraphRecord(Record, frozen=True, kw_only=True):
     was_run: bool
     has_failed: bool
     has_small_errors: bool = False
+    # The levels at which its outputs were compared or, if it was not to be run, it was built.
+    checked_at: tuple[str, ...] = ()
+    # The overruns and races that the emulated GPU reported for a build with correct outputs.
+    device_reports: tuple[str, ...] = ()
     # The defects that this graph was the first to trigger.
     defects: tuple[Defect, ...]
     patterns: tuple[FailurePattern, ...]

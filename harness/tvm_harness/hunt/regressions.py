@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tvm_harness.core.case import Level
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.record import Record
+from tvm_harness.failures.changes import worsening
 from tvm_harness.failures.origin import Match, ReducedFailure, is_same_defect, origin_of
 from tvm_harness.hunt.checker import GraphChecker, LevelResult
 from tvm_harness.hunt.defect_folders import write_folder
@@ -28,7 +29,7 @@ class KnownDefectRun(Record, frozen=True):
             return False
         known = self.defect.reduced
         found = ReducedFailure.of(failure, known.operators, known.level, known.guilty_pass)
-        return is_same_defect(known, found)
+        return is_same_defect(known, found) and not worsening(None, self.defect.outputs, [failure])
 
     @property
     def pattern(self) -> FailurePattern:

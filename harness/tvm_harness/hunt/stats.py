@@ -8,8 +8,10 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from tvm_harness.core.hunt import OperatorCounts
+from tvm_harness.core.result import WrongOutput
 from tvm_harness.core.units import slug
 from tvm_harness.failures.origin import ReducedFailure
+from tvm_harness.hunt.checker import LevelResult
 from tvm_harness.hunt.defect_folders import copy_graph, folder_of, write_folder
 from tvm_harness.hunt.diagnosis import WITHIN_TOLERANCE, TracedFailure
 from tvm_harness.hunt.feedback import FeedbackCollector
@@ -20,6 +22,7 @@ from tvm_harness.steps.session import Session
 from tvm_harness.wire.words import shortened
 
 _MAX_MESSAGE_LENGTH, _MAX_NAME_LENGTH = 200, 120
+_SLIGHT_ERROR = 0.1
 # nvcc's messages contain temporary paths, which should not be committed.
 _FOLDERS = re.compile(r"(?<!\S)/\S+/")
 
@@ -30,6 +33,7 @@ class HuntStats:
         self.collector = FeedbackCollector()
         self.graphs = self.failed = self.from_models = 0
         self.met, self.passes = Counter[str](), Counter[str]()
+        self.checked_at, self.device_reports = Counter[str](), list[str]()
         self._generated, self._run = Counter[str](), Counter[str]()
         self._session, self._taken = session, set(taken)
 
@@ -65,6 +69,10 @@ class HuntStats:
             was_run=any(seen.was_run for seen in graph.seen),
             has_failed=any(seen.failure for seen in graph.seen),
             has_small_errors=any(seen.is_within_tolerance for seen in graph.seen),
+            checked_at=tuple(seen.level.name for seen in graph.seen if self._was_checked(seen)),
+            device_reports=tuple(
+                dict.fromkeys(r for s in graph.seen if not s.failure for r in s.device_reports)
+            ),
             defects=tuple(defects),
             patterns=tuple(patterns),
         )
@@ -78,8 +86,16 @@ class HuntStats:
         self.met.update({pattern.cause for pattern in tried.patterns})
         self.met[WITHIN_TOLERANCE] += tried.has_small_errors
         self.passes.update(tried.changed_by)
+        self.checked_at.update(tried.checked_at)
+        self.device_reports += [
+            f"graph {tried.number}: {text}" for text in tried.device_reports[:1]
+        ]
         self._generated.update(tried.operators)
         self._run.update(tried.operators if tried.was_run else ())
+
+    def _was_checked(self, seen: LevelResult) -> bool:
+        is_only_built = self._session.config.options.compile_only
+        return seen.observation.build is not None if is_only_built else seen.was_run
 
     def _defect_of(self, traced: TracedFailure, seed: int, number: int) -> Defect:
         assert traced.confirmed is not None
@@ -99,7 +115,10 @@ class HuntStats:
             signature=reduced.origin.signature,
             message=shortened(_FOLDERS.sub("", failure.first_line), _MAX_MESSAGE_LENGTH),
             keeps_state=reduced.keeps_state,
-            target=self._session.target_of(case).kind,
+            outputs=tuple(map(_extent_of, failure.outputs)),
+            rewritten=traced.rewritten,
+            target=case.target.label,
+            device="" if case.device.name == "local" else case.device.name,
             level=case.level.name,
             passes=case.level.passes if case.level.name == SHUFFLED else (),
             seed=seed,
@@ -110,7 +129,7 @@ class HuntStats:
     def _kept(self, defect: Defect, traced: TracedFailure, graph: GraphResult) -> Defect:
         assert traced.confirmed is not None
         words = (defect.guilty_pass or "", *defect.operators)
-        kind = "" if defect.target == "llvm" else defect.target
+        kind = self._session.target_of(traced.confirmed.case).kind.removeprefix("llvm")
         stem = "-".join(
             filter(
                 None, (slug("-".join(filter(None, words)))[:_MAX_NAME_LENGTH], defect.outcome, kind)
@@ -127,3 +146,9 @@ class HuntStats:
         )
         copy_graph(graph.generated, folder / "drawn.onnx")
         return defect
+
+
+def _extent_of(output: WrongOutput) -> WrongOutput:
+    """A completely wrong value may come from uninitialised memory, so its size is not kept."""
+    is_slight = output.error is not None and output.error < _SLIGHT_ERROR
+    return replace(output, error=float(f"{output.error:.1g}") if is_slight else None, finite=None)

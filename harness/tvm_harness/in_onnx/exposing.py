@@ -16,6 +16,7 @@ from tvm_harness.in_onnx.graphs import (
     subgraphs,
 )
 from tvm_harness.in_onnx.loading import load_model
+from tvm_harness.in_onnx.opinions import corrected_values
 from tvm_harness.in_onnx.references import Tracer
 from tvm_harness.wire import tensors
 from tvm_harness.wire.build_spec import Shapes
@@ -26,6 +27,12 @@ from tvm_harness.workers.reference import jobs
 def trace_graph(job: jobs.TraceGraph) -> Graph:
     model = load_model(job.model.file)
     return graph_of(model, all_values(model, job.model.file.parent, job.model.shapes, job.inputs))
+
+
+def correct_graph(job: jobs.CorrectGraph) -> tuple[str, Graph] | None:
+    file, inputs = job.model.file, tensors.read(job.inputs)
+    found = corrected_values(load_model(file), file.parent, inputs, job.seconds)
+    return found and (found[0], graph_of(load_model(file), found[1]))
 
 
 def all_values(

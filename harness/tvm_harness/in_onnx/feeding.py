@@ -85,6 +85,11 @@ def feeds_for(
             continue
         use = Use(*rule.range) if rule and rule.range else uses.of(each)
         element = tuple(plan.dims[d] if isinstance(d, str) else d for d in each.dims or (3,))
-        value = generate(each, plan.shapes.get(each.name, element), use, Path(spec.name).stem, seed)
+        shape = plan.shapes.get(each.name, element)
+        try:
+            value = generate(each, shape, use, Path(spec.name).stem, seed)
+        except ValueError as error:
+            cause = f"no {each.dtype} values can be drawn for input {each.name!r}: {error}"
+            raise UsageError(f"{shown(spec.path)}: {cause}") from None
         feeds[each.name] = [value, value.copy()] if each.kind == "sequence" else value
     return feeds

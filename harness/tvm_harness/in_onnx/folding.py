@@ -7,12 +7,15 @@ defects. So only the values are taken from its graph.
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import onnx
 
-from tvm_harness.in_onnx.graphs import all_nodes, drop_unused, keep_only, subgraphs
+from tvm_harness.in_onnx.graphs import all_nodes, drop_unused, dtype_name, keep_only, subgraphs
 from tvm_harness.in_onnx.hoisting import hoist_branch
+from tvm_harness.in_onnx.references import ReferenceRunner
 from tvm_harness.in_onnx.runtime import Optimisation, open_session
 from tvm_harness.in_onnx.saving import embed_data
+from tvm_harness.wire.tensors import is_packed_type
 
 # These rename or rearrange the constants of a branch, whose tensors cannot be made outputs.
 _LEFT_OUT = ("CommonSubexpressionElimination", "ConstantSharing", "TransposeOptimizer")
@@ -24,11 +27,38 @@ def fold_constants(model: onnx.ModelProto, folder: Path) -> bool:
     constants = {tensor.name for tensor in model.graph.initializer}
     keep_only(model.graph.input, lambda value: value.name not in constants)
     model.ir_version = max(model.ir_version, 4)
-    is_changed = False
+    is_changed = _dequantise_packed(model, folder)
     while _fold(model.graph, _constants(model, folder)):
         is_changed = True
         drop_unused(model.graph)
     return is_changed
+
+
+def _dequantise_packed(model: onnx.ModelProto, folder: Path) -> bool:
+    """onnxruntime never folds DequantizeLinear, and TVM cannot import weights of under a byte."""
+    weights = {tensor.name: tensor for tensor in model.graph.initializer}
+    nodes = [
+        node
+        for node in model.graph.node
+        if node.op_type == "DequantizeLinear" and weights.keys() >= set(filter(None, node.input))
+        if is_packed_type(dtype_name(weights[node.input[0]].data_type))
+    ]
+    for node in nodes:
+        operands = [weights[name] for name in dict.fromkeys(filter(None, node.input))]
+        result = onnx.helper.make_empty_tensor_value_info(node.output[0])
+        graph = onnx.helper.make_graph([node], "alone", [], [result], operands)
+        alone = onnx.helper.make_model(
+            graph, opset_imports=model.opset_import, ir_version=model.ir_version
+        )
+        (values,) = ReferenceRunner(alone, folder).run({})
+        model.graph.initializer.append(
+            onnx.numpy_helper.from_array(np.asarray(values), result.name)
+        )
+    folded = {node.output[0] for node in nodes}
+    keep_only(model.graph.node, lambda node: folded.isdisjoint(node.output))
+    if nodes:
+        drop_unused(model.graph)
+    return bool(nodes)
 
 
 def _constants(model: onnx.ModelProto, folder: Path) -> onnx.GraphProto:

@@ -1,9 +1,12 @@
 """Pairs each job for onnx or onnxruntime with the function that handles it."""
 
+import time
+
 import numpy
 import onnx
 import onnxruntime
 
+from tvm_harness.compare.second_opinion import opinion_as_values
 from tvm_harness.compare.spread import noise_as_values
 from tvm_harness.core.model import ModelInfo
 from tvm_harness.in_onnx import (
@@ -21,6 +24,7 @@ from tvm_harness.in_onnx import (
     runtime_timing,
     sizing,
 )
+from tvm_harness.in_onnx.opinions import second_opinion
 from tvm_harness.wire import tensors
 from tvm_harness.workers.reference import jobs
 
@@ -32,15 +36,24 @@ def inspect(job: jobs.Inspect) -> ModelInfo:
     return interface.describe(model, loading.external_files(model, job.model))
 
 
-def measure_noise(job: jobs.MeasureNoise) -> str:
+def measure_noise(job: jobs.MeasureNoise) -> jobs.TimedAnswer:
     model, inputs = loading.load_model(job.model), tensors.read(job.inputs)
+    deadline = time.monotonic() + job.seconds
     noise = measuring.measure_noise(
         model, job.model.parent, inputs, job.criteria, job.runs, job.seconds
     )
+    is_late = time.monotonic() > deadline
     if isinstance(noise, str):
-        return noise
+        return jobs.TimedAnswer(noise, is_late)
     tensors.write(job.output, noise_as_values(noise))
-    return ""
+    return jobs.TimedAnswer("", is_late and noise.runs < job.runs)
+
+
+def give_opinion(job: jobs.GiveOpinion) -> jobs.TimedAnswer:
+    model, inputs = loading.load_model(job.model), tensors.read(job.inputs)
+    opinion = second_opinion(model, job.model.parent, inputs, job.criteria, job.seconds)
+    tensors.write(job.output, opinion_as_values(opinion))
+    return jobs.TimedAnswer("", bool(opinion.unasked))
 
 
 def list_versions(_: jobs.ListVersions) -> dict[str, str]:
@@ -58,6 +71,8 @@ HANDLERS = (
     jobs.DropDefaults.handled_by(rewriting.drop_defaults),
     jobs.VaryInputs.handled_by(input_variation.vary_inputs),
     jobs.MeasureNoise.handled_by(measure_noise),
+    jobs.GiveOpinion.handled_by(give_opinion),
+    jobs.CorrectGraph.handled_by(exposing.correct_graph),
     jobs.WriteOperatorTests.handled_by(operator_tests.write_operator_tests),
     jobs.ExamineOperatorTest.handled_by(operator_tests.examine_operator_test),
     jobs.ListTraits.handled_by(model_traits.of_model),

@@ -1,14 +1,17 @@
 """Creates a model's inputs, and computes its reference outputs."""
 
+import contextlib
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
 
+from tvm_harness.compare.outputs import about_random
 from tvm_harness.core.errors import InfrastructureError, UsageError
 from tvm_harness.core.model import ModelInfo
 from tvm_harness.core.reference import STORED_OUTPUTS, STORED_SLACK, InputSet, Reference
+from tvm_harness.in_onnx.domains import Domains
 from tvm_harness.in_onnx.feeding import check_memory, feeds_for, plan_for
 from tvm_harness.in_onnx.graphs import declare, expose_top_k
 from tvm_harness.in_onnx.loading import load_model
@@ -17,7 +20,9 @@ from tvm_harness.in_onnx.references import ReferenceRunner
 from tvm_harness.in_onnx.runtime import ReferenceFailed
 from tvm_harness.in_onnx.sizing import is_emptied, workable_plan
 from tvm_harness.in_onnx.stored import check_stored, stored_for
+from tvm_harness.in_onnx.upgrading import without_functions
 from tvm_harness.in_onnx.user_inputs import Given, read_given
+from tvm_harness.in_onnx.uses import Uses
 from tvm_harness.inputs.sizes import SizePlan, dim_option, shape_options
 from tvm_harness.store.files import shown
 from tvm_harness.store.input_sets import input_set_paths
@@ -50,7 +55,7 @@ def compute(job: jobs.ComputeReference) -> Reference:
     # Outputs that came with the model are better evidence than a fallback reference.
     can_use_stored = not axes and all(len(each) == len(info.outputs) for each in stored)
     runner, stand_in, seconds = ReferenceRunner(model, file.parent), None, []
-    was_searched = False
+    was_searched, dispute = False, ""
     for index, (given, plan) in enumerate(zip(sets, plans, strict=True)):
         tried = _try(job, model, runner, given, plan)
         if _may_be_the_guess(tried, info) and (found := workable_plan(job, model, given, plan, {})):
@@ -67,7 +72,8 @@ def compute(job: jobs.ComputeReference) -> Reference:
             stand_in = runner.stand_in
             criteria = criteria_for(spec.manifest, info, axes, random, STORED_SLACK)
             source = (stand_in or "onnxruntime", job.allowance_seconds)
-            check_stored(stored[index], criteria, file, inputs, outputs, *source)
+            found_here = check_stored(stored[index], criteria, file, inputs, outputs, *source)
+            dispute = dispute or found_here
         tensors.write(InputSet.in_folder(job.folder, index).inputs, inputs)
         tensors.write(InputSet.in_folder(job.folder, index).expected, outputs)
     plan = plans[0]
@@ -77,8 +83,10 @@ def compute(job: jobs.ComputeReference) -> Reference:
         found_sizes = dim_option({name: plan.dims[name] for name in plan.guessed})
         notes = [f"the model rejected the first guess, but takes {found_sizes}"]
     notes += [f"the reference is {stand_in}, since onnxruntime says: {refusal}"] if stand_in else []
-    for name in sorted(random):
-        warnings.append(f"output {name} is random, so its values are not compared")
+    if dispute:
+        stand_in = STORED_OUTPUTS
+        warnings.append(f"the references disagree at {dispute}; {stand_in} match the evaluator")
+    warnings += map(about_random, sorted(random))
     return Reference(
         input_sets=tuple(
             (p.name if p else "", s.shapes, s.dims) for p, s in zip(paths, plans, strict=True)
@@ -103,7 +111,14 @@ def _try(
     given: Given,
     plan: SizePlan,
 ) -> _ReferenceRun:
-    feeds, start = feeds_for(job.spec, model, job.info, given, plan, job.seed), time.process_time()
+    feeds = feeds_for(job.spec, model, job.info, given, plan, job.seed)
+    stated = {*given, *(name for name, rule in job.spec.manifest.inputs.items() if rule.range)}
+    free = Uses(model, plan.shapes).unconstrained(
+        i for i in job.info.inputs if i.name not in stated
+    )
+    with contextlib.suppress(ReferenceFailed):  # the run below reports it
+        feeds = Domains(without_functions(model), job.file.parent, free).fitted(feeds)
+    start = time.process_time()
     try:
         return _ReferenceRun(plan, feeds, runner.run(feeds), None, time.process_time() - start)
     except ReferenceFailed as refused:

@@ -1,6 +1,8 @@
 """Writes the modified models that TVM imports in place of the original."""
 
 import contextlib
+import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +12,7 @@ import onnx.inliner
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.model import ModelInfo
 from tvm_harness.in_onnx.folding import fold_constants
-from tvm_harness.in_onnx.graphs import all_nodes, declare, set_input_shapes
+from tvm_harness.in_onnx.graphs import all_nodes, all_tensors, declare, dtype_name, set_input_shapes
 from tvm_harness.in_onnx.interface import describe
 from tvm_harness.in_onnx.loading import external_files, load_model
 from tvm_harness.in_onnx.saving import save_model
@@ -20,16 +22,27 @@ from tvm_harness.wire import tensors
 from tvm_harness.workers.reference import jobs
 
 
-def rewrite(job: jobs.Rewrite) -> bool:
+def rewrite(job: jobs.Rewrite) -> jobs.Rewritten:
     original, folder = load_model(job.model.file), job.model.file.parent
     model = inlined(original, job.importable)
-    is_changed = model is not original
+    is_changed, before = model is not original, _weight_bytes(model)
     if job.folds:
         declare(model, job.model.shapes)
         is_changed |= fold_constants(model, folder)
+    after = _weight_bytes(model)
     if is_changed:
         save_model(model, folder, job.output)
-    return is_changed
+    return jobs.Rewritten(is_changed, (before, after))
+
+
+def _weight_bytes(model: onnx.ModelProto) -> int:
+    """Tensors of int64 are left out, since they hold shapes and indices."""
+    bits = 0
+    for tensor in all_tensors(model.graph):
+        if tensor.data_type != tensor.INT64:
+            width = re.search(r"\d+", dtype_name(tensor.data_type))
+            bits += math.prod(tensor.dims) * int(width[0] if width else 8)
+    return bits // 8
 
 
 def inlined(model: onnx.ModelProto, importable: Sequence[str]) -> onnx.ModelProto:

@@ -53,6 +53,8 @@ _CANCELLING = {
 }
 # The same, but only because of the polynomials that onnxruntime uses for float32.
 _POLYNOMIAL = {"Sigmoid": 1, "Sin": 1, "Cos": 1, "Log": 1, "Swish": 16}
+# In float16, the exponential inside these overflows once the sigmoid is below 2^-16.
+_HALF_CUTOFF = {"Sigmoid": 2.0**-16, "Swish": 2.0**-12}
 _PRODUCTS = _words("Conv ConvTranspose MatMul Gemm Einsum")
 _ALONG_AXES = re.compile(r"Reduce\w+|\w+Pool|CumSum|\w+Normalization|(Log)?Softmax|Sum|Mean")
 # ONNX specifies that these accumulate in float32, whatever their input type is.
@@ -165,6 +167,7 @@ def _is_certain(
 
 def _of_function(op: str, unit: float, is_narrowed: bool) -> Rounding:
     amount = _CANCELLING.get(op, 0) * unit + _POLYNOMIAL.get(op, 0) * min(unit, UNITS["float32"])
+    amount += _HALF_CUTOFF.get(op, 0) * (unit == UNITS["float16"])
     is_reduced = op in _REDUCED or (is_narrowed and op != "DequantizeLinear")
     return Rounding({0: NoiseSize(unit)} if is_reduced else {}, NoiseSize(unit, amount))
 

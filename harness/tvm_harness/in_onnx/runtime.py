@@ -11,6 +11,7 @@ import onnx
 import onnxruntime
 
 from tvm_harness.in_onnx.graphs import all_nodes
+from tvm_harness.in_onnx.saturation import with_exact_products
 from tvm_harness.wire.tensors import Value
 
 Optimisation = onnxruntime.GraphOptimizationLevel
@@ -51,6 +52,7 @@ def open_session(
     if optimisation == Optimisation.ORT_DISABLE_ALL:
         # Run in the file's order, so that the failing node shows how far an input got.
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+        model = with_exact_products(model)
     options.intra_op_num_threads = threads
     options.log_severity_level = 4 if is_quiet else 3
     entries = {"session.model_external_initializers_file_folder_path": str(folder)}

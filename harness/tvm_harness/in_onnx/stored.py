@@ -11,6 +11,7 @@ from tvm_harness.core.errors import UsageError
 from tvm_harness.in_onnx.graphs import fed_inputs
 from tvm_harness.in_onnx.loading import load_model
 from tvm_harness.in_onnx.measuring import measure_noise
+from tvm_harness.in_onnx.opinions import second_opinion
 from tvm_harness.in_onnx.user_inputs import Given, read_stored_outputs
 from tvm_harness.store.files import shown
 from tvm_harness.wire.tensors import Value
@@ -39,21 +40,31 @@ def check_stored(
     outputs: list[Value],
     reference: str,
     seconds: float,
-) -> None:
-    """TVM is compared with the reference, so the stored outputs must agree with it too."""
+) -> str:
+    """The stored outputs must agree with the reference, or else with ONNX's evaluator.
+
+    In the second case, they replace `outputs`, and this returns where the references disagree.
+    """
 
     def measure(runs: int) -> Noise | str:
         return measure_noise(load_model(file), file.parent, inputs, criteria, runs, seconds)
 
     if not stored:
-        return
+        return ""
     pairs = zip(criteria.names, outputs, strict=False)
     theirs = [stored[name][0] if name in stored else computed for name, computed in pairs]
     found = judge_outputs(
         criteria, outputs[: len(theirs)], [*theirs, *outputs[len(theirs) :]], measure
     )
+    if found.aspect is not None and len(theirs) == len(outputs):
+        opinion = second_opinion(load_model(file), file.parent, inputs, criteria, seconds)
+        for where, corrected in opinion.corrections:
+            if not judge_outputs(criteria, corrected, theirs, lambda _: "disputed").aspect:
+                outputs[:] = theirs
+                return where
     if found.aspect is not None:
         _, path = stored[next((name for name in found.wrong if name in stored), min(stored))]
         clash = f"{reference} does not give these outputs, so TVM's outputs cannot be checked"
         advice = "store them again, or give the output a tolerance in a manifest"
         raise UsageError(f"{shown(path)}: {clash}; {advice}\n{found.message}")
+    return ""

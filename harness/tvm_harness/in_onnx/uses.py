@@ -2,18 +2,17 @@
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import onnx
 
 from tvm_harness.core.model import InputInfo
 from tvm_harness.in_onnx.graphs import all_nodes, all_tensors, declare, dtype_name, reads
+from tvm_harness.in_onnx.readers import Readers
+from tvm_harness.in_onnx.roles import Roles
 from tvm_harness.inputs.values import Use
 
-_KEEP_VALUES = {"Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
-_KEEP_VALUES |= {"Slice", "Expand", "Tile", "Split", "Gather"}
 _CLAMPS = {"Clip", "Min", "Max", "Greater", "Less", "GreaterOrEqual", "LessOrEqual"}
 _USUAL_PEAK, _HIGHEST_CLAMP = 100.0, 1e4
 # For these operators, the inputs from this position on are sizes or positions.
@@ -40,22 +39,27 @@ class Uses:
     def __init__(self, model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> None:
         self._model = model
         self._input_shapes = shapes
-        self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
-        self._readers = defaultdict[str, list[tuple[onnx.NodeProto, int]]](list)
-        for node in model.graph.node:
-            for position, name in enumerate(node.input):
-                self._readers[name].append((node, position))
-            if node.op_type == "Constant" and node.attribute[0].HasField("t"):
-                self._constants[node.output[0]] = node.attribute[0].t
+        self._readers = Readers(model)
+        self._roles = Roles(model, self._readers, shapes)
 
     def of(self, info: InputInfo) -> Use | None:
         """The strictest constraint on this input."""
         is_whole = "int" in info.dtype
         requirements = list(self._demands(info.name, is_whole))
+        if role := self._roles.of(info, requirements):
+            return role
+        divides = any((n.op_type, at) == ("Div", 1) for n, at in self._readers.of(info.name))
+        if not requirements and divides and not self.is_only_a_number(info):
+            return Use(0.5, 2)  # such as a speaking rate, which would give absurd sizes near zero
         if not requirements and is_whole and re.search(r"len(gths?|s)?$", info.name, re.IGNORECASE):
             others = [s[1] for s in self._input_shapes.values() if len(s) > 1]
             return Use(min(others), min(others)) if others else None
         return min(requirements, key=lambda use: use.high, default=None)
+
+    def unconstrained(self, inputs: Iterable[InputInfo]) -> list[str]:
+        """The names of the float tensors among these inputs that may take any value."""
+        floats = (each for each in inputs if "float" in each.dtype and each.kind == "tensor")
+        return [each.name for each in floats if self.of(each) is None]
 
     def is_only_a_number(self, info: InputInfo) -> bool:
         """Whether it may be large: it is never used as a size or, if an integer, as an index."""
@@ -84,28 +88,16 @@ class Uses:
         limits = [a.f for node in clamps for a in node.attribute]
         names = {name for node in clamps for name in node.input}
         scalars = [t for t in all_tensors(graph) if t.name in names]
-        scalars += [self._constants[name] for name in names & self._constants.keys()]
+        scalars += [
+            self._readers.constants[name] for name in names & self._readers.constants.keys()
+        ]
         for tensor in scalars:
             if math.prod(tensor.dims) == 1 and not tensor.external_data:
                 limits.append(float(onnx.numpy_helper.to_array(tensor).item()))
         return max([_USUAL_PEAK, *(4 * abs(n) for n in limits if abs(n) <= _HIGHEST_CLAMP)])
 
-    def _readers_of_values(self, name: str) -> Iterator[tuple[onnx.NodeProto, int]]:
-        """The nodes that read this tensor, directly or through nodes that only move its values."""
-        seen, waiting = {name}, [iter(self._readers[name])]
-        while waiting:
-            node, position = next(waiting[-1], (None, 0))
-            if node is None:
-                waiting.pop()
-            elif node.op_type == "Concat" or (node.op_type in _KEEP_VALUES and position == 0):
-                fresh = [output for output in node.output if output not in seen]
-                seen.update(fresh)
-                waiting.append(iter([pair for output in fresh for pair in self._readers[output]]))
-            else:
-                yield node, position
-
     def _demands(self, name: str, is_whole: bool) -> Iterator[Use]:
-        for node, position in self._readers_of_values(name):
+        for node, position in self._readers.of(name):
             op = node.op_type
             if (op, position) == ("BatchNormalization", 4):
                 yield Use(0.5, 1.5)
@@ -113,8 +105,8 @@ class Uses:
                 yield Use(0.02, 0.1)
             elif op in ("Div", "Mod") and position == 1 and is_whole:
                 yield Use(1, 7)
-            elif (op, position) == ("OneHot", 0) and node.input[1] in self._constants:
-                depth = onnx.numpy_helper.to_array(self._constants[node.input[1]])
+            elif (op, position) == ("OneHot", 0) and node.input[1] in self._readers.constants:
+                depth = onnx.numpy_helper.to_array(self._readers.constants[node.input[1]])
                 yield Use(0, int(depth.item()) - 1)
             elif op.startswith(("Gather", "Scatter")) and position == 1:
                 yield from self._index(node)
@@ -136,8 +128,8 @@ class Uses:
 
     def _shape(self, name: str) -> Sequence[int] | None:
         """The shape, with 0 for an unknown size."""
-        if name in self._constants:
-            return list(self._constants[name].dims)
+        if name in self._readers.constants:
+            return list(self._readers.constants[name].dims)
         return self._input_shapes.get(name) or self._inferred.get(name)
 
     @cached_property

@@ -6,7 +6,6 @@ import re
 import resource
 import time
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import tvm
@@ -18,6 +17,7 @@ from tvm_harness.in_tvm.database import scheduled_kernels
 from tvm_harness.in_tvm.importing import import_model
 from tvm_harness.in_tvm.kernels import list_kernels
 from tvm_harness.in_tvm.pipeline import generate, lower, optimise
+from tvm_harness.in_tvm.threads import may_use_threads
 from tvm_harness.in_tvm.tracing import Trace
 from tvm_harness.wire import jobs
 from tvm_harness.wire.build_spec import APPLY_DATABASE, BoundModel
@@ -98,12 +98,17 @@ def export_model(job: jobs.Export) -> jobs.Exported:
     exporting.export(executable, target, job.library, job.linking, job.weight_bytes)
     kernels = {var.name_hint for var, function in module.functions.items() if _is_kernel(function)}
     called = re.findall(r"^\s+call\s+(\S+)", executable.as_text(), re.MULTILINE)
+    with job.library.open("rb") as file:
+        content = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+    with content:
+        needs, may_be_parallel = _needs(called, module, content), may_use_threads(content)
     return jobs.Exported(
         kernels=sum(name in kernels for name in called),
-        needs=tuple(_needs(called, module, job.library)),
+        needs=tuple(needs),
         library_bytes=job.library.stat().st_size,
         seconds=time.perf_counter() - started,
         peak_memory=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+        is_parallel=may_be_parallel and any(map(_has_parallel_loop, module.functions.values())),
     )
 
 
@@ -128,15 +133,23 @@ def _with_sorted_stores(shape_function: Any) -> Any:
     return shape_function.with_body(tvm.tirx.SeqStmt(stores))
 
 
-def _needs(called: list[str], lowered: Any, library: Path) -> list[str]:
+def _needs(called: list[str], lowered: Any, library: mmap.mmap) -> list[str]:
     """The runtime functions that the VM and the kernels call.
 
     A kernel's calls show only as strings.
     """
     own = {var.name_hint for var in lowered.functions}
-    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-        inner = {name.decode() for name in re.findall(rb"(tvm\.contrib\.[\w.]+)\0", data)}
+    inner = {name.decode() for name in re.findall(rb"(tvm\.contrib\.[\w.]+)\0", library)}
     return sorted(inner | {n for n in called if n not in own and not n.startswith("vm.builtin.")})
+
+
+def _has_parallel_loop(function: Any) -> bool:
+    kinds = set[int]()
+    if isinstance(function, tvm.tirx.PrimFunc):
+        tvm_ffi.structural_walk(
+            function.body, (tvm.tirx.For, lambda loop: kinds.add(int(loop.kind)))
+        )
+    return int(tvm.tirx.ForKind.PARALLEL) in kinds
 
 
 def _is_kernel(function: Any) -> bool:

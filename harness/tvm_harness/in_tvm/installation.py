@@ -27,9 +27,11 @@ def describe(_: jobs.DescribeInstallation) -> jobs.Installation:
         "numpy": numpy.__version__,
         "python": platform.python_version(),
     }
+    location = Path(tvm.__file__).parent.resolve()
+    code = _hash_of((_stamps(_files_of(location)), _patches()))
     return jobs.Installation(
         versions=versions,
-        identity=_identity(versions),
+        identity=_hash_of((versions, code, _stamps(_loaded_modules()))),
         python=sys.executable,
         generators=tuple(kind for kind in _BACK_ENDS if _has(f"target.build.{kind}")),
         runtimes=tuple(k for k in _BACK_ENDS if _has(f"device_api.{k.replace('llvm', 'cpu')}")),
@@ -43,6 +45,8 @@ def describe(_: jobs.DescribeInstallation) -> jobs.Installation:
             tvm_ffi.libinfo.find_dlpack_include_path(),
         ),
         cpu=str(codegen.llvm_get_system_cpu()) if _has("target.build.llvm") else "generic",
+        location=str(location),
+        code=code,
     )
 
 
@@ -61,10 +65,33 @@ def loaded_libraries(prefix: str) -> list[Path]:
     return sorted(path for path in paths if path.name.startswith(prefix) and path.exists())
 
 
-def _identity(versions: dict[str, str]) -> str:
-    """Two source builds share a version, so this also covers each library and Python file."""
-    paths = [str(path) for path in loaded_libraries("libtvm")]
-    for parent, _, names in os.walk(Path(tvm.__file__).parent):
+def _files_of(package: Path) -> list[str]:
+    """Two source builds share a version, so each library and Python file counts."""
+    paths = [str(path) for path in loaded_libraries("libtvm") if "ffi" not in path.name]
+    for parent, _, names in os.walk(package):
         paths += [f"{parent}/{name}" for name in names if name.endswith(".py")]
-    stamps = [(path, (s := os.stat(path)).st_size, s.st_mtime_ns) for path in sorted(paths)]  # noqa: PTH116
-    return hashlib.sha256(repr((versions, stamps)).encode()).hexdigest()
+    return paths
+
+
+def _loaded_modules() -> list[str]:
+    """Any module that was loaded at start-up may have patched TVM."""
+    modules = (m for name, m in list(sys.modules.items()) if not name.startswith("tvm_harness"))
+    paths = (getattr(module, "__dict__", {}).get("__file__") for module in modules)
+    ffi = map(str, loaded_libraries("libtvm_ffi"))
+    return [path for path in (*paths, *ffi) if isinstance(path, str) and Path(path).is_file()]
+
+
+def _patches() -> list[str]:
+    """The start-up modules that mention TVM."""
+    hooks = (sys.modules.get(name) for name in ("sitecustomize", "usercustomize"))
+    paths = filter(None, (getattr(module, "__file__", None) for module in hooks))
+    texts = (Path(path).read_text(errors="replace") for path in paths)
+    return [text for text in texts if "tvm" in text]
+
+
+def _stamps(paths: list[str]) -> list[tuple[str, int, int]]:
+    return [(path, (s := os.stat(path)).st_size, s.st_mtime_ns) for path in sorted(paths)]  # noqa: PTH116
+
+
+def _hash_of(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()

@@ -14,6 +14,7 @@ from tvm import relax
 
 from tvm_harness.in_tvm import cuda_runtime, remote
 from tvm_harness.in_tvm.calling import Caller
+from tvm_harness.in_tvm.threads import allow_several_threads, set_threads
 from tvm_harness.in_tvm.values import device_kind, to_tvm
 from tvm_harness.wire import jobs, tensors
 from tvm_harness.wire.tensors import Value
@@ -29,6 +30,8 @@ _kind, _allocator = "llvm", "pooled"
 def open_device(job: jobs.OpenDevice) -> None:
     global device, _kind, _allocator
     remote.begin("connect")
+    if job.needs_threads:
+        allow_several_threads()
     _kind, _allocator = job.kind, "naive" if job.without_pool else "pooled"
     device = (remote.session or tvm).device(device_kind(_kind), 0)
     if _kind != "llvm":
@@ -37,7 +40,11 @@ def open_device(job: jobs.OpenDevice) -> None:
         if not (has_back_end and device.exist):
             raise _why_no_gpu(has_back_end)
     if job.threads is not None:
-        _function("runtime.config_threadpool")(1, job.threads)
+        set_threads(job.threads, _function)
+
+
+def change_threads(job: jobs.SetThreads) -> int:
+    return set_threads(job.count, _function)
 
 
 def identify(job: jobs.Identify) -> jobs.Hardware:

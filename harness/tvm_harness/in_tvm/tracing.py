@@ -54,7 +54,8 @@ class Trace:
         is_new = self.stage == "passes" and name not in self.changed_by
         if is_new and not (before.same_as(after) or tvm_ffi.structural_equal(before, after)):
             self.changed_by += (name,)
-        self.latest = after
+        # A copy, because a user's function may go on to change the module in place.
+        self.latest = after.clone() if self.stage == "passes" else after
         if self._observer is not None:
             self._observer(name, before, after)
 

@@ -1,28 +1,20 @@
 """Decides each input's shape, and which sizes are fixed in the build."""
 
-import ast
-import operator
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from tvm_harness.core.case import Sizes
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.model import InputInfo
 from tvm_harness.core.record import Record
+from tvm_harness.inputs.size_expressions import evaluate_size
 from tvm_harness.wire.build_spec import Shapes
 from tvm_harness.wire.words import format_shape
 
 # 1 and even sizes hide defects in broadcasting and rounding.
 GUESS = 3
 Shape = tuple[int, ...]
-_OPERAND = re.compile(r"[^-+*/()\s](?:[^-+*/()]*[^-+*/()\s])?")
-_ARITHMETIC: dict[type[ast.operator], Callable[[int, int], int]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    **dict.fromkeys((ast.Div, ast.FloorDiv), lambda a, b: a // max(b, 1)),
-}
 
 
 class SizePlan(Record, frozen=True):
@@ -35,7 +27,7 @@ class SizePlan(Record, frozen=True):
 
 def parse_dims(texts: Sequence[str], flag: str = "--dim") -> dict[str, int]:
     dims = dict[str, int]()
-    for text in (part for item in texts for part in item.split(",")):
+    for text in (part for item in texts for part in _split_sizes(item)):
         match = re.fullmatch(r"\s*(.+?)\s*=\s*(\d+)\s*", text)
         if match is None:
             raise UsageError(f"{flag}={text}: write a name and a size, as in {flag}=N=3")
@@ -44,6 +36,15 @@ def parse_dims(texts: Sequence[str], flag: str = "--dim") -> dict[str, int]:
             each = " ".join(dim_option({match[1]: size}, "--sizes") for size in both)
             raise UsageError(f"{flag} gives {match[1]} two sizes; for a case at each, write {each}")
     return dims
+
+
+def _split_sizes(text: str) -> list[str]:
+    """A comma inside brackets belongs to a name, as in `floordiv(h, 2)`."""
+    parts = [""]
+    for piece in text.split(","):
+        is_open = sum(map(parts[-1].count, "([")) > sum(map(parts[-1].count, ")]"))
+        parts[-1:] = [f"{parts[-1]},{piece}"] if is_open else [parts[-1], piece]
+    return parts[1:]
 
 
 def parse_sizes(dims: Sequence[str], shapes: Sequence[str]) -> Sizes:
@@ -112,7 +113,7 @@ def plan_sizes(
     sizes |= dict.fromkeys(guessed, GUESS)
     for name in names:
         if name not in sizes:
-            sizes[name] = _evaluate(name, sizes) or 0
+            sizes[name] = evaluate_size(name, sizes) or 0
     shapes: dict[str, Shape] = {}
     declared: Shapes = {}
     for info in inputs:
@@ -151,24 +152,4 @@ def free_symbols(inputs: Sequence[InputInfo]) -> list[str]:
 
 def is_derived(name: str, names: Sequence[str]) -> bool:
     """Whether it is a size such as `past + 1`: arithmetic on the model's other sizes."""
-    return _evaluate(name, dict.fromkeys(names, 1)) is not None
-
-
-def _evaluate(name: str, sizes: Mapping[str, int]) -> int | None:
-    def value_of(node: ast.expr) -> int:
-        match node:
-            case ast.BinOp(left, sign, right):
-                return _ARITHMETIC[type(sign)](value_of(left), value_of(right))
-            case ast.Constant(int(number)):
-                return number
-            case ast.Constant(str(operand)):
-                return sizes[operand]
-        raise KeyError(node)
-
-    # A size's name may not be a valid Python identifier, so each is quoted.
-    quoted = _OPERAND.sub(lambda word: word[0] if word[0].isdigit() else repr(word[0]), name)
-    try:
-        tree = ast.parse(quoted.strip(), mode="eval").body
-        return max(value_of(tree), 0) if isinstance(tree, ast.BinOp) else None
-    except (SyntaxError, KeyError, RecursionError):
-        return None
+    return evaluate_size(name, dict.fromkeys(names, 1)) is not None

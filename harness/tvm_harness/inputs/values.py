@@ -1,7 +1,7 @@
 """Generates input values that are valid for their use."""
 
 import hashlib
-import re
+from typing import Literal
 
 import ml_dtypes
 import numpy as np
@@ -21,6 +21,13 @@ class Use(Record, frozen=True):
     extents: tuple[int, ...] = ()
     # Scattering to the same index twice has no defined result.
     distinct: bool = False
+    # A decoder's mask must not hide its newest token. Positions count up from `start`.
+    role: Literal["", "mask", "decoder mask", "positions"] = ""
+    start: int = 0
+
+    @property
+    def is_mask(self) -> bool:
+        return self.role.endswith("mask")
 
 
 class InputVariation(Record, frozen=True):
@@ -47,12 +54,14 @@ def generate(
     values: object
     if dtype.kind == "O":
         values = np.char.add("word", random.integers(0, 10, shape).astype(str))
+    elif use is not None and use.is_mask:
+        values = _mask(shape, use.role == "decoder mask")
+    elif use is not None and use.role == "positions":
+        values = np.broadcast_to((use.start + np.arange(shape[-1])) % (use.high + 1), shape).copy()
     elif use is not None and dtype.kind != "b":
         values = (
             _indices(random, shape, use) if is_whole else random.uniform(use.low, use.high, shape)
         )
-    elif _is_mask(info, shape):
-        values = _mask(shape)
     elif dtype.kind == "b":
         values = random.random(shape) < 0.5
     elif is_whole:
@@ -68,8 +77,10 @@ def vary(
 ) -> Tensor:
     """Valid values that differ from `first`, the result of `generate`."""
     model, shape, dtype = f"{model}\0{style.name}", first.shape, first.dtype
-    if _is_mask(info, shape) and (use is None or dtype.kind == "b"):
+    if use is not None and use.is_mask:
         return np.ones_like(first) if style.flips else first
+    if use is not None and use.role == "positions":
+        use = Use(use.low, use.high)  # any position is valid, and the others should be tried too
     if dtype.kind == "b" and not style.tosses:
         return np.asarray(first ^ style.flips)
     values, random = generate(info, shape, use, model, seed), _generator(info, f"{model}\0", seed)
@@ -98,10 +109,6 @@ def _generator(info: InputInfo, model: str, seed: int) -> np.random.Generator:
     return np.random.default_rng(int.from_bytes(digest[:16]))
 
 
-def _is_mask(info: InputInfo, shape: tuple[int, ...]) -> bool:
-    return bool(shape and re.search("mask", info.name, re.IGNORECASE))
-
-
 def _with_ends(random: np.random.Generator, values: Tensor, low: float, high: float) -> Tensor:
     places = random.choice(values.size, min(values.size, 2), replace=False)
     values.flat[places] = (high, low)[: places.size]
@@ -119,9 +126,10 @@ def _indices(random: np.random.Generator, shape: tuple[int, ...], use: Use) -> T
     return np.stack(np.unravel_index(flat, use.extents), axis=-1) if use.extents else flat
 
 
-def _mask(shape: tuple[int, ...]) -> Tensor:
-    """Ones, with the last quarter of each row as padding."""
+def _mask(shape: tuple[int, ...], keeps_last: bool) -> Tensor:
+    """Ones, except for a quarter of each row: its end, or else what follows its first element."""
     mask = np.ones(shape)
     padding = max(shape[-1] // 4, int(shape[-1] > 2))
-    mask[..., shape[-1] - padding :] = 0
+    start = 1 if keeps_last else shape[-1] - padding
+    mask[..., start : start + padding] = 0
     return mask

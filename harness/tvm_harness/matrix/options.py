@@ -111,6 +111,8 @@ ONE_BUILD = (
     *("device", "rpc_tracker", "rpc_key", "rpc_server", "results", "no_cache", "jobs"),
     *("case_timeout", "memory_limit", "input_seed"),
 )
+# These affect only a run that is stored and compared with earlier ones.
+FOR_STORED_RUNS = ("update_expectations", "update_baseline", "baseline_python", "shard")
 
 
 def flag_of(name: str) -> str:

@@ -110,6 +110,8 @@ class SummaryPlugin:
             self._run = None
         if self._errors:
             session.exitstatus = max(self._errors.values())
+        elif self._run is not None and self._run.has_internal_errors:
+            session.exitstatus = pytest.ExitCode.INTERNAL_ERROR
         elif self._run is not None and exitstatus == 0 and exit_code(self._run, "pytest"):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 

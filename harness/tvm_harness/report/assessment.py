@@ -8,6 +8,7 @@ from tvm_harness.core.assessment import Assessment, Blocker, LevelTrial
 from tvm_harness.core.case import level_label, place_of
 from tvm_harness.core.units import format_bytes, format_factor, format_seconds
 from tvm_harness.inputs.sizes import dim_option
+from tvm_harness.report.evidence import unchecked_section
 from tvm_harness.store.files import shown
 from tvm_harness.wire.words import plural, shortened, some_of
 
@@ -20,7 +21,10 @@ def headline_of(found: Assessment) -> str:
     if found.verdict == "blocked":
         return f"{found.name} is blocked on {place}, by {plural(len(found.blockers), 'cause')}"
     mode = f"--prepare={found.prepare} " if found.prepare else ""
-    return f"{found.name} is ready on {place}, with {mode}--opt-level={found.opt_level}"
+    how = f"with {mode}--opt-level={found.opt_level}"
+    if found.verdict == "unverified":
+        return f"{found.name} is unverified on {place}: too little was checked {how}"
+    return f"{found.name} is ready on {place}, {how}"
 
 
 def describe_assessment(found: Assessment) -> str:
@@ -32,6 +36,7 @@ def describe_assessment(found: Assessment) -> str:
             else ""
         )
         head.append(f"  sizes   {dim_option(found.dims)}{guessed}")
+    head += [f"  limit   {text}" for text in found.limits]
     head += [f"  warning {text}" for text in found.warnings]
     modes, said = [], None
     for mode in found.failed_ways:
@@ -45,13 +50,15 @@ def describe_assessment(found: Assessment) -> str:
             + "\n    ".join(["the same"] if lines == said else lines)
         )
         said = lines
-    if found.verdict == "ready":
+    if found.verdict != "blocked":
         modes.append(f"  {_MODE_NAMES[found.prepare]}: passes")
     parts = ["\n".join(head), "\n".join(["Tried", *modes]) if found.failed_ways else ""]
-    parts += map(_blocker, found.blockers)
+    parts += [unchecked_section(found.unchecked), *map(_blocker, found.blockers)]
+    if found.symbolic_blockers:
+        parts += ["With symbolic sizes, it is blocked by:", *map(_blocker, found.symbolic_blockers)]
     if found.unexamined:
         parts.append(f"There may be more: {found.unexamined}.")
-    parts += [_levels(found), _next_steps(found)] if found.levels else []
+    parts += [_levels(found) if found.levels else "", _next_steps(found)]
     paths = {"model": found.model, "script": found.script, "manifest": found.manifest}
     parts.append(
         "\n".join(f"{name:<9} {shown(Path(path))}" for name, path in paths.items() if path)

@@ -118,9 +118,10 @@ def _outcomes(timeline: Timeline) -> Iterator[tuple[str, object, int, SummaryEnt
         history = timeline.history_of(number)
         title = title_of(now.standing) if now.standing.is_bad else None
         if timeline.is_failing(now) and history.previous is not None:
-            if classify(timeline.end_at(history.previous, number).state, now.state) is Change.SAME:
+            was = timeline.end_at(history.previous, number).state
+            if classify(was, now.state) is Change.SAME:
                 title = _STILL if now.standing.is_bad else None
-            else:
+            elif not was.misses(now.state):
                 title = _BROKE
         if title is not None:
             entry = SummaryEntry(case.summary, since_words(timeline, number), [case])

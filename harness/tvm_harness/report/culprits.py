@@ -1,6 +1,11 @@
 """Names what is at fault."""
 
-_IN_WORDS = {"fast-math": "fast math", "schedule": "the GPU's schedule"}
+_IN_WORDS = {
+    "fast-math": "fast math",
+    "schedule": "the GPU's schedule",
+    "export": "export_library",
+    "load": "load_module",
+}
 
 
 def culprit_of(guilty_pass: str | None, fault: str) -> str:

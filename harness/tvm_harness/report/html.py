@@ -15,6 +15,7 @@ from tvm_harness.report.chains import UNTIED
 from tvm_harness.report.change_summary import OF_THE_RUN, ChangeSummary
 from tvm_harness.report.conclusions import conclusions
 from tvm_harness.report.dates import time_of
+from tvm_harness.report.evidence import NOT_CHECKED, describe_unchecked
 from tvm_harness.report.grouping import by_origin, grids, same_program, tally
 from tvm_harness.report.html_cases import SIGNS, address_of, describe_case, logs_of, tone_of
 from tvm_harness.report.hunt import describe_hunts
@@ -59,7 +60,8 @@ def render(timeline: Timeline, summary: ChangeSummary, folders: Sequence[Path]) 
     return environment.get_template("report.html.jinja").render(
         run=run,
         started=time_of(run.started),
-        gate=decide(run),
+        gate=(gate := decide(run)),
+        unchecked=(NOT_CHECKED, describe_unchecked(gate.unchecked)),
         story=summary,
         of_the_run=OF_THE_RUN,
         signs=SIGNS,

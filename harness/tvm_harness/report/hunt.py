@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from tvm_harness.core.case import level_label
+from tvm_harness.core.evidence import Evidence
 from tvm_harness.core.hunt import Hunt, ReportedDefect, new_defects
 from tvm_harness.core.units import format_duration
 from tvm_harness.report.culprits import culprit_of
+from tvm_harness.report.evidence import unchecked_section
 from tvm_harness.store.files import shown
 from tvm_harness.wire.words import plural, some_of
 
@@ -36,9 +38,13 @@ def _findings(shards: Sequence[Hunt]) -> list[str]:
     seeds = " and ".join(dict.fromkeys(str(hunt.seed) for hunt in shards))
     shard = f", shard {first.shard}" if first.shard and len(shards) == 1 else ""
     found = plural(len(new), "new defect") if new else "no new defect"
+    unchecked = [each for hunt in shards for each in hunt.unchecked]
+    if not new and Evidence(unchecked=tuple(unchecked)).missing:
+        found = "unverified, since too little could be checked"
     graphs, seconds = sum(h.graphs for h in shards), sum(h.seconds for h in shards)
     effort = f"{plural(graphs, 'graph')} and {format_duration(seconds)}"
     lines = [f"Hunt on {first.place} with the seed {seeds}{shard}: {found} in {effort}"]
+    lines += ["", unchecked_section(unchecked)] if unchecked else []
     for defect in new:
         where = f"at {level_label(defect.level)}, from graph {defect.graph}"
         lines += ["", f"{headline_of(defect)} ({where})", f"  {defect.message}"]

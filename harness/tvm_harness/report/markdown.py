@@ -8,6 +8,7 @@ from tvm_harness.core.run import Run
 from tvm_harness.report import latency, operators
 from tvm_harness.report.change_summary import OF_THE_RUN, ChangeSummary, summarise_changes
 from tvm_harness.report.conclusions import conclusions
+from tvm_harness.report.evidence import NOT_CHECKED, describe_unchecked
 from tvm_harness.report.grouping import by_origin, grids, tally
 from tvm_harness.report.hunt import describe_hunts
 from tvm_harness.report.markdown_text import block, code
@@ -51,6 +52,8 @@ def render(run: Run, summary: ChangeSummary | None = None) -> str:
         parts += [f"### {section.title}", _table(["cases", "what"], rows, _MAX_CAUSES)]
     if not summary.sections and not summary.troubles:
         parts.append(summary.all_clear)
+    if lines := describe_unchecked(gate.unchecked):
+        parts += [f"### {NOT_CHECKED}", block("\n".join(lines))]
     for text in describe_hunts(run.hunts):
         parts += ["### Hunt", block(shortened(text, _MAX_CHARACTERS // 4))]
     failing = [cause for cause in by_origin(run.cases) if cause.standing.is_bad]

@@ -36,12 +36,13 @@ _COLUMNS = {
 def render(run: Run) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow([*_COLUMNS, "standing", "fails_gate"])
+    writer.writerow([*_COLUMNS, "standing", "fails_gate", "unchecked"])
     writer.writerows(
         [
             *(_cell(case, path) for path in _COLUMNS.values()),
             gate_status_of(case),
             gate_status_of(case).is_bad,
+            "; ".join(each.reason for each in case.unchecked),
         ]
         for case in in_order(run.cases)
     )

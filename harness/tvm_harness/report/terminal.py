@@ -12,6 +12,7 @@ from tvm_harness.report import latency, operators
 from tvm_harness.report.change_summary import OF_THE_RUN, ChangeSummary
 from tvm_harness.report.conclusions import conclusions
 from tvm_harness.report.coverage import what_it_did
+from tvm_harness.report.evidence import unchecked_in, unchecked_section
 from tvm_harness.report.grouping import (
     FailureGroup,
     Grid,
@@ -44,6 +45,7 @@ def render(run: Run, summary: ChangeSummary | None = None) -> str:
         _coverage(run.cases),
         _remarks("Notes", run.cases, "notes", ()),
         _remarks("Warnings", run.cases, "warnings", run.warnings),
+        unchecked_section(unchecked_in(run.cases)) if run.is_of_the_suites else "",
         _remarks("Retries", run.cases, "retries", ()),
         _brief("Skipped", [cause for cause in quiet if cause.first.status is Status.SKIPPED]),
         _brief("Known failures", [cause for cause in quiet if cause.first.status is Status.KNOWN]),
@@ -117,8 +119,10 @@ def _coverage(results: Sequence[CaseResult]) -> str:
 def _remarks(title: str, results: Sequence[CaseResult], field: str, general: Sequence[str]) -> str:
     models = defaultdict[str, dict[str, None]](dict)
     for result in in_order(results):
+        listed_elsewhere = {each.reason for each in unchecked_in([result])}
         for text in getattr(result, field):
-            models[text][result.model] = None
+            if text not in listed_elsewhere:
+                models[text][result.model] = None
     lines = [*general, *(f"{_some(list(names))}: {text}" for text, names in models.items())]
     if len(lines) > _MAX_REMARKS:
         lines[_MAX_REMARKS:] = [f"and {len(lines) - _MAX_REMARKS} more in the stored run"]

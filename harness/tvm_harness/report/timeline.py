@@ -36,7 +36,7 @@ class Timeline:
         for digest in [*history.digests, digest_of(run)]:
             row = np.zeros(len(keys) + 1, np.int32)
             for group in sorted(digest.lots, key=lambda group: -group.standing.urgency):
-                if (end := (group.standing, group.outcome, group.origin)) not in codes:
+                if (end := group.state) not in codes:
                     codes[end] = len(self.ends)
                     self.ends.append(group)
                 row[[numbers.get(key, -1) for key in group.cases]] = codes[end]

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from tvm_harness.core.evidence import Evidence, Part
 from tvm_harness.core.upgrade import Difference, Upgrade
+from tvm_harness.report.evidence import unchecked_section
 from tvm_harness.store.files import shown
 from tvm_harness.wire.words import plural, some_of
 
@@ -14,6 +16,8 @@ _MAX_NAMED, _MAX_NODES = 8, 3
 def headline_of(upgrade: Upgrade) -> str:
     tvm = f"TVM {upgrade.before.get('tvm')} → {upgrade.after.get('tvm')}"
     counts = [f"{len(found)} {title.lower()}" for title, found in _lists(upgrade)[:-1] if found]
+    if upgrade.verdict == "unverified":
+        return f"{tvm} is unverified: {Evidence(unchecked=upgrade.unchecked).missing[0]}"
     return f"{tvm} is {upgrade.verdict}: {', '.join(counts) or 'nothing broke or got slower'}"
 
 
@@ -29,10 +33,11 @@ def describe_upgrade(upgrade: Upgrade) -> str:
             causes[each.cause].append(each)
         lines = [line for members in causes.values() for line in _cause(title, members)]
         parts.append("\n  ".join([title, *lines]))
+    parts += filter(
+        None, [unchecked_section(e for e in upgrade.unchecked if e.kind is not Part.CASE)]
+    )
     same = f"Under both, {plural(upgrade.pass_under_both, 'case')} passed"
     parts.append(f"{same} and {upgrade.fail_under_both} failed.")
-    if upgrade.fail_under_both and not (upgrade.pass_under_both or upgrade.fixed or upgrade.broke):
-        parts[-1] += " So this shows little; `tvm-harness assess` looks for a way to build a model."
     return "\n\n".join(parts)
 
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from enum import IntEnum
 from typing import Literal
 
+from tvm_harness.core.evidence import Evidence, Part, Unchecked
 from tvm_harness.core.hunt import new_defects
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Outcome
@@ -12,6 +13,7 @@ from tvm_harness.core.run import ProjectCase, Run
 from tvm_harness.core.units import format_duration
 from tvm_harness.failures.gate_status import NOT_TVM_FAULTS, GateStatus, gate_status_of
 from tvm_harness.report.coverage import describe_coverage, not_covered, what_it_did
+from tvm_harness.report.evidence import evidence_of, unchecked_section
 from tvm_harness.report.grouping import in_order
 from tvm_harness.report.hunt import headline_of
 
@@ -89,6 +91,8 @@ class Gate(Record, frozen=True):
     reasons: dict[str, list[Reason]]
     # What it recorded, accepted or only compiled, instead of judging it.
     did: str = ""
+    # What was skipped without failing the gate.
+    unchecked: tuple[Unchecked, ...] = ()
 
     @property
     def headline(self) -> str:
@@ -116,6 +120,11 @@ def exit_code_of(outcome: Outcome) -> Exit:
     return _RULES[gate_status].command or Exit.OK
 
 
+def exit_code_for(evidence: Evidence, has_findings: bool) -> Exit:
+    """The exit code of `assess` and `hunt`."""
+    return Exit.FINDINGS if has_findings or evidence.missing else Exit.OK
+
+
 def title_of(gate_status: GateStatus) -> str:
     """The title of the gate's section for a case with this failing status."""
     return TITLES[_RULES[gate_status].section]
@@ -133,9 +142,10 @@ def decide(run: Run, requirements: GateRequirements | None = None) -> Gate:
         reasons[_RULES[trouble].section].append(reason)
     code, known = exit_code(run, "gate", requirements), requirements.project_cases
     about = (run.id, run.started, describe_coverage(run, () if isinstance(known, str) else known))
+    skipped = tuple(each for each in evidence_of(run).unchecked if not each.is_needed)
     if code is Exit.INFRASTRUCTURE:
-        return Gate("infrastructure", *about, reasons, what_it_did(run))
-    return Gate("pass" if code is Exit.OK else "fail", *about, reasons, what_it_did(run))
+        return Gate("infrastructure", *about, reasons, what_it_did(run), skipped)
+    return Gate("pass" if code is Exit.OK else "fail", *about, reasons, what_it_did(run), skipped)
 
 
 def describe_gate(gate: Gate) -> str:
@@ -146,7 +156,7 @@ def describe_gate(gate: Gate) -> str:
         lines += [f"  {reason.id}: {reason.text}" for reason in reasons[:_MAX_SHOWN]]
         if len(reasons) > _MAX_SHOWN:
             lines.append(f"  and {len(reasons) - _MAX_SHOWN} more")
-    return "\n".join(lines)
+    return "\n\n".join(filter(None, ["\n".join(lines), unchecked_section(gate.unchecked)]))
 
 
 def _troubles(run: Run, requirements: GateRequirements) -> Iterator[tuple[GateStatus, Reason]]:
@@ -158,20 +168,22 @@ def _troubles(run: Run, requirements: GateRequirements) -> Iterator[tuple[GateSt
 
 def _of_the_run(run: Run, requirements: GateRequirements) -> Iterator[tuple[GateStatus, Reason]]:
     """The most informative problems come first, because a long list is truncated."""
-    if not run.complete:
-        why = f": {run.error}" if run.error else ""
-        yield GateStatus.NOT_RUN, Reason("the run", f"stopped before its end{why}")
-    elif run.tested_nothing:
-        yield GateStatus.NOTHING_TESTED, Reason("the run", "tested nothing")
-    for name in run.missing_shards:
-        yield GateStatus.NOT_RUN, Reason(f"shard {name}", "is missing")
+    missing = evidence_of(run).missing
+    # pytest knows by itself that a run was cut short, but not that it tested nothing.
+    status = (
+        GateStatus.NOTHING_TESTED if run.complete and run.tested_nothing else GateStatus.NOT_RUN
+    )
+    for each in missing:
+        if each.kind is not Part.CASE:
+            yield status, Reason(each.case or each.name, each.reason)
     for test in run.other_failures:
         yield GateStatus.NEW, Reason(test, "failed in pytest")
     for defect in new_defects(hunt for hunt in run.hunts if hunt.is_gated):
         yield GateStatus.NEW, Reason(f"hunt-{defect.name}", headline_of(defect))
     yield from ((GateStatus.NOT_RUN, reason) for reason in _unmet(run, requirements))
-    for test in run.not_run:
-        yield GateStatus.NOT_RUN, Reason(test, "has no result")
+    for each in missing:
+        if each.kind is Part.CASE:
+            yield GateStatus.NOT_RUN, Reason(each.name, each.reason)
 
 
 def _unmet(run: Run, requirements: GateRequirements) -> Iterator[Reason]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tvm_harness.core.case import Case
 from tvm_harness.matrix.options import Options, flag_of
 from tvm_harness.store.files import shown
+from tvm_harness.wire.runs import THREADS_VARIABLE
 
 _FORWARDED_OPTIONS = (
     "tuning_db",
@@ -48,6 +49,11 @@ def assess_command(options: Options, case: Case) -> str:
 
 def tune_command(options: Options, case: Case) -> str:
     return _line(["tvm-harness", "tune", _argument(case)], options, case, has_level=False)
+
+
+def with_threads(command: str, threads: int | None) -> str:
+    """A race may depend on the number of threads, which differs between machines."""
+    return f"env {THREADS_VARIABLE}={threads} {command}" if threads else command
 
 
 def _line(start: list[str], options: Options, case: Case, has_level: bool = True) -> str:

@@ -1,4 +1,4 @@
-"""Tries the `--prepare` workarounds for a new build failure, and suggests those that work."""
+"""Tries the `--prepare` workarounds for a new failure, and suggests those that work."""
 
 from msgspec.structs import replace
 
@@ -14,11 +14,19 @@ from tvm_harness.steps.session import Session
 
 def with_hint(session: Session, case: Case, seen: Observation, result: CaseResult) -> CaseResult:
     failure, model = result.failure, seen.model
-    if failure is None or model is None or failure.hint or not failure.is_in_build:
+    if failure is None or model is None or failure.hint:
+        return result
+    info, known = model.original.info, session.tvm.installation.operators
+    is_inlined = case.prepare in ("inline", "fold")
+    mistaken = [n for n in info.functions if n in known and n in info.operators and not is_inlined]
+    if not (failure.is_in_build or (mistaken and failure.outcome.is_defect)):
         return result
     if not result.status.fails or failure.outcome is Outcome.TIMEOUT:
         return result
     hint = _tried(session, case, model)
+    if hint and mistaken:
+        names = " and ".join(mistaken)
+        hint += f"; TVM ignores a function's domain, so it takes {names} for ONNX's own operator"
     if not hint and failure.outcome is Outcome.IMPORT_ERROR:
         command = assess_command(session.config.options, replace(case, sizes=model.sizes))
         hint = (

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from tvm_harness.core.measurement import Verdict
-from tvm_harness.core.result import ACCEPTED, CaseResult, Outcome, Status
+from tvm_harness.core.result import CaseResult, Outcome, Status
 from tvm_harness.failures.expectations import status_of
-from tvm_harness.runner.commands import repeat_command, shrink_command
+from tvm_harness.runner.commands import repeat_command, shrink_command, with_threads
 from tvm_harness.runner.planning import PlannedCase
 from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.session import Session
@@ -26,6 +26,9 @@ def result_of(
     as_run = replace(case, sizes=seen.model.sizes) if seen.model else case
     repeat = repeat_command(options, as_run, planned.test_file, planned.suite.is_timed)
     can_shrink = seen.outcome.is_defect and planned.suite.can_shrink(seen)
+    shrink = shrink_command(options, seen.culprit or as_run)
+    if seen.outcome is Outcome.NONDETERMINISTIC and case.device.is_local:
+        repeat, shrink = (with_threads(command, seen.threads) for command in (repeat, shrink))
     result = CaseResult(
         id=case.id,
         suite=planned.suite.name,
@@ -55,13 +58,15 @@ def result_of(
         tensors_matched=types.matched if types else None,
         sizes_tried=seen.sizes_tried,
         input_sets_left_out=seen.sets_left_out,
+        unchecked=seen.unchecked,
+        threads=seen.threads,
         warnings=seen.warnings,
         notes=seen.notes,
         tvm_version=session.tvm.version,
         seconds=round(seconds, 3),
         test=planned.test,
         repeat=None if seen.outcome is Outcome.BAD_INPUT else repeat,
-        shrink=shrink_command(options, seen.culprit or as_run) if can_shrink else None,
+        shrink=shrink if can_shrink else None,
     )
     return with_status(session, result)
 
@@ -74,10 +79,10 @@ def with_status(session: Session, result: CaseResult) -> CaseResult:
         is_missed = result.outcome is Outcome.UNAVAILABLE and options.nightly
         return replace(result, status=Status.ERROR if is_error or is_missed else Status.SKIPPED)
     status, news = status_of(result, session.expectations.of_case(result))
-    if options.update_expectations and status.fails:
-        status, news = _ACCEPTED.get(result.outcome, Status.KNOWN), f"{ACCEPTED} {news}"
+    if accepted := options.update_expectations and status.fails:
+        status, news = _ACCEPTED.get(result.outcome, Status.KNOWN), f"accepted {news}"
         if result.is_unjudged:
-            status, news = Status.SKIPPED, f"{ACCEPTED} without a judgement"
+            status, news = Status.SKIPPED, "accepted without a judgement"
     if not status.fails and result.measurement and result.measurement.verdict is Verdict.REGRESSED:
         status = Status.REGRESSED
-    return replace(result, status=status, news=news)
+    return replace(result, status=status, news=news, accepted=accepted)

@@ -1,6 +1,10 @@
 """Shared code for rendering the scripts that build a model without the harness."""
 
-from collections.abc import Mapping
+import contextlib
+import os
+import platform
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -11,7 +15,9 @@ from tvm_harness.steps.build import build_spec_of
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
 from tvm_harness.wire.build_spec import NO_FAST_MATH_VARIABLE
+from tvm_harness.wire.jobs import ListPipelineFiles
 from tvm_harness.workers.compiler.cuda_toolkit import find_nvcc
+from tvm_harness.workers.worker import WorkerFailed
 
 
 def build_context(session: Session, case: Case, model: PreparedModel) -> dict[str, Any]:
@@ -22,7 +28,13 @@ def build_context(session: Session, case: Case, model: PreparedModel) -> dict[st
         variables |= {} if session.has_fast_math(case) else {NO_FAST_MATH_VARIABLE: "1"}
         if not session.target_of(case).has_arch:
             del target["arch"]  # TVM then takes it from the GPU
-    return {"build_spec": build_spec, "variables": variables, "target": target}
+    machine = session.target_of(case).triple.partition("-")[0]
+    return {
+        "build_spec": build_spec,
+        "variables": variables,
+        "target": target,
+        "machine": machine if machine != platform.machine() else None,
+    }
 
 
 def own_modules(session: Session, level: Level) -> dict[str, bytes]:
@@ -31,6 +43,27 @@ def own_modules(session: Session, level: Level) -> dict[str, bytes]:
     names = (f"{module.removesuffix('.py').replace('.', '/')}.py" for module in modules)
     root = session.config.project.root
     return {name: (root / name).read_bytes() for name in names if (root / name).is_file()}
+
+
+def pipeline_files(
+    session: Session, case: Case, model: PreparedModel, taken: Collection[str]
+) -> tuple[str, dict[str, Path]]:
+    """The subfolder for the project's files that the level needs, and those files.
+
+    They go beside the script, unless one of them has a name that is `taken`.
+    """
+    root = session.config.project.root
+    found = {name: root / name for name in own_modules(session, case.level)}
+    if case.level.has_functions:
+        with session.log_for(case) as log, session.tvm.worker(log, session.config.limits) as worker:
+            (listing := worker.scratch / "listing").touch()
+            with contextlib.suppress(WorkerFailed):  # the script may be meant to reproduce this
+                worker.call(ListPipelineFiles(build_spec_of(session, case, model), listing))
+            read = {Path(os.fsdecode(name)) for name in listing.read_bytes().split(b"\0")}
+        inside = (path for path in read if path.is_relative_to(root) and ".." not in path.parts)
+        found |= {str(p.relative_to(root)): p for p in inside if p.is_file()}
+    folder = "" if found.keys().isdisjoint(taken) else "pipeline"
+    return folder, {str(Path(folder, name)): path for name, path in found.items()}
 
 
 def render(package: str, name: str, context: Mapping[str, object]) -> str:

@@ -97,6 +97,7 @@ def build(
         needs=entry.value.needs,
         tuned=lowered.tuned,
         cached=entry.was_cached,
+        is_parallel=entry.value.is_parallel,
     )
     return Build(entry.folder / _LIBRARY, info)
 

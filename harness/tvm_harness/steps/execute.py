@@ -44,6 +44,8 @@ class Execution(Record, frozen=True):
     # What ended it early, and the input set that was being run.
     stop: Stop | None = None
     stopped_at: int = 0
+    # The setting or option that limited the time for extra input sets.
+    budget_name: str = "input-sets-budget"
 
 
 def execute(
@@ -51,21 +53,23 @@ def execute(
 ) -> Execution:
     if build.info.peak_memory > _SMALL_WORKER_BYTES:
         builder.close()
-    return execute_all(session, case, model, [build.library], log, builder)[0]
+    return execute_all(session, case, model, [build], log, builder)[0]
 
 
 def execute_all(
     session: Session,
     case: Case,
     model: PreparedModel,
-    libraries: Sequence[Path],
+    builds: Sequence[Build],
     log: Log,
     builder: LazyWorker,
 ) -> list[Execution]:
     """Run several builds of one model on one lease. After a failure, the rest get a new lease."""
-    if not case.device.is_local or case.device.is_emulated_gpu:
+    # Folding constants may have started the builder's thread pool, whose size is then fixed.
+    needs_threads = any(build.info.is_parallel for build in builds)
+    if needs_threads or not case.device.is_local or case.device.is_emulated_gpu:
         builder.close()
-    budget = session.config.project.settings.input_sets_budget
+    budget = session.input_sets_budget
     if session.config.options.update_expectations:
         budget = math.inf  # otherwise a set skipped today could be a new failure on a faster day
     is_optional = [each.is_optional for each in model.input_sets]
@@ -79,23 +83,25 @@ def execute_all(
     def run_the_rest(lease: Lease) -> None:
         """It is called again if the connection is lost, and then restarts the current build."""
         nonlocal runs, current_set
-        for library in libraries[len(finished) :]:
+        for build in builds[len(finished) :]:
             runs, current_set, name = [], 0, f"model{len(finished)}"
-            lease.load(name, library)
-            for each in each_run(partial(run, lease, name), is_optional, budget):
+            lease.load(name, build.library)
+            threading = (lease.set_threads if build.info.is_parallel else None, session.repeats)
+            for each in each_run(partial(run, lease, name), is_optional, budget, *threading):
                 runs.append(each)
-            finished.append(Execution(tuple(runs)))
+            finished.append(Execution(tuple(runs), budget_name=session.name_of_input_sets_budget))
 
     @step
     def on_new_lease() -> None:
-        request = replace(request_for(session, case, log, model), spare=builder.detach())
+        request = request_for(session, case, log, model)
+        request = replace(request, spare=builder.detach(), needs_threads=needs_threads)
         session.devices.device(case.device).use(request, run_the_rest)
 
-    while len(finished) < len(libraries):
+    while len(finished) < len(builds):
         runs, current_set = [], 0
         if (stop := on_new_lease()) is not None:
             # A device can also report a problem at the end of the lease, after the last run.
-            del finished[len(libraries) - 1 :]
+            del finished[len(builds) - 1 :]
             finished.append(Execution(tuple(runs), stop, current_set))
     return finished
 

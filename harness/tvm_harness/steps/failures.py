@@ -71,7 +71,7 @@ def failure_of(worker_error: WorkerError) -> Failure:
     if cause is Cause.HARNESS:
         other = "onnxruntime" if stage == "reference" else "TVM"
         text = f"tvm-harness itself failed, not {other}: {worker_error.kind}: {worker_error.text}"
-        return Failure(Outcome.DEVICE_ERROR, stage, text)
+        return Failure(Outcome.DEVICE_ERROR, stage, text, is_internal=True)
     if cause in _BROKEN_TYPES:
         signature = signatures.signature(stage, worker_error.at.pass_name, None, worker_error.text)
         return Failure(

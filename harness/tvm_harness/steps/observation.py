@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from tvm_harness.compare.inferred import Coverage
 from tvm_harness.core.case import Case
+from tvm_harness.core.evidence import Part, Unchecked
 from tvm_harness.core.measurement import Measurement
 from tvm_harness.core.record import Record
 from tvm_harness.core.reference import InputSet
@@ -31,6 +32,9 @@ class Observation(Record, frozen=True):
     # The first input set that failed, and the sets that were skipped for lack of time.
     failing_set: InputSet | None = None
     sets_left_out: tuple[str, ...] = ()
+    skipped: tuple[Unchecked, ...] = ()
+    # For a build with parallel loops: the most threads with which it was run.
+    threads: int | None = None
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     tuned_kernels: tuple[TunedKernel, ...] = ()
@@ -61,6 +65,15 @@ class Observation(Record, frozen=True):
     def first_mismatch(self) -> Comparison | None:
         return next((each for each in self.comparisons if each.judgement.aspect), None)
 
+    @property
+    def unchecked(self) -> tuple[Unchecked, ...]:
+        """One output may go uncompared, but a pass needs some value to have been compared."""
+        judgements = [each.judgement for each in self.comparisons]
+        is_empty = all(each.is_empty for each in judgements)
+        reasons = {n: why for each in reversed(judgements) for n, why in each.uncompared.items()}
+        outputs = (Unchecked(Part.OUTPUT, name, why, is_empty) for name, why in reasons.items())
+        return (*self.skipped, *outputs)
+
     def built(self, build: Build) -> "Observation":
         return replace(self, build=build, changed_by=build.info.changed_by)
 
@@ -74,7 +87,8 @@ class Observation(Record, frozen=True):
         )
 
     def prepared(self, model: PreparedModel) -> "Observation":
-        return replace(self, model=model).with_remarks(model.notes, model.warnings)
+        seen = replace(self, model=model, skipped=self.skipped + model.unchecked)
+        return seen.with_remarks(model.notes, model.warnings)
 
     def failed(self, *failures: Failure) -> "Observation":
         return replace(self, failures=self.failures + failures)
@@ -106,8 +120,10 @@ class Observation(Record, frozen=True):
         if execution.stop is not None and not execution.stop.failure.outcome.is_defect:
             return self.stopped(execution.stop)
         seen, at = self.compared(comparisons), input_sets[execution.stopped_at]
+        seen = seen._with_threads(max((run.threads for _, run in execution.runs), default=0))
         if execution.stop is not None:
             failure = execution.stop.failure
+            failure = failure.at(at.name) if execution.stopped_at else failure
             if execution.runs:
                 where = (
                     at.mention if execution.stopped_at else "in its second run on the same inputs"
@@ -116,9 +132,17 @@ class Observation(Record, frozen=True):
             return replace(seen, failing_set=seen.failing_set or at).failed(failure)
         ran = dict(execution.runs)
         left_out = tuple(each.name for index, each in enumerate(input_sets) if index not in ran)
-        why = "which would have taken too long (input-sets-budget)"
-        notes = [f"not run with {' or '.join(left_out)}, {why}"] if left_out else []
-        return replace(seen, sets_left_out=left_out).with_remarks(notes)
+        why = f"which would have taken too long ({execution.budget_name})"
+        note = f"not run with {' or '.join(left_out)}, {why}"
+        skipped = tuple(Unchecked(Part.INPUT_SET, name, note, is_needed=True) for name in left_out)
+        never_made = (each.name for each in seen.skipped if each.is_needed)
+        seen = replace(seen, sets_left_out=(*left_out, *never_made), skipped=seen.skipped + skipped)
+        return seen.with_remarks([note] if left_out else [])
+
+    def _with_threads(self, threads: int) -> "Observation":
+        why = "its parallel loops ran on one thread, since the device's runtime has no more"
+        alone = (Unchecked(Part.THREADS, "1", why),) if threads == 1 else ()
+        return replace(self, threads=threads or None, skipped=self.skipped + alone)
 
     def with_device_reports(self, reports: Sequence[str]) -> "Observation":
         """Add the overruns and races that the device reported. They may also explain a failure."""

@@ -11,10 +11,12 @@ from tvm_harness.compare.rules import Criteria, Rule
 from tvm_harness.core.case import Case, Sizes
 from tvm_harness.core.conformance import OperatorTest
 from tvm_harness.core.errors import UsageError
+from tvm_harness.core.evidence import Part, Unchecked
 from tvm_harness.core.graph import Graph
 from tvm_harness.core.model import Manifest, ModelInfo, ModelSpec
 from tvm_harness.core.record import Record
 from tvm_harness.core.reference import STORED_OUTPUTS, STORED_SLACK, InputSet, Reference
+from tvm_harness.core.units import format_bytes
 from tvm_harness.inputs.sizes import applied, symbols
 from tvm_harness.matrix.levels import precision_of
 from tvm_harness.steps.extra_inputs import added_input_sets
@@ -30,6 +32,8 @@ from tvm_harness.workers.log import Log
 from tvm_harness.workers.reference import jobs
 from tvm_harness.workers.reference.criteria import criteria_for, narrowed
 from tvm_harness.workers.worker import LazyWorker, WorkerFailed
+
+_NOTABLE_GROWTH = 1.1
 
 
 class PreparedModel(Record, frozen=True):
@@ -49,6 +53,10 @@ class PreparedModel(Record, frozen=True):
     # Why the harness could not run a build of it.
     limit: str | None = None
     guessed: tuple[str, ...] = ()
+    # The input sets that it should have had.
+    unchecked: tuple[Unchecked, ...] = ()
+    # A note that folding made the weights larger, if it did.
+    growth: str | None = None
 
     @property
     def dims(self) -> dict[str, int]:
@@ -97,6 +105,16 @@ def trace_graph(session: Session, model: PreparedModel, inputs: InputSet, log: L
     with session.reference_worker(log) as worker:
         key = (session.onnx.versions, job)
         return session.cache.get("graphs", key, Graph, lambda _: worker.call(job)).value
+
+
+@step
+def correct_graph(
+    session: Session, model: PreparedModel, inputs: InputSet, log: Log
+) -> tuple[str, Graph] | None:
+    """If ONNX's evaluator disagrees with onnxruntime: where, and the graph with its shapes."""
+    seconds = session.config.project.settings.allowance_seconds
+    with session.reference_worker(log) as worker:
+        return worker.call(jobs.CorrectGraph(model.bound, inputs.inputs, seconds))
 
 
 def _given(spec: ModelSpec) -> object:
@@ -155,20 +173,24 @@ def _with_reference(
         reference.warnings + more.warnings,
         reference.stand_in,
         guessed=reference.guessed,
+        unchecked=more.unchecked,
     )
 
 
 def _with_shapes_bound(model: PreparedModel, mode: str) -> PreparedModel:
     """Fix the shapes to those of the first input set, and drop the sets with other shapes."""
-    shapes, warnings = model.input_sets[0].shapes, model.warnings
-    if others := ", ".join(each.name for each in model.input_sets if each.shapes != shapes):
-        binds = "folding binds" if mode == "fold" else "the build has"
-        warnings += (f"not run with {others}: {binds} the shapes of the first input set",)
+    shapes, binds = (
+        model.input_sets[0].shapes,
+        "folding binds" if mode == "fold" else "the build has",
+    )
+    others = [each.name for each in model.input_sets if each.shapes != shapes]
+    why = f"not run with {', '.join(others)}: {binds} the shapes of the first input set"
     return replace(
         model,
         bound=BoundModel(model.bound.file, dict(shapes)),
         input_sets=tuple(each for each in model.input_sets if each.shapes == shapes),
-        warnings=warnings,
+        warnings=(*model.warnings, why) if others else model.warnings,
+        unchecked=(*model.unchecked, *(Unchecked(Part.INPUT_SET, name, why) for name in others)),
     )
 
 
@@ -177,13 +199,19 @@ def _rewritten(
 ) -> PreparedModel:
     known, original = session.tvm.installation.operators, model.original
 
-    def rewrite(folder: Path) -> bool:
+    def rewrite(folder: Path) -> jobs.Rewritten:
         return worker.call(jobs.Rewrite(model.bound, known, folds, folder / MODEL))
 
     key = (session.onnx.versions, original.digest, model.bound.shapes, known, folds)
-    entry = session.cache.get("rewritten", key, bool, rewrite)
-    bound = BoundModel(entry.folder / MODEL, model.bound.shapes)
-    return replace(model, bound=bound) if entry.value else model
+    entry = session.cache.get("rewritten", key, jobs.Rewritten, rewrite)
+    if not entry.value.is_changed:
+        return model
+    model = replace(model, bound=BoundModel(entry.folder / MODEL, model.bound.shapes))
+    before, after = entry.value.weight_bytes
+    if after <= _NOTABLE_GROWTH * before:
+        return model
+    grown = f"folding grew the weights from {format_bytes(before)} to {format_bytes(after)}"
+    return replace(model, notes=(*model.notes, grown), growth=grown)
 
 
 def _operator_test(

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Iterator
 
 from tvm_harness.core.case import Case
@@ -14,6 +15,7 @@ from tvm_harness.store.expectations import Expectations
 from tvm_harness.store.runs import new_run_id
 from tvm_harness.wire.build_spec import FAST_MATH, NO_FAST_MATH_VARIABLE
 from tvm_harness.wire.jobs import ResolvedTarget
+from tvm_harness.wire.runs import REPEATS
 from tvm_harness.workers.capacity import MemoryBudget, free_memory
 from tvm_harness.workers.compiler.environment import TvmEnvironment
 from tvm_harness.workers.compiler.imported_modules import ImportedModules
@@ -45,6 +47,20 @@ class Session(Record, frozen=True):
     timed_cases: int = 1
     # A --dim or --shape that one model lacks is valid if another model of the run has it.
     sizes_in_use: frozenset[str] = frozenset()
+    # If it is set, extra input sets are run until this time, instead of within their own budget.
+    input_sets_deadline: float | None = None
+    # How often a build with parallel loops is run on its first input set.
+    repeats: int = REPEATS
+
+    @property
+    def input_sets_budget(self) -> float:
+        if self.input_sets_deadline is None:
+            return self.config.project.settings.input_sets_budget
+        return max(self.input_sets_deadline - time.monotonic(), 0.0)
+
+    @property
+    def name_of_input_sets_budget(self) -> str:
+        return "input-sets-budget" if self.input_sets_deadline is None else "--budget"
 
     @property
     def versions(self) -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 from msgspec.structs import replace
 
-from tvm_harness.core.expectation import LATEST, CaseKey, Expectation
+from tvm_harness.core.expectation import LATEST, CaseKey, Expectation, FurtherFailure
 from tvm_harness.core.record import TomlRecord
 from tvm_harness.core.result import CaseResult, Outcome, WrongOutput
 from tvm_harness.failures.expectations import accept, general_first
@@ -16,8 +16,8 @@ from tvm_harness.store import files
 from tvm_harness.store.toml_text import as_toml, comments_by_entry
 from tvm_harness.wire.releases import release_of
 
-# Format 2 adds `outputs`, `emulated` and unchecked outcomes. A file without those stays at 1.
-FORMAT = 2
+# A file is written in the oldest format that can hold it: see `_format_for`.
+FORMAT = 3
 _UNJUDGED = (Outcome.NO_REFERENCE, Outcome.UNSUPPORTED)
 ExpectationTable = dict[CaseKey, list[Expectation]]
 
@@ -38,6 +38,8 @@ class _ExpectationEntry(TomlRecord, frozen=True, kw_only=True, omit_defaults=Tru
     signature: str = ""
     error: float | None = None
     outputs: tuple[WrongOutput, ...] = ()
+    input_set: str = ""
+    then: tuple[FurtherFailure, ...] = ()
     note: str = ""
 
     def __post_init__(self) -> None:
@@ -125,6 +127,8 @@ def _known(
             comment,
             entry.outputs,
             entry.emulated,
+            entry.input_set,
+            entry.then,
         )
         for model in entry.models:
             for level in map(str, entry.levels):
@@ -146,9 +150,15 @@ def _render(preamble: str, known: ExpectationTable) -> str:
         (sorted(names), _block(shared, sorted(names), level_names))
         for (shared, level_names), names in models.items()
     )
-    is_new = any(each.outputs or each.emulated or each.outcome in _UNJUDGED for each in levels)
-    head = f"{preamble}\nformat = {FORMAT if is_new else 1}\n".lstrip("\n")
+    head = f"{preamble}\nformat = {max(map(_format_for, levels), default=1)}\n".lstrip("\n")
     return "\n".join([head, *(block for _, block in blocks)])
+
+
+def _format_for(entry: Expectation) -> int:
+    has_extent = entry.input_set or entry.then or any(each.elements for each in entry.outputs)
+    if has_extent or entry.outcome is Outcome.NONDETERMINISTIC:
+        return 3
+    return 2 if entry.outputs or entry.emulated or entry.outcome in _UNJUDGED else 1
 
 
 def _block(expectation: Expectation, models: list[str], levels: tuple[str, ...]) -> str:
@@ -165,6 +175,8 @@ def _block(expectation: Expectation, models: list[str], levels: tuple[str, ...])
         signature=expectation.signature,
         error=expectation.error,
         outputs=expectation.outputs,
+        input_set=expectation.input_set,
+        then=expectation.then,
         note=expectation.note,
     )
     lines = [*expectation.comments.splitlines(), "[[expect]]", as_toml(msgspec.to_builtins(entry))]

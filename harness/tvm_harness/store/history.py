@@ -13,8 +13,7 @@ from tvm_harness.core.record import Record, to_json
 from tvm_harness.core.result import CaseResult, Outcome
 from tvm_harness.core.run import Run, Shard, moment_of
 from tvm_harness.failures.changes import CaseState
-from tvm_harness.failures.gate_status import GateStatus, gate_status_of
-from tvm_harness.failures.origin import origin_digest
+from tvm_harness.failures.gate_status import GateStatus
 from tvm_harness.store import files
 from tvm_harness.store.durations import note_durations
 from tvm_harness.store.runs import read_run, run_folders
@@ -36,10 +35,13 @@ class ResultGroup(Record, frozen=True, omit_defaults=True):
     # For a failure: a digest of its origin, and one case's summary.
     origin: str = ""
     summary: str = ""
+    # The input set that shows the failure, and the sets that were not run.
+    input_set: str = ""
+    left_out: tuple[str, ...] = ()
 
     @property
     def state(self) -> CaseState:
-        return CaseState(self.outcome, self.standing, self.origin)
+        return CaseState(self.outcome, self.standing, self.origin, self.input_set, self.left_out)
 
 
 class Timings(Record, frozen=True, omit_defaults=True):
@@ -87,11 +89,11 @@ def key_of_result(result: CaseResult) -> str:
 def digest_of(run: Run) -> Digest:
     lots, timings = dict[object, ResultGroup](), dict[object, Timings]()
     for case in run.cases:
-        key, measured, gate_status = key_of_result(case), case.measurement, gate_status_of(case)
-        origin = origin_digest(case)
-        if (end := (gate_status, case.outcome, origin)) not in lots:
-            summary = case.summary[:_MAX_SUMMARY_LENGTH] if origin else ""
-            lots[end] = ResultGroup(gate_status, case.outcome, [], origin, summary)
+        key, measured = key_of_result(case), case.measurement
+        if (end := replace(CaseState.of(case), result=None)) not in lots:
+            summary = case.summary[:_MAX_SUMMARY_LENGTH] if end.origin else ""
+            sets = (end.input_set, end.left_out)
+            lots[end] = ResultGroup(end.gate_status, end.outcome, [], end.origin, summary, *sets)
         lots[end].cases.append(key)
         if measured and (measured.ratio or measured.verdict == "recorded"):
             how = (measured.baseline, measured.method == "paired", measured.verdict == "recorded")
@@ -148,7 +150,7 @@ def history_before(results: Path, run: Run) -> History:
 
 def _kind_of(run: Run) -> str:
     """Runs of `assess`, `upgrade` or only a hunt have their own rules, and are not compared."""
-    is_apart = run.upgrade or run.assessments or (run.hunts and not run.cases)
+    is_apart = not run.is_of_the_suites or (run.hunts and not run.cases)
     return "apart" if is_apart else ("compile-only" if run.compile_only else "")
 
 

@@ -1,5 +1,6 @@
 """Joins shards into one run."""
 
+import itertools
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,13 @@ from tvm_harness.core.run import Run
 from tvm_harness.store import files
 from tvm_harness.store.baselines import Baselines
 from tvm_harness.store.history import ONE_NIGHT, remember
-from tvm_harness.store.runs import RunWriter, find_run, new_run_id, read_run, run_folders
+from tvm_harness.store.runs import (
+    RunWriter,
+    find_run,
+    new_run_id,
+    read_run,
+    suite_runs,
+)
 
 
 def gather(results: Path, names: Sequence[str]) -> list[tuple[Path, Run]]:
@@ -22,7 +29,7 @@ def gather(results: Path, names: Sequence[str]) -> list[tuple[Path, Run]]:
     ]
     if names or (shard := found[0][1].shard) is None:
         return found
-    for folder in reversed(run_folders(results)[:-1]):
+    for folder in itertools.islice(suite_runs(results), 1, None):
         other = read_run(folder)
         if not other.shard or other.shard.split != shard.split or _apart(other, found[-1][1]):
             break

@@ -5,7 +5,7 @@ import itertools
 import re
 import secrets
 import shutil
-from collections.abc import Set
+from collections.abc import Iterable, Iterator, Set
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -43,17 +43,18 @@ class RunWriter:
         self._made = [path for path in (self.folder.parent, results) if not path.exists()]
         files.ignored_folder(results / "runs")
         self.write(run)
-        _link_as_latest(self.folder)
+        if run.is_of_the_suites:
+            _link_as_latest(self.folder)
 
     def discard(self) -> None:
         """Delete the run, and restore the folder to its previous state."""
         shutil.rmtree(self.folder, ignore_errors=True)
-        if others := run_folders(self._results):
-            _link_as_latest(others[-1])
+        if latest := next(suite_runs(self._results), None):
+            _link_as_latest(latest)
             return
         with contextlib.suppress(OSError):  # another run may have begun meanwhile
             self.folder.with_name("latest").unlink(missing_ok=True)
-            for path in self._made:
+            for path in () if run_folders(self._results) else self._made:
                 (path / ".gitignore").unlink(missing_ok=True)
                 path.rmdir()
 
@@ -91,18 +92,33 @@ def _link_as_latest(folder: Path) -> None:
 
 def find_run(results: Path, name: str) -> Path:
     """The folder or file of a run, given its path, its id, `latest` or `previous`."""
-    known = run_folders(results)
-    places = {"latest": known[-1:]}
-    if name == "previous":
+    paths: Iterable[Path] = (Path(name), results / "runs" / name)
+    if name == "latest":
+        paths = suite_runs(results)
+    elif name == "previous":
         # Skip runs that failed to start, since they have nothing to compare.
-        before = (folder for folder in reversed(known[:-1]) if read_run(folder).cases)
-        places[name] = list(itertools.islice(before, 1))
-    for path in places.get(name, [Path(name), results / "runs" / name]):
+        earlier = itertools.islice(suite_runs(results), 1, None)
+        paths = (folder for folder in earlier if read_run(folder).cases)
+    for path in paths:
         if path.is_file() or (path / _RUN).is_file():
             return path
-        if inside := run_folders(path):
-            return inside[-1]
-    raise UsageError(f"there is no run {name!r}; {files.shown(results / 'runs')} has {len(known)}")
+        if inside := next(suite_runs(path), None):
+            return inside
+    known = run_folders(results)
+    text = f"there is no run {name!r}; {files.shown(results / 'runs')} has {len(known)}"
+    if name == "latest" and known:
+        text += f", but none of the suites or of `check`; name one, such as {known[-1].name}"
+    raise UsageError(text)
+
+
+def suite_runs(results: Path) -> Iterator[Path]:
+    """The runs of the suites and of `check`, newest first."""
+    for folder in reversed(run_folders(results)):
+        # A damaged run is not skipped, or the gate would judge the one before it.
+        with contextlib.suppress(UsageError):
+            if not read_run(folder).is_of_the_suites:
+                continue
+        yield folder
 
 
 def run_folders(results: Path) -> list[Path]:

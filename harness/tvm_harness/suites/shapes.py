@@ -14,7 +14,7 @@ from tvm_harness.matrix.level_search import AtLevel, at_level, find_boundary
 from tvm_harness.steps.build import build_spec_of, explain, importing_worker
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.observation import Observation
-from tvm_harness.steps.prepare import PreparedModel, prepare, trace_graph
+from tvm_harness.steps.prepare import PreparedModel, correct_graph, prepare, trace_graph
 from tvm_harness.steps.session import Session
 from tvm_harness.suites.suite import Suite
 from tvm_harness.wire import jobs
@@ -56,10 +56,18 @@ def check_import(
     seen = Observation().prepared(model)
     found = infer_types(session, model, [inputs.dims for inputs, _ in traced], log)
     stop, inferred = (found, [{} for _ in traced]) if isinstance(found, Stop) else found
-    mismatch, coverage = compare_inferred(traced[0][1], inferred[0])
-    for (inputs, graph), types in zip(traced[1:], inferred[1:], strict=True):
-        if mismatch is None and (mismatch := compare_inferred(graph, types)[0]):
+    mismatch, coverage = None, compare_inferred(traced[0][1], inferred[0])[1]
+    for (inputs, graph), types in zip(traced, inferred, strict=True):
+        if (mismatch := compare_inferred(graph, types)[0]) is None:
+            continue
+        corrected = correct_graph(session, model, inputs, log)
+        if isinstance(corrected, tuple) and compare_inferred(corrected[1], types)[0] is None:
+            dispute = f"the references disagree at {corrected[0]}; TVM matches the evaluator"
+            seen, mismatch = seen.with_remarks(warnings=[dispute]), None
+            continue
+        if inputs is not traced[0][0]:
             mismatch = replace(mismatch, message=f"{mismatch.message}\n{inputs.mention}")
+        break
     if stop is None:
         return replace(seen, inferred_types=coverage).failed(*filter(None, [mismatch]))
     seen = seen.stopped(explain(session, model, stop, log))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from tvm_harness.core.case import Case, Sizes
+from tvm_harness.core.evidence import Part, Unchecked
 from tvm_harness.core.model import ModelSpec
 from tvm_harness.core.result import Failure, Outcome
 from tvm_harness.inputs.sizes import free_symbols, symbols
@@ -66,6 +67,10 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
     if not model.is_symbolic:
         text = "no size is symbolic in the build"
         return seen.failed(Failure(Outcome.UNSUPPORTED, "reference", text))
+    if model.original.weight_bytes > _QUICK_TO_READ:
+        session = replace(session, input_sets_deadline=0.0)
+        why = "a large model runs only its first input set at each size"
+        seen = replace(seen, skipped=(Unchecked(Part.INPUT_SET, "extra input sets", why),))
     for row in _SIZES:
         pair = _cases_at(session, case, model, row)
         if isinstance(pair, str):

@@ -19,7 +19,7 @@ from tvm_harness.triage.variations import Variation, vary
 from tvm_harness.wire.build_spec import DLIGHT, FAST_MATH, SCHEDULING
 from tvm_harness.workers.threads import in_batches
 
-FaultKind = Literal["pass", "importer", "lowering", "fast-math", "schedule"]
+FaultKind = Literal["pass", "importer", "lowering", "export", "load", "fast-math", "schedule"]
 _MAX_LEFT_OUT = 3
 
 
@@ -118,6 +118,10 @@ def _blame_without_a_pass(session: Session, failing: Variation, passing: Variati
     stage = failing.seen.failure.stage if failing.seen.failure else ""
     if stage == "import":
         return Blame("importer", "it fails before any pass runs")
+    if stage == "export":
+        return Blame("export", "the model compiles, and fails only when its library is written")
+    if stage == "load":
+        return Blame("load", "the model compiles and is exported, but its library cannot be loaded")
     inferred = _wrongly_inferred(session, failing)
     if inferred is not None and inferred.outcome.is_wrong_answer and passing is None:
         return Blame("importer", inferred.first_line)

@@ -12,22 +12,30 @@ from tvm_harness.core.graph import Graph
 from tvm_harness.core.result import Outcome
 from tvm_harness.core.units import slug
 from tvm_harness.standalone.inline_source import standalone
-from tvm_harness.standalone.rendering import build_context, own_modules, render
+from tvm_harness.standalone.rendering import build_context, pipeline_files, render
 from tvm_harness.steps.build import build_spec_of
 from tvm_harness.steps.session import Session
 from tvm_harness.store import files
+from tvm_harness.store.output_folders import OutputFolder
 from tvm_harness.triage.findings import Findings
 from tvm_harness.triage.variations import Variation
 from tvm_harness.wire.jobs import DumpIr
-from tvm_harness.workers.worker import WorkerFailed
+from tvm_harness.workers.worker import OUT_OF_MEMORY, WorkerFailed
 
 MODEL, _INPUTS, REPRODUCER = "reduced.onnx", "reduced.inputs.npz", "repro.py"
 _PACKAGE = "tvm_harness.triage"
 _CANNOT_TELL = 125
+_FILES = (MODEL, _INPUTS, REPRODUCER, "report.md", "before.txt", "after.txt", "ir.diff")
 
 
 def triage_folder(session: Session, name: str) -> Path:
     return files.ignored_folder(session.config.results / "triage") / slug(name)
+
+
+def check_report_folder(out: Path | None) -> None:
+    """Refuse before triage starts, if it would replace a file of the user's."""
+    if out is not None:
+        OutputFolder(out).check(_FILES)
 
 
 def write_bug_report(
@@ -35,7 +43,7 @@ def write_bug_report(
     reduced: Variation,
     text: str,
     found: Findings,
-    folder: Path,
+    folder: OutputFolder,
     real_types: Graph | None = None,
 ) -> Findings:
     """`text` is the model as text. With `real_types`, the reproducer checks types, not outputs."""
@@ -44,7 +52,11 @@ def write_bug_report(
     lines = (before.splitlines(keepends=True), after.splitlines(keepends=True))
     diff = "".join(difflib.unified_diff(*lines, "before", "after"))
     failure = reduced.seen.failure
+    own_folder, own_files = pipeline_files(session, reduced.case, reduced.model, _FILES)
+    needs_memory = failure is not None and failure.signature.endswith(OUT_OF_MEMORY)
     context = build_context(session, reduced.case, reduced.model) | {
+        "own_folder": own_folder,
+        "memory_limit": session.config.limits.memory if needs_memory else 0,
         "found": found,
         "failure": failure,
         "criteria": reduced.model.criteria,
@@ -62,10 +74,10 @@ def write_bug_report(
         "dims": reduced.model.dims,
         "diff": diff,
     }
-    contents: dict[str, str | bytes] = {
+    contents: dict[str, str | bytes | Path] = {
         MODEL: path.read_bytes(),
         _INPUTS: path.with_suffix(".inputs.npz").read_bytes(),
-        **own_modules(session, reduced.case.level),
+        **own_files,
         "before.txt": before,
         "after.txt": after,
         "ir.diff": diff,
@@ -73,9 +85,10 @@ def write_bug_report(
         "report.md": render(_PACKAGE, "report.md", context),
     }
     for file, content in contents.items():
-        files.write_file(folder / file, content)
+        folder.write(file, content)
+    folder.remove_stale()
     paths = {"reduced_model": MODEL, "reproducer": REPRODUCER, "report": "report.md", "folder": ""}
-    return replace(found, **{key: str(folder.absolute() / file) for key, file in paths.items()})
+    return replace(found, **{key: str(folder.path / file) for key, file in paths.items()})
 
 
 def add_to_zoo(found: Findings, models: Path, name: str) -> Findings:

@@ -14,6 +14,7 @@ from tvm_harness.matrix.level_search import at_level, find_boundary
 from tvm_harness.matrix.levels import levels_below, without
 from tvm_harness.report.culprits import culprit_of
 from tvm_harness.steps.session import Session
+from tvm_harness.store.output_folders import OutputFolder
 from tvm_harness.triage.blame import Blame, find_blame
 from tvm_harness.triage.bug_report import triage_folder, write_bug_report
 from tvm_harness.triage.findings import Findings
@@ -22,6 +23,7 @@ from tvm_harness.triage.lost_shapes import lost_shape_in
 from tvm_harness.triage.reduction import Reducer
 from tvm_harness.triage.subgraphs import subgraphs_of
 from tvm_harness.triage.variations import Variation, vary
+from tvm_harness.wire.runs import PATIENT_REPEATS
 from tvm_harness.workers.threads import in_batches
 
 
@@ -33,6 +35,7 @@ def investigate(
     say: Callable[[str], None],
 ) -> Findings:
     """`cases` are the requested levels and sizes of one model and target."""
+    session = replace(session, repeats=PATIENT_REPEATS)
     for _, sized in itertools.groupby(cases, lambda case: case.sizes):
         variations = _inside_functions(session, run_levels(session, list(sized), say), say)
         if not all(variation.passed for variation in variations):
@@ -102,7 +105,7 @@ def trace_failure(
             compile_only=is_only_built,
             emulated=failing.case.device.is_emulated_gpu and not is_only_built,
         )
-        folder = out or triage_folder(session, failing.case.id)
+        folder = OutputFolder(out or triage_folder(session, failing.case.id), is_ours=out is None)
         text = subgraphs.text_of(reduced.case)
         return write_bug_report(subgraphs.session, reduced, text, findings, folder)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -29,8 +28,7 @@ R = TypeVar("R")
 @contextlib.contextmanager
 def subgraphs_of(session: Session, whole: Variation) -> Iterator["Subgraphs"]:
     with (
-        # After Ctrl-C, a background thread may still be writing to the folder.
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        session.onnx.temporary_folder() as folder,
         # The builds of hundreds of throwaway models do not belong in the user's cache.
         contextlib.closing(Cache(Path(folder, "cache"))) as cache,
         session.log_for(whole.case) as log,

@@ -67,7 +67,7 @@ def _compared(
         now = _timed(old, new, planned, before, after, tell)
     else:
         now = replace(now, status=Status.KNOWN, news=f"it fails {under} too")
-        if was.outcome is not now.outcome:
+        if change is Change.DIFFERENT:
             tell("notes", f"it fails under both: {was.outcome}, and now {now.outcome}")
     return Compared(planned, now, after.log, tuple(found))
 

@@ -1,26 +1,20 @@
 """Reduces a case that an upgrade broke, and finds where the two TVMs start to differ on it."""
 
-import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from tvm_harness.core.case import Case, Sizes
 from tvm_harness.core.errors import HarnessError
 from tvm_harness.core.model import Manifest, ModelSpec, Source
 from tvm_harness.core.upgrade import Difference
-from tvm_harness.steps.build import build_spec_of
-from tvm_harness.steps.failures import Stop
-from tvm_harness.steps.prepare import prepare
 from tvm_harness.steps.session import Session
 from tvm_harness.suites.shapes import SHAPES
 from tvm_harness.triage.investigation import run_levels, trace_failure
+from tvm_harness.triage.stages import stages_of
 from tvm_harness.triage.variations import vary
-from tvm_harness.upgrade.divergence import Stage, divergence_of
-from tvm_harness.wire.jobs import OutlineStages
-from tvm_harness.workers.worker import WorkerFailed
+from tvm_harness.upgrade.divergence import divergence_of
 
 
 def traced(
@@ -58,16 +52,5 @@ def traced(
         ran_out_of_time=found.ran_out_of_time,
         reduced_model=found.reduced_model,
         reproducer=found.reproducer,
-        divergence=divergence_of(_stages(old, reduced), _stages(new, reduced)),
+        divergence=divergence_of(stages_of(old, reduced), stages_of(new, reduced)),
     )
-
-
-def _stages(session: Session, case: Case) -> list[Stage]:
-    with session.log_for(case) as log, session.tvm.worker(log, session.config.limits) as worker:
-        if isinstance(model := prepare(session, case, log), Stop):
-            return []
-        path = worker.scratch / "stages.jsonl"
-        path.touch()
-        with contextlib.suppress(WorkerFailed):
-            worker.call(OutlineStages(build_spec_of(session, case, model), model.dims, path))
-        return msgspec.json.Decoder(Stage).decode_lines(path.read_bytes())

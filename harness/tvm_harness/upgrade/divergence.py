@@ -3,24 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from tvm_harness.core.record import Record
 from tvm_harness.core.upgrade import Divergence
+from tvm_harness.triage.stages import RelaxCall, Stage
 
 _MAX_CALLS = 6
-
-
-class RelaxCall(Record, frozen=True):
-    text: str
-    settings: dict[str, str]
-
-    @property
-    def operator(self) -> str:
-        return self.text.partition("(")[0]
-
-
-class Stage(Record, frozen=True):
-    name: str
-    calls: tuple[RelaxCall, ...]
 
 
 def divergence_of(before: Sequence[Stage], after: Sequence[Stage]) -> Divergence:

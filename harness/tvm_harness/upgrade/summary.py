@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
+from tvm_harness.core.evidence import Evidence, Part, Unchecked, interruption
 from tvm_harness.core.result import Outcome, Status
 from tvm_harness.core.upgrade import Difference, Upgrade
 from tvm_harness.matrix.matrix import Matrix
+from tvm_harness.report.evidence import unchecked_in
 from tvm_harness.runner.planning import PlannedCase
 from tvm_harness.steps.session import Session
 from tvm_harness.suites.conformance import CONFORMANCE
@@ -30,20 +33,54 @@ def cases_of_upgrade(session: Session) -> list[PlannedCase]:
     ]
 
 
-def sum_up(old: Session, new: Session, done: Sequence[Compared]) -> Upgrade:
-    """The caller sets the verdict, from the whole run."""
+def sum_up(old: Session, new: Session, done: Sequence[Compared], is_complete: bool) -> Upgrade:
     lists = defaultdict[str, tuple[Difference, ...]](tuple)
     for each in done:
         for kind, difference in each.differences:
             lists[kind] += (difference,)
     fixed = {(each.suite, each.id) for each in lists["fixed"]}
     results = [each.result for each in done if (each.result.suite, each.result.id) not in fixed]
+    evidence = _evidence(old, new, done, is_complete)
+    has_findings = lists["broke"] or lists["slower"]
     return replace(
-        Upgrade(verdict="unsafe", before=old.versions, after=new.versions),
+        Upgrade(
+            verdict="unsafe" if has_findings else "unverified" if evidence.missing else "safe",
+            before=old.versions,
+            after=new.versions,
+            unchecked=evidence.unchecked,
+        ),
         **lists,
         pass_under_both=sum(result.outcome is Outcome.PASS for result in results),
         fail_under_both=sum(result.status is Status.KNOWN for result in results),
     )
+
+
+def _evidence(old: Session, new: Session, done: Sequence[Compared], is_complete: bool) -> Evidence:
+    results = [each.result for each in done]
+    passing = [result for result in results if result.outcome is Outcome.PASS]
+    evidence = Evidence(len(passing), (*_same_tvm(old, new), *unchecked_in(passing)))
+    for each in done:
+        for kind, difference in each.differences:
+            if kind == "not_compared":
+                why, is_needed = f"not compared: {difference.cause}", each.result.status.fails
+                skipped = Unchecked(Part.CASE, each.result.title, why, is_needed, each.result.title)
+                evidence = evidence.with_unchecked([skipped])
+    if not is_complete:
+        return evidence.with_unchecked([interruption()])
+    advice = "`tvm-harness assess` looks for a way to build a model"
+    return evidence.needing_a_pass(f"no case passes under the new TVM; {advice}")
+
+
+def _same_tvm(old: Session, new: Session) -> list[Unchecked]:
+    """Comparing a TVM with itself proves nothing, unless that is plainly what was asked for."""
+    was, now = old.tvm.installation, new.tvm.installation
+    if (was.location, was.code) != (now.location, now.code):
+        return []
+    is_installed = Path(now.location).parent.name in ("site-packages", "dist-packages")
+    is_meant = is_installed and (was.python == now.python or was.versions != now.versions)
+    why = f"both sides load the same TVM, from {now.location}"
+    why += "" if is_installed else "; check PYTHONPATH, which applies to both"
+    return [Unchecked(Part.RUN, "the run", why, is_needed=not is_meant)]
 
 
 def with_traces(

@@ -27,6 +27,9 @@ class Installation:
     include_folders: tuple[str, ...]
     # LLVM's name for this machine's CPU.
     cpu: str
+    # The folder of the package `tvm`, and a hash of its code and of any patch from outside.
+    location: str
+    code: str
 
 
 @dataclass(frozen=True)
@@ -118,6 +121,7 @@ class Exported:
     library_bytes: int
     seconds: float
     peak_memory: int
+    is_parallel: bool = False
 
 
 @dataclass(frozen=True)
@@ -205,6 +209,14 @@ class DumpIr(Job[None]):
     after: Path
 
 
+@dataclass(frozen=True)
+class ListPipelineFiles(Job[None]):
+    """Write the path of each file that the level's passes read, followed by a zero byte."""
+
+    build_spec: BuildSpec
+    output: Path
+
+
 # On a device
 
 
@@ -214,6 +226,15 @@ class OpenDevice(Job[None]):
     threads: int | None
     # TVM's pool rounds sizes up, which would hide an overrun from the emulator.
     without_pool: bool = False
+    # Whether a local runtime must have several threads, whatever its default is.
+    needs_threads: bool = False
+
+
+@dataclass(frozen=True)
+class SetThreads(Job[int]):
+    """Return how many threads the runtime now uses."""
+
+    count: int
 
 
 @dataclass(frozen=True)

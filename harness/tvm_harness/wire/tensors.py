@@ -66,5 +66,8 @@ def read(path: str | Path) -> list[Value]:
 
 def is_packed(value: Value) -> bool:
     """Whether its elements are smaller than a byte. Each library packs those differently."""
-    name = value.dtype.name if isinstance(value, np.ndarray) else ""
+    return isinstance(value, np.ndarray) and is_packed_type(value.dtype.name)
+
+
+def is_packed_type(name: str) -> bool:
     return name in ("int2", "uint2", "int4", "uint4") or name.startswith(("float4_", "float6_"))

@@ -61,6 +61,12 @@ class ForkServer:
             self._await_ready()
             return Worker(self._control, log, limits, self._scratch)
 
+    def temporary_folder(self) -> "tempfile.TemporaryDirectory[str]":
+        """The server removes it even if this process is killed."""
+        self.start()
+        # After Ctrl-C, a background thread may still be writing to the folder.
+        return tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True)
+
     def close(self) -> None:
         """Close it permanently, so that a thread that survived an interrupt cannot restart it."""
         self._is_closed = True

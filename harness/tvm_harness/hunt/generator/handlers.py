@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-import onnx
 from msgspec.structs import replace
 
 from tvm_harness.core.errors import UsageError
@@ -20,8 +19,6 @@ from tvm_harness.hunt.generator.text_format import read_text_graph, save_as_text
 from tvm_harness.in_onnx.exposing import graph_of
 from tvm_harness.in_onnx.interface import describe
 from tvm_harness.in_onnx.loading import is_text, load_model
-from tvm_harness.in_onnx.references import by_evaluator
-from tvm_harness.in_onnx.runtime import ReferenceFailed
 from tvm_harness.store.files import shown
 from tvm_harness.wire import tensors
 from tvm_harness.wire.archives import write_archive
@@ -56,15 +53,6 @@ def simplify(job: jobs.Simplify) -> jobs.Simplified:
     return jobs.Simplified(tuple(names))
 
 
-def ask_evaluator(job: jobs.AskEvaluator) -> bool:
-    spec = read_graph_spec(job.model)
-    try:
-        tensors.write(job.output, by_evaluator(onnx.load(job.model), job.model.parent, spec.feeds))
-    except ReferenceFailed:
-        return False
-    return True
-
-
 def _is_result(spec: GraphSpec, name: str, values: Mapping[str, Value]) -> bool:
     makers = [call.op for call in spec.calls if name in call.outputs]
     return makers != ["Optional"] and isinstance(values[name], np.ndarray)
@@ -93,6 +81,5 @@ HANDLERS = (
     jobs.LoadGraph.handled_by(load_graph),
     jobs.Simplify.handled_by(simplify),
     jobs.SaveAsText.handled_by(save_as_text),
-    jobs.AskEvaluator.handled_by(ask_evaluator),
     jobs.CutSeedGraphs.handled_by(cut_seed_graphs),
 )

@@ -11,29 +11,34 @@ import onnx
 import tvm
 from tvm import relax
 
-from tvm_harness.compare.repeats import judge_runs
 from tvm_harness.compare.rules import Criteria
+from tvm_harness.compare.second_opinion import Opinion, judge_build
 from tvm_harness.compare.spread import Noise
 from tvm_harness.compare.types import type_fault
 from tvm_harness.in_onnx.graphs import expose_top_k, fed_inputs
 from tvm_harness.in_onnx.measuring import measure_noise
+from tvm_harness.in_onnx.opinions import second_opinion
 from tvm_harness.in_onnx.references import ReferenceRunner
-from tvm_harness.in_tvm.calling import Caller
 from tvm_harness.in_tvm.importing import import_model
 from tvm_harness.in_tvm.pipeline import generate, lower, optimise
 from tvm_harness.in_tvm.relax_types import describe_type
+from tvm_harness.in_tvm.shipping import export_and_run
 from tvm_harness.in_tvm.soundness import follow_passes
+from tvm_harness.in_tvm.threads import allow_several_threads
 from tvm_harness.in_tvm.tracing import Trace
 from tvm_harness.in_tvm.values import device_kind
 from tvm_harness.triage.reproducer.exit_codes import CANNOT_TELL, MISMATCH, Announce
 from tvm_harness.wire.archives import values_in
 from tvm_harness.wire.build_spec import BoundModel, Pipeline
-from tvm_harness.wire.runs import run_order
+from tvm_harness.wire.runs import PATIENT_REPEATS
 from tvm_harness.wire.worker_errors import JobError, Position
+
+_OPINION_SECONDS = 60
 
 
 def compile_model(model: BoundModel, pipeline: Pipeline, target: Any, announce: Announce) -> Any:
     """`from_onnx`, then the passes, then the two halves of `tvm.compile`."""
+    allow_several_threads()
     module, trace = import_model(model, announce, {}), Trace(announce)
     module = optimise(module, pipeline, target, trace)
     return generate(lower(module, pipeline, target, trace), target, trace)
@@ -81,10 +86,8 @@ def check_outputs(
             + (advice if target.kind.name == "cuda" else "")
         )
         sys.exit(CANNOT_TELL)
-    announce(Position("load"))
-    caller = Caller(relax.VirtualMachine(executable, device)["main"], device, len(criteria.names))
-    announce(Position("run"))
-    runs = [caller.run(values) for _ in run_order(1)]
+    how = (len(criteria.names), PATIENT_REPEATS, announce)
+    runs = [run for _, run in export_and_run(executable, device, [values], *how)]
     announce(Position("reference"))
     expose_top_k(model, criteria.groups)
     expected = ReferenceRunner(model, file.parent).run(feeds)
@@ -93,7 +96,10 @@ def check_outputs(
     def measure(count: int) -> Noise | str:
         return measure_noise(onnx.load(file), file.parent, values, criteria, count, math.inf)
 
-    judgement = judge_runs(criteria, runs, expected, measure)
+    def ask() -> Opinion:
+        return second_opinion(onnx.load(file), file.parent, values, criteria, _OPINION_SECONDS)
+
+    judgement = judge_build(criteria, runs, expected, measure, ask)
     if judgement.aspect is not None:
         print(judgement.message, file=sys.stderr)
         sys.exit(MISMATCH)

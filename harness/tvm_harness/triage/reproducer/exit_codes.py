@@ -1,14 +1,17 @@
 """Gives a reproducer the exit codes that `git bisect run` reads."""
 
+import contextlib
 import faulthandler
+import multiprocessing
 import os
 import signal
-import subprocess
 import sys
 import tempfile
+import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import NoReturn
 
@@ -18,8 +21,6 @@ Announce = Callable[[Position], None]
 _REPRODUCED, CANNOT_TELL = 1, 125
 # Used only between the child process and its parent.
 MISMATCH = 3
-# The variable that names the file in which the child records how far it got.
-_NOTES = "REPRO_NOTES"
 # A failure to generate or load code can show in any of these stages, depending on when it is
 # compiled.
 _LATE_STAGES = ("codegen", "export", "upload", "load")
@@ -31,7 +32,9 @@ class ExpectedFailure:
     stage: str
     # The pass, or in the importer the ONNX operator.
     place: str | None = None
+    # The limit on time or on bytes, if exceeding it is the defect.
     seconds: int = 0
+    memory: int = 0
 
     def is_at(self, stage: str, place: str) -> bool:
         if self.stage in _LATE_STAGES:
@@ -44,15 +47,20 @@ def exit_by(defect: ExpectedFailure, attempt: Callable[[Announce], None]) -> NoR
 
     The attempt runs in a child process, because a crash would abort `git bisect run`.
     """
-    if _NOTES in os.environ:
-        _attempt(defect, attempt, Path(os.environ[_NOTES]))
     with tempfile.NamedTemporaryFile("r", encoding="utf-8") as notes:
-        code = subprocess.call([sys.executable, __file__], env=os.environ | {_NOTES: notes.name})
+        arguments = (defect, attempt, Path(notes.name))
+        child = multiprocessing.get_context("fork").Process(target=_attempt, args=arguments)
+        child.start()
+        if defect.memory and _exceeds(child, defect.memory):
+            print(f"Out of memory: it needs more than {defect.memory} bytes.", file=sys.stderr)
+            sys.exit(_REPRODUCED)
+        child.join()
+        code = child.exitcode or 0
         stage, _, place = notes.read().partition(" ")
     if code in (0, CANNOT_TELL):
         sys.exit(code)
     if code == MISMATCH:
-        still_reproduces = defect.outcome.startswith("wrong-")
+        still_reproduces = defect.outcome.startswith(("wrong-", "nondeterministic"))
     elif code > 0:
         still_reproduces = defect.outcome.endswith("-error") and defect.is_at(stage, place)
     else:
@@ -64,7 +72,37 @@ def exit_by(defect: ExpectedFailure, attempt: Callable[[Announce], None]) -> NoR
     sys.exit(_REPRODUCED if still_reproduces else CANNOT_TELL)
 
 
+def _exceeds(child: BaseProcess, limit: int) -> bool:
+    """Wait for the child, and kill it if it and its own children use more memory than this."""
+    while child.is_alive():
+        family = _family_of(child.pid or 0)
+        if sum(map(_resident_bytes, family)) > limit:
+            for pid in family:
+                with contextlib.suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
+            child.join()
+            return True
+        time.sleep(0.02)
+    return False
+
+
+def _family_of(pid: int) -> list[int]:
+    with contextlib.suppress(OSError):
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        return [pid, *(member for child in children for member in _family_of(int(child)))]
+    return [pid]
+
+
+def _resident_bytes(pid: int) -> int:
+    with contextlib.suppress(OSError):
+        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+        return pages * os.sysconf("SC_PAGE_SIZE")
+    return 0
+
+
 def _attempt(defect: ExpectedFailure, attempt: Callable[[Announce], None], notes: Path) -> NoReturn:
+    """The file `notes` records how far it got."""
+
     def announce(at: Position) -> None:
         notes.write_text(f"{at.stage} {at.pass_name or at.operator or ''}", encoding="utf-8")
 

@@ -1,6 +1,7 @@
 """The onnx and onnxruntime that are installed beside the harness."""
 
 import sys
+import tempfile
 import threading
 from functools import cached_property
 from typing import TypeVar
@@ -30,6 +31,9 @@ class OnnxEnvironment:
 
     def worker(self, log: Log, limits: Limits) -> Worker:
         return self._forks.worker(log, limits)
+
+    def temporary_folder(self) -> "tempfile.TemporaryDirectory[str]":
+        return self._forks.temporary_folder()
 
     def ask(self, job: Job[R]) -> R:
         """For jobs that take less time than a fork. One worker handles them all, until it fails."""

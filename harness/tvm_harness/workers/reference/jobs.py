@@ -79,9 +79,15 @@ class FindSizes(Job[dict[str, int] | None]):
     near: dict[str, int]
 
 
+class Rewritten(Record, frozen=True):
+    is_changed: bool
+    # Before and after.
+    weight_bytes: tuple[int, int]
+
+
 @dataclass(frozen=True)
-class Rewrite(Job[bool]):
-    """Write the model with its functions inlined, and folded if asked. False if nothing changes."""
+class Rewrite(Job[Rewritten]):
+    """Write the model with its functions inlined, and folded if asked, unless nothing changes."""
 
     model: BoundModel
     # Any other ONNX operator is replaced by its function definition, if it has one.
@@ -115,13 +121,32 @@ class VaryInputs(Job[ExtraInputs]):
     name: str
     seed: int
     count: int
-    # The time limit for finding a set that takes each branch.
+    # The time limit for finding a set that takes each branch, and for running one set.
     seconds: float
     folder: Path
+    # The sets on which an earlier attempt ran away.
+    skipped: tuple[str, ...] = ()
+
+
+class TimedAnswer(Record, frozen=True):
+    # Why nothing was written, if so, and whether the time limit cut the job short.
+    refusal: str = ""
+    was_cut_short: bool = False
 
 
 @dataclass(frozen=True)
-class MeasureNoise(Job[str]):
+class GiveOpinion(Job[TimedAnswer]):
+    """Write a second opinion on the model's expected outputs."""
+
+    model: Path
+    inputs: Path
+    criteria: Criteria
+    seconds: float
+    output: Path
+
+
+@dataclass(frozen=True)
+class MeasureNoise(Job[TimedAnswer]):
     """Write how much noise changes the outputs, or return why it cannot be measured."""
 
     model: Path
@@ -170,6 +195,15 @@ class TimeOnnxruntime(Job[float]):
 class TraceGraph(Job[Graph]):
     model: BoundModel
     inputs: Path
+
+
+@dataclass(frozen=True)
+class CorrectGraph(Job[tuple[str, Graph] | None]):
+    """If ONNX's evaluator disagrees with onnxruntime: where, and the graph with its shapes."""
+
+    model: BoundModel
+    inputs: Path
+    seconds: float
 
 
 @dataclass(frozen=True)

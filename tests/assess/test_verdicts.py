@@ -1,0 +1,66 @@
+"""What `assess` needs before it says `ready`, and what that is limited to."""
+
+import json
+
+from tests.helpers.models import DYNAMIC, SIGMOID
+
+QUICK = "latency.budget = 0.05"
+
+
+def assess(project, *arguments, settings=""):
+    project.settings(f"{QUICK}\n{settings}")
+    done = project.cli("assess", *arguments, "--opt-level=0", "--json")
+    return done.returncode, json.loads(done.stdout)
+
+
+def test_it_runs_every_input_set_whatever_the_suites_may_skip(project):
+    project.model("m", SIGMOID)
+    code, found = assess(project, "m", settings="input-sets-budget = 0")
+    assert code == 0
+    assert found["unchecked"] == []
+
+
+def test_it_is_unverified_once_its_own_budget_has_ended(project):
+    project.model("m", SIGMOID)
+    code, found = assess(project, "m", "--budget=1e-6")
+    assert code == 1
+    assert found["verdict"] == "unverified"
+    assert [each["name"] for each in found["unchecked"]] == ["large values", "other values"]
+    assert project.cli("gate", found["run"]).returncode == 1
+
+
+def test_it_is_unverified_if_no_value_could_be_compared(project):
+    graph = """g (float[8,6] x) => (int64[8,1] y) <int64[1] a = {1}>
+        { m = ReduceMean(x, a) d = Sub(x, m) r = Sqrt(d) y = ArgMax<axis = 1>(r) }"""
+    project.model("m", graph)
+    assert assess(project, "m")[1]["verdict"] == "unverified"
+
+
+def test_frozen_sizes_are_a_limit_and_the_symbolic_blockers_are_listed(project):
+    project.misjudged("jax_half_dim")
+    _, found = assess(project, "jax_half_dim")
+    assert found["verdict"] == "ready"
+    assert found["dims"] == {"b": 3, "h": 3}
+    assert "only with its sizes frozen at b=3, h=3" in found["limits"][0]
+    assert [each["operator"] for each in found["symbolic_blockers"]] == ["Add"]
+
+
+def test_symbolic_sizes_were_checked_at_one_point(project):
+    project.model("m", DYNAMIC)
+    assert assess(project, "m")[1]["limits"] == [
+        "its sizes are symbolic, but were checked only at N=3"
+    ]
+
+
+def test_weights_of_four_bits_are_folded_and_their_growth_is_a_limit(project):
+    project.misjudged("int4_weights")
+    _, found = assess(project, "int4_weights")
+    assert found["prepare"] == "fold"
+    assert "folding grew the weights" in found["limits"][0]
+
+
+def test_a_missing_operator_is_named_before_anything_runs_and_has_a_next_step(project):
+    project.shipped("lstm_step")
+    done = project.cli("assess", "lstm_step")
+    assert done.stderr.splitlines()[0].endswith("TVM's importer has no LSTM")
+    assert "Next\n  a guess  export the model without LSTM" in done.stdout

@@ -1,0 +1,148 @@
+"""No entry point is green under any sabotage. To add either, add a line to its table."""
+
+import csv
+import io
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+from tests.helpers.sabotage import ABSOLUTE, LEVEL, masked_logits, plant, set_up
+from tests.helpers.tools import OLD_PYTHON
+
+pytestmark = [
+    pytest.mark.needs("TVM 0.26"),
+    pytest.mark.skipif(version("apache-tvm").startswith("0.26"), reason="the old TVM"),
+]
+
+
+@dataclass(frozen=True)
+class Sabotage:
+    # A function in tests/data/sabotage.py, and the outcome that it must be reported as.
+    name: str | None
+    outcome: str
+    model: object = ABSOLUTE
+    settings: str = ""
+    # An earlier sabotage, which is accepted as known before this one is planted.
+    known: str | None = None
+    # How many graphs a hunt needs to meet it.
+    graphs: int = 1
+
+
+SABOTAGES = [
+    Sabotage("nothing_compiles", "compile-error"),
+    Sabotage("crash_on_large_values", "crash", graphs=6),
+    Sabotage("three_elements", "wrong-values", masked_logits()),
+    Sabotage("other_dtype", "wrong-dtype"),
+    Sabotage("slow_and_clamped", "wrong-values", settings="input-sets-budget = 0.01", graphs=6),
+    Sabotage("overwritten_input", "wrong-values"),
+    Sabotage("race", "nondeterministic"),
+    Sabotage("empty_constant", "run-error"),
+    Sabotage("completely_wrong", "wrong-values", known="slightly_wrong"),
+]
+# Every entry point must be green without a sabotage, or its test could not fail.
+CONTROL = Sabotage(None, "pass")
+STORED_RUNS = {}
+
+
+class Scene:
+    """Each method is an entry point. It returns the exit code, and the text that was printed."""
+
+    def __init__(self, project, sabotage):
+        self.project, self.sabotage = project, sabotage
+        set_up(project, sabotage.model, sabotage.settings)
+        if sabotage.known:
+            self.plant(sabotage.known)
+            assert self.cli("check", "m", LEVEL, "--update-expectations")[0] == 0
+        self.plant(sabotage.name)
+
+    def plant(self, name, folder=None):
+        plant(folder or self.project.root, name, self.sabotage.known)
+
+    def cli(self, *arguments):
+        done = self.project.cli(*arguments)
+        return done.returncode, done.stdout
+
+    def script(self, path):
+        done = subprocess.run([sys.executable, path], capture_output=True, text=True, check=False)
+        return done.returncode, None
+
+    def pytest(self):
+        done = self.project.pytest("suites", LEVEL)
+        return done.ret, done.stdout.str()
+
+    def after_a_check(self, *arguments):
+        """The gate and the reports only read a run, so they share one."""
+        if self.sabotage.name not in STORED_RUNS:
+            self.cli("check", "m", LEVEL)
+            STORED_RUNS[self.sabotage.name] = self.project.results
+        return self.cli(*arguments, f"--results={STORED_RUNS[self.sabotage.name]}")
+
+    def report(self, form, is_green):
+        _, text = self.after_a_check("report", f"--format={form}")
+        return int(not is_green(text)), text
+
+    def build_script(self):
+        """The sabotage comes after the export, as an upgrade of TVM would."""
+        self.plant(None)
+        script = Path(json.loads(self.cli("assess", "m", LEVEL, "--json")[1])["script"])
+        self.plant(self.sabotage.name, script.parent)
+        code, _ = self.script(script)
+        # The script runs the build in its own process, so a crash ends it with a signal.
+        return int(code != 0) if self.sabotage.outcome == "crash" else code, None
+
+    def reproducer(self):
+        self.plant(self.sabotage.name or "other_dtype")
+        _, found = self.cli("triage", "m", LEVEL, "--budget=0.01", "--json")
+        script = Path(json.loads(found)["reproducer"])
+        self.plant(self.sabotage.name, script.parent)
+        return self.script(script)
+
+    def hunt(self):
+        command = ("hunt", LEVEL, "--seed=1", f"--graphs={self.sabotage.graphs}")
+        if self.sabotage.known:
+            self.plant(self.sabotage.known)
+            assert self.cli(*command)[0] == 1
+            assert self.cli(*command)[0] == 0
+            self.plant(self.sabotage.name)
+        return self.cli(*command)
+
+    def bundle(self):
+        self.cli("bundle", "board", "--model=m", LEVEL)
+        assert self.script(self.project.root / "board/run.py")[0] == 0
+        return self.cli("bundle", "--collect", "board")
+
+
+def rows_of(text):
+    return csv.DictReader(io.StringIO(text))
+
+
+ENTRY_POINTS = {
+    "pytest": Scene.pytest,
+    "check": lambda s: s.cli("check", "m", LEVEL),
+    "gate": lambda s: s.after_a_check("gate"),
+    "assess": lambda s: s.cli("assess", "m", LEVEL),
+    "build.py": Scene.build_script,
+    "upgrade": lambda s: s.cli("upgrade", "m", LEVEL, f"--from={OLD_PYTHON}", "--budget=0.01"),
+    "hunt": Scene.hunt,
+    "repro.py": Scene.reproducer,
+    "bundle": Scene.bundle,
+    "terminal": lambda s: s.report("terminal", lambda text: "1 case: 1 passed" in text),
+    "markdown": lambda s: s.report("markdown", lambda text: "✅" in text),
+    "json": lambda s: s.report("json", lambda text: json.loads(text)["gate"]["verdict"] == "pass"),
+    "csv": lambda s: s.report("csv", lambda text: next(rows_of(text))["fails_gate"] == "False"),
+    "html": lambda s: s.report("html", lambda text: "<h1>Pass</h1>" in text),
+}
+
+
+@pytest.mark.parametrize("entry_point", ENTRY_POINTS)
+@pytest.mark.parametrize("sabotage", [CONTROL, *SABOTAGES], ids=lambda each: str(each.name))
+def test_the_verdict(project, sabotage, entry_point):
+    code, text = ENTRY_POINTS[entry_point](Scene(project, sabotage))
+    assert code == int(sabotage is not CONTROL), text
+    if text is not None and sabotage is not CONTROL:
+        assert sabotage.outcome in text

@@ -26,6 +26,7 @@ from tvm_harness.wire import tensors
 from tvm_harness.wire.tensors import Value
 
 ROOT = Path(__file__).parents[2]
+HELD_OUT = "held out"
 # The slowest come first. `NAME.float16` and `NAME.qdq` are converted from the zoo's `NAME`.
 MODELS = {
     "resnet18": "float32",
@@ -41,8 +42,20 @@ MODELS = {
     "fsrcnn_small.float16": "float16",
     "fsrcnn_small.qdq": "quantised",
     "fsrcnn_small": "float32",
+    # The size of the noise was chosen without these. YOLO's output mixes boxes and scores.
+    "yolov5s_small.float16": HELD_OUT,
+    "bert_dynamo": HELD_OUT,
+    "gpt2_legacy": HELD_OUT,
+    "unet_dynamo": HELD_OUT,
 }
-_EXPORTS = {"vit16_legacy": {}, "unet_qdq": {"shape": ("image=1,3,32,32",), "prepare": "fold"}}
+_FOLDED = {"prepare": "fold"}
+_EXPORTS = {
+    "vit16_legacy": {},
+    "unet_qdq": {"shape": ("image=1,3,32,32",), **_FOLDED},
+    "bert_dynamo": {"dim": ("batch=2", "seq=16"), **_FOLDED},
+    "gpt2_legacy": _FOLDED,
+    "unet_dynamo": _FOLDED,
+}
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,22 @@ def _swap_channels(y: Array, random: Random) -> Array:
     return y.take(order, axis)
 
 
+def _few_small(
+    count: int, change: Callable[[Array, float], object]
+) -> Callable[[Array, Random], Array]:
+    """Change a few elements in the field with the smallest values, such as scores beside boxes."""
+
+    def plant(y: Array, random: Random) -> Array:
+        rows = y.reshape(-1, y.shape[-1] if y.ndim > 1 else 1)
+        peaks = np.abs(rows).max(0)
+        field = int(np.argmin(np.where(peaks > 0, peaks, np.inf)))
+        chosen = random.choice(len(rows), min(count, len(rows)), replace=False)
+        rows[chosen, field] = change(rows[chosen, field], peaks[field])
+        return rows
+
+    return plant
+
+
 def _typical(y: Array) -> float:
     return float(np.sqrt(np.mean(y**2)))
 
@@ -60,6 +76,9 @@ OF_OUTPUTS: dict[str, Callable[[Array, Random], Array]] = {
     "a vector's tail is not written": lambda y, _: np.append(y.ravel()[:-3], [0] * 3),
     "one element is NaN": _element(lambda v: np.nan),
     "one element is doubled": _element(lambda v: 2 * v),
+    "three small elements are zero": _few_small(3, lambda v, _: 0),
+    "three small elements are off by their peak": _few_small(3, lambda v, peak: v + peak),
+    "ten small elements have the wrong sign": _few_small(10, lambda v, _: -v),
     "small values are flushed": lambda y, _: y * (np.abs(y) > np.quantile(np.abs(y), 0.1)),
     "large values are clamped": lambda y, _: np.minimum(y, np.quantile(y, 0.99)),
     "it passes through bfloat16": lambda y, _: y.astype(ml_dtypes.bfloat16),

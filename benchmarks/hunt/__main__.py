@@ -44,7 +44,8 @@ def faults(project: Path, seed: int, graphs: int = 1500) -> str:
         first = min(own, key=lambda defect: defect["graph"], default={})
         rows.append([name, len(own), first.get("graph"), first.get("nodes"), first.get("outcome")])
     table = tabulate(rows, ["planted fault", "reports", "first graph", "nodes", "outcome"])
-    return f"{table}\n{sum(bool(row[1]) for row in rows)} of {len(rows)} found in {graphs} graphs"
+    found, reports = sum(bool(row[1]) for row in rows), sum(row[1] for row in rows)
+    return f"{table}\n{found} of {len(rows)} found in {graphs} graphs, in {reports} reports"
 
 
 def speed(project: Path, seed: int, graphs: int = 300) -> str:

@@ -99,11 +99,12 @@ class _InputSearch:
         self._tracer, self._plain = Tracer(model, folder), ReferenceRunner(model, folder)
         self._overflowing: set[str] = set()
         self._inner_sums: dict[str, float] = {}
-        self._max_bytes = _HARMLESS_BYTES
+        # The size of all tensors, for the largest of the model's own input sets.
+        self._usual_bytes = 0
         started = time.monotonic()
         for each in job.input_sets:
             values = self._tracer.run(feeds_of(model.graph, tensors.read(each.inputs)))
-            self._max_bytes = max(self._max_bytes, _RUNAWAY_FACTOR * _bytes_of(values))
+            self._usual_bytes = max(self._usual_bytes, _bytes_of(values))
             found = overflows(model.graph, values)
             self._reach(values)
             self._overflowing.update(found)
@@ -127,7 +128,7 @@ class _InputSearch:
             # The harness ends this worker if it stays silent for longer, and tries again.
             announce(Position("reference", node=name, within=self._seconds))
             try:
-                with _bounded_memory(), contextlib.suppress(MemoryError):
+                with _bounded_memory(2 * self._usual_bytes), contextlib.suppress(MemoryError):
                     return self._add(name, style, needs_branch)
             finally:
                 announce(Position("reference"))
@@ -142,7 +143,7 @@ class _InputSearch:
             return True
         try:
             values = self._tracer.run(feeds)
-            if _bytes_of(values) > self._max_bytes:
+            if _bytes_of(values) > max(_HARMLESS_BYTES, _RUNAWAY_FACTOR * self._usual_bytes):
                 raise MemoryError
             is_sound = self._is_in_range(values)
             if not is_sound or not self._random.issuperset(random_outputs(self._model, feeds)):
@@ -196,10 +197,10 @@ class _InputSearch:
 
 
 @contextlib.contextmanager
-def _bounded_memory() -> Iterator[None]:
+def _bounded_memory(needed: int) -> Iterator[None]:
     """An allocation fails if it would take the process far beyond its present size."""
     usual, memory = resource.getrlimit(resource.RLIMIT_AS), psutil.Process().memory_info()
-    limit = memory.vms + _RUNAWAY_BYTES + memory.rss // 2
+    limit = memory.vms + max(_RUNAWAY_BYTES, memory.rss // 2, needed)
     if usual[0] == resource.RLIM_INFINITY or limit < usual[0]:
         resource.setrlimit(resource.RLIMIT_AS, (limit, usual[1]))
     try:

@@ -19,8 +19,9 @@ cuda: .venv/.ready
 test: .venv/.ready
 	$(PYTEST) -m "not integration and not slow" $(ARGS)
 
+# These tests often wait for a server or a timeout, so one more process keeps the cores busy.
 test-integration: .venv/.ready $(OLD_TVM)/.ready
-	$(PYTEST) -m "integration and not slow" $(ARGS)
+	$(PYTEST) -n $$(($$(nproc) + 1)) -m "integration and not slow" $(ARGS)
 
 test-slow: .venv/.ready $(OLD_TVM)/.ready
 	$(PYTEST) -m slow $(ARGS)

@@ -106,7 +106,7 @@ def test_an_if_that_is_needed_is_emptied(lab):
     assert [n.op_type for a in choice.attribute for n in a.g.node] == ["Identity", "Identity"]
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_the_node_that_lost_a_shape_is_named_and_no_node_can_go(lab):
     found = triage(lab, "0", models=DATA / "exports/bert_dynamo.onnx")
     assert found.lost_shape.node[:5] == "Range"

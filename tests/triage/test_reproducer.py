@@ -24,7 +24,7 @@ def test_a_reproducer_runs_twice_too(project, function, words):
     assert words in done.stderr
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_the_reproducer_is_not_fooled_by_a_mask(lab):
     graph = "g (float[2,4] x) => (float[2,4] y) <float[4] m = {0, 0, 0, -1e9}> { y = Add(x, m) }"
     lab.model("masked", graph)

@@ -38,7 +38,13 @@ def test_the_same_outcomes_everywhere(lab, way):
 @pytest.mark.parametrize("way", WAYS)
 def test_the_small_zoo_has_the_same_outcomes_everywhere(lab, way):
     models = f"{CASES},{ROOT}/models/*_small.toml"
-    assert findings(everywhere(lab, way, models, "0,3")) == findings(lab.run_all(models, "0,3"))
+    there, here = (
+        findings(everywhere(lab, way, models, "0,3")),
+        findings(lab.run_all(models, "0,3")),
+    )
+    differing = {model for (model, level), found in here.items() if there[model, level] != found}
+    # TVM implements NonZero in Python, which these two runtimes do not have.
+    assert differing == ({"nonzero_then_add"} if way in ("qemu-aarch64", "cpp") else set())
 
 
 @needs_arm_tools

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import pytest
 
 from tests.helpers import invented
 from tests.helpers.expectations import result, status
@@ -70,6 +71,7 @@ HIDING = {
 }
 
 
+@pytest.mark.integration
 def test_a_known_failure_hides_no_worse_one(lab):
     for name, faults in HIDING.items():
         second = (", float[8] z", f"z = Tanh({name})") if "Tuple" in faults[0] else ("", "")

@@ -27,9 +27,14 @@ ld.param.u64 %in, [first]; ld.param.u64 %out, [second]; mov.u32 %t, %tid.x;
 
 
 @cache
+def _open_cache():
+    """It stays open, so that no other test's run cleans up a translation that is in progress."""
+    return Cache(load_project(ROOT).cache_folder)
+
+
+@cache
 def variables():
-    cache = Cache(load_project(ROOT).cache_folder)
-    return NativeTools(None, cache).emulator_variables()
+    return NativeTools(None, _open_cache()).emulator_variables()
 
 
 def kernel(body, before="", limits=""):

@@ -103,6 +103,7 @@ def test_shards_share_the_graphs_between_them(first, project):
     assert generated.items() <= files_in(first[0] / "graphs").items()
 
 
+@pytest.mark.integration
 def test_a_fault_in_a_users_pass_is_new_then_known_then_fixed_then_new(project):
     project.model("product", PRODUCT)
     project.settings(picky=["planted:refusing_products", "DecomposeOpsForInference"])
@@ -148,13 +149,14 @@ def test_a_hang_is_diagnosed_after_the_time_limit_only_if_none_is_known(
     assert code == 1
     assert reproduce(defect) == 1
 
-    _, found = briefly(seed=3)
+    _, found = briefly(seed=4)  # TVM imports its first graph
     (warning,) = found["hunts"][0]["warnings"]
-    assert "untraced timeout" in warning
+    assert "undiagnosed timeout" in warning
     assert [d["known"] for d in found["defects"] if d["outcome"] == "timeout"] == [True]
     assert onnx.load(warning.split()[-1]).graph.node
 
 
+@pytest.mark.integration
 def test_other_passes_are_tried_on_a_board(project, farm):
     where = f"--rpc-server={farm.server().address}"
     found = hunt(project.root, "hunt", "--seed=1", "--graphs=4", "--more-passes", where)

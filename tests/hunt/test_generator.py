@@ -70,6 +70,7 @@ def test_a_generated_graph_is_valid_and_finite(generate_graph, seed):
     assert_valid(generate_graph(seed))
 
 
+@pytest.mark.slow
 @seeded(12)
 @given(SEEDS)
 @example(2452)  # it has a Constant node, which has no input
@@ -112,6 +113,7 @@ for seed in reversed(range(40)):
     assert len(set(ours)) == len(ours)
 
 
+@pytest.mark.slow
 def test_graphs_cover_the_operators_and_their_rare_forms(generate_graph, operators):
     nodes = [node for seed in range(700) for node in generate_graph(seed).features]
     forms = [

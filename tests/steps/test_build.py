@@ -35,6 +35,7 @@ def test_another_tvm_does_not_share_builds(lab, old_python):
     assert not lab.run(tvm_python=old_python).build.cached
 
 
+@pytest.mark.integration
 def test_a_model_is_imported_once_for_its_levels_and_suites(lab):
     model = parse('g (float[4] "x.1") => (float[100000,4] y) { y = Add("x.1", w) }')
     weights = np.random.default_rng(0).random((100_000, 4), np.float32)

@@ -17,6 +17,7 @@ def run(lab):
     return run
 
 
+@pytest.mark.integration
 def test_a_case_runs_as_given_and_with_constants(run):
     given, constant = run("reshape_one_dim", "reshape_one_dim.const")
     assert given.outcome == "import-error"

@@ -12,20 +12,14 @@ from tvm_harness.triage.findings import describe
 from tvm_harness.triage.subgraphs import subgraphs_of
 from tvm_harness.triage.variations import vary
 
-
-def quick_or_slow(name):
-    is_quick = name == "matmul_of_row_sum"
-    return name if is_quick else pytest.param(name, marks=pytest.mark.slow)
-
-
 NEEDLES = (
     *("deconv_after_conv", "matmul_of_bias_sum", "matmul_of_row_sum", "max_after_conv"),
     *("parallel_matmul_bias", "resize_antialias"),
 )
 
 
-@pytest.mark.parametrize("name", [quick_or_slow(name) for name in NEEDLES])
-@pytest.mark.integration
+@pytest.mark.parametrize("name", NEEDLES)
+@pytest.mark.slow
 def test_a_defect_among_200_nodes(lab, name):
     model = planted(name)
     assert len(model.graph.node) == 200

@@ -50,6 +50,7 @@ def test_where_no_pass_is_at_fault(lab, name, fault, level):
     assert_reproduces(found)
 
 
+@pytest.mark.integration
 def test_a_real_segfault(lab):
     lab.shipped("conv_batch_norm")
     found = triage(lab, "3-no-FoldConstant")
@@ -76,6 +77,7 @@ def test_a_fault_that_exposing_hides_is_not_located_that_way(lab):
     assert "exposing every tensor changes the failure" in found.first_wrong.how
 
 
+@pytest.mark.integration
 def test_the_command_and_its_folder(project):
     project.shipped("matmul_of_row_sum")
     answer = project.cli("triage", "matmul_of_row_sum", "--json", "--add")

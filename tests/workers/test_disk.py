@@ -10,12 +10,14 @@ import pytest
 pytestmark = pytest.mark.integration
 
 
-def test_a_file_that_cannot_be_written_is_the_machines_fault(project):
+def test_a_file_that_cannot_be_written_is_the_machines_fault(project, monkeypatch):
     def limited():
         resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000))
 
     command = [sys.executable, "-m", "tvm_harness", "check", project.model("relu"), "--json"]
     words = ["--opt-level=0", "--no-cache", "--update-expectations"]
+    # Under this limit, Python would leave truncated bytecode files that break later imports.
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     done = subprocess.run([*command, *words], preexec_fn=limited, capture_output=True, text=True)
     (case,) = json.loads(done.stdout)["cases"]
     assert done.returncode == 3, case["failure"]

@@ -14,6 +14,7 @@ import pytest
 from tests.helpers.models import DATA, DYNAMIC, PRODUCT
 from tests.helpers.projects import cli, cli_process
 from tests.helpers.tools import needs_nvcc
+from tvm_harness.assess.assessment import AssessOptions
 from tvm_harness.assess.assessment import assess as assess_cases
 from tvm_harness.report.assessment import describe_assessment
 from tvm_harness.store.output_folders import OutputFolder
@@ -32,7 +33,7 @@ def assess(lab, levels="0", models="*", budget=300, **options):
         lab.settings(QUICK)
     session, cases = lab.open(models, levels, jobs=2, **options)
     return assess_cases(
-        session, cases, budget, OutputFolder(lab.root / "out"), lambda _: None
+        session, cases, AssessOptions(budget), OutputFolder(lab.root / "out"), lambda _: None
     ).assessment
 
 
@@ -45,6 +46,7 @@ def causes(found):
     return [(each.operator, each.outcome, len(each.nodes)) for each in found.blockers]
 
 
+@pytest.mark.integration
 def test_the_command_exports_what_passed(project):
     project.settings(QUICK)
     model = project.write("exports/net.onnx", b"")
@@ -70,7 +72,7 @@ def test_the_command_exports_what_passed(project):
     assert run_script(script).returncode == 1
 
     assert project.cli("gate", found["run"]).returncode == 0
-    assert "net is ready on llvm, with --prepare=fold" in project.cli("report").stdout
+    assert "net is ready on native, with --prepare=fold" in project.cli("report").stdout
     shutil.copy(found["manifest"], project.root / "models")
     shutil.copy(model, project.root / "models")
     assert project.cli("check", "net", "--opt-level=0").returncode == 0
@@ -136,6 +138,7 @@ def test_a_list_that_is_cut_short_says_so(lab):
     assert "--budget" in describe_assessment(found)
 
 
+@pytest.mark.integration
 def test_a_slower_level_is_not_shipped_and_a_tie_is_called_one(lab):
     lab.model("product", PRODUCT)
     lab.settings(f"{QUICK}\nlatency.threshold = 0.5", slow="slow_kernel")

@@ -46,7 +46,7 @@ def save_external(lab):
         ("m.onnxtxt", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         ("m.toml", b"tags = 3", "tags"),
         ("m.toml", b"tags = [", "not valid TOML"),
-        ("m.toml", b"format = 3", "newer"),
+        ("m.toml", b"format = 4", "newer"),
         ("m.toml", b"", "no [source]"),
         ("m.toml", b"source.file = 'gone.onnx'", "no such file"),
     ],

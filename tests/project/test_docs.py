@@ -51,7 +51,7 @@ def general_form(line):
     """The line without what varies between runs: ids, times, and the widths of columns."""
     line = re.sub(r"\d{8}-\d{6}-\w{7}|\d{4}-\d\d-\d\dT[\d:]+Z", "RUN", line)
     line = re.sub(r"[-+]?[\d.]+(s\b.*|%|×| [µm]s)", "NUMBER", line)
-    if line.startswith("upscaler-llvm-O") and "NUMBER" in line:
+    if line.startswith("upscaler-llvm-") and "NUMBER" in line:
         return "a row of timings"
     return re.sub(r"-{2,}", "-", " ".join(line.split()))
 

@@ -14,7 +14,8 @@ from tests.helpers.farm import HOST, free_port
 from tests.helpers.models import DATA
 from tests.helpers.tools import needs_arm_tools
 from tvm_harness.store import tuning_folders as store
-from tvm_harness.suites.tuning.tuner import Budget, Tuner, findings_of, tuning_case
+from tvm_harness.suites.tuning.tuner import Tuner
+from tvm_harness.suites.tuning.tuning_run import Budget, findings_of, tuning_case
 from tvm_harness.workers.log import Log
 
 TWO_TASKS = """g (float[32,48] a, float[48,32] b, float[1,4,10,10] x, float[4,4,3,3] w)
@@ -180,11 +181,11 @@ def test_a_folder_of_format_1_still_opens(tmp_path):
 def test_the_command_and_the_opt_in_suite(project):
     project.suite("tuning")
     project.model("two", TWO_TASKS, 'tags = ["tuning"]')
-    answer = project.cli("tune", "two", "--trials=3", "--json")
+    answer = project.cli("tune", "two", "--trials=5", "--json")
     found = json.loads(answer.stdout)
     assert answer.returncode == 0
-    assert sum(task["trials"] for task in found["tasks"]) == 3
-    assert "[3/3]" in answer.stderr
+    assert sum(task["trials"] for task in found["tasks"]) == 5
+    assert "[5/5]" in answer.stderr
     project.suite("devices")
     project.pytest("suites/", "--opt-level=tuned").assert_outcomes(passed=3)
     assert "test_tuning" not in project.pytest("suites/", "--collect-only", "-q").stdout.str()

@@ -67,3 +67,12 @@ def test_triage_replaces_no_file_of_the_users(project):
     mine = project.write("bug/report.md", "mine")
     assert project.cli("triage", "matmul_of_row_sum", "--out=bug").returncode == 2
     assert mine.read_text() == "mine"
+
+
+@pytest.mark.slow
+def test_the_threads_that_are_asked_for_really_run_on_a_board(lab):
+    """Only kernels that run in parallel can race."""
+    lab.misjudged("total")
+    with_threads(lab)
+    result = lab.run(levels="threaded", device=["loopback"], threads=["2"])
+    assert result.outcome == "nondeterministic"

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from tvm_harness.assess.blockers import BlockerSearch
 from tvm_harness.assess.export import export_build
-from tvm_harness.assess.level_timing import time_levels
+from tvm_harness.assess.fast_builds import fast_without_its_defect, tuned_case
+from tvm_harness.assess.level_timing import preference, time_levels
 from tvm_harness.assess.next_steps import advice_when_blocked
 from tvm_harness.core.assessment import INTERRUPTED, Assessment, Blocker, FailedMode, LevelTrial
 from tvm_harness.core.case import Case
@@ -50,10 +51,17 @@ class Assessed(Record, frozen=True):
     best: Variation | None
 
 
+class AssessOptions(Record, frozen=True):
+    # The seconds for extra input sets, and again for blockers.
+    budget: float
+    tuning_seconds: float | None = None
+    is_timed: bool = True
+
+
 def assess(
     session: Session,
     cases: Sequence[Case],
-    budget: float,
+    options: AssessOptions,
     out: OutputFolder,
     say: Say,
     part: Path = Path(),
@@ -62,17 +70,20 @@ def assess(
 
     The build is exported to the subfolder `part`.
     """
+    budget = options.budget
     session = replace(session, input_sets_deadline=time.monotonic() + budget)
     if missing := _missing_operators(session, cases[0]):
         say(f"TVM's importer has no {', '.join(missing)}")
     modes = list(_prepare_modes(session, cases, say))
     last, case = modes[-1], cases[0]
+    notes = _add_fast_builds(session, last, options, say)
     passing = [each.variation for each in last if each.variation.passed]
     found = Assessment(
         verdict="ready" if passing else "blocked",
         name=case.model.name,
         target=case.target.text,
         device=case.device.name,
+        notes=tuple(notes),
         prepare=last[0].variation.case.prepare,
         failed_ways=tuple(_failed(session, mode[0]) for mode in modes[: -1 if passing else None]),
     )
@@ -82,7 +93,7 @@ def assess(
         dims = {name: model.dims[name] for name in free_symbols(model.original.info.inputs)}
         found = replace(found, dims=dims, was_guessed=bool(model.guessed))
         found = (
-            _ready(session, found, last, say)
+            _ready(session, found, last, options.is_timed, say)
             if passing
             else _blocked(session, found, last[0].variation, budget, say)
         )
@@ -98,6 +109,27 @@ def assess(
         for each in mode
     ]
     return Assessed(found, results, best)
+
+
+def _add_fast_builds(
+    session: Session, tried: list[Attempt], options: AssessOptions, say: Say
+) -> list[str]:
+    """Add `fast` without its defect, and the tuned build. Return the notes about them."""
+    cases, notes = fast_without_its_defect(session, [each.variation for each in tried], say)
+    tried += _run(session, cases, say)
+    passing = [each.variation for each in tried if each.variation.passed]
+    if not (options.tuning_seconds and passing):
+        return notes
+    if tried[0].finished.result.emulated:
+        return [*notes, f"it was not tuned: {_EMULATED}"]
+    # The time for tuning is not taken from the time for input sets.
+    later = replace(
+        session, input_sets_deadline=time.monotonic() + options.tuning_seconds + options.budget
+    )
+    cases, more = tuned_case(later, passing, options.tuning_seconds, say)
+    tried[:] = [each for each in tried if each.variation.case.id not in {c.id for c in cases}]
+    tried += _run(later, cases, say)
+    return notes + more
 
 
 def _missing_operators(session: Session, case: Case) -> list[str]:
@@ -159,23 +191,22 @@ def _prepare_modes(session: Session, cases: Sequence[Case], say: Say) -> Iterato
             return
 
 
-def _levels(session: Session, cases: Sequence[Case], say: Say) -> list[Attempt]:
-    def run(chosen: Sequence[Case]) -> list[Attempt]:
-        planned, done = [PlannedCase(ACCURACY, case, wants_hint=False) for case in chosen], {}
-        for finished in run_cases(session, planned):
-            raise_unless_judged(finished.observation.failure)
-            say(f"{finished.result.id}: {finished.result.outcome}")
-            done[finished.result.id] = finished
-        return [
-            Attempt(Variation(case, done[case.id].observation), done[case.id]) for case in chosen
-        ]
+def _run(session: Session, cases: Sequence[Case], say: Say) -> list[Attempt]:
+    planned, done = [PlannedCase(ACCURACY, case, wants_hint=False) for case in cases], {}
+    for finished in run_cases(session, planned):
+        raise_unless_judged(finished.observation.failure)
+        say(f"{finished.result.id}: {finished.result.outcome}")
+        done[finished.result.id] = finished
+    return [Attempt(Variation(case, done[case.id].observation), done[case.id]) for case in cases]
 
+
+def _levels(session: Session, cases: Sequence[Case], say: Say) -> list[Attempt]:
     # An import error affects every level, so the other levels are skipped after one.
-    tried = run(cases[: session.config.at_once])
+    tried = _run(session, cases[: session.config.at_once], say)
     failure = tried[0].variation.seen.failure
     if failure and failure.stage in ("import", "reference"):
         return tried[:1]
-    tried += run(cases[session.config.at_once :])
+    tried += _run(session, cases[session.config.at_once :], say)
     remedies = [[DLIGHT]] if session.target_of(cases[0]).is_gpu else []
     remedies = (
         [[FAST_MATH], *remedies, [FAST_MATH, DLIGHT]]
@@ -185,7 +216,8 @@ def _levels(session: Session, cases: Sequence[Case], say: Say) -> list[Attempt]:
     for names in remedies:
         if not any(each.variation.passed for each in tried):
             others = [case for case in cases if set(names).isdisjoint(case.level.without)]
-            tried += run([replace(c, level=reduce(without, names, c.level)) for c in others])
+            remedied = [replace(c, level=reduce(without, names, c.level)) for c in others]
+            tried += _run(session, remedied, say)
     return tried
 
 
@@ -201,8 +233,15 @@ def _failed(session: Session, tried: Attempt) -> FailedMode:
     return FailedMode(result.prepare, result.outcome, result.headline, message, lost)
 
 
-def _ready(session: Session, found: Assessment, tried: Sequence[Attempt], say: Say) -> Assessment:
+def _ready(
+    session: Session, found: Assessment, tried: Sequence[Attempt], is_timed: bool, say: Say
+) -> Assessment:
     programs, trials = dict[str, Variation](), []
+    # A tuned build stands for its program, so its records are exported even without a gain.
+    for each in tried:
+        if each.variation.passed and each.variation.case.level.applies_database:
+            assert each.finished.result.build is not None
+            programs.setdefault(each.finished.result.build.program, each.variation)
     for each in tried:
         result, variation = each.finished.result, each.variation
         if result.build is None or not variation.passed:
@@ -213,11 +252,13 @@ def _ready(session: Session, found: Assessment, tried: Sequence[Attempt], say: S
         trials.append(
             LevelTrial(result.opt_level, result.outcome, "", result.build.kernels, same_as)
         )
-    # If nothing can be timed, the level with the fewest kernels is the best guess.
-    lean = min((t for t in trials if t.kernels is not None), key=lambda t: t.kernels or 0)
-    found = replace(found, levels=tuple(trials), opt_level=lean.opt_level)
+    # If nothing is timed, a build with schedules is the best guess.
+    guess = min(programs.values(), key=lambda each: (not _has_schedules(each), preference(each)))
+    found = replace(found, levels=tuple(trials), opt_level=guess.case.level.short)
     if tried[0].finished.result.emulated:
         return replace(found, untimed=_EMULATED)
+    if not is_timed:
+        return replace(found, untimed="--no-timing was given")
     say("timing the levels that pass")
     with session.log_for(tried[0].variation.case) as log:
         raced = time_levels(session, found, list(programs.values()), log)
@@ -225,6 +266,10 @@ def _ready(session: Session, found: Assessment, tried: Sequence[Attempt], say: S
         raise_unless_judged(raced.failure)
         return replace(found, untimed=raced.failure.first_line)
     return raced
+
+
+def _has_schedules(variation: Variation) -> bool:
+    return variation.case.level.computes_schedules or variation.case.level.applies_database
 
 
 def _blocked(

@@ -1,5 +1,6 @@
 """Exports the graph that passed, and a script that builds and checks it."""
 
+import dataclasses
 import math
 import tempfile
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from tvm_harness.compare.second_opinion import Opinion, judge_build, opinion_as_values
 from tvm_harness.compare.spread import Noise, noise_as_values
 from tvm_harness.core.assessment import Assessment
+from tvm_harness.core.case import Level
 from tvm_harness.core.errors import InfrastructureError, UsageError
 from tvm_harness.core.model import ModelSpec
 from tvm_harness.core.record import key_of
@@ -25,9 +27,11 @@ from tvm_harness.steps.session import Session
 from tvm_harness.store import files
 from tvm_harness.store.input_sets import owners_of_inputs
 from tvm_harness.store.output_folders import OutputFolder
+from tvm_harness.store.tuning_folders import record_files
 from tvm_harness.triage.variations import Variation
 from tvm_harness.wire import tensors
 from tvm_harness.wire.archives import foreign_dtypes, write_archive
+from tvm_harness.wire.build_spec import APPLY_DATABASE
 from tvm_harness.wire.runs import ModelRun
 from tvm_harness.wire.tensors import Value
 from tvm_harness.workers.log import Log
@@ -35,6 +39,7 @@ from tvm_harness.workers.reference.jobs import WriteBound
 from tvm_harness.workers.worker import LazyWorker
 
 _SCRIPT, _CHECKER, _CHECKS = "build.py", "build_checks.py", "checks.npz"
+RECORDS = "tuning"
 _PACKAGE = "tvm_harness.assess"
 _NOISY_RUNS = 16
 
@@ -72,14 +77,19 @@ def export_build(
         session, best.case, model, (_SCRIPT, _CHECKER, _CHECKS, name)
     )
     target, changed_by = session.target_of(best.case), best.seen.changed_by
-    is_plain = not (
-        target.is_gpu or level.has_functions or level.applies_database or level.is_stock
-    )
-    context = build_context(session, best.case, model) | {
+    is_own = level.has_functions or level.has_own_passes or level.applies_database
+    is_plain = not (target.is_gpu or is_own or level.is_stock)
+    context, records = build_context(session, best.case, model), _records_of(level, own_folder)
+    passes = [
+        dataclasses.replace(call, args=(RECORDS,)) if call.name == APPLY_DATABASE else call
+        for call in context["passes"]
+        if not (is_plain and call.only_with) or call.name in changed_by
+    ]
+    context |= {
         "file": name,
         "own_folder": own_folder,
         "is_plain": is_plain,
-        "passes": [p for p in level.passes if not p.only_with or p.name in changed_by],
+        "passes": passes,
         "empty": {name: list(shape) for name, shape in model.bound.shapes.items() if 0 in shape},
     }
     script = render(_PACKAGE, _SCRIPT, context)
@@ -90,6 +100,7 @@ def export_build(
         about = {"criteria": model.criteria, "dtypes": foreign_dtypes(checks)}
         contents: dict[str, str | Path] = {
             **own_files,
+            **records,
             **{path.name: path for path in Path(scratch).iterdir()},
             _SCRIPT: script if is_plain else standalone(script),
             _CHECKER: standalone(render(_PACKAGE, _CHECKER, about)),
@@ -100,8 +111,17 @@ def export_build(
     with folder.replacing(str(part / _CHECKS)) as archive:
         write_archive(archive, checks)
     return replace(
-        found, model=str(folder.path / part / name), script=str(folder.path / part / _SCRIPT)
+        found,
+        model=str(folder.path / part / name),
+        script=str(folder.path / part / _SCRIPT),
+        records=str(folder.path / part / own_folder / RECORDS) if records else None,
     )
+
+
+def _records_of(level: Level, own_folder: str) -> dict[str, Path]:
+    """The files of the tuning database that the level applies, by their names in the export."""
+    paths = record_files(Path(level.database)) if level.database else []
+    return {str(Path(own_folder, RECORDS, path.name)): path for path in paths}
 
 
 def _checks(session: Session, best: Variation, log: Log) -> Iterator[tuple[str, Value]]:

@@ -10,12 +10,15 @@ from msgspec.structs import replace
 from tvm_harness.assess.export import export_name
 from tvm_harness.core.assessment import Assessment
 from tvm_harness.core.model import InputRule, Manifest, ModelSpec, Source
+from tvm_harness.matrix.levels import find_level
 from tvm_harness.store.input_sets import input_files, input_set_paths, named_files
 from tvm_harness.store.output_folders import OutputFolder
 from tvm_harness.store.toml_text import as_toml
+from tvm_harness.store.tuning_folders import read_info, record_files
 from tvm_harness.triage.variations import Variation
 from tvm_harness.wire import tensors
 from tvm_harness.wire.archives import write_archive
+from tvm_harness.zoo.catalogue import FORMAT
 
 
 def write_manifest(passed: Sequence[tuple[Assessment, Variation]], folder: OutputFolder) -> Path:
@@ -36,10 +39,18 @@ def write_manifest(passed: Sequence[tuple[Assessment, Variation]], folder: Outpu
             continue
         if each.dims != shapes[each.name]:
             rules[each.name] = replace(rules.get(each.name, InputRule()), shape=shapes[each.name])
-    source = spec.manifest.source
+    source, records = spec.manifest.source, None
+    if best.case.level.database and len(passed) == 1:
+        records = f"{stem}.tuning"
+        for path in record_files(Path(best.case.level.database)):
+            folder.write(f"{records}/{path.name}", path)
     manifest = replace(
         spec.manifest,
-        format=2 if len(passed) > 1 or mode in ("bind", "inline") else 1,
+        format=FORMAT,
+        opt_levels=tuple(dict.fromkeys(_level_of(each, len(passed)) for _, each in passed)),
+        # A device's own target belongs to the device, and may not run anywhere else.
+        targets=None if best.case.device.target else (best.case.target.text,),
+        tuning=replace(spec.manifest.tuning, database=records),
         prepare=mode,
         source=source if source.is_download and not source.builder else Source(),
         dims={} if is_bound or len(passed) > 1 else found.dims,
@@ -55,8 +66,16 @@ def write_manifest(passed: Sequence[tuple[Assessment, Variation]], folder: Outpu
         msgspec.to_builtins(manifest), msgspec.to_builtins(Manifest())
     )
     with_inputs = " and its input files" if input_files(spec) else ""
+    with_inputs += f" and {records}/" if records else ""
     heading = f"# Put this{with_inputs} beside the model, in models/."
     return folder.write(f"{stem}.toml", f"{heading}\n{as_toml(stated)}")
+
+
+def _level_of(best: Variation, sets: int) -> int | str:
+    """A manifest names only one database, so several sets of sizes get the untuned level."""
+    level = best.case.level
+    info = read_info(Path(level.database)) if level.database and sets > 1 else None
+    return find_level(info.level, {}).short if info else level.short
 
 
 def _copy_inputs(spec: ModelSpec, folder: OutputFolder, stem: str) -> dict[str, InputRule]:

@@ -9,7 +9,10 @@ from msgspec.structs import asdict, replace
 from tvm_harness.cli.context import add_one_model, one_model, recorded_session, timed_say
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.assessment import INTERRUPTED
+from tvm_harness.core.case import NATIVE, Case
 from tvm_harness.core.errors import UsageError
+from tvm_harness.core.settings import Settings
+from tvm_harness.matrix.levels import FAST
 from tvm_harness.matrix.options import ONE_BUILD, add_options, positive
 from tvm_harness.report.assessment import describe_assessment
 from tvm_harness.report.evidence import evidence_of
@@ -18,6 +21,7 @@ from tvm_harness.report.verdict import Exit, exit_code_for
 from tvm_harness.runner.planning import Plan, PlannedCase
 from tvm_harness.runner.readiness import get_ready
 from tvm_harness.runner.recording import header_of
+from tvm_harness.steps.session import Session
 from tvm_harness.store.files import file_name
 from tvm_harness.suites.table import ACCURACY
 
@@ -30,16 +34,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_one_model(parser)
     add("--out", type=Path, metavar="DIR", help="default results/assess/MODEL/")
     add("--budget", type=positive, default=1200, metavar="SECONDS", help=seconds)
+    add("--tune", type=positive, metavar="SECONDS", help="tune before choosing the build")
+    add("--no-timing", action="store_true", help="choose the build without timing the levels")
     add_options(add, [*ONE_BUILD, "tvm_python"])
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:
-    from tvm_harness.assess.assessment import assess
+    from tvm_harness.assess.assessment import AssessOptions, assess
     from tvm_harness.assess.export import export_folder
     from tvm_harness.assess.manifest import write_manifest
 
     with recorded_session(arguments) as (session, recording):
-        cases, say, done = one_model("assess", session), timed_say(), []
+        cases, say, done = _with_defaults(session), timed_say(), []
+        options = AssessOptions(arguments.budget, arguments.tune, not arguments.no_timing)
         if (spec := cases[0].model).test is not None:
             raise UsageError(f"{spec.name} is one of ONNX's tests; use: tvm-harness check")
         out = export_folder(spec, session.config.results, arguments.out)
@@ -48,7 +55,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
         sets = [list(sized) for _, sized in itertools.groupby(cases, lambda case: case.sizes)]
         for sized in sets:
             part = Path(file_name(sized[0].sizes.label.replace(",", "-")) if sets[1:] else "")
-            done.append(assess(session, sized, arguments.budget, out, say, part))
+            done.append(assess(session, sized, options, out, say, part))
             for result in done[-1].results:
                 recording.add(*result)
             if was_interrupted := done[-1].assessment.unexamined == INTERRUPTED:
@@ -67,3 +74,15 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     code = Exit.INTERRUPTED if was_interrupted else code
     text = printable("\n\n\n".join(map(describe_assessment, found)))
     return CommandResult(text, asdict(first) | {"sets": found, "run": whole.id}, code)
+
+
+def _with_defaults(session: Session) -> list[Case]:
+    """Unless the user has chosen, the target is `native` and the levels include `fast`."""
+    first, config = one_model("assess", session)[0], session.config
+    options, settings, manifest = config.options, config.project.settings, first.model.manifest
+    is_usual = settings.targets == Settings().targets
+    if is_usual and not (options.target or manifest.targets or first.device.target):
+        options = replace(options, target=(NATIVE,))
+    if not (options.opt_level or manifest.opt_levels):
+        options = replace(options, opt_level=(*map(str, settings.opt_levels), FAST))
+    return one_model("assess", replace(session, config=replace(config, options=options)))

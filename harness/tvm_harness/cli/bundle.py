@@ -34,6 +34,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:
+    if arguments.harness_threads:
+        raise UsageError("a bundle cannot set --threads; set TVM_NUM_THREADS where you run it")
     return _collect(arguments) if arguments.collect else _pack(arguments)
 
 

@@ -14,7 +14,7 @@ from tvm_harness.runner.planning import PlannedCase, plan_run
 from tvm_harness.runner.readiness import get_ready
 from tvm_harness.runner.recording import header_of
 from tvm_harness.suites.latency.check import LATENCY
-from tvm_harness.suites.table import output_suite
+from tvm_harness.suites.table import ACCURACY, output_suite
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     with recorded_session(arguments) as (session, recording):
         config = session.config
         is_timed = arguments.latency or config.options.update_baseline
-        cases = named_cases(session)
+        cases = named_cases(session, LATENCY if is_timed else ACCURACY)
         refuse_to_time(cases if is_timed else [])
         plan = plan_run(
             config, [PlannedCase(LATENCY if is_timed else output_suite(c), c) for c in cases]

@@ -23,6 +23,7 @@ from tvm_harness.runner.run import Finished, run_cases
 from tvm_harness.steps.session import Session, open_session
 from tvm_harness.store.project import find_root, load_project
 from tvm_harness.suites.conformance import CONFORMANCE
+from tvm_harness.suites.suite import Suite
 from tvm_harness.suites.table import ACCURACY, SUITES
 from tvm_harness.workers.log import Progress
 
@@ -76,12 +77,12 @@ def timed_say() -> Callable[[str], None]:
     return lambda text: say(f"[{time.monotonic() - started:3.0f} s] {text}")
 
 
-def named_cases(session: Session) -> list[Case]:
+def named_cases(session: Session, suite: Suite = ACCURACY) -> list[Case]:
     """The cases of the named models, which may be zoo models, operator tests or both."""
     if not session.config.options.model:
         return []
     matrix = Matrix(session.config, SUITES)
-    return ACCURACY.cases(session, matrix) + CONFORMANCE.cases(session, matrix)
+    return suite.cases(session, matrix) + CONFORMANCE.cases(session, matrix)
 
 
 def add_one_model(parser: argparse.ArgumentParser) -> None:
@@ -93,7 +94,8 @@ def one_model(command: str, session: Session) -> list[Case]:
     cases = named_cases(session)
     if len({(case.model.key, case.target.label, case.device.name) for case in cases}) != 1:
         raise UsageError(
-            f"{command} takes one model and one target, as in: tvm-harness {command} a.onnx"
+            f"{command} takes one model and one target, with one number of threads, "
+            f"as in: tvm-harness {command} a.onnx"
         )
     return cases
 

@@ -7,6 +7,7 @@ from tvm_harness.cli.context import config_of
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.case import Pass
 from tvm_harness.matrix.levels import BUILT_IN, find_level
+from tvm_harness.wire.build_spec import OWN_PASSES
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> CommandResult:
     own = config_of(arguments).project.settings.pipelines
-    levels = [find_level(name, own) for name in arguments.levels or [*BUILT_IN, *own]]
+    levels = [find_level(name, own) for name in arguments.levels or {**BUILT_IN, **own}]
     blocks = []
     for level in levels:
         steps = [_describe(step) for step in level.passes] or ["no pass: what tvm.compile does"]
@@ -28,4 +29,6 @@ def run(arguments: argparse.Namespace) -> CommandResult:
 def _describe(step: Pass) -> str:
     given = [*map(json.dumps, step.args), *(f"{k}={json.dumps(v)}" for k, v in step.kwargs.items())]
     text = f"{step.name}({', '.join(given)})" if given else step.name
-    return f"{text}, if the module calls {step.only_with}" if step.only_with else text
+    text += f", if the module calls {step.only_with}" if step.only_with else ""
+    text += " (the harness's own)" if step.name in OWN_PASSES else ""
+    return f"{text}, on a CPU" if step.cpu_only else text

@@ -1,4 +1,4 @@
-"""Tune a model with MetaSchedule, for the level `tuned`."""
+"""Search for faster schedules of a model's kernels, for the level `tuned`."""
 
 import argparse
 from pathlib import Path
@@ -26,7 +26,8 @@ from tvm_harness.report.terminal import printable
 from tvm_harness.report.verdict import Exit, exit_code_of
 from tvm_harness.runner.commands import repeat_command
 from tvm_harness.store.files import shown
-from tvm_harness.suites.tuning.tuner import Budget, Tuner, findings_of, tuning_case
+from tvm_harness.suites.tuning.tuning_run import Budget, findings_of
+from tvm_harness.tune.tuning import GUIDED, SEARCHES, tune
 
 _DEFAULT_TRIALS = 256
 
@@ -42,13 +43,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--time", type=positive, metavar="SECONDS", help="the time limit of this run")
     add("--trial-timeout", type=positive, default=30, metavar="SECONDS", help="default 30")
-    add("--search", choices=["random", "evolutionary"], default="random")
+    add("--search", choices=SEARCHES, default=GUIDED, help="default guided, which starts from fast")
     add_options(add)
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:
     warn_if_given(arguments, "tune", (*FOR_STORED_RUNS, "opt_level", "compile_only"))
-    config, failure, was_interrupted = config_of(arguments, opt_level=("tuned",)), None, False
+    config = config_of(arguments, opt_level=("tuned",))
     trials = arguments.trials or (None if arguments.time else _DEFAULT_TRIALS)
     budget = Budget(trials and max(int(trials), 1), None, arguments.time, arguments.trial_timeout)
     with session_of(config) as session:
@@ -58,18 +59,15 @@ def run(arguments: argparse.Namespace) -> CommandResult:
             raise UsageError(f"tune takes one set of sizes; give {choices}")
         refuse_to_time([case])
         folder = Path(str(case.level.database))
-        case = tuning_case(case, folder, budget.trial_seconds)
-        with session.log_for(case) as log:
-            tuner = Tuner(ready_for(session, [case]), case, budget, log, say, arguments.search)
-            try:
-                failure = stop.failure if (stop := tuner.run()) else None
-            except KeyboardInterrupt:
-                was_interrupted = True
-    tasks = tuner.reports()
+        done = tune(ready_for(session, [case]), case, budget, arguments.search, say)
+    tasks, failure, was_interrupted = done.tasks, done.failure, done.was_interrupted
     findings = findings_of(
         [task for task in tasks if task.trials or not (failure or was_interrupted)]
     )
-    lines = [_table(tasks), *findings] if any(task.trials for task in tasks) else []
+    lines = (
+        [_table(tasks, done.processors), *findings] if any(task.trials for task in tasks) else []
+    )
+    lines += [*done.notes, *([done.check.text] if done.check else [])]
     outcome = Outcome.TUNING_ERROR if findings else Outcome.PASS
     if failure is not None:
         outcome = failure.outcome
@@ -88,6 +86,9 @@ def run(arguments: argparse.Namespace) -> CommandResult:
         "tasks": tasks,
         "findings": findings,
         "was_interrupted": was_interrupted,
+        "search": done.search,
+        "notes": done.notes,
+        "check": done.check,
     }
     return CommandResult(
         printable("\n".join(lines)),
@@ -96,7 +97,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     )
 
 
-def _table(tasks: list[TaskReport]) -> str:
+def _table(tasks: list[TaskReport], processors: str) -> str:
     rows = [
         [
             task.name,
@@ -110,5 +111,7 @@ def _table(tasks: list[TaskReport]) -> str:
         for task in tasks
     ]
     return tabulate(
-        rows, ["task", "calls", "trials", "valid", "best", "failed"], disable_numparse=True
+        rows,
+        ["task", "calls", "trials", "valid", f"best on {processors}", "failed"],
+        disable_numparse=True,
     )

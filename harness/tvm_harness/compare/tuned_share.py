@@ -1,10 +1,11 @@
-"""Reports how much of a tuned build used tuning records, and whether that is enough."""
+"""Reports how much of a build's time is in kernels with no tuning record, or no schedule."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Failure, Outcome
 from tvm_harness.core.tuning_records import TunedKernel
+from tvm_harness.wire.words import plural, some_of
 
 _MAX_NAMED = 6
 
@@ -42,3 +43,17 @@ def tuned_coverage(
         message = f"{text}\nthe manifest requires {least:.0%} (tuning.min-share)"
         failure = Failure(Outcome.TUNING_ERROR, "tune", message, "tune | too little is tuned")
     return TunedCoverage(tuple(kernels), text, failure)
+
+
+def unscheduled_share(
+    names: Sequence[str], seconds: Mapping[str, float]
+) -> tuple[float | None, str]:
+    """The share is unknown if one of these kernels could not be timed."""
+    if not names:
+        return 0.0, "every kernel has a schedule, so 0% of the time is in unscheduled kernels"
+    listed = some_of(sorted(names, key=lambda name: -seconds.get(name, 0)), _MAX_NAMED)
+    count = plural(len(names), "unscheduled kernel")
+    if not all(seconds.get(name) for name in names):
+        return None, f"an unknown share of the time is in {count}: {listed}"
+    share = sum(seconds[name] for name in names) / sum(seconds.values())
+    return share, f"{share:.0%} of the time is in {count}: {listed}"

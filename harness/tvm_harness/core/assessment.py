@@ -46,6 +46,8 @@ class LevelTrial(Record, frozen=True):
     standing: Literal["quickest", "tie", "slower"] | None = None
     # What loading and running it once added to the device's memory, in bytes.
     peak_memory: int | None = None
+    # Whether it was too far behind to be timed, so that `seconds` is from checking its outputs.
+    is_rough: bool = False
 
 
 class Advice(Record, frozen=True):
@@ -73,11 +75,18 @@ class Assessment(Record, frozen=True, kw_only=True):
     opt_level: int | str | None = None
     levels: tuple[LevelTrial, ...] = ()
     untimed: str | None = None
+    # The CPU threads of the times, and the same in words, which may also be "the GPU".
+    threads: int | None = None
+    processors: str = ""
     onnxruntime_seconds: float | None = None
     # For the chosen level: the total seconds of each kernel, slowest first.
     kernels: dict[str, float] = {}
     advice: tuple[Advice, ...] = ()
+    # What happened to `fast` and to tuning.
+    notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     model: str | None = None
     script: str | None = None
     manifest: str | None = None
+    # The folder of the exported tuning records.
+    records: str | None = None

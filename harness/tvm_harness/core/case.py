@@ -6,7 +6,9 @@ from tvm_harness.core.device import EMULATED_GPUS, LOCAL, DeviceSpec
 from tvm_harness.core.model import ModelSpec
 from tvm_harness.core.record import Record, TomlRecord
 from tvm_harness.core.units import slug
-from tvm_harness.wire.build_spec import APPLY_DATABASE
+from tvm_harness.wire.build_spec import APPLY_DATABASE, OWN_PASSES, SCHEDULE_KERNELS
+
+NATIVE = "native"
 
 
 class Target(Record, frozen=True):
@@ -16,15 +18,21 @@ class Target(Record, frozen=True):
     label: str
     config: str | dict[str, Any]
 
+    @property
+    def is_native(self) -> bool:
+        """Whether it stands for `llvm` with the CPU of the case's device."""
+        return (self.config if isinstance(self.config, str) else self.config.get("kind")) == NATIVE
+
 
 class Pass(TomlRecord, frozen=True):
-    """A pass of `tvm.relax.transform`, or a user's `module:function`."""
+    """A pass of `tvm.relax.transform` or of the harness, or a user's `module:function`."""
 
     name: str
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = {}
     # The pass runs only if the module calls this Relax operator.
     only_with: str | None = None
+    cpu_only: bool = False
 
 
 class Level(Record, frozen=True):
@@ -47,6 +55,14 @@ class Level(Record, frozen=True):
     @property
     def applies_database(self) -> bool:
         return any(step.name == APPLY_DATABASE for step in self.passes)
+
+    @property
+    def computes_schedules(self) -> bool:
+        return any(step.name == SCHEDULE_KERNELS for step in self.passes)
+
+    @property
+    def has_own_passes(self) -> bool:
+        return any(step.name in OWN_PASSES for step in self.passes)
 
     @property
     def database(self) -> str | None:
@@ -79,6 +95,8 @@ class Case(Record, frozen=True):
     sizes: Sizes = Sizes()
     prepare: str | None = None
     device: DeviceSpec = LOCAL
+    # Whether its suite added this level by itself, so that the project has not asked for it.
+    is_implicit: bool = False
 
     @property
     def id(self) -> str:

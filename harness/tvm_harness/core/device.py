@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from tvm_harness.core.record import Record, TomlRecord
+from tvm_harness.wire.words import plural
 
 Seconds = Annotated[float, Meta(gt=0)]
 Share = Annotated[float, Meta(ge=0)]
@@ -58,6 +59,11 @@ class DeviceFingerprint(Record, frozen=True):
     threads: int
     gpu: str | None = None
     emulated: bool = False
+
+    @property
+    def processors(self) -> str:
+        """What a time was measured on, in the fewest words."""
+        return "the GPU" if self.gpu else plural(self.threads, "thread")
 
     def __str__(self) -> str:
         parts = (self.machine, self.cpu, f"{self.threads} of {self.cores} threads", self.gpu)

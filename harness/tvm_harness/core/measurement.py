@@ -86,12 +86,18 @@ class Measurement(Record, frozen=True, kw_only=True, omit_defaults=True):
     # What else has grown: the library or the kernel count.
     growth: tuple[str, ...] = ()
     kernels: tuple[KernelChange, ...] = ()
-    # Whether an inconclusive result is acceptable, as in an upgrade, which has no baselines.
+    # Whether an unsettled result is acceptable: in an upgrade, which has no baselines, and at a
+    # level that the project has not asked for.
     is_advisory: bool = False
 
     @property
     def seconds(self) -> float:
         return statistics.median(self.samples)
+
+    @property
+    def time(self) -> str:
+        """The time with the threads that it used."""
+        return f"{format_seconds(self.seconds)} on {self.fingerprint.processors}"
 
     @property
     def drift_warning(self) -> str | None:
@@ -105,7 +111,7 @@ class Measurement(Record, frozen=True, kw_only=True, omit_defaults=True):
         if self.ratio is None:
             return [_UNCOMPARED[self.verdict]] if self.verdict in _UNCOMPARED else []
         how = "its build, timed in pairs" if self.method == "paired" else "its stored samples"
-        timing = f"{format_seconds(self.seconds)}, {self.ratio} against the baseline ({how})"
+        timing = f"{self.time}, {self.ratio} against the baseline ({how})"
         timing += f"; the threshold is {self.threshold:.0%}"
         if self.verdict is Verdict.INCONCLUSIVE:
             timing += "; inconclusive"

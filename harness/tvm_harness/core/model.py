@@ -101,6 +101,9 @@ class Manifest(TomlRecord, frozen=True):
     tags: tuple[str, ...] = ()
     suites: tuple[str, ...] | None = None
     prepare: Literal["bind", "inline", "fold"] | None = None
+    # These replace the project's settings of the same names, for this model.
+    opt_levels: Annotated[tuple[int | str, ...], Meta(min_length=1)] | None = None
+    targets: Annotated[tuple[str | dict[str, Any], ...], Meta(min_length=1)] | None = None
     source: Source = Source()
     dims: dict[str, Size] = {}
     # Each set of sizes is a separate case.

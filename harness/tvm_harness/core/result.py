@@ -150,6 +150,8 @@ class BuildInfo(Record, frozen=True, omit_defaults=True):
     cached: bool = False
     # Whether it has loops that run on several CPU threads.
     is_parallel: bool = False
+    # At a level that computes schedules for a CPU: the kernels that got none.
+    unscheduled: tuple[str, ...] | None = None
 
 
 class CaseResult(Record, frozen=True, kw_only=True):
@@ -183,6 +185,8 @@ class CaseResult(Record, frozen=True, kw_only=True):
     build: BuildInfo | None = None
     measurement: Measurement | None = None
     tuned_kernels: tuple[TunedKernel, ...] = ()
+    # The share of the time that is in kernels with no schedule, at a level that computes them.
+    unscheduled_share: float | None = None
     # The conformance suite: the operator under test.
     operator: str | None = None
     # The shape suite: the passes that changed the module, and how many of the tensors that depend

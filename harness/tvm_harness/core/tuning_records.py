@@ -4,7 +4,7 @@ from typing import Literal
 
 from tvm_harness.core.record import Record
 
-TrialFault = Literal["build", "upload", "load", "run", "timeout", "tuner"]
+TrialFault = Literal["build", "upload", "load", "run", "timeout", "tuner", "wrong outputs"]
 
 
 class TuningTrial(Record, frozen=True):
@@ -14,6 +14,11 @@ class TuningTrial(Record, frozen=True):
     seconds: float | None = None
     cause: TrialFault | None = None
     message: str = ""
+    # For the guided search: how it differs from the computed schedule, whether it beat the best
+    # before it, and the model that tried it, if that was another one.
+    choices: dict[str, int | bool] | None = None
+    has_won: bool = False
+    reused_from: str | None = None
 
 
 class TaskReport(Record, frozen=True):
@@ -38,6 +43,10 @@ class TuningInfo(Record, frozen=True, kw_only=True):
     tvm: str
     # The tasks that have a valid record.
     tuned: tuple[str, ...] = ()
+    # The level whose kernels the latest run tuned.
+    level: str = "2"
+    # A hash of the target, the hardware and TVM. Trials are reused only if it is the same.
+    conditions: str = ""
 
 
 class TunedKernel(Record, frozen=True):

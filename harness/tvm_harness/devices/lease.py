@@ -93,6 +93,9 @@ class Lease:
     def time_candidate(self, library: Path, candidate: jobs.Candidate) -> float:
         return self._worker.call(jobs.TimeCandidate(library, candidate))
 
+    def compare_candidates(self, job: jobs.CompareCandidates) -> float | None:
+        return self._worker.call(job)
+
 
 class Device(Protocol):
     @property

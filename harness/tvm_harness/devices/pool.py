@@ -20,13 +20,17 @@ from tvm_harness.workers.log import Log
 from tvm_harness.workers.worker import Limits
 
 
+def this_system() -> str:
+    return f"{platform.machine()}\n{Path('/proc/cpuinfo').read_text()}"
+
+
 class DevicePool:
     def __init__(self, tvm: TvmEnvironment, native: NativeTools, limits: Limits) -> None:
         self._tvm = tvm
         self._native = native
         self._limits = limits
-        self._devices: dict[tuple[str, float | None], Device] = {}
-        self._hardware: dict[tuple[str, str, str], Hardware] = {}
+        self._devices: dict[tuple[object, ...], Device] = {}
+        self._hardware: dict[tuple[object, ...], Hardware] = {}
         self._lock = threading.Lock()
 
     def close(self) -> None:
@@ -36,7 +40,7 @@ class DevicePool:
     def device(self, spec: DeviceSpec) -> Device:
         with self._lock:
             # Tuning uses a shorter session timeout than other cases on the same device.
-            if (key := (spec.name, spec.session_timeout)) not in self._devices:
+            if (key := (spec.name, spec.session_timeout, spec.threads)) not in self._devices:
                 self._devices[key] = self._open(spec)
             return self._devices[key]
 
@@ -44,13 +48,13 @@ class DevicePool:
         self, spec: DeviceSpec, target: ResolvedTarget, log: Log, weight_bytes: int = 0
     ) -> LeaseRequest:
         probe = None if spec.is_local else self._native.probe(spec, target.triple)
-        known = self._hardware.get((spec.name, target.kind, target.triple))
+        known = self._hardware.get(_hardware_key(spec, target))
         share = share_needed(weight_bytes, known.gpu_bytes if known else 0)
         return LeaseRequest(target.kind, log, self._limits, probe, gpu_share=share)
 
     def is_emulated(self, spec: DeviceSpec, target: ResolvedTarget) -> bool:
         """According to its settings, or to the hardware that it reported."""
-        known = self._hardware.get((spec.name, target.kind, target.triple))
+        known = self._hardware.get(_hardware_key(spec, target))
         return fingerprint_of(known, spec.emulated).emulated if known else spec.emulated
 
     def is_this_machine(self, spec: DeviceSpec, target: ResolvedTarget) -> bool:
@@ -58,12 +62,13 @@ class DevicePool:
         if spec.is_local or not self.device(spec).shares_this_machine:
             return spec.is_local
         there = fingerprint_of(self.hardware(spec, target), spec.emulated)
-        system = f"{platform.machine()}\n{Path('/proc/cpuinfo').read_text()}"
-        here = fingerprint_of(Hardware(system, there.threads, there.gpu, None), emulated=False)
+        here = fingerprint_of(
+            Hardware(this_system(), there.threads, there.gpu, None), emulated=False
+        )
         return there.emulated or there == here
 
     def hardware(self, spec: DeviceSpec, target: ResolvedTarget) -> Hardware:
-        if (key := (spec.name, target.kind, target.triple)) not in self._hardware:
+        if (key := _hardware_key(spec, target)) not in self._hardware:
             with Log() as log:
                 request = self.request(spec, target, log)
                 self._hardware[key] = self.device(spec).use(request, lambda lease: lease.hardware())
@@ -81,3 +86,7 @@ class DevicePool:
                 self._tvm, spec, arm_server if spec.preset == "qemu-aarch64" else None
             )
         return RpcDevice(self._tvm, spec)
+
+
+def _hardware_key(spec: DeviceSpec, target: ResolvedTarget) -> tuple[object, ...]:
+    return spec.name, spec.threads, target.kind, target.triple

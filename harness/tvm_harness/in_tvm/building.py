@@ -20,7 +20,7 @@ from tvm_harness.in_tvm.pipeline import generate, lower, optimise
 from tvm_harness.in_tvm.threads import may_use_threads
 from tvm_harness.in_tvm.tracing import Trace
 from tvm_harness.wire import jobs
-from tvm_harness.wire.build_spec import APPLY_DATABASE, BoundModel
+from tvm_harness.wire.build_spec import APPLY_DATABASE, SCHEDULE_KERNELS, BoundModel
 from tvm_harness.wire.serving import announce
 
 
@@ -65,15 +65,13 @@ def lower_model(job: jobs.Lower) -> jobs.Lowered:
         job.build_spec,
         time.perf_counter() - (_imported.seconds if _imported else 0),
     )
-    target, kernels, tuned = (
-        tvm.target.Target(build_spec.target),
-        dict[str, Any](),
-        dict[str, bool](),
-    )
+    target, kernels = tvm.target.Target(build_spec.target), dict[str, Any]()
+    tuned, scheduled = dict[str, bool](), set[str]()
 
     def observe(name: str, before: Any, after: Any) -> None:
         if name == "CallTIRRewrite":
             kernels.update(list_kernels(before))
+            scheduled.update(scheduled_kernels(before))
         elif name == APPLY_DATABASE:
             old, new = scheduled_kernels(before), scheduled_kernels(after)
             tuned.update({name: name in new for name in list_kernels(after) if name not in old})
@@ -85,7 +83,14 @@ def lower_model(job: jobs.Lower) -> jobs.Lowered:
     module, trace = explaining(optimised)
     module = lower(module, build_spec.pipeline, target, trace)
     _lowered = _LoweredModule(module, target, kernels, trace)
-    return jobs.Lowered(hash_of(module), trace.changed_by, tuned, time.perf_counter() - started)
+    unscheduled = None
+    if target.kind.name == "llvm" and SCHEDULE_KERNELS in (
+        c.name for c in build_spec.pipeline.passes
+    ):
+        unscheduled = tuple(name for name in kernels if name not in scheduled)
+        tuned = {name: used for name, used in tuned.items() if name in kernels}
+    seconds = time.perf_counter() - started
+    return jobs.Lowered(hash_of(module), trace.changed_by, tuned, seconds, unscheduled)
 
 
 def export_model(job: jobs.Export) -> jobs.Exported:

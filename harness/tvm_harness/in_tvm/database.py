@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import tvm
 from tvm import relax
 
+from tvm_harness.wire.build_spec import IS_SCHEDULED
 from tvm_harness.wire.worker_errors import Cause, JobError
 
 T = TypeVar("T")
@@ -64,9 +65,22 @@ def check_target(folder: Path, target: Any) -> None:
             raise JobError(Cause.BAD_INPUT, text, "tune for this target with `tvm-harness tune`")
 
 
+def open_database(folder: Path) -> Any:
+    from tvm.s_tir import meta_schedule
+
+    try:
+        return meta_schedule.database.JSONDatabase(work_dir=str(folder))
+    except (ValueError, RuntimeError, TypeError, KeyError):
+        text = f"{folder}: this TVM cannot read the database, which is stale or damaged"
+        raise JobError(Cause.BAD_INPUT, text, "move it away, and tune again") from None
+
+
 def _copy_valid_records(folder: Path, copy: Path, target: Any) -> int:
     """Return how many kernels have a valid record. The user's files are not modified."""
     check_target(folder, target)
+    if not (folder / _RECORDS).exists():
+        text = f"{folder}: there is no tuning database"
+        raise JobError(Cause.BAD_INPUT, text, "make one with `tvm-harness tune`")
     records = [
         r for r in _json_lines(folder / _RECORDS) if r[1][1] and max(r[1][1]) < _FAILED_SECONDS
     ]
@@ -100,7 +114,7 @@ def scheduled_kernels(module: Any) -> set[str]:
     return {
         var.name_hint
         for var, function in module.functions.items()
-        if isinstance(function, tvm.tirx.PrimFunc) and "tirx.is_scheduled" in function.attrs
+        if isinstance(function, tvm.tirx.PrimFunc) and IS_SCHEDULED in function.attrs
     }
 
 

@@ -11,6 +11,7 @@ from tvm_harness.in_tvm import (
     cuda_runtime,
     device_code,
     folding,
+    guided_tasks,
     hosting,
     inspecting,
     installation,
@@ -24,6 +25,7 @@ from tvm_harness.in_tvm import (
     time_evaluator,
     tuning_tasks,
 )
+from tvm_harness.in_tvm.fast.table import register_own_passes
 from tvm_harness.wire import forking, jobs
 from tvm_harness.wire.serving import connection
 
@@ -72,7 +74,12 @@ HANDLERS = (
     jobs.BuildCandidate.handled_by(tuning_tasks.build_candidate),
     jobs.TimeCandidate.handled_by(time_evaluator.time_candidate),
     jobs.CommitCandidate.handled_by(tuning_tasks.commit_candidate),
+    jobs.OpenGuidedTuner.handled_by(guided_tasks.open_guided_tuner),
+    jobs.ScheduleCandidate.handled_by(guided_tasks.schedule_candidate),
+    jobs.CommitSchedules.handled_by(guided_tasks.commit_schedules),
+    jobs.CompareCandidates.handled_by(time_evaluator.compare_candidates),
 )
+register_own_passes()
 
 
 def warm_up() -> None:

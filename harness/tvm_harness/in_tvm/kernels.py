@@ -5,7 +5,7 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from tvm_harness.in_tvm.relax_types import describe_size
+from tvm_harness.in_tvm.relax_types import describe_size, size_at
 
 
 def list_kernels(module: Any) -> dict[str, dict[str, Any]]:
@@ -25,6 +25,18 @@ def list_kernels(module: Any) -> dict[str, dict[str, Any]]:
         if isinstance(function, relax.Function):
             relax.analysis.post_order_visit(function, visit)
     return kernels
+
+
+def arguments_at(
+    listed: dict[str, Any], dims: dict[str, int]
+) -> tuple[tuple[str, ...], tuple[tuple[int, ...], ...]] | None:
+    """The types and shapes of a listed kernel's arguments, if they are all known."""
+    if None in listed["arguments"]:
+        return None
+    shapes: Any = [tuple(size_at(size, dims) for size in sizes) for _, sizes in listed["arguments"]]
+    if any(None in shape for shape in shapes):
+        return None
+    return tuple(dtype for dtype, _ in listed["arguments"]), tuple(shapes)
 
 
 def _argument(ty: Any) -> list[Any] | None:

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,24 +18,35 @@ from tvm_harness.wire.worker_errors import Cause, JobError
 
 # A Sequential silently skips any pass whose own opt_level is above its context's.
 EVERY_PASS = 3
+# The harness's own passes. Each takes a module and a target.
+REGISTERED_PASSES: dict[str, Callable[[Any, Any], Any]] = {}
 
 
 def apply_pass(module: Any, call: PassCall, pipeline: Pipeline, target: Any, trace: Trace) -> Any:
+    if (call.cpu_only or call.name in REGISTERED_PASSES) and target.kind.name != "llvm":
+        return module
     if call.only_with and not _calls_operator(module, call.only_with):
         return module
     if ":" in call.name:
         return _apply_function(module, call, pipeline, target, trace)
     if call.name == APPLY_DATABASE:
+        folder = str(pipeline.root / call.args[0])
         transform = tvm.transform.module_pass(
-            lambda module, _: apply_database(module, target, *call.args), 0, call.name
+            lambda module, _: apply_database(module, target, folder), 0, call.name
         )
         return trace.apply(call.name, transform, module)
     return trace.apply(call.name, make_pass(call), module)
 
 
 def make_pass(call: PassCall) -> Any:
+    if own := REGISTERED_PASSES.get(call.name):
+        if call.args or call.kwargs:
+            raise JobError(Cause.BAD_INPUT, f"{call.name} takes no arguments")
+        return tvm.transform.module_pass(
+            lambda module, _: own(module, tvm.target.Target.current()), 0, call.name
+        )
     if not hasattr(relax.transform, call.name):
-        advice = nearest(call.name, dir(relax.transform))
+        advice = nearest(call.name, [*dir(relax.transform), *REGISTERED_PASSES])
         raise JobError(Cause.BAD_INPUT, f"tvm.relax.transform has no pass {call.name!r}; {advice}")
     try:
         return getattr(relax.transform, call.name)(*call.args, **call.kwargs)

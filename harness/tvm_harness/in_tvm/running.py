@@ -17,6 +17,7 @@ from tvm_harness.in_tvm.calling import Caller
 from tvm_harness.in_tvm.threads import allow_several_threads, set_threads
 from tvm_harness.in_tvm.values import device_kind, to_tvm
 from tvm_harness.wire import jobs, tensors
+from tvm_harness.wire.runs import THREADS_VARIABLE
 from tvm_harness.wire.tensors import Value
 from tvm_harness.wire.worker_errors import Cause, JobError
 
@@ -24,7 +25,7 @@ device: Any = None
 libraries: dict[str, Any] = {}
 machines: dict[str, Any] = {}
 _callers: dict[str, Caller] = {}
-_kind, _allocator = "llvm", "pooled"
+_kind, _allocator, _pool_size = "llvm", "pooled", 1
 
 
 def open_device(job: jobs.OpenDevice) -> None:
@@ -40,11 +41,21 @@ def open_device(job: jobs.OpenDevice) -> None:
         if not (has_back_end and device.exist):
             raise _why_no_gpu(has_back_end)
     if job.threads is not None:
-        set_threads(job.threads, _function)
+        _start_threads(job.threads)
+
+
+def _start_threads(count: int) -> None:
+    global _pool_size
+    _pool_size = count
+    if (started := set_threads(count, _function, _pool_size)) != count:
+        text = f"its runtime gives {started} of the {count} threads that were asked for"
+        raise JobError(
+            Cause.DEVICE, text, f"set {THREADS_VARIABLE}={count} where its server starts"
+        )
 
 
 def change_threads(job: jobs.SetThreads) -> int:
-    return set_threads(job.count, _function)
+    return set_threads(job.count, _function, _pool_size)
 
 
 def identify(job: jobs.Identify) -> jobs.Hardware:

@@ -25,6 +25,8 @@ def resolve(job: jobs.ResolveTarget) -> jobs.ResolvedTarget:
         target = Target(target, host="llvm")
     cpu = target if target.kind.name == "llvm" else target.host
     _check_cpu(cpu)
+    if off := [f"-{name}" for name in job.absent if codegen.target_has_features(name, cpu)]:
+        target = Target(_plain(target) | {"mattr": [*map(str, cpu.attrs.get("mattr", [])), *off]})
     is_tag = "tag" in stated or (isinstance(config, str) and "/" in config)
     return jobs.ResolvedTarget(
         config=_plain(target),
@@ -79,7 +81,7 @@ def _check_cpu(target: Any) -> None:
     if name and name not in known and not codegen.llvm_is_valid_cpu(name, triple):
         advice = nearest(name, known)
         if name == "native":
-            advice = f"this machine's is {codegen.llvm_get_system_cpu()!r}"
+            advice = f"this machine's is {codegen.llvm_get_system_cpu()!r}; or use --target=native"
         raise JobError(Cause.BAD_INPUT, f"{triple} has no CPU {name!r}; {advice}")
 
 

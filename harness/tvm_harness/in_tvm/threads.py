@@ -20,9 +20,16 @@ def allow_several_threads() -> None:
         os.environ[THREADS_VARIABLE] = "2"
 
 
-def set_threads(count: int, function_named: Callable[[str], Any] = tvm.get_global_func) -> int:
-    """Return how many threads are now in use."""
-    function_named("runtime.config_threadpool")(1, count)
+def set_threads(
+    count: int, function_named: Callable[[str], Any] = tvm.get_global_func, pool_size: int = 1
+) -> int:
+    """Return how many threads are now in use.
+
+    Listing cores is the only way to exceed TVM's default over RPC. Every call must list them again,
+    or kernels silently run on one thread while the pool still reports more.
+    """
+    cores = [function_named("ffi.Array")(*map(str, range(pool_size)))] if pool_size > 1 else []
+    function_named("runtime.config_threadpool")(1, count, *cores)
     return int(function_named("runtime.NumThreads")())
 
 

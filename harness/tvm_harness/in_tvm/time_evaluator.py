@@ -9,11 +9,12 @@ import numpy as np
 import tvm
 
 from tvm_harness.in_tvm import remote, running
-from tvm_harness.in_tvm.relax_types import size_at
+from tvm_harness.in_tvm.kernels import arguments_at
 from tvm_harness.wire import jobs, tensors
 
 _SAVED = "timed"
 _LONG_SECONDS = 0.03
+_PAIRS, _ROUNDING = 7, 1e-4
 _arguments: dict[Path, list[Any]] = {}
 
 
@@ -42,18 +43,54 @@ def time_kernels(job: jobs.TimeKernels) -> dict[str, float]:
         imports = remote.load_library(job.probe)["imports"](library)
         library = remote.session.get_function("ffi.ArrayGetItem")(imports, 0)
     for kernel, listed in json.loads(job.listing.read_text()).items():
-        if None in listed["arguments"]:
-            continue
-        shapes = [[size_at(size, job.dims) for size in sizes] for _, sizes in listed["arguments"]]
-        if not any(None in shape for shape in shapes):
-            dtypes = [dtype for dtype, _ in listed["arguments"]]
-            seconds[kernel] = listed["calls"] * _time_kernel(library, kernel, dtypes, shapes)
+        if (arguments := arguments_at(listed, job.dims)) is not None:
+            seconds[kernel] = listed["calls"] * _time_kernel(library, kernel, *arguments)
     return seconds
 
 
 def time_candidate(job: jobs.TimeCandidate) -> float:
     library = running.load_library(job.library)
     return _time_kernel(library, "main", job.candidate.dtypes, job.candidate.shapes)
+
+
+def compare_candidates(job: jobs.CompareCandidates) -> float | None:
+    """Both are timed in turn, so that a change in the machine's load affects them alike."""
+    libraries = [running.load_library(path) for path in (job.library, job.best_library)]
+    remote.begin("run", None)
+    values, results = list(map(_random_argument, job.candidate.dtypes, job.candidate.shapes)), []
+    for library in libraries:
+        arguments = [tvm.runtime.tensor(value, running.device) for value in values]
+        library["main"](*arguments)
+        results.append([argument.numpy() for argument in arguments])
+    if not all(map(_are_alike, *results)):
+        return None
+    evaluators = [
+        each.time_evaluator("main", running.device, 1, 2, min_repeat_ms=1) for each in libraries
+    ]
+    ratios = list[float]()
+    while len(ratios) < _PAIRS and (len(ratios) < 2 or min(ratios) < 1):
+        step = -1 if len(ratios) % 2 else 1
+        new, old = [min(each(*arguments).results) for each in evaluators[::step]][::step]
+        ratios.append(new / old)
+    return float(np.median(ratios))
+
+
+def _random_argument(dtype_name: str, shape: Sequence[int]) -> Any:
+    dtype, random = tensors.dtype_named(dtype_name), np.random.default_rng(len(shape))
+    if "float" in dtype.name:
+        return np.asarray(random.uniform(0.25, 1, shape)).astype(dtype)
+    # A wide integer may be an index, and zero is the only one that is sure to be valid.
+    low, high = (1, 16) if dtype.itemsize < 4 else (0, 1)
+    return np.asarray(random.integers(low, high, shape)).astype(dtype)
+
+
+def _are_alike(first: Any, second: Any) -> bool:
+    """Two schedules may add in different orders, so their floats may differ by rounding."""
+    if "float" not in first.dtype.name:
+        return bool(np.array_equal(first, second))
+    first, second = first.astype(np.float32), second.astype(np.float32)
+    scale = np.abs(second[np.isfinite(second)]).max(initial=0)
+    return bool(np.allclose(first, second, rtol=0, atol=_ROUNDING * scale, equal_nan=True))
 
 
 def _time_kernel(library: Any, kernel: str, dtypes: Sequence[str], shapes: Sequence[Any]) -> float:

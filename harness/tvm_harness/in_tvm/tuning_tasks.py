@@ -10,10 +10,11 @@ from tvm.s_tir.transform import RemoveWeightLayoutRewriteBlock
 
 from tvm_harness.in_tvm import device_code, exporting
 from tvm_harness.in_tvm.building import hash_of, module_of
-from tvm_harness.in_tvm.database import check_target, with_intrinsics
+from tvm_harness.in_tvm.database import check_target, open_database, with_intrinsics
 from tvm_harness.in_tvm.pipeline import optimise
 from tvm_harness.in_tvm.tracing import Trace
 from tvm_harness.wire import jobs
+from tvm_harness.wire.build_spec import IS_SCHEDULED
 from tvm_harness.wire.serving import announce
 from tvm_harness.wire.worker_errors import Cause, JobError, Position
 
@@ -32,7 +33,7 @@ def open_tuner(job: jobs.OpenTuner) -> list[jobs.Task]:
         module_of(job.build_spec.model), job.build_spec.pipeline, target, Trace(announce)
     )
     announce(Position("tune"))
-    _opened[:] = [_TaskSet(module, target, str(job.folder), job.search, job.seed)]
+    _opened[:] = [_TaskSet(module, target, job.folder, job.search, job.seed)]
     tasks = _opened[0].tasks.items()
     return [jobs.Task(str(task.task_name), workload, int(task.weight)) for workload, task in tasks]
 
@@ -57,17 +58,13 @@ def build_candidate(job: jobs.BuildCandidate) -> None:
 
 
 class _TaskSet:
-    def __init__(self, module: Any, target: Any, folder: str, search: str, seed: int) -> None:
+    def __init__(self, module: Any, target: Any, folder: Path, search: str, seed: int) -> None:
         extracted = meta_schedule.relax_integration.extract_tasks(module, target)
         self.tasks = {
             hash_of(task.dispatched[0]): task for task in extracted if not _is_scheduled(task)
         }
         self.target, self.search, self.seed = target, search, seed
-        try:
-            self.database = meta_schedule.database.JSONDatabase(work_dir=folder)
-        except (ValueError, RuntimeError, TypeError, KeyError):
-            text = f"{folder}: this TVM cannot read the database, which is stale or damaged"
-            raise JobError(Cause.BAD_INPUT, text, "move it away, and tune again") from None
+        self.database = open_database(folder)
         self.model = (
             meta_schedule.cost_model.CostModel.create("xgb") if search == "evolutionary" else None
         )
@@ -118,4 +115,4 @@ class _TaskSet:
 
 
 def _is_scheduled(task: Any) -> bool:
-    return any("tirx.is_scheduled" in function.attrs for function in task.mod.functions.values())
+    return any(IS_SCHEDULED in function.attrs for function in task.mod.functions.values())

@@ -1,5 +1,7 @@
 """The requested models, devices, targets and levels, from which each suite takes its cases."""
 
+import contextlib
+import copy
 import os
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
@@ -11,8 +13,8 @@ from tvm_harness.core.case import Case, Level, Pass, Sizes, Target
 from tvm_harness.core.conformance import PREFIX
 from tvm_harness.core.device import LOCAL, DeviceSpec
 from tvm_harness.core.errors import UsageError
-from tvm_harness.core.model import ModelSpec
-from tvm_harness.core.record import Record
+from tvm_harness.core.model import Manifest, ModelSpec
+from tvm_harness.core.record import Record, to_json
 from tvm_harness.core.settings import Settings
 from tvm_harness.core.units import slug
 from tvm_harness.devices.choosing import choose_devices, find_device
@@ -23,12 +25,13 @@ from tvm_harness.matrix.sharding import parse_shard
 from tvm_harness.matrix.target_syntax import parse_target, split_targets
 from tvm_harness.store.files import shown
 from tvm_harness.store.project import shipped_project
-from tvm_harness.store.tuning_folders import default_folder
+from tvm_harness.store.tuning_folders import default_folder, read_info
 from tvm_harness.wire.build_spec import APPLY_DATABASE
 from tvm_harness.wire.words import nearest
 from tvm_harness.workers.reference.operator_tests import operator_tests
 from tvm_harness.zoo.catalogue import list_models, select_models
 
+_MAX_THREADS = 1024
 Place = tuple[DeviceSpec, Target]
 THIS_CPU: Place = (LOCAL, parse_target("llvm"))
 
@@ -39,6 +42,8 @@ class Selection(Record, frozen=True):
     models: Sequence[ModelSpec]
     places: Sequence[Place]
     levels: Sequence[Level]
+    # Levels that the suite adds by itself.
+    implicit_levels: Sequence[Level] = ()
 
 
 class Matrix:
@@ -58,9 +63,30 @@ class Matrix:
         )
         self.devices = choose_devices(_split(options.device), settings.devices, given)
         self._targets = [parse_target(t) for text in options.target for t in split_targets(text)]
+        self._threads = [_thread_count(word) for word in _split(options.threads)]
+        # What the models of this matrix state for themselves. See `parts`.
+        self.own, self._is_part = Manifest(), False
         self.levels = self.find_levels(_split(options.opt_level) or settings.opt_levels)
         self.places = self._places_of()
         self._named = self._find_named() if options.model else None
+
+    def parts(self) -> list["Matrix"]:
+        """One matrix for each group of models whose manifests state the same levels and targets."""
+        specs = self._zoo if self._named is None else self._named
+        manifests = [Manifest(), *(spec.manifest for spec in specs)]
+        parts = []
+        for own in {self._choices_of(manifest): manifest for manifest in manifests}.values():
+            parts.append(part := copy.copy(self))
+            part.own, part._is_part = own, True
+            if own.opt_levels and not self.options.opt_level:
+                part.levels = self.find_levels(own.opt_levels)
+            part.places = part._places_of()
+        return parts
+
+    @property
+    def has_stated_levels(self) -> bool:
+        """Whether the options or the manifests say exactly which levels to run."""
+        return bool(self.options.opt_level or self.own.opt_levels)
 
     def selection(self, suite: str) -> Selection:
         """The default selection, for a suite that has no rules of its own."""
@@ -68,6 +94,9 @@ class Matrix:
 
     def models(self, suite: str, tag: str | None = None) -> list[ModelSpec]:
         """The named models, or else those with the tag, or else the default models."""
+        return self._of_this_part(self._all_models(suite, tag))
+
+    def _all_models(self, suite: str, tag: str | None) -> list[ModelSpec]:
         if self._named is not None:
             return [spec for spec in self._named if spec.test is None]
         if tag is not None:
@@ -83,8 +112,15 @@ class Matrix:
 
     def operator_tests(self) -> list[ModelSpec]:
         if self._named is not None:
-            return [spec for spec in self._named if spec.test is not None]
-        return operator_tests(self._project.cache_folder)
+            return self._of_this_part(spec for spec in self._named if spec.test is not None)
+        return self._of_this_part(operator_tests(self._project.cache_folder))
+
+    def _of_this_part(self, specs: Iterable[ModelSpec]) -> list[ModelSpec]:
+        mine = self._choices_of(self.own)
+        return [s for s in specs if not self._is_part or self._choices_of(s.manifest) == mine]
+
+    def _choices_of(self, manifest: Manifest) -> bytes:
+        return to_json((manifest.opt_levels, manifest.targets))
 
     def places_over_rpc(self) -> list[Place]:
         """The devices to reach over RPC. This machine is reached through loopback."""
@@ -95,13 +131,16 @@ class Matrix:
         return list({level.name: level for level in levels}.values())
 
     def cases(self, selection: Selection, extra_levels: Iterable[str | int] = ()) -> list[Case]:
-        extra = [] if self.options.opt_level else self.find_levels(extra_levels)
-        levels = {level.name: level for level in (*selection.levels, *extra)}.values()
+        extra = [] if self.has_stated_levels else self.find_levels(extra_levels)
+        asked = {level.name: level for level in (*selection.levels, *extra)}
+        levels = (asked | {level.name: level for level in selection.implicit_levels}).values()
         cases = []
         for spec in selection.models:
             prepare = self.options.prepare or spec.manifest.prepare
             cells = [
-                self._with_database(Case(spec, target, level, sizes, prepare, device))
+                self.with_database(
+                    Case(spec, target, level, sizes, prepare, device, level.name not in asked)
+                )
                 for sizes in self._sizes_of(spec)
                 for device, target in selection.places
                 for level in levels
@@ -151,22 +190,26 @@ class Matrix:
         return [text] if is_one else _split([text]) or [text]
 
     def _checked(self, spec: ModelSpec) -> ModelSpec:
-        """If a manifest misspells a suite, every suite takes the model, so that the error is
-        reported.
-        """
-        for name in spec.manifest.suites or ():
-            if name not in self._suites:
-                problem = (
-                    f"{shown(spec.path)}: there is no suite {name!r}; {nearest(name, self._suites)}"
-                )
-                return replace(spec, manifest=replace(spec.manifest, suites=None), problem=problem)
+        """If a manifest misspells a name, every suite takes the model and reports the error."""
+        manifest = spec.manifest
+        try:
+            for name in manifest.suites or ():
+                if name not in self._suites:
+                    raise UsageError(f"there is no suite {name!r}; {nearest(name, self._suites)}")
+            self.find_levels(manifest.opt_levels or ())
+            for target in manifest.targets or ():
+                parse_target(target)
+        except UsageError as error:
+            manifest = replace(manifest, suites=None, opt_levels=None, targets=None)
+            return replace(spec, manifest=manifest, problem=f"{shown(spec.path)}: {error}")
         return spec
 
     def _places_of(self, over_rpc: bool = False) -> list[Place]:
         """Each device with each of its targets."""
         places = {}
         for device in self.devices:
-            own = [device.target] if device.target else self._project.settings.targets
+            usual = self.own.targets or self._project.settings.targets
+            own = [device.target] if device.target else usual
             if over_rpc and device.is_local:
                 twin = "emulated-cuda-loopback" if device.is_emulated_gpu else "loopback"
                 device = find_device(twin, self._project.settings.devices)
@@ -174,10 +217,17 @@ class Matrix:
                 # A device's name already implies its default target.
                 is_own = device.target is not None and not self._targets
                 label = _short_label(target) if is_own else target.label
-                places[device.name, label] = (device, replace(target, label=label))
+                # The threads are part of the label, so each number has its own cases and baselines.
+                variants: dict[str, int | None] = {
+                    f"{label}-{count}t": count for count in self._threads
+                }
+                for name, count in (variants or {label: device.threads}).items():
+                    place = (replace(device, threads=count), replace(target, label=name))
+                    places[device.name, name] = place
         return list(places.values())
 
-    def _with_database(self, case: Case) -> Case:
+    def with_database(self, case: Case) -> Case:
+        """Give a level that applies tuning records the folder of this case's records."""
         if Pass(APPLY_DATABASE) not in case.level.passes:
             return case
         own, results = case.model.manifest.tuning.database, self._config.results
@@ -185,13 +235,23 @@ class Matrix:
         if not own and case.device.preset == "loopback" and not folder.exists():
             folder = default_folder(results, replace(case, device=LOCAL))  # it is the same CPU
         folder = Path(self.options.tuning_db or folder).absolute()
-        return replace(case, level=with_database(case.level, folder))
+        tuned_from = "2"
+        with contextlib.suppress(UsageError):  # the case itself reports a damaged folder
+            if info := read_info(folder):
+                tuned_from = find_level(info.level, {}).name
+        return replace(case, level=with_database(case.level, folder, tuned_from))
 
 
 def _short_label(target: Target) -> str:
     config = target.config
     name = config if isinstance(config, str) else str(config.get("kind", config.get("tag")))
     return slug(name.rpartition("/")[2])
+
+
+def _thread_count(word: str) -> int:
+    if not word.isdecimal() or not 1 <= int(word) <= _MAX_THREADS:
+        raise UsageError(f"--threads: {word!r} is not a whole number from 1 to {_MAX_THREADS}")
+    return int(word)
 
 
 def _split(texts: Iterable[str]) -> list[str]:

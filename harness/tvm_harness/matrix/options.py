@@ -39,6 +39,7 @@ class Options(Record, frozen=True):
     memory_limit: str | None = None
     input_seed: int | None = None
     jobs: int | None = None
+    threads: tuple[str, ...] = ()
 
 
 def positive(text: str) -> float:
@@ -66,8 +67,11 @@ def _flag(text: str) -> dict[str, Any]:
 
 
 _OPTIONS = {
-    "target": _many("TARGET", "llvm, cuda, a TVM tag, JSON or an old-style string (default llvm)"),
-    "opt_level": _many("LEVEL", "0 to 3 or a pipeline's name (default 0,1,2,3)"),
+    "target": _many(
+        "TARGET", "llvm, native, cuda, a TVM tag, JSON or an old-style string (default llvm)"
+    ),
+    "opt_level": _many("LEVEL", "0 to 3, fast, or a pipeline's name (default 0,1,2,3)"),
+    "threads": _many("N[,N...]", "the CPU threads of TVM's runtime, and of onnxruntime beside it"),
     "model": _many("MODEL", "a zoo name, a glob, a tag or a path"),
     "dim": _many("NAME=N", "a size for a symbolic dimension, which stays symbolic in the build"),
     "shape": _many("INPUT=1,3,H,W", "an input's whole shape, bound in the build"),
@@ -109,7 +113,7 @@ _USUAL = [name for name in _OPTIONS if name != "jobs"]
 ONE_BUILD = (
     *("target", "opt_level", "model", "dim", "shape", "sizes", "prepare", "tuning_db"),
     *("device", "rpc_tracker", "rpc_key", "rpc_server", "results", "no_cache", "jobs"),
-    *("case_timeout", "memory_limit", "input_seed"),
+    *("case_timeout", "memory_limit", "input_seed", "threads"),
 )
 # These affect only a run that is stored and compared with earlier ones.
 FOR_STORED_RUNS = ("update_expectations", "update_baseline", "baseline_python", "shard")

@@ -48,8 +48,9 @@ class ExecutionPlugin:
         planned = planned_case(self._item, suite, case) if self._item else PlannedCase(suite, case)
         (finished,) = run_cases(self._config.stash[stash.SESSION], [planned])
         result = finished.result
-        if result.measurement is not None and result.measurement.verdict.is_unsettled:
-            text = f"a timing is unsettled: {result.measurement.verdict}"
+        measured = result.measurement
+        if measured is not None and measured.verdict.is_unsettled and not measured.is_advisory:
+            text = f"a timing is unsettled: {measured.verdict}"
             warnings.warn(pytest.PytestWarning(text), stacklevel=1)
         self._results.append((result, finished.log))
         return result

@@ -37,6 +37,7 @@ def describe_assessment(found: Assessment) -> str:
         )
         head.append(f"  sizes   {dim_option(found.dims)}{guessed}")
     head += [f"  limit   {text}" for text in found.limits]
+    head += [f"  note    {text}" for text in found.notes]
     head += [f"  warning {text}" for text in found.warnings]
     modes, said = [], None
     for mode in found.failed_ways:
@@ -60,6 +61,7 @@ def describe_assessment(found: Assessment) -> str:
         parts.append(f"There may be more: {found.unexamined}.")
     parts += [_levels(found) if found.levels else "", _next_steps(found)]
     paths = {"model": found.model, "script": found.script, "manifest": found.manifest}
+    paths["records"] = found.records
     parts.append(
         "\n".join(f"{name:<9} {shown(Path(path))}" for name, path in paths.items() if path)
     )
@@ -79,7 +81,14 @@ def _blocker(blocker: Blocker) -> str:
 
 def _levels(found: Assessment) -> str:
     passing = [trial for trial in found.levels if trial.kernels is not None]
-    columns = ["level", "kernels", "time", "99% interval", "against the fastest", "memory"]
+    columns = [
+        "level",
+        "kernels",
+        f"time on {found.processors}",
+        "99% interval",
+        "against the fastest",
+        "memory",
+    ]
     if found.onnxruntime_seconds:
         columns.append("onnxruntime")
     columns = columns[:2] if found.untimed else columns
@@ -88,13 +97,13 @@ def _levels(found: Assessment) -> str:
     lines += [f"{level_label(t.opt_level)}: {t.message}" for t in found.levels if t not in passing]
     tied = [level_label(t.opt_level) for t in passing if t.standing == "tie" and t.same_as is None]
     if found.untimed:
-        lines.append(
-            f"Nothing was timed, so it is the level with the fewest kernels: {found.untimed}."
-        )
+        likeliest = "the level that is usually the fastest"
+        if str(found.opt_level).isdigit():
+            likeliest = "the level with the fewest kernels"
+        lines.append(f"Nothing was timed, so it is {likeliest}: {found.untimed}.")
     elif tied:
-        lines.append(
-            f"{', '.join(tied[:-1])} and {tied[-1]} tie, so the one with fewer kernels is chosen."
-        )
+        chosen = "the tuned one" if found.records else "the one with fewer kernels"
+        lines.append(f"{', '.join(tied[:-1])} and {tied[-1]} tie, so {chosen} is chosen.")
     if total := sum(found.kernels.values()):
         slowest = list(found.kernels.items())[:_MAX_KERNELS]
         lines += ["", "Slowest kernels"]
@@ -107,6 +116,16 @@ def _row(trial: LevelTrial, theirs: float | None) -> list[str]:
     cells = [level_label(trial.opt_level) + twin, str(trial.kernels)]
     if (seconds := trial.seconds) is None:
         return cells
+    if trial.is_rough:
+        factor = f"about {format_factor(seconds.value / theirs)}" if theirs else ""
+        return [
+            *cells,
+            f"about {format_seconds(seconds.value)}",
+            "not timed",
+            "far behind",
+            "",
+            factor,
+        ]
     return [
         *cells,
         format_seconds(seconds.value),

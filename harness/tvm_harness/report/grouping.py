@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from tvm_harness.core.case import place_of
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import CaseResult, Outcome, Status
-from tvm_harness.core.units import format_seconds
 from tvm_harness.failures.gate_status import GateStatus, gate_status_of
 from tvm_harness.failures.origin import origin_of
 from tvm_harness.suites.table import SUITES
@@ -136,8 +135,6 @@ def cell_words(result: CaseResult) -> tuple[str, str]:
     """The text of a matrix cell: the outcome or time, and a mark for its status."""
     gate_status, measured = gate_status_of(result), result.measurement
     if measured and gate_status not in (GateStatus.STALE, GateStatus.ACCEPTED):
-        time = format_seconds(measured.seconds) + (
-            " emulated" if measured.fingerprint.emulated else ""
-        )
+        time = measured.time + (" emulated" if measured.fingerprint.emulated else "")
         return time, str(measured.verdict) if measured.verdict != "unchanged" else ""
     return str(result.outcome), _MARKS.get(gate_status, "")

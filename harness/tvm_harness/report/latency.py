@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from tvm_harness.core.measurement import Measurement, Verdict
 from tvm_harness.core.result import CaseResult
-from tvm_harness.core.units import format_factor, format_seconds
+from tvm_harness.core.units import format_factor
 
 COLUMNS = ("latency", "time", "against the baseline", "verdict", "against onnxruntime")
 _FIRST = [Verdict.REGRESSED, Verdict.INCONCLUSIVE, Verdict.IMPROVED]
@@ -21,7 +21,7 @@ def row(result: CaseResult, measured: Measurement) -> list[str]:
     theirs = measured.onnxruntime_seconds
     return [
         result.id,
-        format_seconds(measured.seconds) + (" (emulated)" if measured.fingerprint.emulated else ""),
+        measured.time + (" (emulated)" if measured.fingerprint.emulated else ""),
         f"{measured.ratio or ''}{', stored samples' if measured.method == 'stored' else ''}",
         ": ".join([measured.verdict, *measured.growth[:1]]),
         format_factor(measured.seconds / theirs) if theirs else "",

@@ -60,8 +60,11 @@ def _line(start: list[str], options: Options, case: Case, has_level: bool = True
     words = list(start)
     if case.device.name != "local" and (options.device or case.device.preset):
         words.append(f"--device={case.device.name}")
-    if options.target or case.target.text not in ("llvm", case.device.target):
+    is_usual = case.target.text in ("llvm", case.device.target) and not case.model.manifest.targets
+    if options.target or not is_usual:
         words.append(f"--target={case.target.text}")
+    if options.threads and case.device.threads:
+        words.append(f"--threads={case.device.threads}")
     if has_level:
         words.append(f"--opt-level={case.level.name}")
     dims = [f"{name}={size}" for name, size in case.sizes.dims.items()]

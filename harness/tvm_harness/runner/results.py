@@ -52,6 +52,7 @@ def result_of(
         build=seen.build.info if seen.build else None,
         measurement=seen.measurement,
         tuned_kernels=seen.tuned_kernels,
+        unscheduled_share=seen.unscheduled_share,
         operator=seen.operator,
         changed_by=seen.changed_by if types else (),
         tensors=types.total if types else None,

@@ -1,6 +1,7 @@
 """Shared code for rendering the scripts that build a model without the harness."""
 
 import contextlib
+import dataclasses
 import os
 import platform
 from collections.abc import Collection, Mapping
@@ -14,7 +15,7 @@ from tvm_harness.report import markdown_text
 from tvm_harness.steps.build import build_spec_of
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
-from tvm_harness.wire.build_spec import NO_FAST_MATH_VARIABLE
+from tvm_harness.wire.build_spec import NO_FAST_MATH_VARIABLE, OWN_PASSES
 from tvm_harness.wire.jobs import ListPipelineFiles
 from tvm_harness.workers.compiler.cuda_toolkit import find_nvcc
 from tvm_harness.workers.worker import WorkerFailed
@@ -23,6 +24,11 @@ from tvm_harness.workers.worker import WorkerFailed
 def build_context(session: Session, case: Case, model: PreparedModel) -> dict[str, Any]:
     build_spec, variables = build_spec_of(session, case, model), {}
     target = dict(build_spec.target)
+    passes = [
+        call
+        for call in build_spec.pipeline.passes
+        if target["kind"] == "llvm" or not (call.cpu_only or call.name in OWN_PASSES)
+    ]
     if target["kind"] == "cuda":
         variables["TVM_CUDA_COMPILE_MODE"] = "nvcc" if find_nvcc() else "nvrtc"
         variables |= {} if session.has_fast_math(case) else {NO_FAST_MATH_VARIABLE: "1"}
@@ -31,6 +37,8 @@ def build_context(session: Session, case: Case, model: PreparedModel) -> dict[st
     machine = session.target_of(case).triple.partition("-")[0]
     return {
         "build_spec": build_spec,
+        "passes": [dataclasses.replace(call, cpu_only=False) for call in passes],
+        "has_own_passes": case.level.has_own_passes and target["kind"] == "llvm",
         "variables": variables,
         "target": target,
         "machine": machine if machine != platform.machine() else None,

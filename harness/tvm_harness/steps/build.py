@@ -30,7 +30,9 @@ class Build(Record, frozen=True):
 
 
 def pipeline_of(session: Session, level: Level) -> Pipeline:
-    passes = tuple(PassCall(p.name, p.args, p.kwargs, p.only_with) for p in level.passes)
+    passes = tuple(
+        PassCall(p.name, p.args, p.kwargs, p.only_with, p.cpu_only) for p in level.passes
+    )
     return Pipeline(passes, session.config.project.root, level.without, level.is_stock)
 
 
@@ -96,6 +98,7 @@ def build(
         peak_memory=entry.value.peak_memory,
         needs=entry.value.needs,
         tuned=lowered.tuned,
+        unscheduled=lowered.unscheduled,
         cached=entry.was_cached,
         is_parallel=entry.value.is_parallel,
     )

@@ -67,7 +67,8 @@ def execute_all(
     """Run several builds of one model on one lease. After a failure, the rest get a new lease."""
     # Folding constants may have started the builder's thread pool, whose size is then fixed.
     needs_threads = any(build.info.is_parallel for build in builds)
-    if needs_threads or not case.device.is_local or case.device.is_emulated_gpu:
+    device = case.device
+    if needs_threads or device.threads or not device.is_local or device.is_emulated_gpu:
         builder.close()
     budget = session.input_sets_budget
     if session.config.options.update_expectations:

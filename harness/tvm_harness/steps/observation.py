@@ -38,6 +38,9 @@ class Observation(Record, frozen=True):
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     tuned_kernels: tuple[TunedKernel, ...] = ()
+    unscheduled_share: float | None = None
+    # How long each run on the first input set took. It is only a rough guide to the speed.
+    run_seconds: tuple[float, ...] = ()
 
     # Only some suites set these.
     measurement: Measurement | None = None
@@ -121,6 +124,7 @@ class Observation(Record, frozen=True):
             return self.stopped(execution.stop)
         seen, at = self.compared(comparisons), input_sets[execution.stopped_at]
         seen = seen._with_threads(max((run.threads for _, run in execution.runs), default=0))
+        seen = replace(seen, run_seconds=tuple(r.seconds for n, r in execution.runs if n == 0))
         if execution.stop is not None:
             failure = execution.stop.failure
             failure = failure.at(at.name) if execution.stopped_at else failure

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tvm_harness.compare.tuned_share import TunedCoverage, tuned_coverage
+from tvm_harness.compare.tuned_share import TunedCoverage, tuned_coverage, unscheduled_share
 from tvm_harness.core.case import Case
 from tvm_harness.core.result import Failure, Outcome
 from tvm_harness.steps.build import Build, build, building_worker, explain
@@ -18,6 +18,9 @@ from tvm_harness.steps.tooling import choose_tooling
 from tvm_harness.store.files import shown
 from tvm_harness.store.tuning_folders import check_still_fits
 from tvm_harness.workers.log import Log
+
+_LARGE_SHARE = 0.1
+_ON_A_GPU = "on a GPU, fast is level 2: TVM's own fusion, with DLight's schedules"
 
 
 def observe(session: Session, case: Case, log: Log, only_build: bool = False) -> Observation:
@@ -46,26 +49,40 @@ def observe(session: Session, case: Case, log: Log, only_build: bool = False) ->
             return seen.failed(Failure(Outcome.UNSUPPORTED, "run", model.limit))
         if not to_run:
             compiled = Failure(Outcome.COMPILED, "export", f"built {shown(built.library)}")
-            return _with_tuned_share(session, case, seen, model, built, log).failed(compiled)
+            return _with_schedules(session, case, seen, model, built, log).failed(compiled)
 
         execution = execute(session, case, model, built, log, worker)
 
     source = (original.path, original.digest)
     compared = compare(session, model.criteria, model.input_sets, execution.runs, source, log)
     seen = seen.executed(model.input_sets, execution, compared)
-    return seen if seen.failures else _with_tuned_share(session, case, seen, model, built, log)
+    return seen if seen.failures else _with_schedules(session, case, seen, model, built, log)
+
+
+def _with_schedules(
+    session: Session, case: Case, seen: Observation, model: PreparedModel, built: Build, log: Log
+) -> Observation:
+    """A kernel with no schedule or no tuning record is silently slow, so report their share."""
+    info, seconds = built.info, dict[str, float]()
+    if seen.comparisons and (info.tuned or info.unscheduled):
+        timed = time_kernels(session, case, model, built.library, log)
+        if isinstance(timed, Stop):
+            seen = seen.with_remarks([kernels_not_timed(timed.failure.message)])
+        else:
+            seconds = timed
+    if info.unscheduled is not None:
+        share, text = unscheduled_share(info.unscheduled, seconds)
+        is_large = share is not None and share >= _LARGE_SHARE
+        seen = replace(seen, unscheduled_share=share)
+        seen = seen.with_remarks(warnings=[text]) if is_large else seen.with_remarks([text])
+    elif case.level.computes_schedules and session.target_of(case).is_gpu:
+        seen = seen.with_remarks([_ON_A_GPU])
+    return _with_tuned_share(session, case, seen, built, seconds) if info.tuned else seen
 
 
 def _with_tuned_share(
-    session: Session, case: Case, seen: Observation, model: PreparedModel, built: Build, log: Log
+    session: Session, case: Case, seen: Observation, built: Build, seconds: dict[str, float]
 ) -> Observation:
-    """TVM silently falls back to untuned code, so report how much of a tuned build is tuned."""
-    if not built.info.tuned:
-        return seen
-    was_run = bool(seen.comparisons)
-    seconds = time_kernels(session, case, model, built.library, log) if was_run else {}
-    if isinstance(seconds, Stop):
-        seen, seconds = seen.with_remarks([kernels_not_timed(seconds.failure.message)]), {}
     coverage = _tuned_share(session, case, built, seconds)
     if isinstance(coverage, Stop):
         return seen.stopped(coverage)
@@ -75,7 +92,7 @@ def _with_tuned_share(
         if coverage.is_whole
         else seen.with_remarks([], [coverage.text])
     )
-    return seen.failed(coverage.failure) if coverage.failure and was_run else seen
+    return seen.failed(coverage.failure) if coverage.failure and seen.comparisons else seen
 
 
 @step

@@ -5,9 +5,15 @@ import os
 import time
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from tvm_harness.core.case import Case
+from tvm_harness.core.device import DeviceSpec
+from tvm_harness.core.errors import InfrastructureError
 from tvm_harness.core.record import Record
-from tvm_harness.devices.pool import DevicePool
+from tvm_harness.core.result import FailureError
+from tvm_harness.devices.native_cpu import NativeCpu, native_cpu
+from tvm_harness.devices.pool import DevicePool, this_system
 from tvm_harness.matrix.config import Config
 from tvm_harness.matrix.target_syntax import parse_target
 from tvm_harness.store.cache import Cache
@@ -23,7 +29,7 @@ from tvm_harness.workers.compiler.native_tools import NativeTools
 from tvm_harness.workers.locks import MachineLock
 from tvm_harness.workers.log import Log, Progress
 from tvm_harness.workers.reference.environment import OnnxEnvironment
-from tvm_harness.workers.worker import GENEROUS, LazyWorker
+from tvm_harness.workers.worker import GENEROUS, LazyWorker, WorkerFailed
 from tvm_harness.zoo.downloads import Sources
 
 
@@ -75,8 +81,36 @@ class Session(Record, frozen=True):
         return Log(case.id, self.progress)
 
     def target_of(self, case: Case) -> ResolvedTarget:
+        if case.target.is_native:
+            return self._native_target(case)
         host = case.device.host
         return self.tvm.resolve(case.target, parse_target(host).config if host else None)
+
+    def _native_target(self, case: Case) -> ResolvedTarget:
+        """The device's settings give the architecture, and the device itself gives the CPU."""
+        device = case.device
+        own = self.target_of(replace(case, target=parse_target(device.target or "llvm")))
+        stated = own.config if own.kind == "llvm" else own.config["host"]
+        config = {key: value for key, value in stated.items() if key not in ("mcpu", "host")}
+        if device.is_local:
+            cpu = native_cpu(this_system(), self.tvm.installation.cpu)
+        else:
+            generic = self.tvm.resolve(replace(case.target, config=config), None)
+            cpu = self._remote_cpu(device, generic)
+        if name := cpu.name or stated.get("mcpu"):
+            config["mcpu"] = name
+        if isinstance(case.target.config, dict):
+            config |= case.target.config | {"kind": "llvm"}
+        return self.tvm.resolve(replace(case.target, config=config), None, cpu.absent)
+
+    def _remote_cpu(self, device: DeviceSpec, generic: ResolvedTarget) -> NativeCpu:
+        try:
+            hardware = self.devices.hardware(device, generic)
+        except (WorkerFailed, FailureError, InfrastructureError) as error:
+            text = f"target native: device {device.name} cannot be asked for its CPU: {error}"
+            raise InfrastructureError(text) from None
+        is_here = not device.emulated and self.devices.is_this_machine(device, generic)
+        return native_cpu(hardware.system, self.tvm.installation.cpu if is_here else None)
 
     def has_fast_math(self, case: Case) -> bool:
         is_off = FAST_MATH in case.level.without or os.environ.get(NO_FAST_MATH_VARIABLE)

@@ -1,6 +1,7 @@
 """Stores a tuning database with its journal of trials, and repairs them after an interruption."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tvm_harness.core.case import Case
@@ -10,7 +11,7 @@ from tvm_harness.core.tuning_records import TunedKernel, TuningInfo, TuningTrial
 from tvm_harness.store import files
 from tvm_harness.store.journal import Journal
 
-FORMAT = 1
+FORMAT = 2
 DATABASE = ("database_workload.json", "database_tuning_record.json")
 _INFO, _JOURNAL = "tuning.json", "trials.jsonl"
 
@@ -60,6 +61,19 @@ def open_journal(folder: Path) -> list[TuningTrial]:
     for name in (*DATABASE, _JOURNAL):
         Journal(folder / name, object).repair()
     return Journal(folder / _JOURNAL, TuningTrial).read()
+
+
+def trials_of_others(results: Path, conditions: str) -> Iterator[tuple[str, list[TuningTrial]]]:
+    """Each model that was tuned under the same conditions, with its trials."""
+    for path in sorted((results / "tuning").glob(f"*/*/{_INFO}")):
+        with contextlib.suppress(UsageError):  # another model's damaged folder is of no concern
+            if (info := read_info(path.parent)) and info.conditions == conditions:
+                yield info.model, Journal(path.with_name(_JOURNAL), TuningTrial).read()
+
+
+def record_files(folder: Path) -> list[Path]:
+    """The files that a build needs."""
+    return [folder / name for name in (*DATABASE, _INFO) if (folder / name).is_file()]
 
 
 def add_trial(folder: Path, trial: TuningTrial) -> None:

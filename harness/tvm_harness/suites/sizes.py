@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from tvm_harness.core.case import Case, Sizes
+from tvm_harness.core.case import NATIVE, Case, Sizes, Target
+from tvm_harness.core.device import DeviceSpec
 from tvm_harness.core.evidence import Part, Unchecked
 from tvm_harness.core.model import ModelSpec
 from tvm_harness.core.result import Failure, Outcome
@@ -31,14 +32,26 @@ def _select(session: Session, matrix: Matrix, usual: Selection) -> Selection:
     """It uses only this machine's CPU: the check does not depend on the target, and needs many
     builds.
     """
-    levels = usual.levels if matrix.options.opt_level else [usual.levels[0], usual.levels[-1]]
+    levels = usual.levels
+    if not matrix.options.opt_level:
+        # Tuning records fit only the sizes at which they were made.
+        levels = [level for level in levels if not level.applies_database]
+        levels = levels if matrix.has_stated_levels else levels[:1] + levels[-1:]
+    places = [THIS_CPU]
+    if matrix.own.targets and not matrix.options.target:
+        places = [place for place in usual.places if _is_this_cpu(*place)] or places
     models = [
         # This suite chooses its own sizes, so a manifest's other sets of sizes would add nothing.
         replace(spec, manifest=replace(spec.manifest, sizes=spec.manifest.sizes[:1]))
         for spec in usual.models
         if _may_be_symbolic(session, spec)
     ]
-    return Selection(models, [THIS_CPU], levels)
+    return Selection(models, places, levels)
+
+
+def _is_this_cpu(device: DeviceSpec, target: Target) -> bool:
+    config = target.config if isinstance(target.config, dict) else {"kind": target.config}
+    return device.is_local and config.get("kind") in ("llvm", NATIVE) and "mtriple" not in config
 
 
 def _may_be_symbolic(session: Session, spec: ModelSpec) -> bool:

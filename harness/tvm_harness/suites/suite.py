@@ -26,7 +26,9 @@ class Suite(Record, frozen=True):
     def cases(
         self, session: Session, matrix: Matrix, extra_levels: Iterable[str | int] = ()
     ) -> list[Case]:
-        usual = matrix.selection(self.name)
-        return matrix.cases(
-            self.select(session, matrix, usual) if self.select else usual, extra_levels
-        )
+        cases = []
+        for part in matrix.parts():
+            usual = part.selection(self.name)
+            chosen = self.select(session, part, usual) if self.select else usual
+            cases += part.cases(chosen, extra_levels)
+        return cases

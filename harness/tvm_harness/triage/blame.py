@@ -16,7 +16,7 @@ from tvm_harness.steps.prepare import trace_graph
 from tvm_harness.steps.session import Session
 from tvm_harness.suites.shapes import check_import
 from tvm_harness.triage.variations import Variation, vary
-from tvm_harness.wire.build_spec import DLIGHT, FAST_MATH, SCHEDULING
+from tvm_harness.wire.build_spec import DLIGHT, FAST_MATH, OWN_PASSES, SCHEDULING
 from tvm_harness.workers.threads import in_batches
 
 FaultKind = Literal["pass", "importer", "lowering", "export", "load", "fast-math", "schedule"]
@@ -44,6 +44,8 @@ def find_blame(
     reason = (
         "the model passes without it" if alone else "without it, the model fails in another way"
     )
+    if guilty in OWN_PASSES:
+        reason += ". The pass is the harness's own, so the fault may be in it or in TVM's lowering"
     return Blame("pass", reason, guilty, workaround)
 
 
@@ -107,7 +109,10 @@ def _suspects(failing: Variation, passing: Variation | None) -> list[str]:
     """The pass that raised, then the passes that the working level lacks, in reverse order."""
     failure = failing.seen.failure
     raised = [failure.pass_name] if failure and failure.stage == "passes" else []
-    cleared = {step.name for step in passing.case.level.passes} if passing else set()
+    shared = [(step.name, step.args) for step in passing.case.level.passes] if passing else []
+    # The same pass with other arguments has not been shown to work.
+    differing = {s.name for s in failing.case.level.passes if (s.name, s.args) not in shared}
+    cleared = {name for name, _ in shared} - differing
     names = [name for name in dict.fromkeys([*raised, *reversed(failing.seen.changed_by)]) if name]
     # Lowering legalises whatever is left, so leaving out LegalizeOps only moves its work.
     names = [name for name in names if name != "LegalizeOps" or passing is not None]

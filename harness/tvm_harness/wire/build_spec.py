@@ -5,6 +5,14 @@ from pathlib import Path
 from typing import Any
 
 APPLY_DATABASE = "MetaScheduleApplyDatabase"
+SCHEDULE_KERNELS, VECTORIZE_ACTIVATIONS = "ScheduleKernels", "VectorizeActivations"
+# The passes that the harness itself defines, for the level `fast`.
+OWN_PASSES = (
+    *("ConvTransposeToConv", "ActivationsToMinMax", "PutConstantsSecond"),
+    *("PackWeights", SCHEDULE_KERNELS, VECTORIZE_ACTIVATIONS),
+)
+# The attribute of a kernel that has a schedule.
+IS_SCHEDULED = "tirx.is_scheduled"
 # The pass that applies DLight's schedules.
 SCHEDULING = "ApplyDefaultSchedule"
 # On a GPU, a level can leave these out as it does a pass.
@@ -24,13 +32,14 @@ class BoundModel:
 
 @dataclass(frozen=True)
 class PassCall:
-    """A pass of `tvm.relax.transform`, or a user's `module:function`."""
+    """A pass of `tvm.relax.transform` or of the harness, or a user's `module:function`."""
 
     name: str
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
     # The pass runs only if the module calls this Relax operator.
     only_with: str | None = None
+    cpu_only: bool = False
 
 
 @dataclass(frozen=True)

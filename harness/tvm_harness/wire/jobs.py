@@ -66,6 +66,8 @@ class ResolvedTarget:
 class ResolveTarget(Job[ResolvedTarget]):
     config: str | dict[str, Any]
     host: str | dict[str, Any] | None
+    # LLVM's names of features to turn off, if the target's CPU implies them.
+    absent: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,8 @@ class Lowered:
     # If a database was applied: for each kernel, whether it used a record.
     tuned: dict[str, bool]
     seconds: float
+    # If schedules were computed: the kernels that got none.
+    unscheduled: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -430,3 +434,42 @@ class TimeCandidate(Job[float]):
 class CommitCandidate(Job[None]):
     workload: str
     seconds: float
+
+
+# The fields of a kernel's `Choices` that differ from the computed ones.
+Changes = dict[str, int | bool]
+
+
+@dataclass(frozen=True)
+class OpenGuidedTuner(Job[list[tuple[Task, list[Changes]]]]):
+    """List the kernels that have a computed schedule, each with the changes to try."""
+
+    build_spec: BuildSpec
+    folder: Path
+    dims: dict[str, int]
+
+
+@dataclass(frozen=True)
+class ScheduleCandidate(Job[Candidate | None]):
+    """Write a kernel's schedule with these changes, unless they do not apply to it."""
+
+    workload: str
+    changes: Changes
+    file: Path
+
+
+@dataclass(frozen=True)
+class CommitSchedules(Job[None]):
+    """Store a record for each workload, with its changes and its seconds."""
+
+    folder: Path
+    schedules: dict[str, tuple[Changes, float]]
+
+
+@dataclass(frozen=True)
+class CompareCandidates(Job[float | None]):
+    """The candidate's time divided by the best one's, or None if their outputs differ."""
+
+    library: Path
+    best_library: Path
+    candidate: Candidate

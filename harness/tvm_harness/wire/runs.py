@@ -23,6 +23,8 @@ class ModelRun:
     overwritten: tuple[int, ...] = ()
     # Zero if the build has no parallel loops.
     threads: int = 0
+    # This includes copying the inputs and the outputs.
+    seconds: float = 0.0
 
 
 def run_order(count: int) -> list[int]:
@@ -51,9 +53,9 @@ def each_run(
         deadline = time.monotonic() + repeats * _SECONDS_FOR_A_REPEAT
         for _ in range(repeats if place == 1 and threads > 1 else 1):
             start = time.monotonic()
-            done = replace(run(index), threads=threads)
+            done = run(index)
             seconds = time.monotonic() - start
-            yield index, done
+            yield index, replace(done, threads=threads, seconds=seconds)
             if time.monotonic() + seconds > deadline:
                 break
         if is_optional[index]:

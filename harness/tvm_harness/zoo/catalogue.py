@@ -16,7 +16,7 @@ from tvm_harness.store import files
 from tvm_harness.wire.words import nearest
 
 # Format 2 adds `sizes`, and `bind` and `inline` as values of `prepare`.
-FORMAT = 2
+FORMAT = 3
 
 
 def list_models(folders: Sequence[Path]) -> list[ModelSpec]:

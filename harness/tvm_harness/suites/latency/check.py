@@ -5,7 +5,11 @@ from msgspec.structs import replace
 from tvm_harness.core.case import Case
 from tvm_harness.core.measurement import Baseline
 from tvm_harness.core.result import DEFAULT_SUITE, Failure, Outcome
+from tvm_harness.core.settings import Settings
 from tvm_harness.devices.emulated import NO_TIMINGS
+from tvm_harness.failures.gate_status import NOT_TVM_FAULTS
+from tvm_harness.matrix.levels import FAST
+from tvm_harness.matrix.matrix import Matrix, Selection
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.observe import observe
@@ -17,6 +21,14 @@ from tvm_harness.suites.suite import Suite
 from tvm_harness.workers.log import Log
 
 
+def _select(session: Session, matrix: Matrix, usual: Selection) -> Selection:
+    """Add `fast` to the default levels, since it is the build that a user would ship."""
+    has_defaults = session.config.project.settings.opt_levels == Settings().opt_levels
+    if matrix.has_stated_levels or not has_defaults:
+        return usual
+    return replace(usual, implicit_levels=matrix.find_levels([FAST]))
+
+
 def _check(session: Session, case: Case, log: Log) -> Observation:
     if case.device.is_emulated_gpu:
         return Observation().failed(Failure(Outcome.UNSUPPORTED, "run", NO_TIMINGS))
@@ -25,6 +37,12 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
     if isinstance(baseline, Stop):
         return Observation().stopped(baseline)
     seen = replace(observe(session, case, log), judged_as=DEFAULT_SUITE)
+    # A level that the project has not asked for is guarded only once it has a baseline.
+    is_unguarded = case.is_implicit and baseline is None
+    if is_unguarded and seen.failure and seen.outcome not in (*NOT_TVM_FAULTS, Outcome.COMPILED):
+        why = f"{seen.outcome}: {seen.failure.first_line}"
+        text = f"level {case.level.name} has no baseline, and cannot get one: {why}"
+        return Observation().failed(Failure(Outcome.UNSUPPORTED, "run", text))
     if seen.failures or seen.model is None or seen.build is None:
         return seen
     if baseline is None:
@@ -37,7 +55,8 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
     if isinstance(timed, Stop):
         # This failure happened during timing, so the accuracy suite's expectations do not apply.
         return replace(seen, judged_as=None).stopped(timed)
-    return replace(seen, measurement=timed.measurement).with_remarks(timed.notes, timed.warnings)
+    measured = replace(timed.measurement, is_advisory=is_unguarded)
+    return replace(seen, measurement=measured).with_remarks(timed.notes, timed.warnings)
 
 
 @step
@@ -45,4 +64,4 @@ def _read_baseline(session: Session, case: Case, model_key: str) -> Baseline | N
     return Baselines(session.config.results).read(case.device.name, case.id, model_key)
 
 
-LATENCY = Suite("latency", _check, is_timed=True)
+LATENCY = Suite("latency", _check, _select, is_timed=True)

@@ -104,9 +104,11 @@ class TvmEnvironment:
     def nvrtc_problem(self) -> str | None:
         return self.ask(jobs.TryNvrtc())
 
-    def resolve(self, target: Target, host: str | dict[str, Any] | None) -> jobs.ResolvedTarget:
+    def resolve(
+        self, target: Target, host: str | dict[str, Any] | None, absent: tuple[str, ...] = ()
+    ) -> jobs.ResolvedTarget:
         """This does not query a device, so an unstated CUDA architecture is only a placeholder."""
-        job = jobs.ResolveTarget(target.config, host)
+        job = jobs.ResolveTarget(target.config, host, absent)
         if (key := to_json(job)) not in self._targets:
             try:
                 self._targets[key] = self._supported(self.ask(job))

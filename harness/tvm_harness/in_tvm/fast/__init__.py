@@ -1,0 +1,1 @@
+"""The passes of the level `fast`, which compute a CPU schedule for each kernel."""

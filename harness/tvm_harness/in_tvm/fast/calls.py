@@ -1,0 +1,69 @@
+"""Rewrites the calls of a Relax module, and reads their operands."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tvm import relax, tirx
+
+# It takes the block builder and a call, and returns a replacement or None.
+CallRewriter = Callable[[Any, Any], Any]
+_CONSTANT_DEPTH = 8
+
+
+def rewrite_calls(module: Any, rewriters: dict[str, CallRewriter]) -> Any:
+    """`rewriters` has an entry for each Relax operator that is rewritten."""
+
+    class Mutator(relax.PyExprMutator):  # type: ignore[misc]
+        def visit_call_(self, call: Any) -> Any:
+            call = self.visit_expr_post_order(call)
+            rewrite = rewriters.get(str(getattr(call.op, "name", "")))
+            replacement = rewrite(self.builder_, call) if rewrite else None
+            return call if replacement is None else replacement
+
+    mutator = relax.expr_functor.mutator(Mutator)(module)
+    for name, function in module.functions_items():
+        if isinstance(function, relax.Function):
+            mutator.builder_.update_func(name, mutator.visit_expr(function))
+    return mutator.builder_.get()
+
+
+def sizes_of(tensor: Any) -> list[Any] | None:
+    """None if the shape is unknown or empty. Such a tensor is left to TVM's own lowering."""
+    values = getattr(getattr(tensor.ty, "shape", None), "values", None)
+    return None if values is None or 0 in map(static_size, values) else list(values)
+
+
+def static_size(size: Any) -> int | None:
+    return int(size) if isinstance(size, int | tirx.IntImm) else None
+
+
+def static_sizes(sizes: Sequence[Any] | None) -> list[int] | None:
+    known = [int(size) for size in sizes or () if static_size(size) is not None]
+    return known if sizes is not None and len(known) == len(sizes) else None
+
+
+def is_constant(builder: Any, operand: Any, depth: int = _CONSTANT_DEPTH) -> bool:
+    """Whether FoldConstant will compute it. Before LegalizeOps, that pass breaks a Slice."""
+    if not isinstance(operand, relax.Var):
+        return True
+    if depth == 0 or (value := builder.lookup_binding(operand)) is None:
+        return False
+    if isinstance(operand.ty, relax.TensorType) and static_sizes(sizes_of(operand)) is None:
+        return False
+    return all(is_constant(builder, each, depth - 1) for each in relax.analysis.free_vars(value))
+
+
+def digits_of(index: Any, sizes: list[Any]) -> list[Any]:
+    """The coordinates of a flat index."""
+    digits = []
+    for size in reversed(sizes[1:]):
+        digits.append(index % size)
+        index = index // size
+    return [index, *reversed(digits)]
+
+
+def flat_index(at: Sequence[Any], sizes: Sequence[Any]) -> Any:
+    index = at[0]
+    for digit, size in zip(at[1:], sizes[1:], strict=True):
+        index = index * size + digit
+    return index

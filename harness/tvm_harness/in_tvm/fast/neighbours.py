@@ -1,0 +1,52 @@
+"""Lists the changes to a computed schedule that tuning tries, the most promising first."""
+
+import math
+from typing import Any
+
+import tvm_ffi
+
+from tvm_harness.in_tvm.fast.blocks import reduced_sizes, spatial_sizes
+from tvm_harness.in_tvm.fast.calls import static_size, static_sizes
+from tvm_harness.in_tvm.fast.registers import MAX_TILE_ROWS, VectorUnit, tiles_that_fit
+from tvm_harness.in_tvm.fast.tiled_sums import TILING
+from tvm_harness.in_tvm.fast.tiling import tiling_of
+from tvm_harness.wire.jobs import Changes
+
+_ROW_CHOICES = 4
+_TILES_PER_BLOCK = (8, 32)
+
+
+def changes_to_try(function: Any, unit: VectorUnit) -> list[Changes]:
+    tiled: list[Any] = []
+
+    def visit(node: Any) -> None:
+        if TILING in node.annotations:
+            tiled.append(node)
+
+    tvm_ffi.structural_walk(function.body, (type(function.body.block), visit))
+    threads: list[Changes] = [{"is_parallel": False}, {"is_parallel": True}]
+    if not tiled:
+        return [{"vectors": 2}, {"vectors": 4}, {"vectors": 1}, *threads]
+    return [*_tile_changes(tiled[0], unit), *threads]
+
+
+def _tile_changes(sums: Any, unit: VectorUnit) -> list[Changes]:
+    tiling, depths = tiling_of(sums), static_sizes(reduced_sizes(sums)) or [1]
+    changes: list[Changes] = [{"rows_outside": True}, {"rows_outside": False}]
+    depth = depths[0] if len(depths) == 2 else depths[-1]
+    changes += [{"unroll": step} for step in (4, 2) if depth % step == 0]
+    if (room := static_size(spatial_sizes(sums)[-2])) is None:
+        return changes
+    rows = room - MAX_TILE_ROWS
+    fitting = [
+        tile.rows for tile in tiles_that_fit(unit, spare=-1) if tile.vectors == tiling.vectors
+    ]
+    others = [count for count in reversed(fitting) if count != tiling.rows and count <= rows]
+    # Among the larger tiles, those that waste the fewest rows come first.
+    others = sorted(
+        others[: 2 * _ROW_CHOICES], key=lambda count: math.ceil(rows / count) * (count + 1)
+    )
+    changes += [{"rows": count} for count in others[:_ROW_CHOICES]]
+    return changes + [
+        {"tiles_per_block": n} for n in _TILES_PER_BLOCK if 2 * n * tiling.rows <= rows
+    ]

@@ -1,0 +1,98 @@
+"""Lowers a convolution to tiled sums over packed weights and a channels-last input."""
+
+from typing import Any
+
+from tvm import relax, te, tirx
+
+from tvm_harness.in_tvm.fast.calls import (
+    is_constant,
+    sizes_of,
+    static_size,
+    static_sizes,
+)
+from tvm_harness.in_tvm.fast.registers import (
+    VectorUnit,
+)
+from tvm_harness.in_tvm.fast.tiled_sums import (
+    FUSABLE,
+    STAGED,
+    choose_tiling,
+    depthwise_tiling,
+    round_up,
+    tiled_sums,
+)
+
+
+def packed_conv(unit: VectorUnit, builder: Any, call: Any) -> Any:
+    (data, weight), attrs, rank = call.args, call.attrs, call.ty.ndim - 2
+    layout, spatial = str(attrs.data_layout), "DHW"[-rank:]
+    weight_sizes, sizes = static_sizes(sizes_of(weight)), sizes_of(call)
+    if (
+        not (weight_sizes and sizes and sizes_of(data))
+        or str(attrs.kernel_layout) != f"OI{spatial}"
+    ):
+        return None
+    if layout not in (f"NC{spatial}", f"N{spatial}C") or str(attrs.out_layout) != layout:
+        return None
+    if any(str(each.ty.dtype) != "float32" for each in (data, weight, call)):
+        return None
+    (outputs, inputs, *window), groups = weight_sizes, int(attrs.groups)
+    order = [layout.index(axis) for axis in f"N{spatial}C"]
+    sizes, padding = [sizes[axis] for axis in order], [int(size) for size in attrs.padding]
+    is_depthwise = groups > 1 and (inputs, outputs) == (1, groups)
+    if is_depthwise:
+        tiling = depthwise_tiling(unit, sizes)
+    elif groups > 1 and outputs == groups:
+        return None
+    else:
+        tiling = choose_tiling(unit, sizes, rank + 1, groups)
+    columns = outputs // tiling.groups
+    channels = round_up(groups, tiling.columns) if is_depthwise else inputs * groups
+
+    # Other weights are packed inside the kernel, on every run.
+    is_packed_once = is_constant(builder, weight)
+
+    def pack(source: Any) -> Any:
+        def element(group: Any, panel: Any, *at: Any) -> Any:
+            column = panel * tiling.columns + at[-1]
+            value = source(group * columns + column, at[-2], *at[:-2])
+            return tirx.if_then_else(column < columns, value, 0.0)
+
+        panels = (tiling.groups, -(-columns // tiling.columns), *window, inputs, tiling.columns)
+        return te.compute(panels, element, name="panels", attrs={STAGED: 1})
+
+    def conv(source: Any, weights: Any, shape: Any) -> Any:
+        padded = _padded_channels_last(source, order, padding, channels)
+        panels = weights if is_packed_once else pack(weights)
+
+        def term(at: list[Any], group: Any, column: Any, k: list[Any]) -> Any:
+            pixel = [at[1 + i] * attrs.strides[i] + k[i] * attrs.dilation[i] for i in range(rank)]
+            channel = column if is_depthwise else group * inputs + k[-1]
+            factor = panels(group, column // tiling.columns, *k, column % tiling.columns)
+            return padded(at[0], *pixel, channel) * factor
+
+        return tiled_sums("conv", list(shape), [*window, inputs], term, tiling)
+
+    packed = builder.emit_te(pack, weight) if is_packed_once else weight
+    arguments = (conv, data, packed, relax.ShapeExpr(sizes))
+    result = builder.call_te(*arguments, primfunc_attrs=FUSABLE, primfunc_name_hint=f"conv{rank}d")
+    if layout.endswith("C"):
+        return result
+    return relax.op.permute_dims(builder.emit(result), [order.index(n) for n in range(rank + 2)])
+
+
+def _padded_channels_last(source: Any, order: list[int], padding: list[int], channels: int) -> Any:
+    sizes, rank = [source.shape[axis] for axis in order], len(order) - 2
+    if order == sorted(order) and not any(padding) and static_size(sizes[-1]) == channels:
+        return source
+
+    def element(*at: Any) -> Any:
+        inner = [at[0], *(at[1 + i] - padding[i] for i in range(rank)), at[-1]]
+        is_inside = [inner[i] >= 0 for i in range(1, rank + 1) if padding[i - 1] > 0]
+        is_inside += [inner[i] < sizes[i] for i in range(1, rank + 1) if padding[rank + i - 1] > 0]
+        is_inside += [at[-1] < sizes[-1]] if static_size(sizes[-1]) != channels else []
+        value = source(*(inner[order.index(axis)] for axis in range(rank + 2)))
+        return tirx.if_then_else(tirx.all(*is_inside), value, 0.0) if is_inside else value
+
+    spatial = (sizes[1 + i] + padding[i] + padding[rank + i] for i in range(rank))
+    return te.compute((sizes[0], *spatial, channels), element, name="padded", attrs={STAGED: 1})

@@ -1,0 +1,81 @@
+"""Lowers a matrix product to tiled sums over packed weights."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tvm import relax, te, tirx
+
+from tvm_harness.in_tvm.fast.calls import (
+    flat_index,
+    is_constant,
+    sizes_of,
+    static_size,
+)
+from tvm_harness.in_tvm.fast.integers import fits_16_bits, pair_intrinsic
+from tvm_harness.in_tvm.fast.registers import (
+    MIN_LANES,
+    VectorUnit,
+)
+from tvm_harness.in_tvm.fast.tiled_sums import (
+    FUSABLE,
+    STAGED,
+    choose_tiling,
+    tiled_sums,
+)
+
+
+def packed_matmul(unit: VectorUnit, builder: Any, call: Any) -> Any:
+    left_sizes, right_sizes, sizes = (sizes_of(each) for each in (*call.args, call))
+    if not (left_sizes and right_sizes and sizes) or min(len(left_sizes), len(right_sizes)) < 2:
+        return None
+    dtype, (left, right) = str(call.ty.dtype), call.args
+    if dtype not in ("float32", "int32") or any(str(x.ty.dtype) != dtype for x in call.args):
+        return None
+    if (static_size(sizes[-1]) or MIN_LANES) < MIN_LANES:
+        return None
+    is_shared = all(static_size(size) == 1 for size in right_sizes[:-2])
+    is_narrow = dtype == "int32" and all(fits_16_bits(builder, each) for each in call.args)
+    # x86 multiplies two neighbouring 16-bit integers, and adds the products, in one instruction.
+    is_paired = is_narrow and unit.is_x86 and (static_size(left_sizes[-1]) or 1) % 2 == 0
+    step, stored = (2,) if is_paired else (), "int16" if is_narrow else dtype
+    tiling = choose_tiling(unit, sizes, len(sizes) - 1 if is_shared else 1, spare=int(is_narrow))
+    if is_paired:
+        pair_intrinsic(tiling.lanes)  # tuning records refer to it
+
+    # Other weights are packed inside the kernel, on every run.
+    is_packed_once = is_constant(builder, right)
+
+    def pack(source: Any) -> Any:
+        *batch, depth, columns = source.shape
+
+        def element(*at: Any) -> Any:
+            panel, k, lane, *within = at[len(batch) :]
+            column = panel * tiling.columns + lane
+            value = source(*at[: len(batch)], flat_index([k, *within], [depth, *step]), column)
+            return tirx.if_then_else(column < columns, value.astype(stored), tirx.const(0, stored))
+
+        count = tirx.ceildiv(columns, tiling.columns)
+        panels = (*batch, count, depth // math.prod(step), tiling.columns, *step)
+        return te.compute(panels, element, name="panels", attrs={STAGED: 1})
+
+    def matmul(rows: Any, weights: Any, shape: Any) -> Any:
+        panels = weights if is_packed_once else pack(weights)
+        depths = [rows.shape[-1] // math.prod(step), *step]
+
+        def term(at: list[Any], _group: Any, column: Any, k: list[Any]) -> Any:
+            mine, theirs = (_broadcast(at[:-1], each[:-2]) for each in (left_sizes, right_sizes))
+            panel, lane = column // tiling.columns, column % tiling.columns
+            factor = panels(*theirs, panel, k[0], lane, *k[1:]).astype(dtype)
+            return rows(*mine, at[-1], flat_index(k, depths)).astype(dtype) * factor
+
+        return tiled_sums("matmul", list(shape), depths, term, tiling)
+
+    left = builder.emit(relax.op.astype(left, stored)) if is_narrow else left
+    packed = builder.emit_te(pack, right) if is_packed_once else right
+    return builder.call_te(matmul, left, packed, call.ty.shape, primfunc_attrs=FUSABLE)
+
+
+def _broadcast(at: list[Any], sizes: Sequence[Any]) -> list[Any]:
+    pairs = zip(at[len(at) - len(sizes) :], sizes, strict=True)
+    return [0 if static_size(size) == 1 else index for index, size in pairs]

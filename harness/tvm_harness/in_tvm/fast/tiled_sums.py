@@ -1,0 +1,112 @@
+"""Defines the sums of a convolution or a matrix product, padded to whole tiles.
+
+The padding leaves the innermost loop with no remainder at any size. The weights are read from
+panels, each of which holds one tile's columns in the order in which they are read.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass
+from functools import reduce
+from typing import Any
+
+from tvm import te, tirx
+
+from tvm_harness.in_tvm.fast.calls import (
+    digits_of,
+    flat_index,
+    static_size,
+)
+from tvm_harness.in_tvm.fast.registers import (
+    MAX_TILE_ROWS,
+    MIN_LANES,
+    VectorUnit,
+    best_tile,
+    tiles_that_fit,
+)
+
+# Block annotations for the schedule. The first is on the sums, and holds a `Tiling`.
+TILING, STAGED = "fast_tiling", "fast_staged"
+# Axes are flattened into one axis of rows until it is this long.
+_ENOUGH_ROWS = 100
+# FuseOps may add elementwise operators after such a kernel.
+FUSABLE = {"op_pattern": 4}
+
+
+@dataclass(frozen=True)
+class Tiling:
+    rows: int
+    vectors: int
+    lanes: int
+    # How many axes of the result, before its last, are flattened into the rows.
+    row_axes: int
+    # The last axis of the result is split into this many groups, each with its own columns.
+    groups: int = 1
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+    def place_of(self, at: Sequence[Any], sizes: Sequence[Any]) -> list[Any]:
+        """The index among the sums of an element of the result."""
+        rows = slice(len(sizes) - 1 - self.row_axes, -1)
+        batch, row = at[: rows.start], flat_index(at[rows], sizes[rows])
+        if self.groups == 1:
+            return [*batch, row, at[-1]]
+        columns = sizes[-1] // self.groups
+        return [*batch, at[-1] // columns, row, at[-1] % columns]
+
+
+def choose_tiling(
+    unit: VectorUnit, sizes: list[Any], most_axes: int, groups: int = 1, spare: int = 0
+) -> Tiling:
+    """Up to `most_axes` axes of the result, before its last, can be flattened into the rows."""
+    row_axes, rows = 1, static_size(sizes[-2])
+    while rows and rows < _ENOUGH_ROWS and row_axes < most_axes:
+        if (outer := static_size(sizes[-2 - row_axes])) is None:
+            break
+        row_axes, rows = row_axes + 1, rows * outer
+    lanes, vectors = unit.lanes, None
+    if (width := static_size(sizes[-1])) is not None:
+        # Half a register is enough for so few columns, and needs less padding.
+        while lanes > MIN_LANES and lanes >= 2 * width // groups:
+            lanes //= 2
+        vectors = -(-(width // groups) // lanes)
+    tile = best_tile(tiles_that_fit(unit, spare), rows, vectors)
+    return Tiling(tile.rows, tile.vectors, lanes, row_axes, groups)
+
+
+def depthwise_tiling(unit: VectorUnit, sizes: list[Any]) -> Tiling:
+    """Its columns share no input, so wider tiles gain nothing."""
+    tiles = [tile for tile in tiles_that_fit(unit, spare=2) if tile.vectors == 1]
+    return Tiling(best_tile(tiles, static_size(sizes[-2]), 1).rows, 1, unit.lanes, 1)
+
+
+def tiled_sums(
+    name: str,
+    sizes: list[Any],
+    depths: list[Any],
+    term: Callable[[list[Any], Any, Any, list[Any]], Any],
+    tiling: Tiling,
+) -> Any:
+    """`term` takes a row's coordinates, a group, a column, and an index for each of `depths`."""
+    count = len(sizes) - 1 - tiling.row_axes
+    batch, row_sizes = sizes[:count], sizes[count:-1]
+    rows = reduce(lambda product, size: product * size, row_sizes)
+    groups = [tiling.groups] if tiling.groups > 1 else []
+    k = [te.reduce_axis((0, depth), name=f"k{n}") for n, depth in enumerate(depths)]
+
+    def total(*at: Any) -> Any:
+        # A tile that reaches past the last row computes that row again.
+        row = digits_of(tirx.min(at[-2], rows - 1), row_sizes)
+        group = at[count] if groups else 0
+        return te.sum(term([*at[:count], *row], group, at[-1], [each.var for each in k]), axis=k)
+
+    # At a fixed size there is room for any tile, so that tuning can change its rows.
+    room = rows + MAX_TILE_ROWS if static_size(rows) else round_up(rows, tiling.rows)
+    padded = (*batch, *groups, room, round_up(sizes[-1] // tiling.groups, tiling.columns))
+    sums = te.compute(padded, total, name=f"{name}_sums", attrs={TILING: list(astuple(tiling))})
+    return te.compute(sizes, lambda *at: sums(*tiling.place_of(at, sizes)), name=name)
+
+
+def round_up(size: Any, step: int) -> Any:
+    return (size + step - 1) // step * step

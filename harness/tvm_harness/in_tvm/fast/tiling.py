@@ -1,0 +1,95 @@
+"""Schedules a packed convolution or matrix product: each tile of sums stays in registers."""
+
+from typing import Any
+
+from tvm import tirx
+
+from tvm_harness.in_tvm.fast.blocks import (
+    TYPICAL_SIZE,
+    Choices,
+    buffer_of,
+    can_be_vectorized,
+    estimated_product,
+    extent_of,
+    parallelize,
+    reduced_sizes,
+    spatial_sizes,
+    vectorize_loop,
+    work_of,
+)
+from tvm_harness.in_tvm.fast.integers import pair_intrinsic
+from tvm_harness.in_tvm.fast.registers import VectorUnit
+from tvm_harness.in_tvm.fast.tiled_sums import TILING, Tiling
+
+# Weights of this size stay in the second-level cache of any current core, beside their inputs.
+_CACHED_WEIGHT_BYTES = 192 * 1024
+
+
+def tiling_of(body: Any) -> Tiling:
+    return Tiling(*map(int, body.annotations[TILING]))
+
+
+def schedule_tiles(
+    schedule: Any, sums: Any, result: Any, unit: VectorUnit, choices: Choices
+) -> None:
+    """`result` reads the sums, and includes the operators that were fused after them."""
+    body = schedule.get(sums)
+    tiling, depths = tiling_of(body), reduced_sizes(body)
+    _index_like_the_sums(schedule, result, body)
+    *batch, rows, columns = schedule.get_loops(result)
+    width = extent_of(schedule, columns)
+    row_tiles, row = schedule.split(rows, [None, choices.rows or tiling.rows])
+    panels, column = schedule.split(columns, [None, tiling.columns])
+
+    # Whichever operand is read in the inner loop is read again and again, so it must be cached.
+    rows_outside = choices.rows_outside
+    if rows_outside is None:
+        weights = estimated_product(depths) * (width or TYPICAL_SIZE)
+        rows_outside = 4 * weights <= _CACHED_WEIGHT_BYTES
+    if choices.tiles_per_block:
+        # A block that did not divide the tiles would put a bounds check in the innermost loop.
+        count = extent_of(schedule, row_tiles) or 1
+        size = max(n for n in range(1, choices.tiles_per_block + 1) if count % n == 0)
+        blocks, tiles = schedule.split(row_tiles, [None, size])
+        outer = [blocks, panels, tiles]
+    else:
+        outer = [row_tiles, panels] if rows_outside else [panels, row_tiles]
+    schedule.reorder(*outer, row, column)
+    schedule.compute_at(sums, outer[-1], preserve_unit_loops=True)
+    schedule.set_scope(sums, 0, "local")
+
+    *_, row_in_tile, column_in_tile = schedule.get_loops(sums)[: -len(depths)]
+    steps = list(schedule.get_loops(sums)[-len(depths) :])
+    is_paired = len(depths) == 2 and str(buffer_of(body.writes[0]).dtype) == "int32"
+    pair = [steps.pop()] if is_paired else []
+    if choices.unroll > 1:
+        steps += schedule.split(steps.pop(), [None, choices.unroll])
+        schedule.unroll(steps[-1])
+    vector, lane = schedule.split(column_in_tile, [None, tiling.lanes])
+    schedule.reorder(*steps, row_in_tile, vector, lane, *pair)
+    schedule.unroll(row_in_tile)
+    schedule.unroll(vector)
+    if not is_paired:
+        schedule.vectorize(lane)
+    if can_be_vectorized(schedule.get(result)):
+        vectorize_loop(schedule, column, tiling.lanes, width)
+    parallelize(schedule, [*batch, *outer], work_of(body) // unit.lanes, choices)
+    schedule.decompose_reduction(sums, steps[0])
+    if is_paired:
+        schedule.tensorize(lane, pair_intrinsic(tiling.lanes))
+
+
+def _index_like_the_sums(schedule: Any, block: Any, sums: Any) -> None:
+    """Fusing the loops is not enough, because TVM then overestimates the rows that a tile needs."""
+    tiling = tiling_of(sums)
+    if tiling.row_axes > 1 or tiling.groups > 1:
+        sizes = spatial_sizes(schedule.get(block))
+        index_map = tirx.IndexMap.from_func(
+            lambda *at: tiling.place_of(at, sizes), ndim=len(sizes), index_dtype="int64"
+        )
+        schedule.transform_block_layout(block, index_map)
+    if tiling.groups > 1:
+        # TVM does not simplify the division of a channel by the size of its group.
+        read = [buffer_of(region) for region in schedule.get(block).reads]
+        number = next(n for n, each in enumerate(read) if each.same_as(buffer_of(sums.writes[0])))
+        schedule.annotate_buffer_access(block, number, "read", lambda *at: list(at))

@@ -1,0 +1,82 @@
+"""Makes the candidates of the guided search, and stores the winners as MetaSchedule's records."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import tvm
+from tvm.s_tir import meta_schedule
+
+from tvm_harness.in_tvm.building import hash_of, module_of
+from tvm_harness.in_tvm.database import check_target, open_database
+from tvm_harness.in_tvm.fast.activations import vectorize_activations
+from tvm_harness.in_tvm.fast.blocks import Choices
+from tvm_harness.in_tvm.fast.neighbours import changes_to_try
+from tvm_harness.in_tvm.fast.registers import vector_unit_of
+from tvm_harness.in_tvm.fast.schedules import schedule_kernel
+from tvm_harness.in_tvm.kernels import arguments_at, list_kernels
+from tvm_harness.in_tvm.pipeline import optimise
+from tvm_harness.in_tvm.tracing import Trace
+from tvm_harness.wire import jobs
+from tvm_harness.wire.serving import announce
+from tvm_harness.wire.worker_errors import Position
+
+
+@dataclass(frozen=True)
+class _Kernel:
+    module: Any
+    target: Any
+    dtypes: tuple[str, ...]
+    shapes: tuple[tuple[int, ...], ...]
+
+    def schedule(self, changes: dict[str, Any]) -> Any:
+        return schedule_kernel(self.module["main"], vector_unit_of(self.target), Choices(**changes))
+
+
+_kernels: dict[str, _Kernel] = {}
+
+
+def open_guided_tuner(job: jobs.OpenGuidedTuner) -> list[tuple[jobs.Task, list[jobs.Changes]]]:
+    spec, tasks = job.build_spec, []
+    target = tvm.target.Target(spec.target)
+    check_target(job.folder, target)
+    open_database(job.folder)
+    module = optimise(module_of(spec.model), spec.pipeline, target, Trace(announce))
+    announce(Position("tune"))
+    listed = list_kernels(module)
+    for task in meta_schedule.relax_integration.extract_tasks(module, target):
+        if (arguments := arguments_at(listed[str(task.task_name)], job.dims)) is None:
+            continue
+        kernel = _Kernel(task.dispatched[0], target, *arguments)
+        if kernel.schedule({}) is not None:
+            _kernels[workload := hash_of(kernel.module)] = kernel
+            changes = changes_to_try(kernel.module["main"], vector_unit_of(target))
+            tasks.append((jobs.Task(str(task.task_name), workload, int(task.weight)), changes))
+    return tasks
+
+
+def schedule_candidate(job: jobs.ScheduleCandidate) -> jobs.Candidate | None:
+    announce(Position("tune"))
+    kernel = _kernels[job.workload]
+    if (schedule := kernel.schedule(job.changes)) is None:
+        return None
+    job.file.write_text(tvm.ir.save_json(vectorize_activations(schedule.mod, kernel.target)))
+    return jobs.Candidate(hash_of(schedule.mod), kernel.dtypes, kernel.shapes)
+
+
+def commit_schedules(job: jobs.CommitSchedules) -> None:
+    announce(Position("tune"))
+    database = open_database(job.folder)
+    for name, (changes, seconds) in job.schedules.items():
+        kernel = _kernels[name]
+        workload = database.commit_workload(kernel.module)
+        best = database.get_top_k(workload, 1)
+        if best and best[0].run_secs[0].value <= seconds * (1 + 1e-6):
+            continue
+        record: tuple[Any, ...] = (
+            kernel.schedule(changes).trace,
+            workload,
+            [seconds],
+            kernel.target,
+            [],
+        )
+        database.commit_tuning_record(meta_schedule.database.TuningRecord(*record))

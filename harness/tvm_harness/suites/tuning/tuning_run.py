@@ -1,0 +1,250 @@
+"""What every search shares: the budget, the folder, the journal of trials and the reports."""
+
+import contextlib
+import math
+import time
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
+from msgspec.structs import replace
+
+from tvm_harness.core.case import Case
+from tvm_harness.core.errors import InfrastructureError, UsageError
+from tvm_harness.core.record import Record, key_of
+from tvm_harness.core.result import FailureError, Outcome
+from tvm_harness.core.tuning_records import TaskReport, TrialFault, TuningInfo, TuningTrial
+from tvm_harness.core.units import format_seconds
+from tvm_harness.devices.fingerprint import fingerprint_of
+from tvm_harness.devices.lease import Lease
+from tvm_harness.matrix.levels import TUNED, find_level, with_database
+from tvm_harness.steps.build import explain
+from tvm_harness.steps.execute import on_device, request_for
+from tvm_harness.steps.failures import Stop, failure_of, step
+from tvm_harness.steps.prepare import PreparedModel, prepare
+from tvm_harness.steps.session import Session
+from tvm_harness.steps.tooling import Tooling, choose_tooling
+from tvm_harness.store import files
+from tvm_harness.store import tuning_folders as store
+from tvm_harness.wire import jobs
+from tvm_harness.wire.build_spec import Linking
+from tvm_harness.wire.jobs import Task
+from tvm_harness.wire.worker_errors import Cause
+from tvm_harness.workers.log import Log
+from tvm_harness.workers.worker import Limits, Worker, WorkerFailed
+
+T = TypeVar("T")
+# Trials that a task gets before it counts as having no valid schedule, if the budget allows.
+MAX_FAILED_TRIALS = 4
+_MAX_MESSAGE_LENGTH = 200
+
+
+class Budget(Record, frozen=True):
+    """`trials` includes those of earlier runs in the same folder, so that a second run resumes."""
+
+    trials: int | None = None
+    trials_per_task: int | None = None
+    seconds: float | None = None
+    trial_seconds: float = 30
+
+
+def findings_of(tasks: Sequence[TaskReport]) -> list[str]:
+    """Report each task that has no valid schedule, and each crash of the tuner."""
+    found = []
+    for task in tasks:
+        causes = "; ".join(f"{n} in {cause}: {text}" for cause, (n, text) in task.failures.items())
+        if not task.valid:
+            found.append(f"{task.name} has no valid schedule ({causes})")
+        elif "wrong outputs" in task.failures:
+            changes = task.failures["wrong outputs"][1]
+            found.append(
+                f"a schedule of {task.name} gave wrong outputs, and was dropped: {changes}"
+            )
+        elif "tuner" in task.failures:
+            found.append(f"the tuner failed on {task.name}: {task.failures['tuner'][1]}")
+    return found
+
+
+def tuning_case(case: Case, folder: Path, trial_seconds: float, start: str = "2") -> Case:
+    """The case at level `tuned`, whose kernels are those of the level `start`.
+
+    Over RPC, only the server's session timeout can stop a candidate that hangs.
+    """
+    device = case.device
+    if not device.is_local:
+        device = replace(device, session_timeout=trial_seconds)
+    return replace(case, level=with_database(find_level(TUNED, {}), folder, start), device=device)
+
+
+class TuningRun(ABC):
+    """Tunes into the database of a `tuning_case`. Its reports are valid however the run ended."""
+
+    def __init__(
+        self, session: Session, case: Case, budget: Budget, log: Log, say: Callable[[str], None]
+    ) -> None:
+        self._session, self._case, self._budget, self._log = session, case, budget, log
+        self._folder, self._say = Path(str(case.level.database)), say
+        self._worker: Worker | None = None
+        self._tasks: list[Task] = []
+        self._trials = defaultdict[str, list[TuningTrial]](list)
+        self._exhausted: set[str] = set()
+        self._started, self._is_checked, self._conditions = time.monotonic(), False, ""
+        # What the candidates were timed on, once the device has been asked.
+        self.processors = ""
+
+    def run(self) -> Stop | None:
+        """It stops early if the first trial shows that none can work, or if the device dies."""
+        session, case = self._session, self._case
+        tooling = choose_tooling(session, case, to_run=True)
+        if isinstance(tooling, Stop):
+            return tooling
+        model = prepare(session, case, self._log)
+        if isinstance(model, Stop):
+            return model
+        stop = self._tune(model, tooling)
+        return stop and explain(session, model, stop, self._log)
+
+    def reports(self) -> list[TaskReport]:
+        reports = []
+        for task in self._tasks:
+            trials, failures = self._trials[task.workload], dict[TrialFault, tuple[int, str]]()
+            for trial in trials:
+                if trial.cause is not None:
+                    count, message = failures.get(trial.cause, (0, trial.message))
+                    failures[trial.cause] = (count + 1, message)
+            valid, is_done = (
+                sum(t.seconds is not None for t in trials),
+                task.workload in self._exhausted,
+            )
+            reports.append(
+                TaskReport(
+                    task.name, task.weight, len(trials), valid, self._best(task), failures, is_done
+                )
+            )
+        return reports
+
+    @abstractmethod
+    def _search(self, model: PreparedModel, target: dict[str, Any], linking: Linking) -> None: ...
+
+    @abstractmethod
+    def _best(self, task: Task) -> float | None: ...
+
+    @step
+    def _tune(self, model: PreparedModel, tooling: Tooling) -> None:
+        session, device = self._session, self._case.device
+        if session.tvm.pairing_problem:
+            raise InfrastructureError(session.tvm.pairing_problem)
+        hardware = on_device(session, self._case, self._log, lambda lease: lease.hardware())
+        fingerprint = fingerprint_of(hardware, device.emulated)
+        is_cpu = tooling.target["kind"] == "llvm"
+        target = ({"num-cores": hardware.threads} if is_cpu else hardware.limits) | tooling.target
+        self.processors = fingerprint.processors
+        self._conditions = key_of(target, fingerprint, session.tvm.version)
+        with self._owning_folder(), contextlib.ExitStack() as stack:
+            stack.callback(self._close)
+            self._search(model, target, tooling.linking)
+
+    def _is_spent(self, reserved_seconds: float = 0) -> bool:
+        budget, seconds = self._budget, time.monotonic() - self._started + reserved_seconds
+        return self._count() >= (budget.trials or math.inf) or seconds >= (
+            budget.seconds or math.inf
+        )
+
+    def _count(self) -> int:
+        return sum(len(self._trials[task.workload]) for task in self._tasks)
+
+    def _close(self) -> None:
+        if self._worker is not None:
+            self._worker.close()
+            self._worker = None
+
+    def _owning_folder(self) -> contextlib.AbstractContextManager[Any]:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self._folder / ".lock").acquire(timeout=0)
+        except Timeout:
+            raise UsageError(f"{files.shown(self._folder)}: another run is tuning it") from None
+        return lock
+
+    @property
+    def _trial_limits(self) -> Limits:
+        memory = self._session.config.limits.memory
+        return Limits(self._budget.trial_seconds, memory, "--trial-timeout")
+
+    @step
+    def _build(self, job: jobs.BuildCandidate) -> None:
+        with self._session.tvm.worker(self._log, self._trial_limits) as builder:
+            builder.call(job)
+
+    def _on_device(self, work: Callable[[Lease], T]) -> T | Stop:
+        session, device = self._session, self._session.devices.device(self._case.device)
+        request = replace(request_for(session, self._case, self._log), limits=self._trial_limits)
+        result = step(device.use)(request, work)
+        device.raise_if_dead()
+        return result
+
+    def _check(self, trial: TuningTrial, stop: Stop | None) -> bool:
+        """Use the run's first candidate to check that building, uploading and timing work at all.
+
+        A failure that another schedule might avoid only counts as a failed trial.
+        """
+        if stop is None or trial.cause == "timeout":
+            return trial.cause is None
+        failure = stop.failure
+        is_shared = trial.cause in ("upload", "load") or failure.stage == "export"
+        if is_shared or not failure.outcome.is_defect:
+            text = f"the check before tuning failed in {trial.cause}: {failure.message}"
+            raise FailureError(replace(failure, message=text))
+        alike = sum(t.cause == trial.cause for trials in self._trials.values() for t in trials)
+        if alike >= MAX_FAILED_TRIALS and not any(map(self._best, self._tasks)):
+            text = f"every trial so far failed in {trial.cause}: {failure.message}"
+            raise FailureError(replace(failure, message=text))
+        return False
+
+    def _record(self, task: Task, trial: TuningTrial, stop: Stop | None = None) -> None:
+        self._is_checked = self._is_checked or self._check(trial, stop)
+        store.add_trial(self._folder, trial)
+        self._trials[task.workload].append(trial)
+        total = f"/{max(self._budget.trials, len(self._tasks))}" if self._budget.trials else ""
+        what = format_seconds(trial.seconds) if trial.seconds else f"{trial.cause}: {trial.message}"
+        best = f" (best {format_seconds(seconds)})" if (seconds := self._best(task)) else ""
+        self._say(f"[{self._count()}{total}] {task.name}: {what}{best} on {self.processors}")
+
+    def _write_info(self, level: str, folder: Path) -> None:
+        case, tuned = self._case, tuple(each.name for each in self._tasks if self._best(each))
+        info = TuningInfo(
+            format=store.FORMAT,
+            model=case.model.name,
+            target=case.target.text,
+            device=case.device.name,
+            tvm=self._session.tvm.version,
+            tuned=tuned,
+            level=level,
+            conditions=self._conditions,
+        )
+        store.write_info(folder, info)
+
+
+def failed_trial(workload: str, schedule: str, stop: Stop) -> TuningTrial:
+    text = stop.failure.first_line[:_MAX_MESSAGE_LENGTH]
+    return TuningTrial(workload, schedule, None, _fault_of(stop), text)
+
+
+def tuner_crash(workload: str, failed: WorkerFailed) -> TuningTrial:
+    text = failure_of(failed.worker_error).first_line[:_MAX_MESSAGE_LENGTH]
+    return TuningTrial(workload, "", None, "tuner", text)
+
+
+def _fault_of(stop: Stop) -> TrialFault:
+    if stop.failure.outcome is Outcome.TIMEOUT or stop.cause is Cause.EXPIRED:
+        return "timeout"
+    stages: dict[str, TrialFault] = {
+        "codegen": "build",
+        "export": "build",
+        "load": "load",
+        "run": "run",
+    }
+    return stages.get(stop.failure.stage, "upload")

@@ -1,0 +1,1 @@
+"""`tune`: searches for faster schedules, starting from those of the level `fast`."""

@@ -1,0 +1,118 @@
+"""Tunes one case with the search that was asked for, or with one that can work for it."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tvm_harness.core.case import Case
+from tvm_harness.core.record import Record
+from tvm_harness.core.result import Failure
+from tvm_harness.core.tuning_records import TaskReport
+from tvm_harness.failures.gate_status import NOT_TVM_FAULTS
+from tvm_harness.matrix.levels import FAST, find_level
+from tvm_harness.steps.observe import observe
+from tvm_harness.steps.session import Session
+from tvm_harness.store.tuning_folders import read_info
+from tvm_harness.suites.tuning.tuner import Tuner
+from tvm_harness.suites.tuning.tuning_run import Budget, tuning_case
+from tvm_harness.triage.variations import Variation
+from tvm_harness.triage.workarounds import work_around
+from tvm_harness.tune.guided import GuidedTuner
+from tvm_harness.tune.whole_model import WholeModelCheck
+from tvm_harness.wire.words import plural
+
+GUIDED, RANDOM = "guided", "random"
+SEARCHES = (GUIDED, RANDOM, "evolutionary")
+
+
+class Tuned(Record, frozen=True):
+    search: str
+    tasks: list[TaskReport]
+    # What the times were measured on, such as "2 threads".
+    processors: str
+    notes: list[str]
+    check: WholeModelCheck | None = None
+    failure: Failure | None = None
+    was_interrupted: bool = False
+
+
+def tune(
+    session: Session,
+    case: Case,
+    budget: Budget,
+    search: str,
+    say: Callable[[str], None],
+    start: Variation | None = None,
+) -> Tuned:
+    """`case` is at level `tuned`. `start` is a passing form of `fast`, if one is known."""
+    folder, notes, started = Path(str(case.level.database)), list[str](), time.monotonic()
+    earlier = read_info(folder)
+    if search == GUIDED and session.target_of(case).kind != "llvm":
+        notes.append("The guided search is for CPUs, so the random search was used.")
+        start = None
+    elif search == GUIDED and start is None:
+        start = _starting_point(session, case, notes, say)
+        if start and start.seen.failure:
+            return Tuned(search, [], "", notes, failure=start.seen.failure)
+    if budget.seconds:
+        budget = replace(budget, seconds=max(budget.seconds - (time.monotonic() - started), 1e-3))
+    done = _search(session, case, budget, search, say, start)
+    if start and not (done.tasks or done.failure or done.was_interrupted):
+        notes.append("No kernel has a computed schedule, so the random search was used.")
+        done = _search(session, case, budget, search, say, None)
+    if earlier and (now := read_info(folder)) and now.level != earlier.level:
+        kept = f"The records for those of level {earlier.level} are kept, but are not used."
+        notes.append(f"`tuned` now builds the kernels of level {now.level}. {kept}")
+    return replace(done, notes=[*notes, *done.notes])
+
+
+def _search(
+    session: Session,
+    case: Case,
+    budget: Budget,
+    search: str,
+    say: Callable[[str], None],
+    start: Variation | None,
+) -> Tuned:
+    """Without a `start`, the guided search becomes the random one."""
+    level, folder = start.case.level.name if start else "2", Path(str(case.level.database))
+    case = tuning_case(case, folder, budget.trial_seconds, level)
+    search = RANDOM if search == GUIDED and start is None else search
+    failure, was_interrupted = None, False
+    with session.log_for(case) as log:
+        guided = GuidedTuner(session, case, budget, log, say, start) if start else None
+        tuner = guided or Tuner(session, case, budget, log, say, search)
+        try:
+            failure = stop.failure if (stop := tuner.run()) else None
+        except KeyboardInterrupt:
+            was_interrupted = True
+    check, reused = (guided.check, guided.reused) if guided else (None, {})
+    notes = [
+        f"It reused the trials of {name} for {plural(n, 'kernel')}." for name, n in reused.items()
+    ]
+    failure = failure or (check.failure if check else None)
+    return Tuned(search, tuner.reports(), tuner.processors, notes, check, failure, was_interrupted)
+
+
+def _starting_point(
+    session: Session, case: Case, notes: list[str], say: Callable[[str], None]
+) -> Variation | None:
+    """None if `fast` meets a defect that cannot be avoided. Any other failure is returned."""
+    say(f"building and checking {FAST}")
+    case = replace(case, level=find_level(FAST, {}))
+    with session.log_for(case) as log:
+        fast = Variation(case, observe(session, case, log))
+    failure = fast.seen.failure
+    if failure is None or failure.outcome in NOT_TVM_FAULTS or failure.stage in ("import", "load"):
+        return fast
+    reason = f"{FAST} cannot be checked ({failure.first_line})"
+    if failure.outcome.is_defect:
+        workaround = work_around(session, fast, None, say)
+        if workaround.passing:
+            notes.append(f"{workaround.text}, so tuning started from that.")
+            return workaround.passing
+        reason = workaround.text
+    notes.append(f"{reason}. So the random search was used.")
+    return None

@@ -1,0 +1,136 @@
+"""The guided search, with real kernels and real timings."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from tests.helpers.models import DATA, PRODUCT
+from tvm_harness.devices.lease import Lease
+from tvm_harness.store import tuning_folders as store
+from tvm_harness.suites.tuning.tuning_run import Budget, findings_of
+from tvm_harness.tune import whole_model
+from tvm_harness.tune.tuning import tune
+
+pytestmark = pytest.mark.integration
+OTHER = """g (float[32,64] a, float[64,32] b) => (float[32,32] y, float[32,64] z)
+    { m = MatMul(a, b) y = Relu(m) z = Softmax(a) }"""
+
+
+def guided(lab, trials, model="m", search="guided", **options):
+    if not any((lab.root / "models").iterdir()):
+        lab.model("m", PRODUCT)
+    lab.settings("latency.budget = 0.1")
+    session, (case,) = lab.open(model, "tuned", jobs=2, **options)
+    return Path(case.level.database), tune(session, case, Budget(trials), search, lambda _: None)
+
+
+def record_count(folder):
+    return len((folder / store.DATABASE[1]).read_text().splitlines())
+
+
+@pytest.fixture
+def always_winning(monkeypatch):
+    """Every candidate whose outputs are right seems twice as fast as the best."""
+    compare = Lease.compare_candidates
+    monkeypatch.setattr(Lease, "compare_candidates", lambda *job: compare(*job) and 0.5)
+
+
+def in_the_whole_model(monkeypatch, ratio):
+    measure = whole_model.time_side_by_side
+
+    def scaled(*arguments):
+        fingerprint, (_, samples) = measure(*arguments)
+        return fingerprint, [[ratio * seconds for seconds in samples], samples]
+
+    monkeypatch.setattr(whole_model, "time_side_by_side", scaled)
+
+
+@pytest.mark.usefixtures("always_winning")
+@pytest.mark.parametrize("device", [pytest.param("local", marks=pytest.mark.slow), "loopback"])
+def test_a_winner_is_stored_and_used(lab, monkeypatch, device):
+    in_the_whole_model(monkeypatch, 0.9)
+    folder, done = guided(lab, 2, device=[device])
+    assert done.check.is_accepted
+    assert record_count(folder) == 2
+    tuned, fast = (lab.run(levels=level, device=[device]) for level in ("tuned", "fast"))
+    assert tuned.outcome == "pass"
+    assert tuned.build.program != fast.build.program
+
+
+@pytest.mark.usefixtures("always_winning")
+def test_winners_that_slow_the_model_down_are_not_stored(lab, monkeypatch):
+    in_the_whole_model(monkeypatch, 1.1)
+    _, done = guided(lab, 2)
+    assert "were not stored" in done.check.text
+    assert lab.run(levels="tuned").build.program == lab.run(levels="fast").build.program
+
+
+def test_a_candidate_with_wrong_outputs_never_wins(lab, monkeypatch):
+    """The candidate is swapped for another model's kernel, which has the same arguments."""
+    compare, time_alone, first = Lease.compare_candidates, Lease.time_candidate, lab.root / "a.so"
+
+    def keep_the_first(lease, library, candidate):
+        if not first.exists():
+            shutil.copy(library, first)
+        return time_alone(lease, library, candidate)
+
+    monkeypatch.setattr(Lease, "time_candidate", keep_the_first)
+    lab.model("other", PRODUCT.replace("Relu", "Neg"))
+    guided(lab, 1, "other")
+    lab.model("m", PRODUCT)
+    monkeypatch.setattr(
+        Lease, "compare_candidates", lambda lease, job: compare(lease, replace(job, library=first))
+    )
+    folder, done = guided(lab, 2)
+    assert "gave wrong outputs" in findings_of(done.tasks)[0]
+    assert record_count(folder) == 1
+
+
+def test_it_resumes_and_shares_trials_between_models(lab):
+    guided(lab, 2)
+    _, again = guided(lab, 3)
+    assert [task.trials for task in again.tasks] == [3]
+    lab.model("other", OTHER)
+    _, other = guided(lab, 1, "other")
+    assert other.notes == ["It reused the trials of m for 1 kernel."]
+    assert sorted(task.trials for task in other.tasks) == [1, 3]
+
+
+@pytest.mark.slow
+def test_the_records_of_another_search_are_kept(lab):
+    folder, _ = guided(lab, 2, search="random")
+    before = (folder / store.DATABASE[1]).read_text()
+    _, done = guided(lab, 1)
+    assert "are kept, but are not used" in done.notes[0]
+    assert (folder / store.DATABASE[1]).read_text().startswith(before)
+    assert lab.run(levels="tuned").unscheduled_share == 0
+
+
+@pytest.mark.slow
+def test_symbolic_sizes_are_tuned_at_the_given_ones(lab):
+    lab.model("m", PRODUCT.replace("[32,64] a", "[N,64] a").replace("[32,32]", "[N,32]"))
+    _, done = guided(lab, 3, dim=["N=50"])
+    assert sum(task.valid for task in done.tasks) == 3
+    assert lab.run(levels="tuned", dim=["N=50"]).outcome == "pass"
+
+
+@pytest.mark.slow
+def test_it_starts_without_a_pass_that_fails(lab):
+    lab.shipped("max_after_conv")
+    _, done = guided(lab, 1, "max_after_conv")
+    assert "defect in ConvertLayout" in done.notes[0]
+    assert lab.run(levels="tuned").outcome == "pass"
+
+
+@pytest.mark.slow
+def test_a_model_with_no_computed_schedule_gets_the_random_search(lab):
+    lab.model("m", "g (float[2,3] x) => (float[3,2] y) <int64[2] s = {3, 2}> { y = Reshape(x, s) }")
+    assert guided(lab, 1)[1].search == "random"
+
+
+def test_a_folder_of_format_2_still_opens(tmp_path):
+    folder = shutil.copytree(DATA / "format-2/tuning", tmp_path / "tuning")
+    assert store.read_info(folder).level == "fast"
+    assert store.open_journal(folder)[0].has_won

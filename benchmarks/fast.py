@@ -1,0 +1,118 @@
+"""Measures the level `fast` and the searches of `tune`, as multiples of onnxruntime's latency.
+
+`levels` times `fast` in several settings, and compares its compile time with level 3's.
+`tuning` gives each search the same time. The search `stock` needs apache-tvm[meta-schedule].
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
+
+ROOT = Path(__file__).parents[1]
+TOKENS = ["--dim=batch_size=1", "--dim=sequence_length=128"]
+NETWORKS = {
+    "ResNet-18": ["resnet18"],
+    "MiniLM": ["minilm", *TOKENS, "--prepare=bind"],
+    "YOLOv5s": ["yolov5s"],
+    "Saliency": ["mobilenetv3_saliency"],
+    "FSRCNN": ["fsrcnn"],
+}
+OTHERS = {
+    "MiniLM, int8": ["minilm_int8", *TOKENS, "--prepare=bind"],
+    "MiniLM, symbolic": ["minilm", *TOKENS],
+    "MiniLM, 197 tokens": ["minilm", TOKENS[0], "--dim=sequence_length=197", "--prepare=bind"],
+}
+NATIVE = ["--target=native", "--threads=1"]
+SETTINGS = {
+    "native": NATIVE,
+    "two threads": ["--target=native", "--threads=2"],
+    "AVX2": ["--target=llvm -mcpu=haswell", "--threads=1"],
+    "SSE2": ["--target=llvm", "--threads=1"],
+}
+SEARCHES = ("guided", "random", "stock")
+
+
+def harness(results: Path, *words: str) -> Any:
+    command = [sys.executable, "-m", "tvm_harness", *words, f"--results={results}", "--json"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.stdout, done.stderr[-2000:]
+    return json.loads(done.stdout)
+
+
+def timed(results: Path, *words: str) -> Any:
+    (case,) = harness(results, "check", *words, "--latency")["cases"]
+    assert case["outcome"] == "pass", case["failure"]
+    return case
+
+
+def ratio_of(case: Any) -> float:
+    measured = case["measurement"]
+    return float(statistics.median(measured["samples"]) / measured["onnxruntime_seconds"])
+
+
+def level_three_seconds(results: Path, model: list[str]) -> float:
+    """TVM cannot build FSRCNN at level 3, so it is built without ConvertLayout."""
+    level = "3-no-ConvertLayout" if model == NETWORKS["FSRCNN"] else "3"
+    words = (*model, *NATIVE, f"--opt-level={level}", "--compile-only", "--no-cache")
+    return float(harness(results, "check", *words)["cases"][0]["build"]["compile_seconds"])
+
+
+def measure_levels(results: Path, name: str, settings: list[str]) -> dict[str, float]:
+    model, row = (NETWORKS | OTHERS)[name], {}
+    for setting in settings:
+        is_native = setting == "native"
+        words = (*model, *SETTINGS[setting], "--opt-level=fast", *["--no-cache"][:is_native])
+        row[setting] = ratio_of(case := timed(results, *words))
+        if is_native:
+            seconds = case["build"]["compile_seconds"]
+            row["compile time"] = seconds / level_three_seconds(results, model)
+    return row
+
+
+def measure_search(results: Path, name: str, search: str, seconds: float) -> float:
+    """Each search starts from an empty folder, and no trials are shared between models."""
+    words = [*NETWORKS[name], *NATIVE, f"--tuning-db={results / f'{name}-{search}'}"]
+    if search == "stock":
+        out = results / f"{name}-export"
+        found = harness(results, "assess", *words, "--opt-level=2", "--no-timing", f"--out={out}")
+        script = [sys.executable, str(Path(__file__).with_name("stock_tuning.py"))]
+        folder = results / f"{name}-{search}"
+        subprocess.run([*script, found["model"], str(folder), str(seconds)], check=True)
+    else:
+        harness(results, "tune", *words, f"--search={search}", f"--time={seconds}")
+    return ratio_of(timed(results, *words, "--opt-level=tuned"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["levels", "tuning"])
+    parser.add_argument("--model", action="append", choices=[*NETWORKS, *OTHERS])
+    parser.add_argument("--setting", action="append", choices=SETTINGS)
+    parser.add_argument("--search", action="append", choices=SEARCHES)
+    parser.add_argument("--time", type=float, default=300, metavar="SECONDS")
+    options, rows = parser.parse_args(), dict[str, dict[str, float]]()
+    with tempfile.TemporaryDirectory() as folder:
+        for name in options.model or (NETWORKS | OTHERS if options.what == "levels" else NETWORKS):
+            if options.what == "levels":
+                rows[name] = measure_levels(Path(folder), name, options.setting or list(SETTINGS))
+            else:
+                searches = options.search or SEARCHES
+                rows[name] = {
+                    s: measure_search(Path(folder), name, s, options.time) for s in searches
+                }
+            print(name, rows[name], file=sys.stderr, flush=True)
+    if five := [rows[name] for name in NETWORKS if name in rows]:
+        means = {key: statistics.geometric_mean(row[key] for row in five) for key in five[0]}
+        rows[f"Geometric mean of the first {len(five)}"] = means
+    print(tabulate([{"model": name} | row for name, row in rows.items()], "keys", floatfmt=".2f"))
+
+
+if __name__ == "__main__":
+    main()

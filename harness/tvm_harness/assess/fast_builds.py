@@ -49,7 +49,7 @@ def tuned_case(
     if done.was_interrupted:
         raise KeyboardInterrupt
     raise_unless_judged(done.failure)
-    notes = [*done.notes, *([done.check.text] if done.check else [])]
+    notes = done.remarks
     if done.failure is not None or not any(task.valid for task in done.tasks):
         why = done.failure.first_line if done.failure else "no kernel has a schedule to tune"
         return [], [*notes, f"it was not tuned: {why}"]

@@ -67,7 +67,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     lines = (
         [_table(tasks, done.processors), *findings] if any(task.trials for task in tasks) else []
     )
-    lines += [*done.notes, *([done.check.text] if done.check else [])]
+    lines += done.remarks
     outcome = Outcome.TUNING_ERROR if findings else Outcome.PASS
     if failure is not None:
         outcome = failure.outcome

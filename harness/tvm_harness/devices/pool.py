@@ -1,9 +1,7 @@
 """The devices of one session, each opened once."""
 
-import platform
 import threading
 from functools import partial
-from pathlib import Path
 
 from tvm_harness.core.device import SELF_HOSTED, DeviceSpec
 from tvm_harness.devices.emulated import EmulatedGpu, HostedEmulatedGpu
@@ -14,14 +12,11 @@ from tvm_harness.devices.lease import Device, LeaseRequest
 from tvm_harness.devices.local import LocalDevice
 from tvm_harness.devices.rpc import RpcDevice
 from tvm_harness.wire.jobs import Hardware, ResolvedTarget
+from tvm_harness.wire.system import this_system
 from tvm_harness.workers.compiler.environment import TvmEnvironment
 from tvm_harness.workers.compiler.native_tools import NativeTools
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.worker import Limits
-
-
-def this_system() -> str:
-    return f"{platform.machine()}\n{Path('/proc/cpuinfo').read_text()}"
 
 
 class DevicePool:

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import platform
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from tvm_harness.in_tvm.threads import allow_several_threads, set_threads
 from tvm_harness.in_tvm.values import device_kind, to_tvm
 from tvm_harness.wire import jobs, tensors
 from tvm_harness.wire.runs import THREADS_VARIABLE
+from tvm_harness.wire.system import this_system
 from tvm_harness.wire.tensors import Value
 from tvm_harness.wire.worker_errors import Cause, JobError
 
@@ -60,7 +60,7 @@ def change_threads(job: jobs.SetThreads) -> int:
 
 def identify(job: jobs.Identify) -> jobs.Hardware:
     if job.probe is None:
-        system = f"{platform.machine()}\n{Path('/proc/cpuinfo').read_text()}"
+        system = this_system()
     else:
         system = str(remote.load_library(job.probe)["identify"]())
     remote.begin("connect", 60)

@@ -13,7 +13,7 @@ from tvm_harness.core.errors import InfrastructureError
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import FailureError
 from tvm_harness.devices.native_cpu import NativeCpu, native_cpu
-from tvm_harness.devices.pool import DevicePool, this_system
+from tvm_harness.devices.pool import DevicePool
 from tvm_harness.matrix.config import Config
 from tvm_harness.matrix.target_syntax import parse_target
 from tvm_harness.store.cache import Cache
@@ -22,6 +22,7 @@ from tvm_harness.store.runs import new_run_id
 from tvm_harness.wire.build_spec import FAST_MATH, NO_FAST_MATH_VARIABLE
 from tvm_harness.wire.jobs import ResolvedTarget
 from tvm_harness.wire.runs import REPEATS
+from tvm_harness.wire.system import this_system
 from tvm_harness.workers.capacity import MemoryBudget, free_memory
 from tvm_harness.workers.compiler.environment import TvmEnvironment
 from tvm_harness.workers.compiler.imported_modules import ImportedModules

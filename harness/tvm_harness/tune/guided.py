@@ -3,6 +3,7 @@
 import math
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -71,8 +72,7 @@ class GuidedTuner(TuningRun):
     def reused(self) -> dict[str, int]:
         """How many kernels had been tuned already for each other model."""
         firsts = (trials[0] for task in self._tasks if (trials := self._trials[task.workload]))
-        names = [trial.reused_from for trial in firsts if trial.reused_from]
-        return {name: names.count(name) for name in names}
+        return Counter(trial.reused_from for trial in firsts if trial.reused_from)
 
     def _best(self, task: Task) -> float | None:
         return winners[-1].seconds if (winners := self._winners(task)) else None

@@ -37,6 +37,11 @@ class Tuned(Record, frozen=True):
     failure: Failure | None = None
     was_interrupted: bool = False
 
+    @property
+    def remarks(self) -> list[str]:
+        """The notes, then the result of checking the whole model."""
+        return [*self.notes, self.check.text] if self.check else self.notes
+
 
 def tune(
     session: Session,

@@ -4,6 +4,9 @@ from typing import Literal
 
 from tvm_harness.core.record import Record
 
+# The level whose kernels the random and evolutionary searches tune.
+SAMPLED_LEVEL = "2"
+
 TrialFault = Literal["build", "upload", "load", "run", "timeout", "tuner", "wrong outputs"]
 
 
@@ -44,7 +47,7 @@ class TuningInfo(Record, frozen=True, kw_only=True):
     # The tasks that have a valid record.
     tuned: tuple[str, ...] = ()
     # The level whose kernels the latest run tuned.
-    level: str = "2"
+    level: str = SAMPLED_LEVEL
     # A hash of the target, the hardware and TVM. Trials are reused only if it is the same.
     conditions: str = ""
 

@@ -23,7 +23,7 @@ REGISTERED_PASSES: dict[str, Callable[[Any, Any], Any]] = {}
 
 
 def apply_pass(module: Any, call: PassCall, pipeline: Pipeline, target: Any, trace: Trace) -> Any:
-    if (call.cpu_only or call.name in REGISTERED_PASSES) and target.kind.name != "llvm":
+    if call.cpu_only and target.kind.name != "llvm":
         return module
     if call.only_with and not _calls_operator(module, call.only_with):
         return module

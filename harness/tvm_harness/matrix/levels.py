@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tvm_harness.core.case import Level, Pass
 from tvm_harness.core.errors import UsageError
+from tvm_harness.core.tuning_records import SAMPLED_LEVEL
 from tvm_harness.wire.build_spec import (
     APPLY_DATABASE,
     DLIGHT,
@@ -135,7 +136,7 @@ def before_scheduling(level: Level) -> Level:
     return replace(level, passes=_leaving_out(level.passes, late))
 
 
-def with_database(level: Level, folder: Path, tuned_from: str = "2") -> Level:
+def with_database(level: Level, folder: Path, tuned_from: str = SAMPLED_LEVEL) -> Level:
     """Set this folder on each pass that applies a tuning database and does not name one.
 
     `tuned` must make the same kernels as the level from which its records were tuned.

@@ -16,6 +16,7 @@ from tvm_harness.core.errors import UsageError
 from tvm_harness.core.model import Manifest, ModelSpec
 from tvm_harness.core.record import Record, to_json
 from tvm_harness.core.settings import Settings
+from tvm_harness.core.tuning_records import SAMPLED_LEVEL
 from tvm_harness.core.units import slug
 from tvm_harness.devices.choosing import choose_devices, find_device
 from tvm_harness.inputs.sizes import parse_dims, parse_sizes
@@ -235,7 +236,7 @@ class Matrix:
         if not own and case.device.preset == "loopback" and not folder.exists():
             folder = default_folder(results, replace(case, device=LOCAL))  # it is the same CPU
         folder = Path(self.options.tuning_db or folder).absolute()
-        tuned_from = "2"
+        tuned_from = SAMPLED_LEVEL
         with contextlib.suppress(UsageError):  # the case itself reports a damaged folder
             if info := read_info(folder):
                 tuned_from = find_level(info.level, {}).name

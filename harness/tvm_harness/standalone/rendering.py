@@ -15,7 +15,7 @@ from tvm_harness.report import markdown_text
 from tvm_harness.steps.build import build_spec_of
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
-from tvm_harness.wire.build_spec import NO_FAST_MATH_VARIABLE, OWN_PASSES
+from tvm_harness.wire.build_spec import NO_FAST_MATH_VARIABLE
 from tvm_harness.wire.jobs import ListPipelineFiles
 from tvm_harness.workers.compiler.cuda_toolkit import find_nvcc
 from tvm_harness.workers.worker import WorkerFailed
@@ -25,9 +25,7 @@ def build_context(session: Session, case: Case, model: PreparedModel) -> dict[st
     build_spec, variables = build_spec_of(session, case, model), {}
     target = dict(build_spec.target)
     passes = [
-        call
-        for call in build_spec.pipeline.passes
-        if target["kind"] == "llvm" or not (call.cpu_only or call.name in OWN_PASSES)
+        call for call in build_spec.pipeline.passes if target["kind"] == "llvm" or not call.cpu_only
     ]
     if target["kind"] == "cuda":
         variables["TVM_CUDA_COMPILE_MODE"] = "nvcc" if find_nvcc() else "nvrtc"

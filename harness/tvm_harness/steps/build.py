@@ -16,7 +16,7 @@ from tvm_harness.steps.session import Session
 from tvm_harness.steps.tooling import Tooling
 from tvm_harness.store.tuning_folders import identity_of
 from tvm_harness.wire import jobs
-from tvm_harness.wire.build_spec import FAST_MATH, BuildSpec, PassCall, Pipeline
+from tvm_harness.wire.build_spec import FAST_MATH, OWN_PASSES, BuildSpec, PassCall, Pipeline
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.worker import LazyWorker, Worker
 
@@ -31,7 +31,8 @@ class Build(Record, frozen=True):
 
 def pipeline_of(session: Session, level: Level) -> Pipeline:
     passes = tuple(
-        PassCall(p.name, p.args, p.kwargs, p.only_with, p.cpu_only) for p in level.passes
+        PassCall(p.name, p.args, p.kwargs, p.only_with, p.cpu_only or p.name in OWN_PASSES)
+        for p in level.passes
     )
     return Pipeline(passes, session.config.project.root, level.without, level.is_stock)
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tvm_harness.core.case import Case
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Failure
-from tvm_harness.core.tuning_records import TaskReport
+from tvm_harness.core.tuning_records import SAMPLED_LEVEL, TaskReport
 from tvm_harness.failures.gate_status import NOT_TVM_FAULTS
 from tvm_harness.matrix.levels import FAST, find_level
 from tvm_harness.steps.observe import observe
@@ -82,8 +82,8 @@ def _search(
     start: Variation | None,
 ) -> Tuned:
     """Without a `start`, the guided search becomes the random one."""
-    level, folder = start.case.level.name if start else "2", Path(str(case.level.database))
-    case = tuning_case(case, folder, budget.trial_seconds, level)
+    level = start.case.level.name if start else SAMPLED_LEVEL
+    case = tuning_case(case, Path(str(case.level.database)), budget.trial_seconds, level)
     search = RANDOM if search == GUIDED and start is None else search
     failure, was_interrupted = None, False
     with session.log_for(case) as log:

@@ -5,7 +5,7 @@ from typing import Any
 
 from tvm_harness.core.case import Case
 from tvm_harness.core.errors import UsageError
-from tvm_harness.core.tuning_records import TuningTrial
+from tvm_harness.core.tuning_records import SAMPLED_LEVEL, TuningTrial
 from tvm_harness.matrix.levels import find_level
 from tvm_harness.steps.build import pipeline_of
 from tvm_harness.steps.failures import Stop
@@ -24,8 +24,6 @@ from tvm_harness.wire.build_spec import BuildSpec, Linking
 from tvm_harness.wire.jobs import Task
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.worker import Worker, WorkerFailed
-
-_LEVEL = "2"
 
 
 class Tuner(TuningRun):
@@ -50,13 +48,13 @@ class Tuner(TuningRun):
                 f"MetaSchedule tunes fixed sizes only; give the real ones in {options}, "
                 "or fix those of --dim with --prepare=bind"
             )
-        pipeline = pipeline_of(self._session, find_level(_LEVEL, {}))
+        pipeline = pipeline_of(self._session, find_level(SAMPLED_LEVEL, {}))
         self._open(build_spec := BuildSpec(model.bound, target, pipeline))
         while task := self._next():
             trial, stop = self._try(task, build_spec, linking)
             if trial is not None:
                 self._record(task, trial, stop)
-                self._write_info(_LEVEL, self._folder)
+                self._write_info(SAMPLED_LEVEL, self._folder)
 
     def _open(self, build_spec: BuildSpec) -> Worker:
         """Start the tuner, or start it again after a crash."""

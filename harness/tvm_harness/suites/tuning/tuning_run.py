@@ -16,7 +16,13 @@ from tvm_harness.core.case import Case
 from tvm_harness.core.errors import InfrastructureError, UsageError
 from tvm_harness.core.record import Record, key_of
 from tvm_harness.core.result import FailureError, Outcome
-from tvm_harness.core.tuning_records import TaskReport, TrialFault, TuningInfo, TuningTrial
+from tvm_harness.core.tuning_records import (
+    SAMPLED_LEVEL,
+    TaskReport,
+    TrialFault,
+    TuningInfo,
+    TuningTrial,
+)
 from tvm_harness.core.units import format_seconds
 from tvm_harness.devices.fingerprint import fingerprint_of
 from tvm_harness.devices.lease import Lease
@@ -68,7 +74,7 @@ def findings_of(tasks: Sequence[TaskReport]) -> list[str]:
     return found
 
 
-def tuning_case(case: Case, folder: Path, trial_seconds: float, start: str = "2") -> Case:
+def tuning_case(case: Case, folder: Path, trial_seconds: float, start: str = SAMPLED_LEVEL) -> Case:
     """The case at level `tuned`, whose kernels are those of the level `start`.
 
     Over RPC, only the server's session timeout can stop a candidate that hangs.

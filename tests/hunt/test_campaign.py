@@ -156,7 +156,7 @@ def test_a_hang_is_diagnosed_after_the_time_limit_only_if_none_is_known(
     assert onnx.load(warning.split()[-1]).graph.node
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_other_passes_are_tried_on_a_board(project, farm):
     where = f"--rpc-server={farm.server().address}"
     found = hunt(project.root, "hunt", "--seed=1", "--graphs=4", "--more-passes", where)

@@ -7,7 +7,7 @@ import pytest
 from tests.helpers.models import ROOT
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_xdist_workers_queue_and_spread_over_the_boards(project, farm):
     tracker = farm.tracker()
     ports = {farm.server(tracker).port, farm.server(tracker).port}

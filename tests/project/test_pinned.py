@@ -82,6 +82,7 @@ def test_generated_inputs_and_baselines_keys(lab):
 
 @on_the_pinned_tvm
 @pytest.mark.parametrize(("suite", "levels"), [("shapes", "0,blocked"), ("sizes", "0")])
+@pytest.mark.integration
 def test_the_shape_suites_on_the_small_cases(lab, suite, levels):
     results = lab.run_all(CASES, levels, suite, select=SUITES[suite])
     assert len(results) >= 4

@@ -131,6 +131,7 @@ def test_two_nights_with_four_shards_the_first_of_which_records(github):
     assert "4 cases: 4 passed" in (github.work / "summary.md").read_text()
 
 
+@pytest.mark.integration
 def test_a_red_night_on_the_gpu_runner_keeps_its_history(github, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert github.night("gpu") == {"gpu": False}

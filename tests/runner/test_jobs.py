@@ -43,6 +43,7 @@ def test_jobs_is_how_many_cases_run_at_once(project, jobs, patience, outcome):
     assert [case["outcome"] for case in json.loads(answer.stdout)["cases"]] == [outcome] * 2
 
 
+@pytest.mark.integration
 def test_results_and_their_order_do_not_depend_on_jobs(project):
     project.shipped("matmul_of_bias_sum", "dyn_resize", "lstm_step", "bare_conv")
     one, many = (project.cli("check", "*", "--no-cache", "--json", f"--jobs={n}") for n in (1, 5))

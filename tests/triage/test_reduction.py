@@ -90,6 +90,7 @@ def test_the_inside_of_a_function(lab):
     assert reduced_operators(found) == ["Resize"]
 
 
+@pytest.mark.integration
 def test_an_if_that_is_needed_is_emptied(lab):
     graph = """g (float[4] x, bool c) => (float[4] y) { y = If(c) <
         then_branch = t () => (float[4] p) { a = Neg(x) b = Exp(a) p = Add(b, x) },

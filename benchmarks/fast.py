@@ -97,16 +97,16 @@ def main() -> None:
     parser.add_argument("--setting", action="append", choices=SETTINGS)
     parser.add_argument("--search", action="append", choices=SEARCHES)
     parser.add_argument("--time", type=float, default=300, metavar="SECONDS")
+    parser.add_argument("--keep", metavar="DIR", help="keep the runs and records in this folder")
     options, rows = parser.parse_args(), dict[str, dict[str, float]]()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(options.keep or scratch).absolute()
         for name in options.model or (NETWORKS | OTHERS if options.what == "levels" else NETWORKS):
             if options.what == "levels":
-                rows[name] = measure_levels(Path(folder), name, options.setting or list(SETTINGS))
+                rows[name] = measure_levels(folder, name, options.setting or list(SETTINGS))
             else:
                 searches = options.search or SEARCHES
-                rows[name] = {
-                    s: measure_search(Path(folder), name, s, options.time) for s in searches
-                }
+                rows[name] = {s: measure_search(folder, name, s, options.time) for s in searches}
             print(name, rows[name], file=sys.stderr, flush=True)
     if five := [rows[name] for name in NETWORKS if name in rows]:
         means = {key: statistics.geometric_mean(row[key] for row in five) for key in five[0]}

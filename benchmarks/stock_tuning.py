@@ -9,6 +9,8 @@ import psutil
 
 # TVM's default of 64 would spend all of a few minutes on the first kernels.
 TRIALS_PER_ROUND = 4
+# Each round's builders import TVM's tensor intrinsics, which can use up the default of 30 s.
+BUILD_SECONDS = 120
 
 
 def tune(model: str, folder: str) -> None:
@@ -16,6 +18,7 @@ def tune(model: str, folder: str) -> None:
     import tvm
     from tvm.relax import transform
     from tvm.relax.frontend.onnx import from_onnx
+    from tvm.s_tir.meta_schedule.builder import LocalBuilder
     from tvm.s_tir.meta_schedule.relax_integration import tune_relax
 
     from tvm_harness.matrix.levels import BUILT_IN
@@ -26,7 +29,10 @@ def tune(model: str, folder: str) -> None:
     passes = [getattr(transform, step.name)() for step in BUILT_IN["2"]]
     with target, tvm.transform.PassContext(opt_level=3):
         module = tvm.transform.Sequential(passes)(from_onnx(onnx.load(model)))
-    tune_relax(module, {}, target, folder, 10**6, num_trials_per_iter=TRIALS_PER_ROUND)
+    builder = LocalBuilder(timeout_sec=BUILD_SECONDS)
+    tune_relax(
+        module, {}, target, folder, 10**6, num_trials_per_iter=TRIALS_PER_ROUND, builder=builder
+    )
 
 
 def main() -> None:

@@ -55,6 +55,10 @@ HARD_TO_LOWER = """g (float[2,16] x, int64[1,2] i,
     f = Slice(x, start, end) }"""
 SHRINKING = """g (float[2,2,2,N] x) => (float[?,?,?,?] y)
     { p = Conv(x, w2x2x2x2) y = MaxPool<kernel_shape=[1,2]>(p) }"""
+NOT_REWRITTEN = """g (float[1,1,3,3] x) => (float[1,1,3,3] a, float[1,1,5,5] b, float[1,1,5,5] c) {
+    a = LeakyRelu<alpha=2.0>(x)
+    b = ConvTranspose<dilations=[2,2]>(x, w1x1x2x2)
+    c = ConvTranspose<strides=[2,2]>(x, w1x1x1x1) }"""
 WHOLE = "every kernel has a schedule, so 0% of the time is in unscheduled kernels"
 
 
@@ -80,6 +84,21 @@ def test_convolutions_stay_channels_last_and_are_all_scheduled(lab):
     assert WHOLE in result.notes
     rewrites = {"ConvTransposeToConv", "ActivationsToMinMax", "PutConstantsSecond", "PackWeights"}
     assert rewrites <= set(result.build.changed_by)
+
+
+def test_a_rewrite_is_left_out_where_it_would_not_be_exact(lab):
+    lab.settings(own=["ConvTransposeToConv", "ActivationsToMinMax", "LegalizeOps"])
+    changed_by = check(lab, NOT_REWRITTEN, "own").build.changed_by
+    assert {"ConvTransposeToConv", "ActivationsToMinMax"}.isdisjoint(changed_by)
+
+
+def test_a_clip_whose_bounds_are_attributes(lab):
+    model = parse("g (float[64] x) => (float[64] y) { y = Clip<min=-0.25, max=0.5>(x) }")
+    model.opset_import[0].version = 10
+    lab.model("m", model)
+    result = lab.run(levels="fast")
+    assert result.outcome == "pass"
+    assert "ActivationsToMinMax" in result.build.changed_by
 
 
 def test_attention_with_symbolic_sizes(lab):

@@ -9,8 +9,9 @@ import onnx
 import pytest
 
 from tests.helpers.models import DATA, DYNAMIC, parse
+from tvm_harness.core.errors import UsageError
 from tvm_harness.core.model import InputInfo
-from tvm_harness.inputs.sizes import plan_sizes
+from tvm_harness.inputs.sizes import parse_sizes, plan_sizes
 from tvm_harness.suites.table import SUITES
 
 
@@ -178,3 +179,23 @@ def test_sets_on_the_command_line_and_their_baselines(lab):
 def test_a_set_that_names_no_size_of_the_model_is_rejected(lab):
     lab.model("m", DYNAMIC, "sizes = [{ n = 2 }]")
     assert "m.toml: the model has no dimension 'n'; did you mean 'N'?" in lab.run().summary
+
+
+@pytest.mark.parametrize(
+    ("dims", "shapes", "advice"),
+    [
+        (["N"], [], "write a name and a size"),
+        ([], ["x=large"], "write one input's shape"),
+        ([], ["x=1,2", "x=2,1"], "gives x two shapes"),
+    ],
+)
+def test_a_size_that_cannot_be_read_is_refused(dims, shapes, advice):
+    with pytest.raises(UsageError, match=advice):
+        parse_sizes(dims, shapes)
+
+
+def test_an_input_of_unknown_rank_needs_a_shape():
+    inputs = [InputInfo("x", "float32", None), InputInfo("items", "float32", None, "sequence")]
+    assert plan_sizes(inputs, {"x": ((2, 3), "--shape")}, {}, {}, {}).declared == {"x": (2, 3)}
+    with pytest.raises(UsageError, match="'x' has no shape"):
+        plan_sizes(inputs, {}, {}, {}, {})

@@ -51,3 +51,17 @@ def test_an_old_style_target_runs(lab):
     result = lab.run(target=["llvm -mcpu=generic"])
     assert result.id == "relu-llvm-generic-O0"
     assert result.outcome == "pass"
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [(" ", "is empty"), ('{"mcpu": "x"}', 'needs a "kind"'), ("llvm haswell", "-option=value")],
+)
+def test_an_incomplete_target_is_refused(text, reason):
+    with pytest.raises(UsageError, match=reason):
+        parse_target(text)
+
+
+def test_a_host_is_a_target_too():
+    host = parse_target("cuda -host='llvm -mcpu=haswell'").config["host"]
+    assert host == {"kind": "llvm", "mcpu": "haswell"}

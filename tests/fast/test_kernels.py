@@ -55,6 +55,12 @@ HARD_TO_LOWER = """g (float[2,16] x, int64[1,2] i,
     f = Slice(x, start, end) }"""
 SHRINKING = """g (float[2,2,2,N] x) => (float[?,?,?,?] y)
     { p = Conv(x, w2x2x2x2) y = MaxPool<kernel_shape=[1,2]>(p) }"""
+# TVM's analyses fail on the sizes `N - 2` and `5 - N` of these results, if loops are fused over them.
+SIZES_THAT_ARE_SUMS = [
+    """g (float[3,3,N] x, float[3,3,3] v, float[2] u) => (float[?,?,?] y, float[2] z)
+        <int64 axis = {0}> { y = Conv(x, v) z = CumSum(u, axis) }""",
+    "g (float[2,N,4,4] x, float[4,N,1,N] v) => (float[?,?,?,?] y) { y = Conv(x, v) }",
+]
 NOT_REWRITTEN = """g (float[1,1,3,3] x) => (float[1,1,3,3] a, float[1,1,5,5] b, float[1,1,5,5] c) {
     a = LeakyRelu<alpha=2.0>(x)
     b = ConvTranspose<dilations=[2,2]>(x, w1x1x2x2)
@@ -114,6 +120,12 @@ def test_kernels_that_are_hard_to_lower(lab):
 @pytest.mark.slow
 def test_a_size_that_is_an_expression(lab):
     assert WHOLE in check(lab, SHRINKING, dim=["N=7"]).notes
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("text", SIZES_THAT_ARE_SUMS, ids=["transposed", "fused"])
+def test_a_size_that_is_a_sum(lab, text):
+    check(lab, text, target=["native"], dim=["N=3"])
 
 
 def test_quantized_products_are_exact(lab):

@@ -109,5 +109,16 @@ def vectorize_loop(schedule: Any, loop: Any, lanes: int, size: int | None) -> No
 
 def parallelize(schedule: Any, loops: list[Any], work: int, choices: Choices) -> None:
     is_wanted = work >= _MIN_PARALLEL_WORK if choices.is_parallel is None else choices.is_parallel
-    if is_wanted and any(extent_of(schedule, loop) != 1 for loop in loops):
+    if not is_wanted or all(extent_of(schedule, loop) == 1 for loop in loops):
+        return
+    if any(_is_sum(schedule.get(loop).extent) for loop in loops):
+        # TVM fails to lower a fused loop whose extent has a factor such as `n - 2`.
+        schedule.parallel(max(loops, key=lambda loop: extent_of(schedule, loop) or TYPICAL_SIZE))
+    else:
         schedule.parallel(schedule.fuse(*loops))
+
+
+def _is_sum(size: Any) -> bool:
+    if isinstance(size, tirx.Mul):
+        return _is_sum(size.a) or _is_sum(size.b)
+    return isinstance(size, tirx.Add | tirx.Sub)

@@ -40,16 +40,23 @@ def schedule_kernel(function: Any, unit: VectorUnit, choices: Choices) -> Any:
 
     A reshape is left as it is, so that lowering can replace it with a view.
     """
-    # TVM's analyses raise an internal error on some expressions of symbolic sizes.
-    with contextlib.suppress(tvm.error.InternalError):
-        if relax.analysis.has_reshape_pattern(function):
-            return None
+    is_reshape = _is_reshape(function)
+    if is_reshape or not hasattr(function.body, "block"):
+        return None
     with contextlib.suppress(s_tir.ScheduleError, tvm.error.InternalError):
-        return _schedule_with(function, unit, choices) if hasattr(function.body, "block") else None
+        return _schedule_with(function, unit, choices, needs_copy=is_reshape is None)
     return None
 
 
-def _schedule_with(function: Any, unit: VectorUnit, choices: Choices) -> Any:
+def _is_reshape(function: Any) -> bool | None:
+    """None if TVM's analysis fails, as it does on a transposition with a size such as `n - 2`."""
+    try:
+        return bool(relax.analysis.has_reshape_pattern(function))
+    except tvm.error.InternalError:
+        return None
+
+
+def _schedule_with(function: Any, unit: VectorUnit, choices: Choices, needs_copy: bool) -> Any:
     schedule = s_tir.Schedule(function, error_render_level="none")
     blocks = blocks_of(schedule)
     if not blocks or not all(is_simple_nest(schedule, block) for block in blocks):
@@ -58,6 +65,9 @@ def _schedule_with(function: Any, unit: VectorUnit, choices: Choices) -> Any:
         if _is_worth_inlining(schedule, block):
             with contextlib.suppress(s_tir.ScheduleError):
                 schedule.compute_inline(block)
+    if needs_copy:
+        # Lowering repeats that analysis, but only on a kernel that writes its input to its output.
+        schedule.cache_write(blocks[-1], 0, "global")
     _schedule_blocks(schedule, unit, choices)
     return schedule
 

@@ -55,7 +55,7 @@ HARD_TO_LOWER = """g (float[2,16] x, int64[1,2] i,
     f = Slice(x, start, end) }"""
 SHRINKING = """g (float[2,2,2,N] x) => (float[?,?,?,?] y)
     { p = Conv(x, w2x2x2x2) y = MaxPool<kernel_shape=[1,2]>(p) }"""
-# TVM's analyses fail on the sizes `N - 2` and `5 - N` of these results, if loops are fused over them.
+# TVM's analyses fail if loops are fused over the sizes `N - 2` and `5 - N` of these results.
 SIZES_THAT_ARE_SUMS = [
     """g (float[3,3,N] x, float[3,3,3] v, float[2] u) => (float[?,?,?] y, float[2] z)
         <int64 axis = {0}> { y = Conv(x, v) z = CumSum(u, axis) }""",
@@ -110,6 +110,11 @@ def test_a_clip_whose_bounds_are_attributes(lab):
 def test_attention_with_symbolic_sizes(lab):
     result = check(lab, ATTENTION, target=["native"], dim=["B=2", "T=67"])
     assert result.unscheduled_share == 0
+
+
+def test_a_batch_of_stored_matrices_is_packed(lab):
+    text = "g (float[2,1,5,7] x) => (float[2,3,5,70] y) { y = MatMul(x, w3x7x70) }"
+    assert "PackWeights" in check(lab, text, target=["native"]).build.changed_by
 
 
 @pytest.mark.integration

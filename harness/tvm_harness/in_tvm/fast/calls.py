@@ -42,6 +42,13 @@ def static_sizes(sizes: Sequence[Any] | None) -> list[int] | None:
     return known if sizes is not None and len(known) == len(sizes) else None
 
 
+def stored_values(operand: Any) -> Any:
+    """A constant's array, or None for a variable. TVM 0.27 renamed the field."""
+    if isinstance(operand, relax.Var):
+        return None
+    return (operand.value if hasattr(operand, "value") else operand.data).numpy()
+
+
 def is_constant(builder: Any, operand: Any, depth: int = _CONSTANT_DEPTH) -> bool:
     """Whether FoldConstant will compute it. Before LegalizeOps, that pass breaks a Slice."""
     if not isinstance(operand, relax.Var):

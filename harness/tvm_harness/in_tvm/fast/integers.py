@@ -9,6 +9,8 @@ from typing import Any
 import tvm
 from tvm import relax, s_tir
 
+from tvm_harness.in_tvm.fast.calls import stored_values
+
 _KERNEL_HEAD = """
 @T.prim_func(s_tir=True)
 def products(
@@ -56,8 +58,7 @@ def _largest_magnitude(builder: Any, operand: Any, depth: int) -> float:
         return 255
     if str(operand.ty.dtype) != "int32" or depth == 0:
         return float("inf")
-    if not isinstance(operand, relax.Var):
-        values = (operand.value if hasattr(operand, "value") else operand.data).numpy()
+    if (values := stored_values(operand)) is not None:
         return max(-int(values.min(initial=0)), int(values.max(initial=0)))
     call = builder.lookup_binding(operand)
     name = getattr(call.op, "name", "") if isinstance(call, relax.Call) else ""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from tvm import relax, te, tirx
 
 from tvm_harness.in_tvm.fast.calls import (
@@ -11,6 +12,7 @@ from tvm_harness.in_tvm.fast.calls import (
     is_constant,
     sizes_of,
     static_size,
+    stored_values,
 )
 from tvm_harness.in_tvm.fast.integers import fits_16_bits, pair_intrinsic
 from tvm_harness.in_tvm.fast.registers import (
@@ -72,8 +74,17 @@ def packed_matmul(unit: VectorUnit, builder: Any, call: Any) -> Any:
         return tiled_sums("matmul", list(shape), depths, term, tiling)
 
     left = builder.emit(relax.op.astype(left, stored)) if is_narrow else left
-    packed = builder.emit_te(pack, right) if is_packed_once else right
+    if not is_narrow and (values := stored_values(right)) is not None:
+        packed = relax.const(_panels_of(values, tiling.columns), dtype)
+    else:
+        packed = builder.emit_te(pack, right) if is_packed_once else right
     return builder.call_te(matmul, left, packed, call.ty.shape, primfunc_attrs=FUSABLE)
+
+
+def _panels_of(weights: Any, width: int) -> Any:
+    """Packs stored weights at once. FoldConstant would compile its kernel again for each matrix."""
+    padded = np.pad(weights, [*[(0, 0)] * (weights.ndim - 1), (0, -weights.shape[-1] % width)])
+    return padded.reshape(*weights.shape[:-1], -1, width).swapaxes(-2, -3).copy()
 
 
 def _broadcast(at: list[Any], sizes: Sequence[Any]) -> list[Any]:

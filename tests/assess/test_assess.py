@@ -204,7 +204,8 @@ def test_each_set_of_sizes_is_assessed(project):
     assert [run_script(each["script"]).returncode for each in found["sets"]] == [0, 0]
     shutil.copy(found["manifest"], project.root / "models")
     project.cli("check", "m", "--opt-level=0")
-    assert [c.id for c in project.last_run().cases] == ["m-llvm-O0-bind-N=0", "m-llvm-O0-bind-N=5"]
+    ids = [case.id for case in project.last_run().cases]
+    assert ids == ["m-native-O0-bind-N=0", "m-native-O0-bind-N=5"]
 
 
 @needs_nvcc

@@ -90,6 +90,26 @@ def test_a_run_resumes_after_a_truncated_record(lab):
     assert len(lines(records)) == 6
 
 
+@pytest.mark.parametrize(
+    ("tuned_for", "fits"),
+    [
+        ({"mcpu": "cortex-a72"}, True),
+        ({"mcpu": "cortex-a76"}, False),
+        ({"mcpu": "cortex-a72", "mtriple": "armv7l-linux-gnueabihf"}, False),
+        ({}, False),
+    ],
+)
+def test_a_database_need_not_state_the_architecture_of_its_cpu(lab, tuned_for, fits):
+    lab.model("two", TWO_TASKS)
+    (folder := lab.root / "database").mkdir()
+    (folder / "database_workload.json").touch()
+    record = [0, [[], [], {"kind": "llvm", **tuned_for}, []]]
+    (folder / "database_tuning_record.json").write_text(json.dumps(record))
+    target = "llvm -mtriple=aarch64-linux-gnu -mcpu=cortex-a72"
+    result = lab.run(levels="tuned", tuning_db=str(folder), target=[target], compile_only=True)
+    assert ("has no valid record" if fits else "tuned for another target") in result.failure.message
+
+
 def test_a_database_that_does_not_fit_fails(lab):
     lab.model("two", TWO_TASKS)
     assert "there is no tuning database" in lab.run(levels="tuned").failure.message

@@ -58,9 +58,10 @@ def apply_database(module: Any, target: Any, folder: str) -> Any:
 
 
 def check_target(folder: Path, target: Any) -> None:
-    ours = _target_identity(json.loads(str(target)))
+    wanted = json.loads(str(target))
     for record in _json_lines(folder / _RECORDS):
-        if record[1][2] and (theirs := _target_identity(record[1][2])) != ours:
+        if record[1][2] and not _are_same_targets(record[1][2], wanted):
+            theirs, ours = _target_identity(record[1][2]), _target_identity(wanted)
             text = f"{folder}: the database was tuned for another target: {theirs}, not {ours}"
             raise JobError(Cause.BAD_INPUT, text, "tune for this target with `tvm-harness tune`")
 
@@ -102,6 +103,14 @@ def _json_lines(path: Path) -> list[Any]:
             if number < len(lines):
                 raise JobError(Cause.BAD_INPUT, f"{path}: line {number} is damaged") from None
     return parsed
+
+
+def _are_same_targets(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    """A target that names its CPU may leave out the architecture, which `native` always gives."""
+    names_cpu = first.get("mcpu", "generic") != "generic"
+    if names_cpu and ("mtriple" not in first or "mtriple" not in second):
+        first, second = (each | {"mtriple": ""} for each in (first, second))
+    return _target_identity(first) == _target_identity(second)
 
 
 def _target_identity(target: dict[str, Any]) -> str:

@@ -84,7 +84,8 @@ def measure_search(results: Path, name: str, search: str, seconds: float) -> flo
         found = harness(results, "assess", *words, "--opt-level=2", "--no-timing", f"--out={out}")
         script = [sys.executable, str(Path(__file__).with_name("stock_tuning.py"))]
         folder = results / f"{name}-{search}"
-        subprocess.run([*script, found["model"], str(folder), str(seconds)], check=True)
+        script += [found["model"], str(folder), str(seconds)]
+        subprocess.run(script, stdout=subprocess.DEVNULL, check=True)
     else:
         harness(results, "tune", *words, f"--search={search}", f"--time={seconds}")
     return ratio_of(timed(results, *words, "--opt-level=tuned"))

@@ -1,9 +1,16 @@
 """The statistics of the latency gate."""
 
 import numpy as np
+import pytest
 
-from tvm_harness.compare.ratios import CHECKPOINTS, verdict_of_pairs, verdict_of_stored
-from tvm_harness.core.measurement import Verdict
+from tvm_harness.compare.ratios import (
+    CHECKPOINTS,
+    compare_ratio,
+    pairs_needed,
+    verdict_of_pairs,
+    verdict_of_stored,
+)
+from tvm_harness.core.measurement import Ratio, Verdict
 
 
 def verdict_of(random, slowdown):
@@ -31,3 +38,31 @@ def test_the_statistics_on_seeded_noise():
         "inconclusive",
         "regressed",
     ]
+
+
+@pytest.mark.parametrize(
+    ("ratio", "difference"),
+    [
+        (Ratio(1.01, 0.98, 1.04), "tie"),
+        (Ratio(1.015, 0.169, 6.107), "undecided"),
+        (Ratio(1.223, 0.949, 1.575), "undecided"),
+        (Ratio(1.2, 1.1, 1.3), "slower"),
+        (Ratio(0.8, 0.7, 0.9), "faster"),
+    ],
+)
+def test_a_tie_needs_a_narrow_interval(ratio, difference):
+    assert compare_ratio(ratio, 0.05) == difference
+
+
+def test_the_pairs_that_are_asked_for_usually_settle_it():
+    random, settled = np.random.default_rng(0), []
+    for _ in range(40):
+        new, old = np.exp(random.normal(0, 0.15, (2, CHECKPOINTS[-1])))
+        is_open = verdict_of_pairs(new[:20], old[:20], 0.05, 1, True)[0] == "inconclusive"
+        if is_open and (count := pairs_needed(new[:20], old[:20], 0.05, 1)):
+            settled.append(verdict_of_pairs(new[:count], old[:count], 0.05, 1, True)[0])
+    assert settled.count("unchanged") > len(settled) / 2 > 5
+
+
+def test_no_budget_settles_a_slowdown_that_equals_the_threshold():
+    assert pairs_needed([1.05 * 1.1, 1.05 / 1.1] * 10, [1] * 20, 0.05, 1) is None

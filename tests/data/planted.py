@@ -162,7 +162,10 @@ def padded_matmul(module):
 
         return tvm.te.compute((a.shape[0], b.shape[1]), element, name="matmul")
 
-    rules = {"relax.matmul": lambda builder, call: builder.call_te(matmul, *call.args)}
+    # A file `kernel-name` changes the library's bytes, and not its speed.
+    name = Path(__file__).with_name("kernel-name")
+    hint = {"primfunc_name_hint": name.read_text()} if name.exists() else {}
+    rules = {"relax.matmul": lambda builder, call: builder.call_te(matmul, *call.args, **hint)}
     return relax.transform.LegalizeOps(rules)(module)
 
 

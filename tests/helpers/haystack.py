@@ -68,3 +68,24 @@ def planted(name):
     model = helper.make_model(made, ir_version=10, opset_imports=needle.opset_import)
     onnx.checker.check_model(model, full_check=True)
     return model
+
+
+def with_needles():
+    """100 nodes. The passes of slow_passes.py each slow down one of its three named nodes."""
+    graph = _Graph()
+
+    def needle(name, op, *inputs):
+        result = graph.add(op, *inputs)
+        graph.nodes[-1].name = name
+        return result
+
+    x = graph.blocks("hay", 24)
+    wide = needle("needle_product", "MatMul", x, graph.weights(WIDTH, 24))
+    x = graph.blocks(graph.add("MatMul", wide, graph.weights(24, WIDTH)), 50)
+    x = graph.blocks(needle("needle_erf", "Erf", x), 75)
+    y = graph.blocks(graph.add("Add", x, needle("needle_softmax", "Softmax", x)), 100)
+    hay, out = (
+        helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, [32, WIDTH]) for n in ("hay", y)
+    )
+    made = helper.make_graph(graph.nodes, "needles", [hay], [out], graph.constants)
+    return helper.make_model(made, ir_version=10, opset_imports=[helper.make_opsetid("", 18)])

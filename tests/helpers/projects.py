@@ -35,6 +35,7 @@ class Folder:
         self.results = root / "results"
         (root / "models").mkdir(exist_ok=True)
         shutil.copy(DATA / "planted.py", root)
+        shutil.copy(DATA / "slow_passes.py", root)
 
     def write(self, name, content):
         path = self.root / name

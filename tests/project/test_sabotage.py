@@ -126,6 +126,7 @@ ENTRY_POINTS = {
     "check": lambda s: s.cli("check", "m", LEVEL),
     "gate": lambda s: s.after_a_check("gate"),
     "assess": lambda s: s.cli("assess", "m", LEVEL),
+    "bench": lambda s: s.cli("bench", "m", LEVEL, "--budget=0.01"),
     "build.py": Scene.build_script,
     "upgrade": lambda s: s.cli("upgrade", "m", LEVEL, f"--from={OLD_PYTHON}", "--budget=0.01"),
     "hunt": Scene.hunt,

@@ -1,7 +1,10 @@
 """Real timings. The slowdowns are severalfold, so that no test depends on a quiet machine."""
 
+import itertools
 import json
+import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -9,6 +12,7 @@ from tests.helpers.models import DATA, PRODUCT, RELU, parse
 from tvm_harness.runner.planning import Plan
 from tvm_harness.runner.recording import Recording, header_of
 from tvm_harness.store.baselines import Baselines
+from tvm_harness.suites.latency.timers import Timer
 
 WIDE = "latency.threshold = 0.5"
 
@@ -53,6 +57,8 @@ def test_unchanged_slower_and_faster(lab):
     assert slower.status == "regressed"
     assert slower.measurement.method == "paired"
     assert slower.measurement.kernels[0].name == "matmul"
+    assert slower.measurement.layers[0].operator == "MatMul"
+    assert any(line.startswith("layer MatMul") for line in slower.explanation)
     lab.write("terms", "80")
     assert measure(lab).measurement.verdict == "improved"
     assert path.read_bytes() == before
@@ -96,6 +102,7 @@ def test_what_cannot_be_compared_is_reported_as_that(lab):
     assert elsewhere.measurement.drift is None
     assert "the baseline is from x86_64, another" in elsewhere.notes[0]
     shutil.rmtree(lab.results / "builds")
+    lab.write("terms", "129")
     assert measure(lab).measurement.verdict == "fingerprint-changed"
     lab.model("product", PRODUCT.replace("Relu", "Neg"))
     assert measure(lab).measurement.verdict == "model-changed"
@@ -107,6 +114,72 @@ def test_size_and_kernel_count_are_gated(lab):
     assert result.status == "regressed"
     assert "the library grew" in result.explanation[0]
     assert "the kernel count grew from 1 to 2" in result.explanation[1]
+
+
+def test_an_identical_library_is_unchanged_however_noisy_the_machine(lab, monkeypatch):
+    record(lab, settings="latency = { threshold = 0, budget = 0.01 }")
+    shutil.rmtree(lab.results / "builds")
+    monkeypatch.setattr(Timer, "sample", lambda *_: [1.0, 9.0, 3.0])
+    result = measure(lab)
+    assert result.measurement.verdict == "unchanged"
+    assert result.measurement.is_identical
+    assert result.warnings[0].startswith("drift")
+
+
+def test_an_inconclusive_result_says_what_would_settle_it(lab, monkeypatch):
+    record(lab, settings="latency.budget = 1e-6")
+    lab.write("terms", "129")
+    times = {"new": itertools.cycle([1.3, 1 / 1.3]), "old": itertools.repeat(1.0)}
+    monkeypatch.setattr(Timer, "sample", lambda timer, *_: [next(times[timer._name])])
+    result = measure(lab)
+    assert result.measurement.verdict == "inconclusive"
+    assert "would settle it (latency.budget = " in result.explanation[0]
+
+
+def test_a_busy_machine_is_reported(lab):
+    lab.model("product", PRODUCT)
+    spin = ["sh", "-c", "while :; do :; done"]
+    others = [subprocess.Popen(spin) for _ in range(os.cpu_count())]
+    try:
+        result = measure(lab, "2")
+    finally:
+        for process in others:
+            process.kill()
+            process.wait()
+    assert "the machine was busy" in result.warnings[-1]
+
+
+def record_without_the_pass(lab, name):
+    lab.model("m", "g (float[32,32] x) => (float[32,32] y) { y = Relu(x) }")
+    lenient = "latency = { threshold = 1e6, size-threshold = 9, kernel-threshold = 9 }"
+    lab.settings(lenient, own=[f"slow_passes:{name}"])
+    lab.write("fixed", "")
+    lab.night(levels="own", suites=["latency"], update_baseline=True)
+    (lab.root / "fixed").unlink()
+    return lab.results / "baselines/local/m-llvm-own.json"
+
+
+@pytest.mark.parametrize("lacks", ["nothing", "the figure", "the build"])
+def test_more_memory_fails_the_gate(lab, lacks):
+    path = record_without_the_pass(lab, "copy_relu")
+    if lacks == "the figure":
+        stored = json.loads(path.read_text())
+        del stored["run_memory"]
+        path.write_text(json.dumps(stored))
+    elif lacks == "the build":
+        shutil.rmtree(lab.results / "builds")
+    result = measure(lab)
+    assert result.status == "regressed"
+    assert result.explanation[0].startswith("the memory of a run grew from")
+    assert result.measurement.run_memory >= 32 * 2**20
+
+
+def test_a_costly_compilation_is_only_a_warning(lab):
+    record_without_the_pass(lab, "costly_compile")
+    result = measure(lab)
+    assert result.status == "ok"
+    assert any("the compile time grew" in text for text in result.warnings)
+    assert any("the compiler's memory grew" in text for text in result.warnings)
 
 
 def test_thresholds_by_model_and_device(lab):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -24,6 +25,10 @@ def slower(module):
 def unfused(module, target):
     return planted.fusing(module, target) if tvm.__version__ < "0.27" else planted._plain(module)
 """
+
+
+def in_the_new_tvm(name):
+    return [f"slow_passes:new_{name}"]
 
 
 def upgrade(project, *arguments):
@@ -71,6 +76,33 @@ def test_a_slowdown_is_unsafe_and_more_kernels_are_a_note(project, old_python):
     assert [(each["opt_level"], each["cause"]) for each in found["notes"]] == [
         ("unfused", "more kernels in the same time")
     ]
+
+
+def test_a_slowdown_names_its_node_and_its_command_shows_it_again(project, old_python):
+    project.model("m", "g (float[32,16] x) => (float[32,16] y) { a = Relu(x) [slow] y = Erf(a) }")
+    project.settings("latency.threshold = 1.5", own=in_the_new_tvm("repeat_erf"))
+    _, found = upgrade(project, f"--from={old_python}", "--opt-level=own")
+    (slower,) = found["slower"]
+    assert "layer Erf 'slow': " in slower["message"]
+    again = project.cli(*shlex.split(slower["repeat"])[1:])
+    assert again.returncode == 1
+    assert "layer Erf 'slow': " in again.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "growth"),
+    [
+        ("copy_relu", ["the memory of a run grew"]),
+        ("costly_compile", ["the compile time grew", "the compiler's memory grew"]),
+    ],
+)
+def test_other_costs_are_findings(project, old_python, name, growth):
+    project.model("m", "g (float[32,32] x) => (float[32,32] y) { y = Relu(x) }")
+    project.settings("latency.threshold = 1e6", own=in_the_new_tvm(name))
+    code, found = upgrade(project, f"--from={old_python}", "--opt-level=own")
+    assert (code, found["verdict"]) == (1, "unsafe")
+    (costlier,) = found["costlier"]
+    assert [part.partition(" from ")[0] for part in costlier["message"].split("; ")] == growth
 
 
 def test_nothing_between_an_environment_and_itself(project):

@@ -146,7 +146,7 @@ def _with_evidence(found: Assessment, best: Variation) -> Assessment:
         found,
         verdict="unverified" if evidence.missing else "ready",
         unchecked=evidence.unchecked,
-        warnings=tuple(text for text in best.seen.warnings if text not in reasons),
+        warnings=(*(text for text in best.seen.warnings if text not in reasons), *found.warnings),
     )
 
 

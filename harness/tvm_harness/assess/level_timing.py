@@ -7,25 +7,25 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tvm_harness.compare.ratios import interval_of, is_slower
+from tvm_harness.bench.measuring import measure_builds
+from tvm_harness.bench.samplers import CorrectBuild
+from tvm_harness.bench.summary import summarise
+from tvm_harness.compare.ratios import compare_ratio, interval_of
 from tvm_harness.core.assessment import Advice, Assessment, LevelTrial
 from tvm_harness.core.case import NATIVE
-from tvm_harness.core.device import DeviceFingerprint
 from tvm_harness.core.measurement import Ratio
-from tvm_harness.devices.lease import Lease
 from tvm_harness.matrix.target_syntax import parse_target
 from tvm_harness.runner.commands import tune_command
 from tvm_harness.steps.build import Build
-from tvm_harness.steps.execute import on_device, time_kernels
-from tvm_harness.steps.failures import Stop, step
+from tvm_harness.steps.failures import step
 from tvm_harness.steps.session import Session
 from tvm_harness.suites.latency.conditions import (
     effective_threshold,
-    machine_for_timing,
-    onnxruntime_seconds,
     threshold_of,
 )
 from tvm_harness.suites.latency.rounds import time_side_by_side
+from tvm_harness.suites.latency.sampling import RoundLimits
+from tvm_harness.suites.latency.slowdowns import seconds_by_kernel
 from tvm_harness.triage.variations import Variation, vary
 from tvm_harness.workers.log import Log
 
@@ -46,53 +46,57 @@ def time_levels(
     """
     behind = _far_behind(passing)
     passing = [each for each in passing if each not in behind]
-    fingerprint, samples = _sample(session, passing, log)
-    seconds = [interval_of(each) for each in samples]
-    quickest = min(range(len(passing)), key=lambda index: seconds[index].value)
-    threshold = effective_threshold(threshold_of(session, passing[0].case), seconds[quickest].value)
-    timed, tied = dict[int | str, dict[str, Any]](), []
-    for index, each in enumerate(passing):
-        ratio = interval_of(samples[index], samples[quickest]) if index != quickest else None
-        is_behind = ratio is not None and is_slower(ratio, threshold)
-        if not is_behind:
-            tied.append(each)
-        timed[each.case.level.short] = {
-            "seconds": seconds[index],
-            "ratio": ratio,
-            "standing": "slower" if is_behind else "tie",
-            "peak_memory": _peak_memory(session, each, log),
+    builds = [CorrectBuild(each.case, each.model, _build(each)) for each in passing]
+    limits = RoundLimits(session.config.project.settings.latency.budget)
+    measured = measure_builds(session, builds, limits, log)
+    summary = summarise(session, measured, log)
+    seconds = [interval_of(each.rounds.means) for each in measured]
+    timed = dict[int | str, dict[str, Any]]()
+    for build, time in zip(summary.builds, seconds, strict=True):
+        timed[build.opt_level] = {
+            "seconds": time,
+            "ratio": build.ratio_to_fastest,
+            "standing": build.standing,
+            "peak_memory": build.peak_memory,
+            "run_memory": build.run_memory,
         }
     for each in behind:
         runs = each.seen.run_seconds
         rough = Ratio(min(runs), min(runs), max(runs))
         timed[each.case.level.short] = {"seconds": rough, "standing": "slower", "is_rough": True}
-    if len(tied) == 1:
-        timed[tied[0].case.level.short]["standing"] = "quickest"
 
     def with_times(trial: LevelTrial) -> LevelTrial:
         return replace(
             trial, **timed.get(trial.opt_level if trial.same_as is None else trial.same_as, {})
         )
 
-    most = (1 + threshold) * seconds[quickest].value
-    near = [each for each, time in zip(passing, seconds, strict=True) if time.value <= most]
+    least = min(time.value for time in seconds)
+    most = least * (1 + effective_threshold(threshold_of(session, passing[0].case), least))
+    near = [
+        index
+        for index, build in enumerate(summary.builds)
+        if build.standing != "slower" and seconds[index].value <= most
+    ]
     # Prefer fewer kernels: fusion gains more at real sizes than at the small guessed ones.
-    best = min((each for each in near if each in tied), key=preference)
-    kernels = time_kernels(session, best.case, best.model, _build(best).library, log)
-    kernels = {} if isinstance(kernels, Stop) else kernels
-    with machine_for_timing(session, best.case):
-        theirs = onnxruntime_seconds(session, best.case, best.model, fingerprint, log)
-    ours = seconds[passing.index(best)].value
-    advice = [_naming_the_cpu(session, best, log), _tuning(session, best, ours, theirs)]
+    chosen = min(near, key=lambda index: preference(passing[index]))
+    best, build, profile = passing[chosen], summary.builds[chosen], measured[chosen].profile
+    theirs = measured[chosen].onnxruntime_rounds
+    their_seconds = interval_of(theirs.means).value if theirs else None
+    advice = [
+        _naming_the_cpu(session, best, log),
+        _tuning(session, best, seconds[chosen].value, their_seconds),
+    ]
     return replace(
         found,
         opt_level=best.case.level.short,
         levels=tuple(map(with_times, found.levels)),
-        threads=fingerprint.threads,
-        processors=fingerprint.processors,
-        onnxruntime_seconds=theirs,
-        kernels=dict(sorted(kernels.items(), key=lambda pair: -pair[1])),
+        threads=build.threads,
+        processors=build.processors,
+        onnxruntime_seconds=their_seconds,
+        kernels=seconds_by_kernel(profile) if profile else {},
+        layers=tuple(sorted(build.layers, key=lambda layer: -layer.seconds)),
         advice=tuple(filter(None, advice)),
+        warnings=tuple(filter(None, [measured[chosen].warning])),
     )
 
 
@@ -101,33 +105,11 @@ def preference(variation: Variation) -> tuple[bool, int]:
     return not variation.case.level.applies_database, _build(variation).info.kernels
 
 
-def _sample(
-    session: Session, builds: Sequence[Variation], log: Log
-) -> tuple[DeviceFingerprint, list[list[float]]]:
-    libraries = [_build(each).library for each in builds]
-    return time_side_by_side(session, builds[0].case, builds[0].model, libraries, log)
-
-
 def _far_behind(passing: Sequence[Variation]) -> list[Variation]:
     """The builds that were so slow when they were checked that timing them would waste minutes."""
     least = min(min(each.seen.run_seconds) for each in passing)
     limit = max(_HOPELESS * least, _SLOW_SECONDS)
     return [each for each in passing if min(each.seen.run_seconds) > limit]
-
-
-def _peak_memory(session: Session, build: Variation, log: Log) -> int | None:
-    """Measured on a new lease, where nothing else has run."""
-    inputs = build.model.input_sets[0].inputs
-
-    def work(lease: Lease) -> int | None:
-        before = lease.memory()
-        lease.load("model", _build(build).library)
-        lease.bind_inputs("model", inputs)
-        lease.sample("model", 1, 1)
-        after = lease.memory()
-        return after.peak - before.now if before and after else None
-
-    return on_device(session, build.case, log, work)
 
 
 def _naming_the_cpu(session: Session, best: Variation, log: Log) -> Advice | None:
@@ -146,14 +128,17 @@ def _naming_the_cpu(session: Session, best: Variation, log: Log) -> Advice | Non
     named = vary(session, replace(case, target=parse_target(text)))
     if not named.passed:
         return Advice(f"do not name the CPU: {option} gives {named.seen.outcome}", was_tried=True)
-    generic_samples, samples = _sample(session, [best, named], log)[1]
-    threshold = effective_threshold(threshold_of(session, case), min(samples))
-    change = interval_of(samples, generic_samples)
-    if is_slower(interval_of(generic_samples, samples), threshold):
-        return Advice(f"name the CPU: {option} passes, and takes {change}", was_tried=True)
-    return Advice(
-        f"naming the CPU gives no significant gain: {option} takes {change}", was_tried=True
-    )
+    libraries = [_build(each).library for each in (named, best)]
+    _, samples = time_side_by_side(session, case, best.model, libraries, log)
+    threshold = effective_threshold(threshold_of(session, case), min(samples[0]))
+    change = interval_of(*samples)
+    verdict = {
+        "faster": "name the CPU",
+        "slower": "do not name the CPU",
+        "tie": "naming the CPU gives no gain",
+        "undecided": "whether naming the CPU helps is undecided",
+    }[compare_ratio(change, threshold)]
+    return Advice(f"{verdict}: {option} passes, and takes {change}", was_tried=True)
 
 
 def _tuning(session: Session, best: Variation, ours: float, theirs: float | None) -> Advice | None:

@@ -10,6 +10,7 @@ from importlib.metadata import version
 
 from tvm_harness.cli import (
     assess,
+    bench,
     build_server,
     bundle,
     cache,
@@ -36,6 +37,7 @@ from tvm_harness.report.verdict import Exit
 
 _COMMANDS = (
     assess,
+    bench,
     check,
     triage,
     hunt,

@@ -56,7 +56,9 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     results = config_of(arguments).results
     names = arguments.runs
     if not names and next(suite_runs(results), None) is None:
-        names = [str(folder) for folder in run_folders(results)[-1:]]  # of `assess` or `upgrade`
+        names = [
+            str(folder) for folder in run_folders(results)[-1:]
+        ]  # of a command, such as `bench`
     check_report_file(arguments.out)
     return rendered(arguments, results, gather(results, names))
 

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
 from tvm_harness.core.measurement import Ratio, Verdict
 
+Difference = Literal["slower", "faster", "tie", "undecided"]
 # The probability of any false alarm in a whole run, before regressions are confirmed.
 FALSE_ALARMS = 0.01
 # The numbers of pairs at which a verdict is attempted. They share that probability.
@@ -60,9 +62,39 @@ def interval_of(samples: Sequence[float], others: Sequence[float] | None = None)
     )
 
 
-def is_slower(ratio: Ratio, threshold: float) -> bool:
-    """Whether it is significantly slower, and by more than the threshold. Otherwise it is a tie."""
-    return ratio.low > 1 and ratio.value > 1 + threshold
+def median_interval(rounds: Sequence[float]) -> tuple[float, float] | None:
+    """The 95% interval of the median, for any distribution. None if there are too few rounds."""
+    from scipy import stats
+
+    low, high = stats.quantile_test(rounds).confidence_interval(0.95)
+    return None if math.isnan(low + high) else (float(low), float(high))
+
+
+def compare_ratio(ratio: Ratio, threshold: float) -> Difference:
+    """A tie needs evidence too: the whole interval must be within the threshold."""
+    limit = 1 + threshold
+    if ratio.low > 1 and ratio.value > limit:
+        return "slower"
+    if ratio.high < 1 and ratio.value < 1 / limit:
+        return "faster"
+    return "tie" if 1 / limit < ratio.low and ratio.high < limit else "undecided"
+
+
+def pairs_needed(
+    new: Sequence[float], old: Sequence[float], threshold: float, cases: int
+) -> int | None:
+    """How many pairs would give a verdict, if the ratio and the noise stayed as they are.
+
+    None if even the most pairs that are ever taken would not.
+    """
+    logs = np.log(np.divide(new, old))
+    for count in CHECKPOINTS:
+        if count > len(logs):
+            repeated = np.exp(np.resize(logs, count)).tolist()
+            verdict, _ = verdict_of_pairs(repeated, [1.0] * count, threshold, cases, is_last=True)
+            if verdict is not Verdict.INCONCLUSIVE:
+                return count
+    return None
 
 
 def quickest(samples: Sequence[float]) -> float:

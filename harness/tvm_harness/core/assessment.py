@@ -2,8 +2,10 @@
 
 from typing import Literal
 
+from tvm_harness.core.benchmark import Standing
 from tvm_harness.core.evidence import Unchecked
 from tvm_harness.core.graph import LostShape
+from tvm_harness.core.layers import Layer
 from tvm_harness.core.measurement import Ratio
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Outcome
@@ -43,11 +45,13 @@ class LevelTrial(Record, frozen=True):
     # The seconds for one run, and their ratio to the fastest level's, with intervals.
     seconds: Ratio | None = None
     ratio: Ratio | None = None
-    standing: Literal["quickest", "tie", "slower"] | None = None
+    standing: Standing | None = None
     # What loading and running it once added to the device's memory, in bytes.
     peak_memory: int | None = None
     # Whether it was too far behind to be timed, so that `seconds` is from checking its outputs.
     is_rough: bool = False
+    # The bytes that stay allocated while it runs.
+    run_memory: int | None = None
 
 
 class Advice(Record, frozen=True):
@@ -79,8 +83,9 @@ class Assessment(Record, frozen=True, kw_only=True):
     threads: int | None = None
     processors: str = ""
     onnxruntime_seconds: float | None = None
-    # For the chosen level: the total seconds of each kernel, slowest first.
+    # For the chosen level: the total seconds of each kernel, and its layers, slowest first.
     kernels: dict[str, float] = {}
+    layers: tuple[Layer, ...] = ()
     advice: tuple[Advice, ...] = ()
     # What happened to `fast` and to tuning.
     notes: tuple[str, ...] = ()

@@ -17,6 +17,7 @@ class Part(StrEnum):
     INPUT_SET = "input set"
     OUTPUT = "output"
     THREADS = "threads"
+    TIMING = "timing"
 
 
 class Unchecked(Record, frozen=True):

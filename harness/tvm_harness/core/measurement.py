@@ -1,13 +1,16 @@
 """A case's latency, its baseline, and how the two compare."""
 
+import math
 import statistics
 from enum import StrEnum
 
 from tvm_harness.core.device import DeviceFingerprint
+from tvm_harness.core.layers import LayerChange
 from tvm_harness.core.record import Record
-from tvm_harness.core.units import format_seconds
+from tvm_harness.core.units import format_duration, format_seconds
 
 _DRIFT = 0.1
+_KERNELS_SHOWN = 3
 
 
 class Verdict(StrEnum):
@@ -77,14 +80,22 @@ class Measurement(Record, frozen=True, kw_only=True, omit_defaults=True):
     # "paired" if the baseline's build was timed too, or "stored" if its samples were used.
     method: str | None = None
     ratio: Ratio | None = None
+    # Whether the library has the baseline's bytes, so that one build stood for both.
+    is_identical: bool = False
+    # For an inconclusive pairing: the seconds of budget that would settle it, if any would.
+    budget_needed: float | None = None
+    # The bytes that the build keeps allocated while it runs.
+    run_memory: int | None = None
     # The run that recorded the baseline, its median, and its versions where they differ.
     baseline: str | None = None
     baseline_seconds: float | None = None
     baseline_versions: dict[str, str] = {}
     # The time of the baseline's build now, divided by its stored time.
     drift: float | None = None
-    # What else has grown: the library or the kernel count.
+    # What else has grown: the library, the kernel count or the memory.
     growth: tuple[str, ...] = ()
+    # After a slowdown: the layers and the kernels that grew most.
+    layers: tuple[LayerChange, ...] = ()
     kernels: tuple[KernelChange, ...] = ()
     # Whether an unsettled result is acceptable: in an upgrade, which has no baselines, and at a
     # level that the project has not asked for.
@@ -107,17 +118,30 @@ class Measurement(Record, frozen=True, kw_only=True, omit_defaults=True):
         return f"drift: {runs}; the runtime, the board or its load has changed"
 
     @property
+    def remedy(self) -> str:
+        """What would settle an inconclusive result."""
+        if self.method != "paired":
+            return "only the baseline's own build could settle it"
+        if self.budget_needed is None:
+            return "it is too close to the threshold for any budget to settle it"
+        seconds = math.ceil(self.budget_needed)
+        return f"about {format_duration(seconds)} would settle it (latency.budget = {seconds})"
+
+    @property
     def explanation(self) -> list[str]:
         if self.ratio is None:
             return [_UNCOMPARED[self.verdict]] if self.verdict in _UNCOMPARED else []
+        if self.is_identical:
+            return [*self.growth, f"{self.time}; the library is identical to the baseline's"]
         how = "its build, timed in pairs" if self.method == "paired" else "its stored samples"
         timing = f"{self.time}, {self.ratio} against the baseline ({how})"
         timing += f"; the threshold is {self.threshold:.0%}"
         if self.verdict is Verdict.INCONCLUSIVE:
-            timing += "; inconclusive"
+            timing += f"; inconclusive: {self.remedy}"
         is_slower = self.ratio.low > 1 + self.threshold
         lines = [timing, *self.growth] if is_slower else [*self.growth, timing]
-        return lines + [f"kernel {change}" for change in self.kernels]
+        lines += [f"layer {change}" for change in self.layers]
+        return lines + [f"kernel {change}" for change in self.kernels[:_KERNELS_SHOWN]]
 
 
 class Baseline(Record, frozen=True, kw_only=True):
@@ -135,6 +159,8 @@ class Baseline(Record, frozen=True, kw_only=True):
     compile_seconds: float
     peak_memory: int
     samples: tuple[float, ...]
+    # Older baselines lack it.
+    run_memory: int | None = None
 
     def __post_init__(self) -> None:
         if not self.samples or min(self.samples) <= 0:

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from tvm_harness.core.assessment import Assessment
+from tvm_harness.core.benchmark import Benchmark
 from tvm_harness.core.hunt import Hunt
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import CaseResult, Outcome
@@ -59,8 +60,9 @@ class Run(Record, frozen=True, kw_only=True):
     # A user's own tests that take a case and passed, but record no result.
     own_tests: tuple[str, ...] = ()
     cases: tuple[CaseResult, ...] = ()
-    # The conclusions of `assess`, `upgrade` and hunts.
+    # The conclusions of `assess`, `bench`, `upgrade` and hunts.
     assessments: tuple[Assessment, ...] = ()
+    benchmark: Benchmark | None = None
     upgrade: Upgrade | None = None
     hunts: tuple[Hunt, ...] = ()
 
@@ -73,12 +75,13 @@ class Run(Record, frozen=True, kw_only=True):
 
     @property
     def is_of_the_suites(self) -> bool:
-        """Runs of `assess` and `upgrade` ignore expectations, so they never count as the latest."""
+        """`assess`, `bench` and `upgrade` ignore expectations, so their runs are not the latest."""
         is_apart = self.command.split()[:2] in (
             ["tvm-harness", "assess"],
+            ["tvm-harness", "bench"],
             ["tvm-harness", "upgrade"],
         )
-        return not (is_apart or self.assessments or self.upgrade)
+        return not (is_apart or self.assessments or self.benchmark or self.upgrade)
 
     @property
     def not_run(self) -> list[str]:

@@ -14,6 +14,7 @@ MAX_INPUT_SETS = 100
 class LatencySettings(TomlRecord, frozen=True):
     threshold: Share = 0.05
     size_threshold: Share = 0.05
+    memory_threshold: Share = 0.05
     kernel_threshold: Share = 0.0
     budget: Seconds = 30
 

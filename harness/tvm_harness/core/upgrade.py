@@ -35,6 +35,8 @@ class Difference(Record, frozen=True):
     reproducer: str | None = None
     divergence: Divergence | None = None
     untraced: str | None = None
+    # For a case that got slower or costlier: the command that shows it again.
+    repeat: str | None = None
 
 
 class Upgrade(Record, frozen=True, kw_only=True):
@@ -45,6 +47,8 @@ class Upgrade(Record, frozen=True, kw_only=True):
     broke: tuple[Difference, ...] = ()
     fixed: tuple[Difference, ...] = ()
     slower: tuple[Difference, ...] = ()
+    # It needs more memory to run, or much more time or memory to compile.
+    costlier: tuple[Difference, ...] = ()
     faster: tuple[Difference, ...] = ()
     # For example, more kernels in the same time. Notes do not affect the verdict.
     notes: tuple[Difference, ...] = ()

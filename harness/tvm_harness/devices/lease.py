@@ -9,6 +9,7 @@ from tvm_harness.core.device import DeviceFingerprint, DeviceSpec
 from tvm_harness.core.record import Record
 from tvm_harness.devices.fingerprint import fingerprint_of
 from tvm_harness.wire import jobs, tensors
+from tvm_harness.wire.calls import CallTimes, KernelCall
 from tvm_harness.wire.runs import ModelRun
 from tvm_harness.wire.tensors import Value
 from tvm_harness.workers.log import Log
@@ -22,8 +23,8 @@ class LeaseRequest(Record, frozen=True):
     kind: str
     log: Log
     limits: Limits
-    # For a remote device: a library that reports its hardware.
-    probe: Path | None = None
+    # Builds the library that times models on the device, and identifies a remote one.
+    probe: Callable[[], Path]
     # An idle worker that a device on this machine may take over, which saves a fork.
     spare: Worker | None = None
     # The fraction of the GPU's memory that it is expected to use.
@@ -39,6 +40,7 @@ class Lease:
         self._worker = worker
         self._spec = spec
         self._probe = request.probe
+        self._remote_probe = None if spec.is_local else request.probe()
         self._kind = request.kind
         how = (spec.threads, spec.is_emulated_gpu, request.needs_threads)
         worker.call(jobs.OpenDevice(request.kind, *how))
@@ -48,21 +50,28 @@ class Lease:
         return self._worker.pid
 
     def hardware(self) -> jobs.Hardware:
-        return self._worker.call(jobs.Identify(self._probe))
+        return self._worker.call(jobs.Identify(self._remote_probe))
 
     def fingerprint(self) -> DeviceFingerprint:
         return fingerprint_of(self.hardware(), self._spec.emulated)
 
     def memory(self) -> jobs.Memory | None:
-        return self._worker.call(jobs.ReadMemory(self._probe))
+        return self._worker.call(jobs.ReadMemory(self._probe()))
 
     def set_threads(self, most: int) -> int:
         """Return how many are now in use. A device that is set to one thread is given two."""
         count = min(most, max(self._spec.threads, 2)) if self._spec.threads else most
         return self._worker.call(jobs.SetThreads(count))
 
-    def load(self, name: str, library: Path) -> None:
-        self._worker.call(jobs.Load(name, library))
+    def switch_to(self, kind: str) -> None:
+        """Load further libraries for another kind of target on this device."""
+        if kind != self._kind:
+            self._kind = kind
+            self._worker.call(jobs.OpenDevice(kind, None))
+
+    def load(self, name: str, library: Path) -> float:
+        """Return the seconds that it took, without the upload."""
+        return self._worker.call(jobs.Load(name, library))
 
     def execute(self, name: str, inputs: Path | list[Value], output_count: int) -> ModelRun:
         outputs = self._worker.scratch / "outputs.tensors"
@@ -84,11 +93,23 @@ class Lease:
     def bind_inputs(self, name: str, inputs: Path) -> None:
         self._worker.call(jobs.BindInputs(name, inputs))
 
-    def sample(self, name: str, runs: int, count: int) -> list[float]:
-        return self._worker.call(jobs.Sample(name, runs, count))
+    def sample(self, name: str, warm_up_runs: int, runs: int, count: int) -> jobs.Sampled:
+        return self._worker.call(jobs.Sample(name, warm_up_runs, runs, count, self._probe()))
+
+    def wait_until_idle(self) -> None:
+        self._worker.call(jobs.WaitUntilIdle(self._probe()))
+
+    def list_calls(self, name: str, inputs: Path) -> list[KernelCall]:
+        return self._worker.call(jobs.ListCalls(name, inputs, self._probe()))
+
+    def time_calls(self, name: str, runs: int) -> list[CallTimes]:
+        return self._worker.call(jobs.TimeCalls(name, runs, self._probe()))
+
+    def measure_peaks(self) -> jobs.Peaks | None:
+        return self._worker.call(jobs.MeasurePeaks(self._probe()))
 
     def time_kernels(self, name: str, listing: Path, dims: dict[str, int]) -> dict[str, float]:
-        return self._worker.call(jobs.TimeKernels(name, listing, dims, self._probe))
+        return self._worker.call(jobs.TimeKernels(name, listing, dims, self._remote_probe))
 
     def time_candidate(self, library: Path, candidate: jobs.Candidate) -> float:
         return self._worker.call(jobs.TimeCandidate(library, candidate))

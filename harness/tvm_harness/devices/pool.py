@@ -1,7 +1,7 @@
 """The devices of one session, each opened once."""
 
 import threading
-from functools import partial
+from functools import cache, partial
 
 from tvm_harness.core.device import SELF_HOSTED, DeviceSpec
 from tvm_harness.devices.emulated import EmulatedGpu, HostedEmulatedGpu
@@ -42,7 +42,9 @@ class DevicePool:
     def request(
         self, spec: DeviceSpec, target: ResolvedTarget, log: Log, weight_bytes: int = 0
     ) -> LeaseRequest:
-        probe = None if spec.is_local else self._native.probe(spec, target.triple)
+        probe = cache(partial(self._native.probe, spec, target.triple))
+        if not spec.is_local:
+            probe()  # a missing cross compiler must not cost a lease
         known = self._hardware.get(_hardware_key(spec, target))
         share = share_needed(weight_bytes, known.gpu_bytes if known else 0)
         return LeaseRequest(target.kind, log, self._limits, probe, gpu_share=share)

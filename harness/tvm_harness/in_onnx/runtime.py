@@ -45,6 +45,7 @@ def open_session(
     save_to: Path | None = None,
     without: Sequence[str] = (),
     is_quiet: bool = False,
+    profile_to: Path | None = None,
 ) -> Any:
     """`folder` has the external data. If necessary, the model's versions are lowered in place."""
     options = onnxruntime.SessionOptions()
@@ -56,6 +57,10 @@ def open_session(
     options.intra_op_num_threads = threads
     options.log_severity_level = 4 if is_quiet else 3
     entries = {"session.model_external_initializers_file_folder_path": str(folder)}
+    # Otherwise its threads keep spinning after a run, and slow down whatever is timed next.
+    entries["session.force_spinning_stop"] = "1"
+    if profile_to is not None:
+        options.enable_profiling, options.profile_file_prefix = True, str(profile_to)
     if save_to is not None:
         options.optimized_model_filepath = str(save_to)
         entries["session.optimized_model_external_initializers_file_name"] = f"{save_to.name}.data"
@@ -74,12 +79,17 @@ def open_session(
 
 def run_session(session: Any, feeds: Mapping[str, Value]) -> list[Value]:
     try:
-        types = [value.type for value in (*session.get_inputs(), *session.get_outputs())]
-        if any(re.search("bfloat16|float8", name) for name in types):
+        if not fits_numpy(session):
             return _run_by_bytes(session, feeds)
         return [_without_maps(output) for output in session.run(None, dict(feeds))]
     except Exception as error:  # noqa: BLE001 (its errors share no other base)
         raise ReferenceFailed(error) from None
+
+
+def fits_numpy(session: Any) -> bool:
+    """Whether onnxruntime can exchange all of the model's inputs and outputs with numpy."""
+    types = [value.type for value in (*session.get_inputs(), *session.get_outputs())]
+    return not any(re.search("bfloat16|float8", name) for name in types)
 
 
 def _without_maps(value: Any) -> Value:

@@ -89,7 +89,8 @@ def disconnect(_: jobs.Disconnect) -> None:
     session.get_function("CloseRPCConnection")()
 
 
-def load_library(library: Path) -> Any:
+def upload(library: Path) -> tuple[str, bytes]:
+    """Return its name on the device, and its header."""
     content = bytearray(library.read_bytes())
     # The name must be unique: a second library with the same name would load as the first.
     name = f"{hashlib.sha256(content).hexdigest()[:24]}.so"
@@ -98,12 +99,16 @@ def load_library(library: Path) -> Any:
         begin_upload(len(content))
         session.upload(content, name)
         _uploaded.add(name)
+    return name, bytes(content[:20])
+
+
+def load_uploaded(name: str, header: bytes) -> Any:
     begin("load", None)
     try:
         return session.load_module(name)
     except RuntimeError as error:
         if "load dynamic shared library" in str(error):
-            raise _cannot_load(bytes(content[:20]), str(error)) from None
+            raise _cannot_load(header, str(error)) from None
         raise
 
 

@@ -3,7 +3,9 @@
 import contextlib
 import ctypes
 import re
+import time
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -59,10 +61,7 @@ def change_threads(job: jobs.SetThreads) -> int:
 
 
 def identify(job: jobs.Identify) -> jobs.Hardware:
-    if job.probe is None:
-        system = this_system()
-    else:
-        system = str(remote.load_library(job.probe)["identify"]())
+    system = this_system() if job.probe is None else str(load_probe(job.probe)["identify"]())
     remote.begin("connect", 60)
     gpu = None if _kind == "llvm" else str(device.device_name)
     hardware = jobs.Hardware(system, _function("runtime.NumThreads")(), gpu, None)
@@ -80,30 +79,45 @@ def identify(job: jobs.Identify) -> jobs.Hardware:
 def read_memory(job: jobs.ReadMemory) -> jobs.Memory | None:
     if _kind == "cuda" and (free := device.available_global_memory):
         used = int(device.total_global_memory - free)
-        return jobs.Memory(used, used)  # TVM's pool never releases memory
+        return jobs.Memory(used, used, used)  # TVM's pool never releases memory
     if _kind != "llvm":
         return None
-    if job.probe is None:
-        status = Path("/proc/self/status").read_text()
-    else:
-        status = str(remote.load_library(job.probe)["status"]())
-    kibibytes = dict(re.findall(r"(VmRSS|VmHWM):\s+(\d+) kB", status))
-    if len(kibibytes) < 2:
+    status = str(load_probe(job.probe)["status"]())
+    sizes = {name: int(size) * 1024 for name, size in re.findall(r"(\w+):\s+(\d+) kB", status)}
+    if not {"VmRSS", "VmHWM"} <= sizes.keys():
         return None
-    return jobs.Memory(int(kibibytes["VmRSS"]) * 1024, int(kibibytes["VmHWM"]) * 1024)
+    return jobs.Memory(sizes["VmRSS"], sizes["VmHWM"], sizes.get("RssAnon"))
 
 
 def load_library(library: Path) -> Any:
     remote.begin("load", None)
     if remote.session is None:
         return tvm.runtime.load_module(str(library))
-    return remote.load_library(library)
+    return remote.load_uploaded(*remote.upload(library))
 
 
-def load(job: jobs.Load) -> None:
-    libraries[job.name] = load_library(job.library)
-    machines[job.name] = relax.VirtualMachine(libraries[job.name], device, _allocator)
+@cache
+def load_probe(probe: Path) -> Any:
+    try:
+        return load_library(probe)
+    except RuntimeError as error:
+        if remote.session is not None:
+            raise  # it may be a lost connection, which is retried
+        raise JobError(Cause.DEVICE, f"the harness's timer cannot be loaded: {error}") from None
+
+
+def load(job: jobs.Load) -> float:
+    remote.begin("load", None)
+    uploaded = remote.session and remote.upload(job.library)
+    started = time.perf_counter()
+    libraries[job.name] = remote.load_uploaded(*uploaded) if uploaded else load_library(job.library)
+    machines[job.name] = new_machine(job.name)
     _callers.pop(job.name, None)
+    return time.perf_counter() - started
+
+
+def new_machine(name: str) -> Any:
+    return relax.VirtualMachine(libraries[name], device, _allocator)
 
 
 def execute(job: jobs.Execute) -> tuple[int, ...]:

@@ -1,8 +1,7 @@
-"""Times loaded libraries with TVM's evaluator, which runs on the device and synchronises it."""
+"""Times single kernels with TVM's evaluator, which runs on the device and synchronises it."""
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,27 +11,8 @@ from tvm_harness.in_tvm import remote, running
 from tvm_harness.in_tvm.kernels import arguments_at
 from tvm_harness.wire import jobs, tensors
 
-_SAVED = "timed"
 _LONG_SECONDS = 0.03
 _PAIRS, _ROUNDING = 7, 1e-4
-_arguments: dict[Path, list[Any]] = {}
-
-
-def bind_inputs(job: jobs.BindInputs) -> None:
-    # Both builds read the same tensors, so that memory alignment favours neither.
-    if job.inputs not in _arguments:
-        _arguments[job.inputs] = running.send_inputs(job.inputs)
-    machine = running.machines[job.name]
-    machine.save_function("main", _SAVED, *_arguments[job.inputs], include_return=False)
-
-
-def sample(job: jobs.Sample) -> list[float]:
-    """The evaluator does one extra warm-up run first."""
-    remote.begin("run", None)
-    evaluator = running.machines[job.name].time_evaluator(
-        _SAVED, running.device, job.runs, job.count
-    )
-    return [float(seconds) for seconds in evaluator().results]
 
 
 def time_kernels(job: jobs.TimeKernels) -> dict[str, float]:
@@ -40,7 +20,7 @@ def time_kernels(job: jobs.TimeKernels) -> dict[str, float]:
     if job.probe is None:
         library = library.imports[0]
     else:
-        imports = remote.load_library(job.probe)["imports"](library)
+        imports = running.load_probe(job.probe)["imports"](library)
         library = remote.session.get_function("ffi.ArrayGetItem")(imports, 0)
     for kernel, listed in json.loads(job.listing.read_text()).items():
         if (arguments := arguments_at(listed, job.dims)) is not None:

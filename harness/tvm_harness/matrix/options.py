@@ -40,6 +40,8 @@ class Options(Record, frozen=True):
     input_seed: int | None = None
     jobs: int | None = None
     threads: tuple[str, ...] = ()
+    # Set by pytest-benchmark's --benchmark-disable.
+    no_timing: bool = False
 
 
 def positive(text: str) -> float:

@@ -7,12 +7,14 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
-from tvm_harness.core.errors import HarnessError
+from tvm_harness.core.errors import HarnessError, UsageError
 from tvm_harness.matrix.config import configure
 from tvm_harness.matrix.matrix import Matrix
 from tvm_harness.matrix.options import add_options, read_options, refuse_repeats
 from tvm_harness.plugin import fixtures, hunting, selecting, stash
+from tvm_harness.plugin.benchmarking import is_timing_disabled
 from tvm_harness.plugin.executing import ExecutionPlugin
 from tvm_harness.plugin.locating import root_of
 from tvm_harness.plugin.starting import begin_recording, record_if_refused, words_of
@@ -52,6 +54,10 @@ def pytest_configure(config: pytest.Config) -> None:
     progress = Progress(partial(_say, terminal), _SILENT_SECONDS)
     try:
         refuse_repeats(words_of(config))
+        if is_timing_disabled(config):
+            if options.update_baseline:
+                raise UsageError("--update-baseline needs timings, so drop --benchmark-disable")
+            options = replace(options, no_timing=True)
         settled = configure(load_project(root), options)
         config.stash[stash.MATRIX] = Matrix(settled, SUITES)
         session = closing.enter_context(open_session(settled, progress, run_id))

@@ -1,10 +1,32 @@
-"""Gives the device's samples to pytest-benchmark, for its table and its JSON."""
+"""Gives the device's samples to pytest-benchmark, and applies its options to the timed suite."""
 
 from types import SimpleNamespace
 
 import pytest
 
 from tvm_harness.core.result import CaseResult
+
+
+def is_timing_disabled(config: pytest.Config) -> bool:
+    """pytest-benchmark's own flag is of no use, because xdist sets it too."""
+    is_disabled = config.getoption("benchmark_disable", False)
+    return bool(is_disabled and not config.getoption("benchmark_enable", False))
+
+
+def apply_selection(config: pytest.Config, item: pytest.Item, is_timed: bool) -> bool:
+    """Treat a timed test like one with the fixture `benchmark`. Return whether it will run."""
+    if config.getoption("benchmark_only", False):
+        if is_timed:
+            item.own_markers[:] = [mark for mark in item.own_markers if not _is_for_only(mark)]
+        return is_timed
+    if is_timed and config.getoption("benchmark_skip", False):
+        item.add_marker(pytest.mark.skip(reason="Skipping benchmark (--benchmark-skip active)."))
+        return False
+    return True
+
+
+def _is_for_only(mark: pytest.Mark) -> bool:
+    return mark.name == "skip" and "--benchmark-only" in str(mark.kwargs.get("reason"))
 
 
 def add_benchmark(config: pytest.Config, result: CaseResult) -> None:
@@ -24,7 +46,7 @@ def add_benchmark(config: pytest.Config, result: CaseResult) -> None:
         cprofile_stats=None,
         has_error=False,
     )
-    benchmark = Metadata(fixture, measured.runs_per_sample, {"timer": "tvm time_evaluator"})
+    benchmark = Metadata(fixture, measured.runs_per_sample, {"timer": "clock on the device"})
     for seconds in measured.samples:
         benchmark.stats.update(seconds)
     session.benchmarks.append(benchmark)

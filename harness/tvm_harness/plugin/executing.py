@@ -60,7 +60,10 @@ class ExecutionPlugin:
         shared, kept = self._config.stash, {item.nodeid for item in session.items if case_of(item)}
         if hasattr(self._config, "workeroutput"):
             self._config.workeroutput["harness_has_suites"] = stash.HAS_SUITES in shared
-        if not (kept or any(map(is_hunt, session.items))) or self._config.option.collectonly:
+        if self._config.option.collectonly or stash.PLAN not in shared:
+            return
+        kept &= {each.name for each in shared[stash.PLAN].cases}
+        if not (kept or any(map(is_hunt, session.items))):
             return
         # Another plugin, such as that of --lf, may have dropped tests since the plan was made.
         plan = replace(

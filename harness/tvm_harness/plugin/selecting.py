@@ -11,6 +11,7 @@ from tvm_harness.core.errors import HarnessError, UsageError
 from tvm_harness.core.record import Record, to_json
 from tvm_harness.core.result import DEFAULT_SUITE
 from tvm_harness.plugin import stash
+from tvm_harness.plugin.benchmarking import apply_selection
 from tvm_harness.runner.planning import PlannedCase, plan_run
 from tvm_harness.suites.suite import Suite
 from tvm_harness.suites.table import find_suite
@@ -68,7 +69,10 @@ def pytest_collection_modifyitems(
     for item in items:
         if case := case_of(item):
             suite, marker = _marked(item)
-            cases.append(planned_case(item, suite, case, marker.needs_device))
+            if apply_selection(config, item, suite.is_timed):
+                cases.append(planned_case(item, suite, case, marker.needs_device))
+            else:
+                others.append(item.nodeid)
         elif not is_hunt(item):
             others.append(item.nodeid)
     plan = config.stash[stash.PLAN] = plan_run(config.stash[stash.SESSION].config, cases, others)

@@ -95,20 +95,43 @@ def _levels(found: Assessment) -> str:
     rows = [_row(trial, found.onnxruntime_seconds)[: len(columns)] for trial in passing]
     lines = [tabulate(rows, columns, disable_numparse=True)]
     lines += [f"{level_label(t.opt_level)}: {t.message}" for t in found.levels if t not in passing]
-    tied = [level_label(t.opt_level) for t in passing if t.standing == "tie" and t.same_as is None]
     if found.untimed:
         likeliest = "the level that is usually the fastest"
         if str(found.opt_level).isdigit():
             likeliest = "the level with the fewest kernels"
         lines.append(f"Nothing was timed, so it is {likeliest}: {found.untimed}.")
-    elif tied:
-        chosen = "the tuned one" if found.records else "the one with fewer kernels"
-        lines.append(f"{', '.join(tied[:-1])} and {tied[-1]} tie, so {chosen} is chosen.")
-    if total := sum(found.kernels.values()):
+    elif choice := _close_choice(found):
+        lines.append(choice)
+    if total := sum(layer.seconds for layer in found.layers):
+        lines += ["", "Slowest layers"]
+        lines += [f"  {x.seconds / total:4.0%}  {x.label}" for x in found.layers[:_MAX_KERNELS]]
+    elif total := sum(found.kernels.values()):
         slowest = list(found.kernels.items())[:_MAX_KERNELS]
         lines += ["", "Slowest kernels"]
         lines += [f"  {seconds / total:4.0%}  {name}" for name, seconds in slowest]
     return "\n".join(lines)
+
+
+def _close_choice(found: Assessment) -> str | None:
+    """Why the level was chosen, if the times alone did not decide."""
+    close = [t for t in found.levels if t.standing in ("tie", "undecided") and t.same_as is None]
+    chosen = next((trial for trial in close if trial.opt_level == found.opt_level), None)
+    if chosen is None:
+        return None
+    *names, last = (level_label(trial.opt_level) for trial in close)
+    others = [trial.kernels or 0 for trial in close if trial is not chosen]
+    if found.records:
+        why = ", because it is tuned"
+    elif (chosen.kernels or 0) < min(others, default=0):
+        why = ", because it has the fewest kernels"
+    else:
+        why = ""
+    levels, choice = f"{', '.join(names)} and {last}", f"{level_label(chosen.opt_level)} is chosen"
+    if all(trial.standing == "tie" for trial in close):
+        return f"{levels} tie. {choice}{why}."
+    return (
+        f"The order of {levels} is undecided; a larger latency.budget may settle it. {choice}{why}."
+    )
 
 
 def _row(trial: LevelTrial, theirs: float | None) -> list[str]:
@@ -126,12 +149,13 @@ def _row(trial: LevelTrial, theirs: float | None) -> list[str]:
             "",
             factor,
         ]
+    memory = trial.peak_memory if trial.run_memory is None else trial.run_memory
     return [
         *cells,
         format_seconds(seconds.value),
         f"{format_seconds(seconds.low)} to {format_seconds(seconds.high)}",
         f"{trial.standing}, {trial.ratio}" if trial.ratio else str(trial.standing),
-        "" if trial.peak_memory is None else format_bytes(max(trial.peak_memory, 0)),
+        "" if memory is None else format_bytes(max(memory, 0)),
         format_factor(seconds.value / theirs) if theirs else "",
     ]
 

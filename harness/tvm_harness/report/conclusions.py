@@ -1,11 +1,13 @@
-"""The conclusions of `assess` and `upgrade`, for all report formats."""
+"""The conclusions of `assess`, `bench` and `upgrade`, for all report formats."""
 
 from tvm_harness.core.run import Run
 from tvm_harness.report.assessment import describe_assessment
+from tvm_harness.report.benchmark import describe_benchmark
 from tvm_harness.report.upgrade import describe_upgrade
 
 
 def conclusions(run: Run) -> list[str]:
     """The first line of each is its headline."""
     upgrade = [describe_upgrade(run.upgrade)] if run.upgrade else []
-    return [*upgrade, *map(describe_assessment, run.assessments)]
+    benchmark = [describe_benchmark(run.benchmark)] if run.benchmark else []
+    return [*upgrade, *benchmark, *map(describe_assessment, run.assessments)]

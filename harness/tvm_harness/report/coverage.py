@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tvm_harness.core.evidence import Part
 from tvm_harness.core.hunt import new_defects
 from tvm_harness.core.result import Outcome
 from tvm_harness.core.run import ProjectCase, Run
@@ -11,14 +12,13 @@ from tvm_harness.wire.words import plural
 def not_covered(run: Run, cases: Sequence[ProjectCase]) -> list[ProjectCase]:
     """The default cases that the run lacks.
 
-    A suite that ran only on other devices or targets counts.
+    A suite that ran only on other devices or targets counts. An untimed latency case does not.
     """
-    ran = {(result.suite, result.id, result.model_key) for result in run.cases}
+    done = [r for r in run.cases if all(each.kind is not Part.TIMING for each in r.unchecked)]
+    ran = {(result.suite, result.id, result.model_key) for result in done}
     usual = {(case.suite, case.place) for case in cases}
     at_home = {r.suite for r in run.cases if (r.suite, (r.device, r.target)) in usual}
-    elsewhere = {
-        (r.suite, r.model_key, str(r.opt_level)) for r in run.cases if r.suite not in at_home
-    }
+    elsewhere = {(r.suite, r.model_key, str(r.opt_level)) for r in done if r.suite not in at_home}
     own = set(run.own_tests)
     return [
         case

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import jinja2
 
+from tvm_harness.core.benchmark import TimedBuild
 from tvm_harness.core.record import to_json
 from tvm_harness.failures.gate_status import GateStatus
-from tvm_harness.report import html_history, latency, operators
+from tvm_harness.report import benchmark, html_history, latency, operators
 from tvm_harness.report.chains import UNTIED
 from tvm_harness.report.change_summary import OF_THE_RUN, ChangeSummary
 from tvm_harness.report.conclusions import conclusions
@@ -22,6 +23,9 @@ from tvm_harness.report.hunt import describe_hunts
 from tvm_harness.report.timeline import Timeline
 from tvm_harness.report.verdict import decide
 from tvm_harness.wire.error_map import WITHIN
+from tvm_harness.wire.words import plural
+
+_CHARTED_LAYERS = 15
 
 
 def render(timeline: Timeline, summary: ChangeSummary, folders: Sequence[Path]) -> str:
@@ -49,6 +53,8 @@ def render(timeline: Timeline, summary: ChangeSummary, folders: Sequence[Path]) 
     timed = latency.timed(cases)
     # All but the first are unpacked only when a cell or a chart is opened.
     parts = {"data": data, "logs": logs_of(cases, folders), "runs": html_history.runs_of(timeline)}
+    builds = run.benchmark.builds if run.benchmark else ()
+    parts |= {"builds": list(map(_for_charts, builds))} if builds else {}
     packed = {name: _packed(to_json(part)) for name, part in parts.items()}
     for number, part in enumerate(html_history.parts_of(timeline)):
         packed[f"part-{number}"] = _packed(to_json(part))
@@ -66,6 +72,7 @@ def render(timeline: Timeline, summary: ChangeSummary, folders: Sequence[Path]) 
         of_the_run=OF_THE_RUN,
         signs=SIGNS,
         conclusions=[text.partition("\n") for text in conclusions(run)],
+        bench=benchmark,
         hunts=[text.partition("\n") for text in describe_hunts(run.hunts)],
         tally=tally(cases),
         emulated=sum(case.is_of_emulated_gpu for case in cases) if not run.compile_only else 0,
@@ -76,8 +83,21 @@ def render(timeline: Timeline, summary: ChangeSummary, folders: Sequence[Path]) 
         operator_columns=operators.COLUMNS,
         operator_rows=operators.rows(cases),
         unreadable=timeline.unreadable,
-        packed=packed | ({"plotly": _packed(_plotly())} if timed else {}),
+        packed=packed | ({"plotly": _packed(_plotly())} if timed or builds else {}),
     )
+
+
+def _for_charts(build: TimedBuild) -> dict[str, object]:
+    layers = build.layers[:_CHARTED_LAYERS]
+    return {
+        "id": build.id,
+        # Builds with the same value here are compared in one chart.
+        "group": [build.model, build.device, build.sizes],
+        "processors": plural(build.threads, "thread"),
+        "quantiles": build.quantiles,
+        "onnxruntime": build.onnxruntime_quantiles,
+        "layers": [[layer.label, layer.seconds, layer.onnxruntime_seconds] for layer in layers],
+    }
 
 
 def _packed(content: bytes) -> str:

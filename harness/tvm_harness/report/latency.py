@@ -19,10 +19,11 @@ def timed(results: Iterable[CaseResult]) -> list[tuple[CaseResult, Measurement]]
 
 def row(result: CaseResult, measured: Measurement) -> list[str]:
     theirs = measured.onnxruntime_seconds
+    how = ", stored samples" if measured.method == "stored" else ""
     return [
         result.id,
         measured.time + (" (emulated)" if measured.fingerprint.emulated else ""),
-        f"{measured.ratio or ''}{', stored samples' if measured.method == 'stored' else ''}",
+        "identical library" if measured.is_identical else f"{measured.ratio or ''}{how}",
         ": ".join([measured.verdict, *measured.growth[:1]]),
         format_factor(measured.seconds / theirs) if theirs else "",
     ]

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from tabulate import tabulate
 
+from tvm_harness.core.benchmark import Benchmark
 from tvm_harness.core.run import Run
-from tvm_harness.report import latency, operators
+from tvm_harness.report import benchmark, latency, operators
 from tvm_harness.report.change_summary import OF_THE_RUN, ChangeSummary, summarise_changes
 from tvm_harness.report.conclusions import conclusions
 from tvm_harness.report.evidence import NOT_CHECKED, describe_unchecked
@@ -20,6 +21,7 @@ from tvm_harness.wire.words import plural, shortened, some_of
 
 # GitHub refuses a comment of more than 65,536 characters.
 _MAX_CHARACTERS, _MAX_ROWS, _MAX_CAUSES = 60_000, 40, 15
+_MAX_LAYERS = 15
 _ICONS = {"pass": "✅", "fail": "❌", "infrastructure": "⚠️"}
 
 
@@ -35,7 +37,10 @@ def render(run: Run, summary: ChangeSummary | None = None) -> str:
     ]
     if upgraded := latency.upgrades(run.cases, run.versions):
         parts.append(f"Since the baseline: {', '.join(map(code, upgraded))}")
-    parts += [block(shortened(text, _MAX_CHARACTERS // 4)) for text in conclusions(run)]
+    if run.benchmark:
+        parts += _benchmark(run.benchmark)
+    else:
+        parts += [block(shortened(text, _MAX_CHARACTERS // 4)) for text in conclusions(run)]
     if summary.before:
         differences = " ".join(map(code, [summary.compared_with, *summary.differences]))
         parts.append(f"### What changed\n\n{differences}")
@@ -50,7 +55,7 @@ def render(run: Run, summary: ChangeSummary | None = None) -> str:
             for entry in section.entries
         ]
         parts += [f"### {section.title}", _table(["cases", "what"], rows, _MAX_CAUSES)]
-    if not summary.sections and not summary.troubles:
+    if not (summary.sections or summary.troubles or run.benchmark):
         parts.append(summary.all_clear)
     if lines := describe_unchecked(gate.unchecked):
         parts += [f"### {NOT_CHECKED}", block("\n".join(lines))]
@@ -77,6 +82,25 @@ def render(run: Run, summary: ChangeSummary | None = None) -> str:
     while sum(map(len, parts)) > _MAX_CHARACTERS:
         parts.pop()
     return "\n\n".join(parts) + "\n"
+
+
+def _benchmark(found: Benchmark) -> list[str]:
+    def table(shown: benchmark.Table) -> str:
+        rows = [[code(row[0]), *row[1:]] for row in shown.rows]
+        return _table(shown.columns, rows)
+
+    parts = [f"### {benchmark.headline_of(found)}"]
+    if builds := found.builds:
+        parts += [table(benchmark.latency_table(builds)), table(benchmark.cost_table(builds))]
+        parts.append(block("\n".join(f"{build.id}: {build.conclusion}" for build in builds)))
+    for title, lines in benchmark.remarks(found).items():
+        parts += [f"### {title}", block("\n".join(lines))]
+    for build in builds:
+        if build.layers:
+            tables = (benchmark.layer_table(build, _MAX_LAYERS), benchmark.operator_table(build))
+            content = "\n\n".join([benchmark.describe_layers(build), *map(table, tables)])
+            parts.append(_folded(f"Layers of {code(build.id)}", content))
+    return parts
 
 
 def _table(columns: Sequence[str], rows: list[list[str]], most: int = _MAX_ROWS) -> str:

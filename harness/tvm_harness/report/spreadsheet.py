@@ -1,10 +1,11 @@
-"""Renders a run as CSV, a row for each case."""
+"""Renders a run as CSV, a row for each case, and for each layer that `bench` timed."""
 
 import csv
 import io
+from collections.abc import Iterator
 from operator import attrgetter
 
-from tvm_harness.core.result import CaseResult
+from tvm_harness.core.benchmark import TimedBuild
 from tvm_harness.core.run import Run
 from tvm_harness.failures.gate_status import gate_status_of
 from tvm_harness.report.grouping import in_order
@@ -31,29 +32,49 @@ _COLUMNS = {
     "emulated": "emulated",
     "news": "news",
 }
+# Only a run of `bench` has these.
+_BUILD_COLUMNS = (
+    *("threads", "runs", "median_interval", "p90_seconds", "p99_seconds", "runs_per_second"),
+    *("load_seconds", "first_run_seconds", "run_memory", "conclusion"),
+)
+_LAYER_COLUMNS = (
+    *("kind", "nodes", "operators", "shapes"),
+    *("seconds", "onnxruntime_seconds", "operations", "bytes"),
+)
 
 
 def render(run: Run) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow([*_COLUMNS, "standing", "fails_gate", "unchecked"])
-    writer.writerows(
-        [
+    more = [*_BUILD_COLUMNS, *(f"layer_{name}" for name in _LAYER_COLUMNS)] if run.benchmark else []
+    writer.writerow([*_COLUMNS, "standing", "fails_gate", "unchecked", *more])
+    builds = {build.id: build for build in run.benchmark.builds} if run.benchmark else {}
+    for case in in_order(run.cases):
+        row = [
             *(_cell(case, path) for path in _COLUMNS.values()),
             gate_status_of(case),
             gate_status_of(case).is_bad,
             "; ".join(each.reason for each in case.unchecked),
         ]
-        for case in in_order(run.cases)
-    )
+        writer.writerows(_with_times(row, builds.get(case.id)) if run.benchmark else [row])
     return text.getvalue()
 
 
-def _cell(case: CaseResult, path: str) -> object:
+def _with_times(row: list[object], build: TimedBuild | None) -> Iterator[list[object]]:
+    """The row of the whole build, and then one for each of its layers."""
+    row[list(_COLUMNS).index("onnxruntime_seconds")] = _cell(build, "onnxruntime_seconds")
+    row[list(_COLUMNS).index("latency_seconds")] = _cell(build, "median_seconds")
+    for layer in (None, *(build.layers if build else ())):
+        cells = (_cell(layer, name) for name in _LAYER_COLUMNS)
+        yield [*row, *(_cell(build, name) for name in _BUILD_COLUMNS), *cells]
+
+
+def _cell(record: object, path: str) -> object:
     try:
-        value = attrgetter(path)(case)
+        value = attrgetter(path)(record)
     except AttributeError:
         return ""
+    value = " ".join(map(str, value)) if isinstance(value, tuple) else value
     # A spreadsheet would run such text as a formula.
     is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{value}" if is_formula else value

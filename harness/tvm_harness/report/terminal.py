@@ -33,8 +33,7 @@ _BY_OPERATOR = [name for name, suite in SUITES.items() if suite.is_by_operator]
 
 
 def render(run: Run, summary: ChangeSummary | None = None) -> str:
-    found = by_origin(run.cases)
-    quiet = [cause for cause in found if not cause.standing.is_bad]
+    quiet = [cause for cause in by_origin(run.cases) if not cause.standing.is_bad]
     parts = [_table(grid) for grid in grids(run.cases) if grid.suite not in _BY_OPERATOR]
     parts.append(_rows(operators.COLUMNS, operators.rows(run.cases), "operator"))
     moved = [
@@ -49,13 +48,18 @@ def render(run: Run, summary: ChangeSummary | None = None) -> str:
         _remarks("Retries", run.cases, "retries", ()),
         _brief("Skipped", [cause for cause in quiet if cause.first.status is Status.SKIPPED]),
         _brief("Known failures", [cause for cause in quiet if cause.first.status is Status.KNOWN]),
-        *(_in_full(cause) for cause in found if cause.standing.is_bad),
+        *describe_failures(run),
         _changes(summary) if summary and summary.before else "",
         *conclusions(run),
         *describe_hunts(run.hunts),
         _closing(run),
     ]
     return printable("\n\n".join(part for part in parts if part))
+
+
+def describe_failures(run: Run) -> list[str]:
+    """Each cause that fails the run, in full."""
+    return [_in_full(cause) for cause in by_origin(run.cases) if cause.standing.is_bad]
 
 
 def printable(text: str) -> str:

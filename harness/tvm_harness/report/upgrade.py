@@ -45,6 +45,7 @@ def _lists(upgrade: Upgrade) -> list[tuple[str, tuple[Difference, ...]]]:
     return [
         ("Broke", upgrade.broke),
         ("Slower", upgrade.slower),
+        ("Costlier", upgrade.costlier),
         ("Not compared", upgrade.not_compared),
         ("Fixed", upgrade.fixed),
         ("Faster", upgrade.faster),
@@ -54,8 +55,9 @@ def _lists(upgrade: Upgrade) -> list[tuple[str, tuple[Difference, ...]]]:
 
 def _cause(title: str, members: Sequence[Difference]) -> list[str]:
     first, ids = members[0], some_of([each.id for each in members], _MAX_NAMED)
-    if title in ("Slower", "Faster"):
-        return [f"{each.id}: {each.message}" for each in members]
+    if title in ("Slower", "Costlier", "Faster"):
+        repeat = [f"  {'repeat':<12} {first.repeat}"] if first.repeat else []
+        return [*(f"{each.id}: {each.message}" for each in members), *repeat]
     if title in ("Notes", "Not compared"):
         said = [f"{each.id} ({each.message})" if each.message else each.id for each in members]
         return [first.cause, f"  {some_of(said, _MAX_NAMED)}"]

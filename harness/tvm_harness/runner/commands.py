@@ -41,6 +41,16 @@ def shrink_command(options: Options, case: Case) -> str:
     return _line(["tvm-harness", "triage", _argument(case)], options, case)
 
 
+def slowdown_command(options: Options, case: Case, faster_level: str) -> str:
+    return f"{shrink_command(options, case)} {shlex.quote(f'--slower-than={faster_level}')}"
+
+
+def upgrade_command(options: Options, case: Case, old_python: str) -> str:
+    new = [f"--to={options.tvm_python}"] if options.tvm_python else []
+    start = ["tvm-harness", "upgrade", _argument(case), f"--from={old_python}", *new]
+    return _line(start, replace(options, tvm_python=None), case)
+
+
 def assess_command(options: Options, case: Case) -> str:
     taken = replace(options, compile_only=False, baseline_python=None)
     as_it_is = replace(case, prepare=case.model.manifest.prepare)

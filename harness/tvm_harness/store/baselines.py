@@ -53,6 +53,7 @@ class Baselines:
             compile_seconds=build.compile_seconds,
             peak_memory=build.peak_memory,
             samples=measured.samples[:_MAX_SAMPLES],
+            run_memory=measured.run_memory,
         )
         fields = msgspec.to_builtins(baseline).items()
         lines = [f'  "{name}": {json.dumps(value, ensure_ascii=False)}' for name, value in fields]

@@ -88,7 +88,7 @@ def _leave_out(
 
     changed: list[tuple[str, Variation]] = []
     for name, variation in in_batches(
-        without_it, _suspects(failing, passing), session.config.at_once
+        without_it, suspected_passes(failing, passing), session.config.at_once
     ):
         say(f"without {name}: {variation.seen.outcome}")
         if variation.passed:
@@ -105,7 +105,7 @@ def _leave_out(
     return name, workaround
 
 
-def _suspects(failing: Variation, passing: Variation | None) -> list[str]:
+def suspected_passes(failing: Variation, passing: Variation | None) -> list[str]:
     """The pass that raised, then the passes that the working level lacks, in reverse order."""
     failure = failing.seen.failure
     raised = [failure.pass_name] if failure and failure.stage == "passes" else []

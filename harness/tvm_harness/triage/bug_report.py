@@ -3,10 +3,12 @@
 import contextlib
 import difflib
 import math
+from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from tvm_harness.core.case import Level
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.graph import Graph
 from tvm_harness.core.result import Outcome
@@ -18,6 +20,7 @@ from tvm_harness.steps.session import Session
 from tvm_harness.store import files
 from tvm_harness.store.output_folders import OutputFolder
 from tvm_harness.triage.findings import Findings
+from tvm_harness.triage.slow_findings import Slowdown
 from tvm_harness.triage.variations import Variation
 from tvm_harness.wire.jobs import DumpIr
 from tvm_harness.workers.worker import OUT_OF_MEMORY, WorkerFailed
@@ -47,19 +50,13 @@ def write_bug_report(
     real_types: Graph | None = None,
 ) -> Findings:
     """`text` is the model as text. With `real_types`, the reproducer checks types, not outputs."""
-    path = reduced.case.model.path
-    before, after = _ir(session, reduced, found, text)
-    lines = (before.splitlines(keepends=True), after.splitlines(keepends=True))
-    diff = "".join(difflib.unified_diff(*lines, "before", "after"))
     failure = reduced.seen.failure
     own_folder, own_files = pipeline_files(session, reduced.case, reduced.model, _FILES)
     needs_memory = failure is not None and failure.signature.endswith(OUT_OF_MEMORY)
     context = build_context(session, reduced.case, reduced.model) | {
         "own_folder": own_folder,
         "memory_limit": session.config.limits.memory if needs_memory else 0,
-        "found": found,
         "failure": failure,
-        "criteria": reduced.model.criteria,
         "place": failure
         and (
             failure.pass_name
@@ -69,11 +66,56 @@ def write_bug_report(
         "time_limit": math.ceil(session.config.limits.seconds)
         if found.outcome is Outcome.TIMEOUT
         else 0,
-        "model_text": text,
         "real_types": real_types and _types_of(real_types),
         "dims": reduced.model.dims,
-        "diff": diff,
     }
+    return _write_files(session, reduced, text, found, folder, "", context, own_files)
+
+
+def write_slowdown_report(
+    session: Session,
+    reduced: Variation,
+    fast_level: Level,
+    text: str,
+    slowdown: Slowdown,
+    limit: float,
+    folder: OutputFolder,
+) -> Slowdown:
+    """The reproducer counts a ratio above `limit` as the slowdown."""
+    cases, own_files = (reduced.case, replace(reduced.case, level=fast_level)), dict[str, Path]()
+    sides = []
+    for case in cases:
+        own_folder, needed = pipeline_files(session, case, reduced.model, _FILES)
+        sides.append(build_context(session, case, reduced.model) | {"own_folder": own_folder})
+        own_files |= needed
+    context = sides[0] | {"sides": sides, "slowdown": slowdown, "limit": limit}
+    # A pass that the slow level lacks shows its work only at the fast level.
+    shown = Variation(cases[slowdown.findings.fault == "missing-pass"], reduced.seen)
+    found = _write_files(
+        session, shown, text, slowdown.findings, folder, "slow_", context, own_files
+    )
+    return replace(slowdown, findings=found)
+
+
+def _write_files(
+    session: Session,
+    reduced: Variation,
+    text: str,
+    found: Findings,
+    folder: OutputFolder,
+    template_prefix: str,
+    context: Mapping[str, object],
+    own_files: Mapping[str, Path],
+) -> Findings:
+    path = reduced.case.model.path
+    before, after = _ir(session, reduced, found, text)
+    lines = (before.splitlines(keepends=True), after.splitlines(keepends=True))
+    diff = "".join(difflib.unified_diff(*lines, "before", "after"))
+    criteria = reduced.model.criteria
+    context = {**context, "found": found, "criteria": criteria, "model_text": text, "diff": diff}
+    script, report = (
+        render(_PACKAGE, template_prefix + name, context) for name in (REPRODUCER, "report.md")
+    )
     contents: dict[str, str | bytes | Path] = {
         MODEL: path.read_bytes(),
         _INPUTS: path.with_suffix(".inputs.npz").read_bytes(),
@@ -81,8 +123,8 @@ def write_bug_report(
         "before.txt": before,
         "after.txt": after,
         "ir.diff": diff,
-        REPRODUCER: standalone(render(_PACKAGE, "repro.py", context), _CANNOT_TELL),
-        "report.md": render(_PACKAGE, "report.md", context),
+        REPRODUCER: standalone(script, _CANNOT_TELL),
+        "report.md": report,
     }
     for file, content in contents.items():
         folder.write(file, content)

@@ -15,7 +15,7 @@ _WINDOWS = 8
 class DeltaDebugger:
     """`failing` consists of the nodes `among`.
 
-    `confirms` is called for subgraphs that fail like it.
+    `confirms` is called for subgraphs that behave like it.
     """
 
     def __init__(
@@ -50,7 +50,8 @@ class DeltaDebugger:
     def run(self, suspects: Sequence[int]) -> None:
         """Compile time grows with the node count, so try small guesses before delta debugging."""
         alone = ([suspect] for suspect in suspects)
-        guesses = [alone, self._around(suspects[:1]), self._windows(self._live)]
+        guesses = [alone, iter([sorted(suspects)]), self._around(suspects[:1])]
+        guesses.append(self._windows(self._live))
         guesses.append(iter([self._live, self.best]))
         any(self._take_first(guess) for guess in guesses)
         pieces = 2
@@ -70,7 +71,7 @@ class DeltaDebugger:
 
     def _take_first(self, candidates: Iterable[Nodes]) -> bool:
         for nodes, part in in_batches(self._part, self._untried(candidates), self._at_once):
-            if part and part.fails_like(self._failing) and self._confirms(nodes, part):
+            if part and part.behaves_like(self._failing) and self._confirms(nodes, part):
                 self.best = nodes
                 return True
         return False

@@ -63,6 +63,20 @@ def describe(found: Findings) -> str:
     passes += f", with --prepare={found.prepare}" if found.prepare else ""
     passes += f", at {found.sizes}" if found.sizes else ""
     first = found.first_wrong
+    rows = {
+        "at fault": f"{found.culprit}: {found.reason}",
+        "shape lost": found.lost_shape,
+        "first wrong": first and f"{first.tensor!r}, from {first.node} ({first.how})",
+        **describe_reduction(found),
+    }
+    lines = [f"{found.model}: {found.outcome} at {level_label(str(found.failing_level))}{passes}"]
+    lines += [f"  {line}" for line in found.failure.message.splitlines()]
+    lines += [f"  {label:<12} {text}" for label, text in rows.items() if text]
+    return "\n".join([*lines, *describe_workaround(found, verb)])
+
+
+def describe_reduction(found: Findings) -> dict[str, str]:
+    """The reduced model and its files, by their labels."""
     cut_short = ""
     if found.was_interrupted:
         cut_short = "; it was interrupted, so it may shrink further"
@@ -70,9 +84,6 @@ def describe(found: Findings) -> str:
         cut_short = "; the budget ran out, so it may shrink further"
     nodes = ", ".join(found.reduced_nodes[:8]) + (", ..." if len(found.reduced_nodes) > 8 else "")
     rows = {
-        "at fault": f"{found.culprit}: {found.reason}",
-        "shape lost": found.lost_shape,
-        "first wrong": first and f"{first.tensor!r}, from {first.node} ({first.how})",
         "reduced": f"{found.nodes} nodes to {len(found.reduced_nodes)}: {nodes}{cut_short}",
         "model": found.reduced_model and shown(Path(found.reduced_model)),
         "reproducer": found.reproducer and shown(Path(found.reproducer)),
@@ -80,18 +91,20 @@ def describe(found: Findings) -> str:
         "bug report": found.report and shown(Path(found.report)),
         "added": found.added,
     }
-    lines = [f"{found.model}: {found.outcome} at {level_label(str(found.failing_level))}{passes}"]
-    lines += [f"  {line}" for line in found.failure.message.splitlines()]
-    lines += [f"  {label:<12} {text}" for label, text in rows.items() if text]
-    if level := found.workaround:
-        first_out = level.without.index(found.guilty_pass) if found.guilty_pass else -1
-        left_out = " and ".join(level.without[first_out:])
-        lines += ["", f"The whole model {verb} without {left_out}: use --opt-level={level.name}"]
-        if found.guilty_pass and not level.has_functions:
-            pipelines = {"safe": [_as_setting(step) for step in level.passes]}
-            lines += ["or name this pipeline in pyproject.toml:", ""]
-            lines.append(as_toml({"tool": {"tvm-harness": {"pipelines": pipelines}}}).rstrip())
-    return "\n".join(lines)
+    return {label: str(text) for label, text in rows.items() if text}
+
+
+def describe_workaround(found: Findings, verb: str) -> list[str]:
+    if (level := found.workaround) is None:
+        return []
+    first_out = level.without.index(found.guilty_pass) if found.guilty_pass else -1
+    left_out = " and ".join(level.without[first_out:])
+    lines = ["", f"The whole model {verb} without {left_out}: use --opt-level={level.name}"]
+    if found.guilty_pass and not level.has_functions:
+        pipelines = {"safe": [_as_setting(step) for step in level.passes]}
+        lines += ["or name this pipeline in pyproject.toml:", ""]
+        lines.append(as_toml({"tool": {"tvm-harness": {"pipelines": pipelines}}}).rstrip())
+    return lines
 
 
 def _as_setting(step: Pass) -> object:

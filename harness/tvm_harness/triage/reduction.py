@@ -12,7 +12,7 @@ from tvm_harness.workers.threads import in_batches
 
 
 class Reducer:
-    """`confirms` is called only for subgraphs that fail like the whole model."""
+    """`confirms` is called only for subgraphs that behave like the whole model."""
 
     def __init__(
         self,
@@ -52,7 +52,8 @@ class Reducer:
             if not self._confirms(part):
                 return False
             self._best = part
-            self._say(f"{plural(len(nodes), 'node')} of {len(graph.nodes)} still fail")
+            still = "is still slower" if self._failing.passed else "still fails"
+            self._say(f"it {still} with {plural(len(nodes), 'node')} of {len(graph.nodes)}")
             return True
 
         among, failing = range(len(graph.nodes)), self._best or self._failing
@@ -67,8 +68,8 @@ class Reducer:
             edits = [edit for edit in edits if edit.kind != "untaken"]
         edited = partial(subgraphs.edited, stop_after=self._failing.seen.failure)
         for edit, found in in_batches(edited, edits, subgraphs.session.config.at_once):
-            if found.fails_like(self._failing) and self._confirms(found):
-                self._say(f"it fails the same way {edit.effect(subgraphs.graph)}")
+            if found.behaves_like(self._failing) and self._confirms(found):
+                self._say(f"it behaves the same way {edit.effect(subgraphs.graph)}")
                 return found
             if time.monotonic() > self._deadline:
                 self.ran_out_of_time = True

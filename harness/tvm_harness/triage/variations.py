@@ -36,6 +36,10 @@ class Variation(Record, frozen=True):
     def fails_like(self, other: "Variation") -> bool:
         return is_same_failure(self.seen.failure, other.seen.failure, Match.SUBGRAPH)
 
+    def behaves_like(self, other: "Variation") -> bool:
+        """A model that is only slow passes, and so must its subgraphs."""
+        return self.passed if other.passed else self.fails_like(other)
+
 
 def vary(session: Session, case: Case, stop_after: Failure | None = None) -> Variation:
     """With `stop_after`, a case that gets past that failure's stage counts as passing.

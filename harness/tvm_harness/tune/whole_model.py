@@ -4,14 +4,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tvm_harness.compare.ratios import interval_of
+from tvm_harness.compare.ratios import compare_ratio, interval_of
 from tvm_harness.core.measurement import Ratio
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Failure
 from tvm_harness.core.units import format_factor, format_seconds
 from tvm_harness.matrix.levels import TUNED, find_level, with_database
 from tvm_harness.steps.session import Session
-from tvm_harness.suites.latency.conditions import machine_for_timing, onnxruntime_seconds
+from tvm_harness.suites.latency.conditions import (
+    machine_for_timing,
+    onnxruntime_seconds,
+    threshold_of,
+)
 from tvm_harness.suites.latency.rounds import time_side_by_side
 from tvm_harness.triage.variations import Variation, vary
 from tvm_harness.workers.log import Log
@@ -46,6 +50,8 @@ def check_whole_model(
     is_accepted = not has_changed or ratio.value <= 1
     seconds = interval_of(samples[0 if is_accepted else 1]).value
     text = f"The winners take {ratio} against {name}"
+    if compare_ratio(ratio, threshold_of(session, case)) == "undecided":
+        text += ", which leaves the gain undecided"
     text += "." if is_accepted else ", so they were not stored."
     text = text if has_changed else f"No schedule beat those of {name}."
     text += (

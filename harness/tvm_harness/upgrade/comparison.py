@@ -10,10 +10,13 @@ from tvm_harness.core.result import CaseResult, Outcome, Status
 from tvm_harness.core.upgrade import Difference
 from tvm_harness.failures.changes import CaseState, Change, classify, how_much_worse
 from tvm_harness.failures.origin import origin_of
+from tvm_harness.runner.commands import upgrade_command
 from tvm_harness.runner.planning import PlannedCase
 from tvm_harness.runner.run import Finished, run_cases
 from tvm_harness.steps.failures import Stop
 from tvm_harness.steps.session import Session
+from tvm_harness.suites.latency.baseline_comparison import TimingResult
+from tvm_harness.upgrade.compile_costs import confirmed_compile_growth
 from tvm_harness.upgrade.latency import time_both
 from tvm_harness.workers.threads import as_finished
 
@@ -69,6 +72,8 @@ def _compared(
         now = replace(now, status=Status.KNOWN, news=f"it fails {under} too")
         if change is Change.DIFFERENT:
             tell("notes", f"it fails under both: {was.outcome}, and now {now.outcome}")
+    if now.status is Status.REGRESSED:
+        found = [(kind, replace(each, repeat=now.repeat)) for kind, each in found]
     return Compared(planned, now, after.log, tuple(found))
 
 
@@ -95,25 +100,52 @@ def _timed(
     # The cache keeps each TVM's libraries apart, so the same path means the same TVM.
     if not (first and second and model) or first.library == second.library:
         return now
-    with new.log_for(planned.case) as log:
-        measured = (
-            None if now.emulated else time_both(old, new, planned.case, model, first, second, log)
-        )
-    if isinstance(measured, Stop):
-        tell("not_compared", f"it could not be timed: {measured.failure.first_line}", "")
-        failure = replace(measured.failure, outcome=Outcome.DEVICE_ERROR)
+    case, timed = planned.case, None
+    if not now.emulated:
+        with new.log_for(case) as log:
+            timed = time_both(old, new, case, model, first, second, log)
+    if isinstance(timed, Stop):
+        tell("not_compared", f"it could not be timed: {timed.failure.first_line}", "")
+        failure = replace(timed.failure, outcome=Outcome.DEVICE_ERROR)
         return replace(now, outcome=failure.outcome, status=Status.ERROR, failure=failure)
-    verdict, counts = measured and measured.verdict, (first.info.kernels, second.info.kernels)
-    kernels = "{} kernels became {}".format(*counts)
+    measured = timed.measurement if timed else None
+    is_slower = _tell_timing(now.model, timed, (first.info.kernels, second.info.kernels), tell)
+    growth = confirmed_compile_growth(old, new, case, model, first.info, second.info)
+    growth = [*(measured.growth if measured else ()), *growth]
+    if growth:
+        tell("costlier", now.model, "; ".join(growth))
+    if timed and measured:
+        verdict = Verdict.REGRESSED if growth else measured.verdict
+        measured = replace(measured, growth=tuple(growth), verdict=verdict)
+        now = replace(now, measurement=measured, notes=now.notes + timed.notes)
+        now = replace(now, warnings=now.warnings + timed.warnings)
+    if not (is_slower or growth):
+        return now
+    python = str(old.config.options.tvm_python)
+    repeat = upgrade_command(new.config.options, replace(case, sizes=model.sizes), python)
+    news = None if measured else "; ".join(growth)
+    return replace(now, status=Status.REGRESSED, repeat=repeat, news=news)
+
+
+def _tell_timing(
+    model: str,
+    timed: TimingResult | None,
+    counts: tuple[int, int],
+    tell: Callable[[str, str, str], None],
+) -> bool:
+    """Return whether the case is slower."""
+    measured, warnings = (timed.measurement, timed.warnings) if timed else (None, ())
+    verdict, kernels = measured and measured.verdict, "{} kernels became {}".format(*counts)
     if measured and verdict is Verdict.REGRESSED:
-        grown = "; ".join(f"kernel {change}" for change in measured.kernels[:2])
-        more = ([kernels] if counts[0] != counts[1] else []) + ([grown] if grown else [])
-        tell("slower", now.model, "; ".join([str(measured.ratio), *more]))
-        return replace(now, measurement=measured, status=Status.REGRESSED)
-    if measured and verdict is Verdict.IMPROVED:
-        tell("faster", now.model, str(measured.ratio))
+        grown = [f"layer {change}" for change in measured.layers[:2]]
+        grown += [f"kernel {change}" for change in measured.kernels[: 1 if grown else 2]]
+        more = [kernels] if counts[0] != counts[1] else []
+        tell("slower", model, "; ".join([str(measured.ratio), *more, *grown, *warnings]))
+    elif measured and verdict is Verdict.IMPROVED:
+        tell("faster", model, str(measured.ratio))
     elif measured and verdict is Verdict.INCONCLUSIVE:
-        tell("notes", "the timing settles nothing", str(measured.ratio))
+        remarks = [str(measured.ratio), measured.remedy, *warnings]
+        tell("notes", "the timing is undecided", "; ".join(remarks))
     elif counts[1] > counts[0]:
         tell("notes", "more kernels" + (" in the same time" if measured else ""), kernels)
-    return replace(now, measurement=measured)
+    return verdict is Verdict.REGRESSED

@@ -5,11 +5,11 @@ import statistics
 from msgspec.structs import replace
 
 from tvm_harness.core.case import Case
-from tvm_harness.core.measurement import Measurement
 from tvm_harness.steps.build import Build
 from tvm_harness.steps.failures import step
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
+from tvm_harness.suites.latency.baseline_comparison import TimingResult
 from tvm_harness.suites.latency.comparison import BuildComparison, Confirmation, OldBuild
 from tvm_harness.suites.latency.conditions import machine_for_timing
 from tvm_harness.workers.log import Log
@@ -24,14 +24,16 @@ def time_both(
     before: Build,
     after: Build,
     log: Log,
-) -> Measurement:
+) -> TimingResult:
     old_build = OldBuild(before.library, old.tvm)
     comparison = BuildComparison(new, case, model, after.library, old_build, log)
     with machine_for_timing(new, case):
         measured, old_samples = comparison.measure(Confirmation.TWO_OF_THREE)
-    return replace(
+        measured = comparison.with_memory(comparison.with_grown_layers(measured))
+    measured = replace(
         measured,
         is_advisory=True,
         baseline_seconds=statistics.median(old_samples),
         baseline_versions={n: v for n, v in old.versions.items() if v != new.versions.get(n)},
     )
+    return TimingResult(measured, tuple(comparison.notes), tuple(comparison.warnings))

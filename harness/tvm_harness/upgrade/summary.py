@@ -41,7 +41,7 @@ def sum_up(old: Session, new: Session, done: Sequence[Compared], is_complete: bo
     fixed = {(each.suite, each.id) for each in lists["fixed"]}
     results = [each.result for each in done if (each.result.suite, each.result.id) not in fixed]
     evidence = _evidence(old, new, done, is_complete)
-    has_findings = lists["broke"] or lists["slower"]
+    has_findings = lists["broke"] or lists["slower"] or lists["costlier"]
     return replace(
         Upgrade(
             verdict="unsafe" if has_findings else "unverified" if evidence.missing else "safe",

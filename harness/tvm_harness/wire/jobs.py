@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tvm_harness.wire.build_spec import BoundModel, BuildSpec, Linking, Pipeline
+from tvm_harness.wire.calls import CallTimes, KernelCall
 from tvm_harness.wire.job import Job
 from tvm_harness.wire.worker_errors import WorkerError
 
@@ -262,17 +263,21 @@ class Identify(Job[Hardware]):
 class Memory:
     now: int
     peak: int
+    # Without the pages of mapped files, which the system can drop. None if it does not say.
+    allocated: int | None
 
 
 @dataclass(frozen=True)
 class ReadMemory(Job[Memory | None]):
     """The bytes in use: the process's resident memory or, on CUDA, the whole GPU's memory."""
 
-    probe: Path | None
+    probe: Path
 
 
 @dataclass(frozen=True)
-class Load(Job[None]):
+class Load(Job[float]):
+    """Return the seconds that it took, without the upload."""
+
     name: str
     library: Path
 
@@ -309,12 +314,65 @@ class BindInputs(Job[None]):
 
 
 @dataclass(frozen=True)
-class Sample(Job[list[float]]):
-    """Each sample is the mean time of `runs` runs."""
+class Sampled:
+    # For each sample, the mean time of its runs.
+    seconds: list[float]
+    # How much of all that time the calling thread waited for a core.
+    waited_seconds: float
+    # How many of the system's threads were running or waiting at the end, including the model's.
+    runnable: int
 
+
+@dataclass(frozen=True)
+class Sample(Job[Sampled]):
     name: str
+    warm_up_runs: int
     runs: int
     count: int
+    probe: Path
+
+
+@dataclass(frozen=True)
+class WaitUntilIdle(Job[None]):
+    probe: Path
+
+
+@dataclass(frozen=True)
+class ListCalls(Job[list[KernelCall]]):
+    """Run a loaded model once in a second machine, which is kept for `TimeCalls`."""
+
+    name: str
+    inputs: Path
+    probe: Path
+
+
+@dataclass(frozen=True)
+class TimeCalls(Job[list[CallTimes]]):
+    name: str
+    runs: int
+    probe: Path
+
+
+@dataclass(frozen=True)
+class Peaks:
+    """The most that the device can do in a second: float32 operations, and bytes of memory."""
+
+    operations: float
+    bytes: float
+
+
+@dataclass(frozen=True)
+class MeasurePeaks(Job[Peaks | None]):
+    probe: Path
+
+
+@dataclass(frozen=True)
+class WritePeakKernel(Job[None]):
+    """Write a GPU kernel for `BuildCandidate`. With no arithmetic, it only copies its elements."""
+
+    elements: int
+    multiply_adds: int
+    file: Path
 
 
 @dataclass(frozen=True)

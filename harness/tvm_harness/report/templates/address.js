@@ -51,3 +51,4 @@ showView();
 // Build the search index now, so that the first keystroke is not slow.
 setTimeout(() => cases.forEach(textOf), SETTLED_MS);
 if (byId("latency")) watchLatency();
+if (byId("distributions")) drawBenchmark();

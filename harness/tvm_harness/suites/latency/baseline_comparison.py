@@ -19,6 +19,7 @@ from tvm_harness.steps.session import Session
 from tvm_harness.store.baselines import Baselines
 from tvm_harness.suites.latency.comparison import BuildComparison, Confirmation, OldBuild
 from tvm_harness.suites.latency.conditions import baseline_key, onnxruntime_seconds
+from tvm_harness.suites.latency.costs import CompileCost, compile_growth
 from tvm_harness.workers.log import Log
 
 # A library grows by whole pages, and one page is a large fraction of a tiny library.
@@ -42,13 +43,14 @@ def compare_with_baseline(
 ) -> TimingResult:
     store, options, old = Baselines(session.config.results), session.config.options, None
     if baseline is not None and baseline.model == baseline_key(model):
-        library = store.build(baseline)
-        old = OldBuild(library, session.baseline_tvm, baseline.samples, baseline.fingerprint)
+        stored = (baseline.samples, baseline.run_memory, baseline.fingerprint, baseline.library)
+        old = OldBuild(store.build(baseline), session.baseline_tvm, *stored)
     comparison = BuildComparison(session, case, model, build.library, old, log)
     confirmation = Confirmation.NONE if options.update_baseline else Confirmation.TWICE
     measured, old_samples = comparison.measure(confirmation)
     reference_seconds = onnxruntime_seconds(session, case, model, measured.fingerprint, log)
-    measured, warning = replace(measured, onnxruntime_seconds=reference_seconds), None
+    measured = comparison.with_memory(replace(measured, onnxruntime_seconds=reference_seconds))
+    warnings: list[str | None] = []
     if options.update_baseline:
         store.keep_build(build.library)
         measured = _recorded(measured, baseline)
@@ -58,19 +60,24 @@ def compare_with_baseline(
         verdict = Verdict.MODEL_CHANGED if old is None else Verdict.FINGERPRINT_CHANGED
         measured = replace(measured, verdict=verdict)
     else:
+        measured = comparison.with_grown_layers(measured)
         measured = _compared(session, measured, old_samples, build, baseline)
-        warning = measured.drift_warning
+        warnings.append(measured.drift_warning)
         if measured.method == "stored":
-            warning = f"compared with stored samples, because {comparison.why_stored}"
+            warnings.append(f"compared with stored samples, because {comparison.why_stored}")
+        if baseline.fingerprint == measured.fingerprint:
+            was = CompileCost(baseline.compile_seconds, baseline.peak_memory)
+            warnings += compile_growth(was, CompileCost.of(build.info))
+    warnings += comparison.warnings
     notes = [*_notes(session, case, measured, baseline), *comparison.notes]
-    return TimingResult(measured, tuple(notes), (warning,) if warning else ())
+    return TimingResult(measured, tuple(notes), tuple(filter(None, warnings)))
 
 
 def _recorded(measured: Measurement, replaced: Baseline | None) -> Measurement:
     """The paired ratio to the baseline that it replaces is what links their histories."""
-    measured = replace(measured, verdict=Verdict.RECORDED)
+    measured = replace(measured, verdict=Verdict.RECORDED, budget_needed=None, growth=())
     if replaced is None or measured.method != "paired":
-        return replace(measured, method=None, ratio=None)
+        return replace(measured, method=None, ratio=None, is_identical=False)
     ratio = Ratio(1, 1, 1) if replaced.library == measured.library else measured.ratio
     return replace(measured, ratio=ratio, baseline=replaced.run)
 
@@ -83,6 +90,7 @@ def _compared(
     baseline: Baseline,
 ) -> Measurement:
     growth = _growth(session.config.project.settings.latency, build.info, baseline)
+    growth += measured.growth
     has_drift = old_samples and baseline.fingerprint == measured.fingerprint
     versions = session.versions
     return replace(

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from tvm_harness.core.case import Case
+from tvm_harness.core.evidence import Part, Unchecked
 from tvm_harness.core.measurement import Baseline
 from tvm_harness.core.result import DEFAULT_SUITE, Failure, Outcome
 from tvm_harness.core.settings import Settings
@@ -45,6 +46,9 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
         return Observation().failed(Failure(Outcome.UNSUPPORTED, "run", text))
     if seen.failures or seen.model is None or seen.build is None:
         return seen
+    if session.config.options.no_timing:
+        untimed = Unchecked(Part.TIMING, case.id, "not timed, because of --benchmark-disable")
+        return replace(seen, skipped=(*seen.skipped, untimed))
     if baseline is None:
         # The first release stored the baseline of a file outside the zoo under its bare name.
         bare = _read_baseline(session, case, "")

@@ -8,7 +8,7 @@ from tvm_harness.core.record import key_of
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
 from tvm_harness.workers.log import Log
-from tvm_harness.workers.reference.jobs import TimeOnnxruntime
+from tvm_harness.workers.reference.jobs import OnnxruntimeRun, TimeOnnxruntime
 from tvm_harness.workers.worker import WorkerFailed
 
 # The overhead of calling a model varies by about this much each time that it is loaded.
@@ -25,6 +25,11 @@ def machine_for_timing(session: Session, case: Case) -> contextlib.AbstractConte
     return session.machine.alone() if is_here else contextlib.nullcontext()
 
 
+def longest_timing(session: Session, case: Case) -> float:
+    """Half of a lease's time, since loading uses some of it."""
+    return (case.device.session_timeout or session.config.limits.seconds) / 2
+
+
 def effective_threshold(threshold: float, seconds: float) -> float:
     return max(threshold, _MIN_CHANGE_SECONDS / seconds)
 
@@ -36,13 +41,17 @@ def threshold_of(session: Session, case: Case) -> float:
     return next((choice for choice in choices if choice is not None), usual)
 
 
+def onnxruntime_run(model: PreparedModel, fingerprint: DeviceFingerprint) -> OnnxruntimeRun:
+    return OnnxruntimeRun(model.original.path, model.input_sets[0].inputs, fingerprint.threads)
+
+
 def onnxruntime_seconds(
     session: Session, case: Case, model: PreparedModel, fingerprint: DeviceFingerprint, log: Log
 ) -> float | None:
     is_here = session.devices.is_this_machine(case.device, session.target_of(case))
     if fingerprint.emulated or not is_here:
         return None
-    job = TimeOnnxruntime(model.original.path, model.input_sets[0].inputs, fingerprint.threads)
+    job = TimeOnnxruntime(onnxruntime_run(model, fingerprint))
     # The time is shared by all the levels of this run, but never reused by another run.
     key = (session.run_id, job)
     with contextlib.suppress(WorkerFailed), session.reference_worker(log) as worker:

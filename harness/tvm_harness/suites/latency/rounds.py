@@ -10,19 +10,26 @@ from tvm_harness.steps.execute import on_device
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
 from tvm_harness.suites.latency.conditions import machine_for_timing
-from tvm_harness.suites.latency.sampling import Timer, sample_in_rounds
+from tvm_harness.suites.latency.sampling import RoundLimits, sample_in_rounds
+from tvm_harness.suites.latency.timers import Timer
 from tvm_harness.workers.log import Log
 
 
 def time_side_by_side(
-    session: Session, case: Case, model: PreparedModel, libraries: Sequence[Path], log: Log
+    session: Session,
+    case: Case,
+    model: PreparedModel,
+    libraries: Sequence[Path],
+    log: Log,
+    limits: RoundLimits | None = None,
 ) -> tuple[DeviceFingerprint, list[list[float]]]:
     """The samples of each library, which were taken in interleaved rounds."""
     inputs, budget = model.input_sets[0].inputs, session.config.project.settings.latency.budget
 
     def work(lease: Lease) -> tuple[DeviceFingerprint, list[list[float]]]:
         timers = [Timer(lease, str(n), library, inputs) for n, library in enumerate(libraries)]
-        return lease.fingerprint(), sample_in_rounds(timers, budget)
+        rounds = sample_in_rounds(timers, limits or RoundLimits(budget))
+        return timers[0].fingerprint, [each.means for each in rounds]
 
     with machine_for_timing(session, case):
         return on_device(session, case, log, work)

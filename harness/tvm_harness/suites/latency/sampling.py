@@ -2,19 +2,21 @@
 
 import math
 import random
+import statistics
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from typing import Protocol
 
+from tvm_harness.compare.pacing import SHORTEST_SAMPLE, Pace, paces_for
 from tvm_harness.compare.ratios import CHECKPOINTS
 from tvm_harness.core.measurement import Ratio, Verdict
 from tvm_harness.core.record import Record
-from tvm_harness.devices.lease import Lease
 
-# Short samples, so that most fit between two interruptions.
-_SAMPLE_SECONDS = 0.002
-_WARM_UP_SECONDS, _ALONE_SECONDS = 0.05, 3.0
-_MIN_SAMPLES, _MAX_ALONE, _MAX_ROUNDS = 3, 40, 160
+_ALONE_SECONDS = 3.0
+_MIN_SAMPLES, _MAX_ALONE = 3, 40
+_ENOUGH_ROUNDS, _MAX_ROUNDS = 40, 160
+# Beyond this many runs in a round, several runs are timed together.
+_MAX_TIMES_IN_A_ROUND = 5000
 # A smaller number of pairs can agree by chance, so a fast model always gets at least this many.
 _ENOUGH_PAIRS, _QUICK_SECONDS = 40, 2.0
 
@@ -30,55 +32,87 @@ class Samples(Record, frozen=True):
     ratio: Ratio | None = None
     # A slowdown that an earlier try showed, and this one did not confirm.
     unconfirmed: Ratio | None = None
+    # How long the pairs took, with their warm-ups.
+    spent_seconds: float = 0.0
 
 
-class Timer:
-    """One build, loaded and warm."""
+class Rounds(Record, frozen=True):
+    """The time of each run of one build, round by round."""
 
-    def __init__(self, lease: Lease, name: str, library: Path, inputs: Path) -> None:
-        self._lease, self._name = lease, name
-        lease.load(name, library)
-        lease.bind_inputs(name, inputs)
-        self.seconds = self.sample(1)[0]
-        if self.seconds < _WARM_UP_SECONDS:
-            self.seconds = min(self.sample(math.ceil(_WARM_UP_SECONDS / 5 / self.seconds), 5))
-        self.runs = math.ceil(_SAMPLE_SECONDS / self.seconds)
+    times: list[list[float]]
 
-    def sample(self, runs: int, count: int = 1) -> list[float]:
-        taken = self._lease.sample(self._name, runs, count)
-        return [max(float(f"{seconds:.5g}"), 1e-9) for seconds in taken]
+    @property
+    def means(self) -> list[float]:
+        """The rounds are equally long for all builds, so load cancels in the ratios of these."""
+        return list(map(statistics.fmean, self.times))
 
+    @property
+    def medians(self) -> list[float]:
+        return list(map(statistics.median, self.times))
 
-def sample_alone(timer: Timer, budget: float) -> Samples:
-    fitting = int(min(budget, _ALONE_SECONDS) / (timer.seconds * timer.runs))
-    return Samples(
-        timer.sample(timer.runs, min(max(fitting, _MIN_SAMPLES), _MAX_ALONE)), timer.runs
-    )
+    @property
+    def runs(self) -> list[float]:
+        return [seconds for times in self.times for seconds in times]
 
 
-def sample_in_rounds(timers: Sequence[Timer], budget: float) -> list[list[float]]:
-    """Take one sample of each build per round, in a random order."""
-    started, taken = time.monotonic(), {timer: list[float]() for timer in timers}
+class Sampler(Protocol):
+    # Roughly how long one run takes.
+    seconds: float
+
+    def sample(self, pace: Pace, count: int = 1) -> list[float]:
+        """Each of the `count` samples is the mean of `pace.runs` runs."""
+        ...
+
+
+class RoundLimits(Record, frozen=True):
+    budget: float
+    # The rounds that are taken even if they exceed the budget, but not `most_seconds`.
+    min_rounds: int = _MIN_SAMPLES
+    most_seconds: float = math.inf
+    # It stops early only if each build has had this many runs.
+    enough_runs: int = 0
+    shortest_sample: float = SHORTEST_SAMPLE
+
+
+def sample_alone(timer: Sampler, budget: float) -> Samples:
+    (pace,) = paces_for([timer.seconds])
+    fitting = int(min(budget, _ALONE_SECONDS) / (timer.seconds * pace.runs))
+    return Samples(timer.sample(pace, min(max(fitting, _MIN_SAMPLES), _MAX_ALONE)), pace.runs)
+
+
+def sample_in_rounds(timers: Sequence[Sampler], limits: RoundLimits) -> list[Rounds]:
+    """Give each build one turn in each round, in a random order."""
+    paces = paces_for([timer.seconds for timer in timers], limits.shortest_sample)
+    started, taken = time.monotonic(), [Rounds([]) for _ in timers]
+    turns = list(zip(timers, paces, taken, strict=True))
+    fewest_runs = min(pace.runs for pace in paces)
     for count in range(1, _MAX_ROUNDS + 1):
-        for timer in random.sample(timers, len(timers)):
-            taken[timer] += timer.sample(timer.runs)
-        allowed = min(budget, _ALONE_SECONDS) if count >= _ENOUGH_PAIRS else budget
-        if count >= _MIN_SAMPLES and time.monotonic() - started > allowed:
+        for timer, pace, rounds in random.sample(turns, len(turns)):
+            together = math.ceil(pace.runs / _MAX_TIMES_IN_A_ROUND)
+            each_run = Pace(pace.warm_up_runs, together)
+            rounds.times.append(timer.sample(each_run, pace.runs // together))
+        spent = time.monotonic() - started
+        allowed = limits.most_seconds if count < limits.min_rounds else limits.budget
+        if count >= _MIN_SAMPLES and spent * (1 + 1 / count) > allowed:
             break
-    return list(taken.values())
+        is_enough = count >= _ENOUGH_ROUNDS and count * fewest_runs >= limits.enough_runs
+        if is_enough and spent > _ALONE_SECONDS:
+            break
+    return taken
 
 
 def sample_in_pairs(
-    new: Timer, old: Timer, verdict_of: VerdictOf, budget: float, most: float
+    new: Sampler, old: Sampler, verdict_of: VerdictOf, budget: float, most: float
 ) -> Samples:
     """Sample until there is a verdict.
 
     A slow model may take `most` seconds for its first ten pairs.
     """
     started, taken = time.monotonic(), {new: list[float](), old: list[float]()}
+    paces = dict(zip((new, old), paces_for([new.seconds, old.seconds]), strict=True))
     while True:
         for timer in random.sample([new, old], 2):
-            taken[timer] += timer.sample(new.runs)
+            taken[timer] += timer.sample(paces[timer])
         count, spent = len(taken[new]), time.monotonic() - started
         allowed = budget if count >= CHECKPOINTS[1] else most
         is_last = count == CHECKPOINTS[-1] or (
@@ -87,4 +121,5 @@ def sample_in_pairs(
         if is_last or (count in CHECKPOINTS and (count >= _ENOUGH_PAIRS or spent > _QUICK_SECONDS)):
             verdict, ratio = verdict_of(taken[new], taken[old], is_last)
             if is_last or verdict is not Verdict.INCONCLUSIVE:
-                return Samples(taken[new], new.runs, taken[old], verdict, ratio)
+                runs = paces[new].runs
+                return Samples(taken[new], runs, taken[old], verdict, ratio, spent_seconds=spent)

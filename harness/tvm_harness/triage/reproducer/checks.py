@@ -67,16 +67,21 @@ def check_types(
         sys.exit(MISMATCH)
 
 
-def check_outputs(
-    executable: Any, target: Any, file: Path, criteria: Criteria, announce: Announce
-) -> None:
-    """Exit with the mismatch, unless TVM agrees with onnxruntime."""
-    model, given = onnx.load(file), values_in(np.load(file.with_suffix(".inputs.npz")))
+def feeds_beside(file: Path, model: onnx.ModelProto) -> dict[str, Any]:
+    given = values_in(np.load(file.with_suffix(".inputs.npz")))
     feeds = {value.name: given[value.name] for value in fed_inputs(model.graph)}
     for value in fed_inputs(model.graph):
         if element := value.type.tensor_type.elem_type:
             dtype = onnx.helper.tensor_dtype_to_np_dtype(element)
             feeds[value.name] = np.asarray(feeds[value.name]).astype(dtype)
+    return feeds
+
+
+def check_outputs(
+    executable: Any, target: Any, file: Path, criteria: Criteria, announce: Announce
+) -> None:
+    """Exit with the mismatch, unless TVM agrees with onnxruntime."""
+    feeds = feeds_beside(file, model := onnx.load(file))
     values = list(feeds.values())
     device = tvm.device(device_kind(target.kind.name), 0)
     if not device.exist:

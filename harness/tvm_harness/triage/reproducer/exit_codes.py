@@ -20,7 +20,7 @@ from tvm_harness.wire.worker_errors import Position
 Announce = Callable[[Position], None]
 _REPRODUCED, CANNOT_TELL = 1, 125
 # Used only between the child process and its parent.
-MISMATCH = 3
+MISMATCH, STILL_SLOWER = 3, 4
 # A failure to generate or load code can show in any of these stages, depending on when it is
 # compiled.
 _LATE_STAGES = ("codegen", "export", "upload", "load")
@@ -59,7 +59,9 @@ def exit_by(defect: ExpectedFailure, attempt: Callable[[Announce], None]) -> NoR
         stage, _, place = notes.read().partition(" ")
     if code in (0, CANNOT_TELL):
         sys.exit(code)
-    if code == MISMATCH:
+    if code == STILL_SLOWER:
+        still_reproduces = defect.outcome == "slower"
+    elif code == MISMATCH:
         still_reproduces = defect.outcome.startswith(("wrong-", "nondeterministic"))
     elif code > 0:
         still_reproduces = defect.outcome.endswith("-error") and defect.is_at(stage, place)
@@ -68,7 +70,8 @@ def exit_by(defect: ExpectedFailure, attempt: Callable[[Announce], None]) -> NoR
         is_too_much = -code in (signal.SIGALRM, signal.SIGKILL) and defect.outcome == "timeout"
         still_reproduces = is_too_much or (defect.outcome == "crash" and defect.is_at(stage, place))
     if not still_reproduces:
-        print(f"That is not the {defect.outcome} that this script is for.", file=sys.stderr)
+        what = "slowdown" if defect.outcome == "slower" else defect.outcome
+        print(f"That is not the {what} that this script is for.", file=sys.stderr)
     sys.exit(_REPRODUCED if still_reproduces else CANNOT_TELL)
 
 

@@ -28,12 +28,12 @@ class NativeTools:
         self._cache = cache
 
     def probe(self, device: DeviceSpec, triple: str) -> Path:
-        """A library that reads /proc/cpuinfo on a device, which RPC servers do not provide."""
-        return self._built(_build_probe, linker_for(device, triple))
+        """A library that runs on a device, to identify it and to time models there."""
+        return self._built(_build_probe, linker_for(device, triple), "probe.so")
 
     def model_runner(self, device: DeviceSpec, triple: str, kind: str) -> Path:
         build = _build_cuda_runner if kind == "cuda" else _build_model_runner
-        return self._built(build, linker_for(device, triple))
+        return self._built(build, linker_for(device, triple), "tool")
 
     def emulator_variables(self) -> dict[str, str]:
         """The environment variables that make a program load the emulated CUDA driver."""
@@ -59,20 +59,26 @@ class NativeTools:
         return entry.folder / "tvm-rpc-server"
 
     def _built(
-        self, build: Callable[[Sequence[str], Installation, Path], None], linker: Sequence[str]
+        self,
+        build: Callable[[Sequence[str], Installation, Path], None],
+        linker: Sequence[str],
+        name: str,
     ) -> Path:
         installed = self._tvm.installation
         key = (build.__name__, linker, installed.identity)
         entry = self._cache.get(
-            "native", key, type(None), lambda folder: build(linker, installed, folder / "tool")
+            "native", key, type(None), lambda folder: build(linker, installed, folder / name)
         )
-        return entry.folder / "tool"
+        return entry.folder / name
 
 
 def _build_probe(linker: Sequence[str], tvm: Installation, output: Path) -> None:
     includes = [f"-I{folder}" for folder in tvm.include_folders]
-    source = ["-x", "c", str(_SOURCES / "identify.c")]
-    _run([*linker, "-shared", "-fPIC", *includes, *source, "-o", str(output)])
+    # g++ applies -x only to the next file whose name ends in .c.
+    files = sorted(_SOURCES.glob("probe/*.c"))
+    sources = [word for file in files for word in ("-x", "c", str(file))]
+    options = ["-shared", "-fPIC", "-O2", "-ffp-contract=fast"]
+    _run([*linker, *options, *includes, *sources, "-o", str(output)])
 
 
 def _build_model_runner(

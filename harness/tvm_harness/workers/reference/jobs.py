@@ -8,6 +8,7 @@ from tvm_harness.compare.rules import Criteria, Rule, UnorderedGroup
 from tvm_harness.core.case import Sizes
 from tvm_harness.core.conformance import OperatorTest
 from tvm_harness.core.graph import Edit, Graph
+from tvm_harness.core.layers import Profile, SummarisedGraph
 from tvm_harness.core.model import ModelInfo, ModelSpec
 from tvm_harness.core.record import Record
 from tvm_harness.core.reference import ExtraInputs, InputSet, Reference
@@ -185,10 +186,48 @@ class ListTestTraits(Job[dict[str, list[str]]]):
 
 
 @dataclass(frozen=True)
-class TimeOnnxruntime(Job[float]):
+class OnnxruntimeRun:
+    """A model with onnxruntime's optimisations on. The worker keeps its session."""
+
     model: Path
     inputs: Path
     threads: int
+
+
+@dataclass(frozen=True)
+class TimeOnnxruntime(Job[float]):
+    run: OnnxruntimeRun
+
+
+@dataclass(frozen=True)
+class SampleOnnxruntime(Job[list[float]]):
+    """Each sample is the mean time of `runs` runs."""
+
+    run: OnnxruntimeRun
+    warm_up_runs: int
+    runs: int
+    count: int
+
+
+@dataclass(frozen=True)
+class ProfileOnnxruntime(Job[None]):
+    """Add runs to the profile, in a second session. Its optimised model goes in the folder."""
+
+    run: OnnxruntimeRun
+    folder: Path
+    runs: int
+
+
+@dataclass(frozen=True)
+class EndProfile(Job[Profile]):
+    run: OnnxruntimeRun
+    folder: Path
+
+
+@dataclass(frozen=True)
+class SummariseGraph(Job[SummarisedGraph]):
+    model: BoundModel
+    inputs: Path
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Times correct builds side by side, and shows where their time goes."""

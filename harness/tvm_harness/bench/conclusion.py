@@ -1,0 +1,108 @@
+"""Says in two sentences what causes a build's gap to onnxruntime, and what to try."""
+
+from collections.abc import Sequence
+
+from tvm_harness.bench.samplers import CorrectBuild
+from tvm_harness.compare.ratios import compare_ratio
+from tvm_harness.core.benchmark import TimedBuild
+from tvm_harness.core.layers import Layer, LayerKind
+from tvm_harness.core.units import format_factor
+from tvm_harness.matrix.levels import FAST
+from tvm_harness.runner.commands import slowdown_command, tune_command
+from tvm_harness.steps.session import Session
+
+# A build within this share of onnxruntime's time has no gap worth explaining.
+_CLOSE = 0.1
+_MOST = 0.5
+
+
+def conclude(
+    session: Session, build: CorrectBuild, timed: TimedBuild, others: Sequence[TimedBuild]
+) -> str:
+    """`others` are all the builds of the same model that were timed with it."""
+    ratio = timed.ratio_to_onnxruntime
+    difference = ratio and compare_ratio(ratio, _CLOSE)
+    if ratio and difference == "undecided" and ratio.high > 1 + 2 * _CLOSE:
+        return (
+            f"Its time against onnxruntime's is undecided: {ratio}. "
+            "Run it again with a larger --budget, or on a quieter machine."
+        )
+    compares_layers = any(layer.onnxruntime_seconds is not None for layer in timed.layers)
+    has_gap = difference == "slower" and compares_layers
+    weights = [max(layer.gap, 0) if has_gap else layer.seconds for layer in timed.layers]
+    clauses = [f"it takes {format_factor(ratio.value)} onnxruntime's time"] if ratio else []
+    layers: list[Layer] = []
+    if sum(weights):
+        name, layers, share = _largest_part(timed.layers, weights)
+        whole = "the gap" if has_gap else "its time"
+        clauses.append(f"{share:.0%} of {whole} is in {name}{_efficiency(timed, layers)}")
+    cause = ", and ".join(clauses)
+    advice = _faster_build(session, build, timed, others)
+    if advice is None and (ratio is None or difference == "slower"):
+        advice = _untried_advice(session, build, layers)
+    return " ".join(filter(None, [cause and f"{cause[0].upper()}{cause[1:]}.", advice]))
+
+
+def _largest_part(
+    layers: Sequence[Layer], weights: Sequence[float]
+) -> tuple[str, list[Layer], float]:
+    """One layer if it has most of the weight, or else the operator that has the most."""
+    pairs, total = list(zip(weights, layers, strict=True)), sum(weights)
+    weight, heaviest = max(pairs, key=lambda pair: pair[0])
+    if weight > _MOST * total:
+        return heaviest.label, [heaviest], weight / total
+    sums = {x.operator: 0.0 for x in layers}
+    for weight, layer in pairs:
+        sums[layer.operator] += weight
+    operator = max(sums, key=lambda name: sums[name])
+    return operator, [x for x in layers if x.operator == operator], sums[operator] / total
+
+
+def _efficiency(timed: TimedBuild, layers: Sequence[Layer]) -> str:
+    operations, seconds = sum(x.operations for x in layers), sum(x.seconds for x in layers)
+    if not (timed.peaks and operations and seconds and all(x.is_float32 for x in layers)):
+        return ""
+    return f", at {operations / seconds / timed.peaks.operations:.0%} of the peak arithmetic"
+
+
+def _faster_build(
+    session: Session, build: CorrectBuild, timed: TimedBuild, others: Sequence[TimedBuild]
+) -> str | None:
+    alike = [each for each in others if (each.sizes, each.threads) == (timed.sizes, timed.threads)]
+    best = min(alike, key=lambda each: each.median_seconds)
+    factor = timed.median_seconds / best.median_seconds
+    if timed.standing != "slower" or factor < 1 + _CLOSE:
+        return None
+    advice = f"Use {best.id}, which was {format_factor(factor)} as fast"
+    # That a level with schedules beats one without needs no triage.
+    is_obvious = best.opt_level in (FAST, "tuned") and str(timed.opt_level).isdigit()
+    if best.target != timed.target or is_obvious:
+        return f"{advice}."
+    command = slowdown_command(session.config.options, build.case_as_run, str(best.opt_level))
+    return f"{advice}, or find the pass with: {command}"
+
+
+def _untried_advice(session: Session, build: CorrectBuild, layers: Sequence[Layer]) -> str:
+    case, target = build.case_as_run, session.target_of(build.case)
+    kind = layers[0].kind if layers else LayerKind.NODES
+    has_schedules = case.level.computes_schedules or case.level.applies_database
+    unscheduled = {name for x in layers for name in x.kernels[:1]}.intersection(
+        build.build.info.unscheduled or ()
+    )
+    if kind is LayerKind.OVERHEAD:
+        return "Its kernels are too small to hide the cost of calling them; try a larger batch."
+    if not (target.is_gpu or has_schedules):
+        return f"Level {case.level.name} has no schedules for a CPU; try --opt-level={FAST}."
+    if not (target.is_gpu or "mcpu" in target.config or case.target.is_native):
+        return "The target names no CPU, so the code is generic; try --target=native."
+    if kind is LayerKind.LAYOUT and any(p.name == "ConvertLayout" for p in case.level.passes):
+        return (
+            f"Try --opt-level={case.level.name}-no-ConvertLayout, which keeps the model's layout."
+        )
+    if unscheduled:
+        return (
+            f"The kernel {min(unscheduled)} has no schedule; "
+            "try exporting that part of the model with other operators."
+        )
+    more = "a longer search" if case.level.applies_database else "tuning"
+    return f"Try {more}: {tune_command(session.config.options, case)}"

@@ -1,0 +1,152 @@
+"""Times the builds of one model on one device, in interleaved rounds with onnxruntime."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tvm_harness.bench.peaks import gpu_peaks
+from tvm_harness.bench.samplers import BuildSampler, CorrectBuild, OnnxruntimeSampler, SharedLease
+from tvm_harness.core.device import DeviceFingerprint
+from tvm_harness.core.layers import Profile
+from tvm_harness.core.record import Record
+from tvm_harness.devices.lease import Lease
+from tvm_harness.steps.execute import on_device
+from tvm_harness.steps.session import Session
+from tvm_harness.suites.latency.conditions import (
+    longest_timing,
+    machine_for_timing,
+    onnxruntime_run,
+)
+from tvm_harness.suites.latency.costs import StartUp, start_up
+from tvm_harness.suites.latency.sampling import RoundLimits, Rounds, sample_in_rounds
+from tvm_harness.wire.jobs import Peaks
+from tvm_harness.workers.log import Log
+from tvm_harness.workers.reference.jobs import OnnxruntimeRun
+from tvm_harness.workers.worker import LazyWorker, WorkerFailed
+
+# With several threads, a turn starts with a wait for the last one's, so it must be worth that.
+_THREADED_SAMPLE_SECONDS = 0.05
+
+
+class Measured(Record, frozen=True):
+    build: CorrectBuild
+    fingerprint: DeviceFingerprint
+    rounds: Rounds
+    profile: Profile | None
+    start: StartUp
+    peaks: Peaks | None = None
+    onnxruntime_rounds: Rounds | None = None
+    onnxruntime_profile: Profile | None = None
+    # Why onnxruntime or its layers were not timed, and a warning if the machine was busy.
+    not_measured: str | None = None
+    warning: str | None = None
+
+
+def measure_builds(
+    session: Session, builds: Sequence[CorrectBuild], limits: RoundLimits, log: Log
+) -> list[Measured]:
+    # The lease must have the GPU if any build needs it, and the most threads.
+    case = max(
+        (each.case for each in builds),
+        key=lambda case: (session.target_of(case).is_gpu, case.device.threads or 0),
+    )
+    most = longest_timing(session, case)
+    limits = replace(limits, budget=min(limits.budget, most), most_seconds=most)
+    # This may ask the device, which cannot answer while the lease below holds it.
+    is_here = session.devices.is_this_machine(case.device, session.target_of(case))
+    with (
+        machine_for_timing(session, case),
+        session.reference_worker(log) as worker,
+        session.onnx.temporary_folder() as folder,
+    ):
+        starts = [_start_up(session, each, log) for each in builds]
+
+        def work(lease: Lease) -> list[Measured]:
+            reference = _Reference(worker if is_here else None, Path(folder))
+            return _in_rounds(session, SharedLease(lease), reference, builds, starts, limits)
+
+        measured = on_device(session, case, log, work)
+        gpus = {each.fingerprint.gpu: each.build.case for each in measured if each.fingerprint.gpu}
+        peaks = {gpu: gpu_peaks(session, gpu_case, log) for gpu, gpu_case in gpus.items()}
+    return [
+        replace(each, peaks=peaks.get(each.fingerprint.gpu or "", each.peaks)) for each in measured
+    ]
+
+
+def _start_up(session: Session, each: CorrectBuild, log: Log) -> StartUp:
+    return on_device(
+        session, each.case, log, lambda lease: start_up(lease, each.build.library, each.inputs)
+    )
+
+
+class _Reference:
+    """onnxruntime, once for each set of inputs and number of threads."""
+
+    def __init__(self, worker: LazyWorker | None, folder: Path) -> None:
+        self._worker, self._folder = worker, folder
+        self.samplers: dict[OnnxruntimeRun, OnnxruntimeSampler] = {}
+        self.not_measured: str | None = None
+        if worker is None:
+            self.not_measured = "onnxruntime was not timed, because it runs only on this machine"
+
+    def add(self, run: OnnxruntimeRun, shared: SharedLease) -> None:
+        if self._worker is None or run in self.samplers:
+            return
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        try:
+            sampler = OnnxruntimeSampler(self._worker, run, folder, shared.wait_until_idle)
+            self.samplers[run] = sampler
+        except WorkerFailed as failed:
+            self.not_measured = f"onnxruntime was not timed: {failed}"
+            self._worker = None
+            self.samplers.clear()
+
+    def profiles(self) -> dict[OnnxruntimeRun, Profile]:
+        try:
+            return {run: sampler.profile() for run, sampler in self.samplers.items()}
+        except WorkerFailed as failed:
+            self.not_measured = f"onnxruntime's layers were not timed: {failed}"
+            return {}
+
+
+def _in_rounds(
+    session: Session,
+    shared: SharedLease,
+    reference: _Reference,
+    builds: Sequence[CorrectBuild],
+    starts: Sequence[StartUp],
+    limits: RoundLimits,
+) -> list[Measured]:
+    ours, runs, peaks = list[BuildSampler](), list[OnnxruntimeRun](), {}
+    for number, each in enumerate(builds):
+        shared.lease.switch_to(session.target_of(each.case).kind)
+        ours.append(BuildSampler(shared, str(number), each))
+        device = ours[-1].fingerprint
+        if not (device in peaks or device.gpu or device.emulated):
+            peaks[device] = shared.lease.measure_peaks()
+        runs.append(onnxruntime_run(each.model, device))
+        if not device.emulated:
+            reference.add(runs[-1], shared)
+    if any(run.threads > 1 for run in runs):
+        limits = replace(limits, shortest_sample=_THREADED_SAMPLE_SECONDS)
+    rounds = sample_in_rounds([*ours, *reference.samplers.values()], limits)
+    their_rounds = dict(zip(reference.samplers, rounds[len(ours) :], strict=True))
+    their_profiles = reference.profiles()
+    warning = shared.load.warning(max((s.fingerprint for s in ours), key=lambda d: d.threads))
+    return [
+        Measured(
+            build=build,
+            fingerprint=sampler.fingerprint,
+            rounds=own,
+            profile=sampler.profiler.profile(),
+            start=start,
+            peaks=peaks.get(sampler.fingerprint),
+            onnxruntime_rounds=their_rounds.get(run),
+            onnxruntime_profile=their_profiles.get(run),
+            not_measured=reference.not_measured,
+            warning=warning,
+        )
+        for build, sampler, own, start, run in zip(builds, ours, rounds, starts, runs, strict=False)
+    ]

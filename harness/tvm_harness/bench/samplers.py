@@ -1,0 +1,103 @@
+"""Takes the turns of TVM's builds and of onnxruntime in the same rounds."""
+
+import itertools
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tvm_harness.compare.pacing import Pace
+from tvm_harness.core.case import Case
+from tvm_harness.core.layers import Profile
+from tvm_harness.core.record import Record
+from tvm_harness.devices.lease import Lease
+from tvm_harness.steps.build import Build
+from tvm_harness.steps.prepare import PreparedModel
+from tvm_harness.suites.latency.profiling import Profiler
+from tvm_harness.suites.latency.timers import MachineLoad, Timer
+from tvm_harness.workers.reference import jobs
+from tvm_harness.workers.worker import LazyWorker
+
+# The layers are timed in some of the rounds, so that they see the same load as the whole.
+_PROFILE_EVERY, _MAX_PROFILED_RUNS = 2, 3
+_ESTIMATES = 3
+
+
+class CorrectBuild(Record, frozen=True):
+    """A build whose outputs have been checked."""
+
+    case: Case
+    model: PreparedModel
+    build: Build
+
+    @property
+    def inputs(self) -> Path:
+        return self.model.input_sets[0].inputs
+
+    @property
+    def case_as_run(self) -> Case:
+        """With only the sizes that apply to its model, for a command that repeats it."""
+        return replace(self.case, sizes=self.model.sizes)
+
+
+class SharedLease:
+    """One lease for builds with different numbers of threads, since a board has only one."""
+
+    def __init__(self, lease: Lease) -> None:
+        self.lease, self.load = lease, MachineLoad()
+        self._threads: int | None = None
+        self._may_be_spinning = False
+
+    def use_for(self, build: CorrectBuild) -> None:
+        if (threads := build.case.device.threads) and threads != self._threads:
+            self.wait_until_idle()
+            self._threads = self.lease.set_threads(threads)
+        self._may_be_spinning = threads != 1
+
+    def wait_until_idle(self) -> None:
+        if self._may_be_spinning:
+            self.lease.wait_until_idle()
+        self._may_be_spinning = False
+
+
+class BuildSampler:
+    def __init__(self, shared: SharedLease, name: str, build: CorrectBuild) -> None:
+        self._shared, self._build, self._turns = shared, build, itertools.count()
+        shared.use_for(build)
+        self._timer = Timer(shared.lease, name, build.build.library, build.inputs, shared.load)
+        self.seconds, self.fingerprint = self._timer.seconds, self._timer.fingerprint
+        self.profiler = Profiler(shared.lease, name, build.inputs)
+
+    def sample(self, pace: Pace, count: int = 1) -> list[float]:
+        self._shared.use_for(self._build)
+        samples = self._timer.sample(pace, count)
+        if next(self._turns) % _PROFILE_EVERY == 0:
+            self.profiler.add_runs(min(count, _MAX_PROFILED_RUNS))
+        return samples
+
+
+class OnnxruntimeSampler:
+    def __init__(
+        self,
+        worker: LazyWorker,
+        run: jobs.OnnxruntimeRun,
+        folder: Path,
+        wait_until_idle: Callable[[], None],
+    ) -> None:
+        self._worker, self._run, self._folder = worker, run, folder
+        self._wait_until_idle, self._turns = wait_until_idle, itertools.count()
+        wait_until_idle()
+        self.seconds = min(worker.call(jobs.SampleOnnxruntime(run, 0, 1, _ESTIMATES)))
+        worker.call(jobs.ProfileOnnxruntime(run, folder, runs=0))
+
+    def sample(self, pace: Pace, count: int = 1) -> list[float]:
+        self._wait_until_idle()
+        job = jobs.SampleOnnxruntime(self._run, pace.warm_up_runs, pace.runs, count)
+        samples = self._worker.call(job)
+        if next(self._turns) % _PROFILE_EVERY == 0:
+            runs = min(count, _MAX_PROFILED_RUNS)
+            self._worker.call(jobs.ProfileOnnxruntime(self._run, self._folder, runs))
+        return samples
+
+    def profile(self) -> Profile:
+        return self._worker.call(jobs.EndProfile(self._run, self._folder))

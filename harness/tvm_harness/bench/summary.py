@@ -1,0 +1,139 @@
+"""Turns the samples of a model's builds into the figures that `bench` and `assess` report."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from tvm_harness.bench.measuring import Measured
+from tvm_harness.compare.ratios import compare_ratio, interval_of, median_interval
+from tvm_harness.core.benchmark import Benchmark, Standing, TimedBuild
+from tvm_harness.core.layers import Layer, Profile
+from tvm_harness.core.measurement import Ratio
+from tvm_harness.layers.grouping import layers_of
+from tvm_harness.steps.failures import Stop
+from tvm_harness.steps.session import Session
+from tvm_harness.suites.latency.conditions import effective_threshold, threshold_of
+from tvm_harness.suites.latency.profiling import CALLS_VARY, layers_not_timed, summarise_graph
+from tvm_harness.suites.latency.sampling import Rounds
+from tvm_harness.workers.log import Log
+
+RUNS_FOR_P90, RUNS_FOR_P99 = 20, 100
+_LAYER_TOLERANCE = 0.1
+
+
+def summarise(session: Session, measured: Sequence[Measured], log: Log) -> Benchmark:
+    builds, lacking = list[TimedBuild](), list[str]()
+    for each in measured:
+        rivals = [other for other in measured if other.build.case.sizes == each.build.case.sizes]
+        standing, ratio = _standing(session, each, rivals)
+        layers = _layers(session, each, log)
+        lacking += [layers] if isinstance(layers, str) else []
+        lacking += _not_measured(each)
+        layers = () if isinstance(layers, str) else layers
+        builds.append(
+            replace(_figures(each), standing=standing, ratio_to_fastest=ratio, layers=layers)
+        )
+    warnings = [*(each.warning for each in measured), *map(_does_not_add_up, builds)]
+    return Benchmark(
+        builds=tuple(builds),
+        not_measured=tuple(dict.fromkeys(lacking)),
+        warnings=tuple(dict.fromkeys(filter(None, warnings))),
+    )
+
+
+def _figures(measured: Measured) -> TimedBuild:
+    case, info, start = measured.build.case, measured.build.build.info, measured.start
+    rounds, theirs, runs = measured.rounds, measured.onnxruntime_rounds, measured.rounds.runs
+    quantiles = _quantiles(rounds)
+    return TimedBuild(
+        id=case.id,
+        model=case.model.name,
+        target=case.target.text,
+        device=case.device.name,
+        opt_level=case.level.short,
+        sizes=measured.build.model.sizes.label,
+        threads=measured.fingerprint.threads,
+        processors=measured.fingerprint.processors,
+        runs=len(runs),
+        median_seconds=_median(rounds),
+        median_interval=median_interval(rounds.medians),
+        p90_seconds=quantiles[90] if len(runs) >= RUNS_FOR_P90 else None,
+        p99_seconds=quantiles[99] if len(runs) >= RUNS_FOR_P99 else None,
+        quantiles=quantiles,
+        runs_per_second=1 / statistics.fmean(runs),
+        onnxruntime_seconds=_median(theirs) if theirs else None,
+        onnxruntime_quantiles=_quantiles(theirs) if theirs else (),
+        ratio_to_onnxruntime=interval_of(rounds.means, theirs.means) if theirs else None,
+        load_seconds=start.load_seconds,
+        first_run_seconds=start.first_run_seconds,
+        run_memory=start.run_memory,
+        peak_memory=start.peak_memory,
+        compile_seconds=info.compile_seconds,
+        library_bytes=info.library_bytes,
+        peaks=measured.peaks,
+    )
+
+
+def _median(rounds: Rounds) -> float:
+    """The runs of one round are not independent, so each round counts once."""
+    return statistics.median(rounds.medians)
+
+
+def _quantiles(rounds: Rounds) -> tuple[float, ...]:
+    return tuple(float(f"{q:.5g}") for q in np.percentile(rounds.runs, range(101)))
+
+
+def _standing(
+    session: Session, own: Measured, rivals: Sequence[Measured]
+) -> tuple[Standing, Ratio | None]:
+    """The fastest build is `quickest` only if every other one is shown to be slower."""
+    fastest = min(rivals, key=lambda each: interval_of(each.rounds.means).value)
+    if own is fastest:
+        others = {_standing(session, each, rivals)[0] for each in rivals if each is not own}
+        if "undecided" in others:
+            return "undecided", None
+        return "tie" if "tie" in others else "quickest", None
+    threshold = effective_threshold(threshold_of(session, own.build.case), _median(fastest.rounds))
+    ratio = interval_of(own.rounds.means, fastest.rounds.means)
+    difference = compare_ratio(ratio, threshold)
+    return "undecided" if difference == "faster" else difference, ratio
+
+
+def _layers(session: Session, measured: Measured, log: Log) -> tuple[Layer, ...] | str:
+    """The layers, or why there are none."""
+    if (ours := measured.profile) is None:
+        return layers_not_timed(CALLS_VARY)
+    if isinstance(graph := summarise_graph(session, measured.build.model, log), Stop):
+        return layers_not_timed(graph.failure.message)
+    # The instrument adds to the time between calls, which matters for a tiny model.
+    ours = replace(ours, overhead=min(ours.overhead, _rest_of(ours, measured.rounds)))
+    if (theirs := measured.onnxruntime_profile) and measured.onnxruntime_rounds:
+        theirs = replace(theirs, overhead=_rest_of(theirs, measured.onnxruntime_rounds))
+    return tuple(layers_of(graph, ours, theirs))
+
+
+def _rest_of(profile: Profile, whole: Rounds) -> float:
+    return max(_median(whole) - sum(profile.seconds), 0.0)
+
+
+def _does_not_add_up(build: TimedBuild) -> str | None:
+    share = build.layer_seconds / build.median_seconds
+    if not build.layers or abs(share - 1) <= _LAYER_TOLERANCE:
+        return None
+    return f"the layers of {build.id} add up to {share:.0%} of its median, so they are only a guide"
+
+
+def _not_measured(measured: Measured) -> Iterator[str]:
+    device = measured.build.case.device
+    if measured.fingerprint.emulated:
+        yield f"{device.name} is emulated: its times predict nothing, and it has no peaks"
+    elif measured.peaks is None:
+        yield f"the peaks of {device.name} could not be measured"
+    if measured.not_measured:
+        yield measured.not_measured
+    if measured.start.run_memory is None:
+        yield f"{device.name} does not say how much memory a process uses"
+    if not device.is_local:
+        yield "over RPC, the load time leaves out the upload, but not the network's round trips"

@@ -1,0 +1,95 @@
+"""What `bench` measured."""
+
+from collections import defaultdict
+from typing import Literal
+
+from tvm_harness.core.layers import Layer
+from tvm_harness.core.measurement import Ratio
+from tvm_harness.core.record import Record
+from tvm_harness.wire.jobs import Peaks
+
+# How a build compares with the fastest one of its model and sizes.
+Standing = Literal["quickest", "tie", "undecided", "slower"]
+
+
+class OperatorTime(Record, frozen=True):
+    """The total of the layers in which this operator does most of the work."""
+
+    operator: str
+    layers: int
+    seconds: float
+    onnxruntime_seconds: float | None
+
+    @property
+    def gap(self) -> float:
+        return self.seconds - (self.onnxruntime_seconds or 0.0)
+
+
+class TimedBuild(Record, frozen=True, kw_only=True):
+    id: str
+    model: str
+    target: str
+    device: str
+    opt_level: int | str
+    sizes: str = ""
+    # The CPU threads, and the same in words, which may also be "the GPU".
+    threads: int
+    processors: str
+    runs: int
+    median_seconds: float
+    # The median's 95% interval and the percentiles are None if there were too few runs.
+    median_interval: tuple[float, float] | None
+    p90_seconds: float | None
+    p99_seconds: float | None
+    # The times at each whole percent from 0 to 100, for charts.
+    quantiles: tuple[float, ...]
+    runs_per_second: float
+    standing: Standing = "quickest"
+    ratio_to_fastest: Ratio | None = None
+    onnxruntime_seconds: float | None = None
+    onnxruntime_quantiles: tuple[float, ...] = ()
+    ratio_to_onnxruntime: Ratio | None = None
+    load_seconds: float
+    first_run_seconds: float
+    # The bytes that stay allocated while it runs, and the most that was resident, also in loading.
+    run_memory: int | None
+    peak_memory: int | None
+    compile_seconds: float
+    library_bytes: int
+    peaks: Peaks | None = None
+    # The largest gap to onnxruntime comes first.
+    layers: tuple[Layer, ...] = ()
+    # What causes the gap, and what to try.
+    conclusion: str = ""
+
+    @property
+    def layer_seconds(self) -> float:
+        return sum(layer.seconds for layer in self.layers)
+
+    @property
+    def assigned_share(self) -> float:
+        """The share of the layers' time that belongs to ONNX nodes."""
+        return sum(layer.seconds for layer in self.layers if layer.nodes) / self.layer_seconds
+
+    @property
+    def operators(self) -> list[OperatorTime]:
+        groups = defaultdict[str, list[Layer]](list)
+        for layer in self.layers:
+            groups[layer.operator].append(layer)
+        totals = []
+        for operator, layers in groups.items():
+            theirs = [x.onnxruntime_seconds for x in layers if x.onnxruntime_seconds is not None]
+            ours = sum(layer.seconds for layer in layers)
+            totals.append(
+                OperatorTime(operator, len(layers), ours, sum(theirs) if theirs else None)
+            )
+        return sorted(totals, key=lambda total: -total.gap)
+
+
+class Benchmark(Record, frozen=True, kw_only=True):
+    builds: tuple[TimedBuild, ...] = ()
+    # For each case that was not timed, why.
+    not_timed: dict[str, str] = {}
+    # What could not be measured, and why.
+    not_measured: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""Maps the calls of a run to the nodes of the ONNX model."""

@@ -1,0 +1,60 @@
+"""The timing that a slowdown's reproducer runs."""
+
+import math
+import random
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+import tvm
+from tvm import relax
+
+from tvm_harness.compare.pacing import paces_for
+from tvm_harness.in_tvm.threads import set_threads
+from tvm_harness.in_tvm.values import device_kind, to_tvm
+from tvm_harness.triage.reproducer.checks import feeds_beside
+from tvm_harness.triage.reproducer.exit_codes import CANNOT_TELL, STILL_SLOWER
+
+_PAIR_COUNTS, _TIMING_SECONDS = (12, 24, 48, 96, 192, 384, 768), 60
+# The standard deviations of a sign test that give a wrong answer about once in a thousand.
+_CERTAINTY = 3.1
+
+
+def check_speed(
+    executables: Sequence[Any], target: Any, file: Path, threads: int, limit: float
+) -> None:
+    """Return only if the first build surely takes less than `limit` times as long as the second."""
+    device = tvm.device(device_kind(target.kind.name), 0)
+    inputs = [to_tvm(value, device) for value in feeds_beside(file, onnx.load(file)).values()]
+    set_threads(threads, pool_size=threads)
+    functions = [relax.VirtualMachine(each, device)["main"] for each in executables]
+
+    def seconds_of(side: int, runs: int) -> float:
+        started = time.perf_counter()
+        for _ in range(runs):
+            functions[side](*inputs)
+        device.sync()
+        return (time.perf_counter() - started) / max(runs, 1)
+
+    paces = paces_for([min(seconds_of(side, 1) for _ in range(3)) for side in (0, 1)])
+    ratios, deadline = list[float](), time.monotonic() + _TIMING_SECONDS
+    for count in _PAIR_COUNTS:
+        while len(ratios) < count:
+            seconds = [0.0, 0.0]
+            for side in random.sample((0, 1), 2):
+                seconds_of(side, paces[side].warm_up_runs)
+                seconds[side] = seconds_of(side, paces[side].runs)
+            ratios.append(seconds[0] / seconds[1])
+        lead = sum(1 if ratio > limit else -1 for ratio in ratios) / math.sqrt(count)
+        if abs(lead) > _CERTAINTY or time.monotonic() > deadline:
+            break
+    median = sorted(ratios)[len(ratios) // 2]
+    print(f"The slow pipeline takes {median:.2f} times as long; a slowdown is above {limit}.")
+    if abs(lead) <= _CERTAINTY:
+        print("The times are too noisy, or too close to that limit, to tell.", file=sys.stderr)
+        sys.exit(CANNOT_TELL)
+    if lead > 0:
+        sys.exit(STILL_SLOWER)

@@ -153,3 +153,19 @@ def test_tuning_takes_its_limits_from_the_gpu(project):
         "tune", "relu", "--target=cuda", f"--tvm-python={python}", "--trials=1", "--json"
     )
     assert [task["valid"] for task in json.loads(answer.stdout)["tasks"]] == [1], answer.stdout
+
+
+def test_bench_maps_a_gpus_kernels_to_nodes_beside_a_cpus(project, monkeypatch):
+    monkeypatch.setattr("tvm_harness.bench.measuring.gpu_peaks", lambda *_: None)
+    project.model("m", "g (float[4,8] x) => (float[4,8] y) { a = Softmax(x) y = Exp(a) }")
+    python = machine(project)["tvm_python"]
+    words = ("--target=llvm,cuda", "--opt-level=0", f"--tvm-python={python}", "--budget=0.1")
+    done = project.cli("bench", "m", *words, "--json")
+    assert done.returncode == 0, done.stdout
+    cpu, cuda = json.loads(done.stdout)["builds"]
+    assert (cpu["target"], cuda["processors"]) == ("llvm", "the GPU")
+    for build in (cpu, cuda):
+        assert sorted(layer["nodes"] for layer in build["layers"] if layer["nodes"]) == [
+            ["a"],
+            ["y"],
+        ]

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from tvm_harness.bench.samplers import CorrectBuild
 from tvm_harness.compare.ratios import compare_ratio
-from tvm_harness.core.benchmark import TimedBuild
+from tvm_harness.core.benchmark import OperatorTime, TimedBuild
 from tvm_harness.core.layers import Layer, LayerKind
-from tvm_harness.core.units import format_factor
+from tvm_harness.core.units import format_ratio
 from tvm_harness.matrix.levels import FAST
 from tvm_harness.runner.commands import slowdown_command, tune_command
 from tvm_harness.steps.session import Session
@@ -29,11 +29,10 @@ def conclude(
         )
     compares_layers = any(layer.onnxruntime_seconds is not None for layer in timed.layers)
     has_gap = difference == "slower" and compares_layers
-    weights = [max(layer.gap, 0) if has_gap else layer.seconds for layer in timed.layers]
-    clauses = [f"it takes {format_factor(ratio.value)} onnxruntime's time"] if ratio else []
+    clauses = [f"it takes {format_ratio(ratio.value)} onnxruntime's time"] if ratio else []
     layers: list[Layer] = []
-    if sum(weights):
-        name, layers, share = _largest_part(timed.layers, weights)
+    if largest := _largest_part(timed, has_gap):
+        name, layers, share = largest
         whole = "the gap" if has_gap else "its time"
         clauses.append(f"{share:.0%} of {whole} is in {name}{_efficiency(timed, layers)}")
     cause = ", and ".join(clauses)
@@ -43,19 +42,20 @@ def conclude(
     return " ".join(filter(None, [cause and f"{cause[0].upper()}{cause[1:]}.", advice]))
 
 
-def _largest_part(
-    layers: Sequence[Layer], weights: Sequence[float]
-) -> tuple[str, list[Layer], float]:
-    """One layer if it has most of the weight, or else the operator that has the most."""
-    pairs, total = list(zip(weights, layers, strict=True)), sum(weights)
-    weight, heaviest = max(pairs, key=lambda pair: pair[0])
-    if weight > _MOST * total:
-        return heaviest.label, [heaviest], weight / total
-    sums = {x.operator: 0.0 for x in layers}
-    for weight, layer in pairs:
-        sums[layer.operator] += weight
-    operator = max(sums, key=lambda name: sums[name])
-    return operator, [x for x in layers if x.operator == operator], sums[operator] / total
+def _largest_part(timed: TimedBuild, by_gap: bool) -> tuple[str, list[Layer], float] | None:
+    """One layer if it has most of the gap or the time, or else the operator that has the most."""
+
+    def weight(part: Layer | OperatorTime) -> float:
+        return max(part.gap, 0) if by_gap else part.seconds
+
+    if not (total := sum(map(weight, timed.operators))):
+        return None
+    layer, of_all_layers = max(timed.layers, key=weight), sum(map(weight, timed.layers))
+    if weight(layer) > _MOST * of_all_layers:
+        return layer.label, [layer], weight(layer) / of_all_layers
+    largest = max(timed.operators, key=weight)
+    layers = [each for each in timed.layers if each.operator == largest.operator]
+    return largest.operator, layers, weight(largest) / total
 
 
 def _efficiency(timed: TimedBuild, layers: Sequence[Layer]) -> str:
@@ -73,7 +73,7 @@ def _faster_build(
     factor = timed.median_seconds / best.median_seconds
     if timed.standing != "slower" or factor < 1 + _CLOSE:
         return None
-    advice = f"Use {best.id}, which was {format_factor(factor)} as fast"
+    advice = f"Use {best.id}, which was {format_ratio(factor)} as fast"
     # That a level with schedules beats one without needs no triage.
     is_obvious = best.opt_level in (FAST, "tuned") and str(timed.opt_level).isdigit()
     if best.target != timed.target or is_obvious:

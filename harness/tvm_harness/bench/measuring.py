@@ -1,13 +1,12 @@
 """Times the builds of one model on one device, in interleaved rounds with onnxruntime."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from tvm_harness.bench.peaks import gpu_peaks
-from tvm_harness.bench.samplers import BuildSampler, CorrectBuild, OnnxruntimeSampler, SharedLease
+from tvm_harness.bench.samplers import BuildSampler, CorrectBuild, OnnxruntimeSamplers, SharedLease
 from tvm_harness.core.device import DeviceFingerprint
 from tvm_harness.core.layers import Profile
 from tvm_harness.core.record import Record
@@ -24,7 +23,6 @@ from tvm_harness.suites.latency.sampling import RoundLimits, Rounds, sample_in_r
 from tvm_harness.wire.jobs import Peaks
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.reference.jobs import OnnxruntimeRun
-from tvm_harness.workers.worker import LazyWorker, WorkerFailed
 
 # With several threads, a turn starts with a wait for the last one's, so it must be worth that.
 _THREADED_SAMPLE_SECONDS = 0.05
@@ -64,7 +62,7 @@ def measure_builds(
         starts = [_start_up(session, each, log) for each in builds]
 
         def work(lease: Lease) -> list[Measured]:
-            reference = _Reference(worker if is_here else None, Path(folder))
+            reference = OnnxruntimeSamplers(worker if is_here else None, Path(folder))
             return _in_rounds(session, SharedLease(lease), reference, builds, starts, limits)
 
         measured = on_device(session, case, log, work)
@@ -81,40 +79,10 @@ def _start_up(session: Session, each: CorrectBuild, log: Log) -> StartUp:
     )
 
 
-class _Reference:
-    """onnxruntime, once for each set of inputs and number of threads."""
-
-    def __init__(self, worker: LazyWorker | None, folder: Path) -> None:
-        self._worker, self._folder = worker, folder
-        self.samplers: dict[OnnxruntimeRun, OnnxruntimeSampler] = {}
-        self.not_measured: str | None = None
-        if worker is None:
-            self.not_measured = "onnxruntime was not timed, because it runs only on this machine"
-
-    def add(self, run: OnnxruntimeRun, shared: SharedLease) -> None:
-        if self._worker is None or run in self.samplers:
-            return
-        folder = Path(tempfile.mkdtemp(dir=self._folder))
-        try:
-            sampler = OnnxruntimeSampler(self._worker, run, folder, shared.wait_until_idle)
-            self.samplers[run] = sampler
-        except WorkerFailed as failed:
-            self.not_measured = f"onnxruntime was not timed: {failed}"
-            self._worker = None
-            self.samplers.clear()
-
-    def profiles(self) -> dict[OnnxruntimeRun, Profile]:
-        try:
-            return {run: sampler.profile() for run, sampler in self.samplers.items()}
-        except WorkerFailed as failed:
-            self.not_measured = f"onnxruntime's layers were not timed: {failed}"
-            return {}
-
-
 def _in_rounds(
     session: Session,
     shared: SharedLease,
-    reference: _Reference,
+    reference: OnnxruntimeSamplers,
     builds: Sequence[CorrectBuild],
     starts: Sequence[StartUp],
     limits: RoundLimits,

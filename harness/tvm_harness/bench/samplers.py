@@ -1,6 +1,8 @@
 """Takes the turns of TVM's builds and of onnxruntime in the same rounds."""
 
 import itertools
+import statistics
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,9 +16,10 @@ from tvm_harness.devices.lease import Lease
 from tvm_harness.steps.build import Build
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.suites.latency.profiling import Profiler
+from tvm_harness.suites.latency.sampling import Rounds
 from tvm_harness.suites.latency.timers import MachineLoad, Timer
 from tvm_harness.workers.reference import jobs
-from tvm_harness.workers.worker import LazyWorker
+from tvm_harness.workers.worker import LazyWorker, WorkerFailed
 
 # The layers are timed in some of the rounds, so that they see the same load as the whole.
 _PROFILE_EVERY, _MAX_PROFILED_RUNS = 2, 3
@@ -38,6 +41,13 @@ class CorrectBuild(Record, frozen=True):
     def case_as_run(self) -> Case:
         """With only the sizes that apply to its model, for a command that repeats it."""
         return replace(self.case, sizes=self.model.sizes)
+
+
+def at_the_median(profile: Profile, rounds: Rounds) -> Profile:
+    """Correct for how much faster or slower than usual the machine was in the profiled rounds."""
+    medians = rounds.medians
+    factor = statistics.median(medians) / statistics.median(medians[::_PROFILE_EVERY])
+    return replace(profile, seconds=[seconds * factor for seconds in profile.seconds])
 
 
 class SharedLease:
@@ -101,3 +111,33 @@ class OnnxruntimeSampler:
 
     def profile(self) -> Profile:
         return self._worker.call(jobs.EndProfile(self._run, self._folder))
+
+
+class OnnxruntimeSamplers:
+    """onnxruntime, once for each set of inputs and number of threads."""
+
+    def __init__(self, worker: LazyWorker | None, folder: Path) -> None:
+        self._worker, self._folder = worker, folder
+        self.samplers: dict[jobs.OnnxruntimeRun, OnnxruntimeSampler] = {}
+        self.not_measured: str | None = None
+        if worker is None:
+            self.not_measured = "onnxruntime was not timed, because it runs only on this machine"
+
+    def add(self, run: jobs.OnnxruntimeRun, shared: SharedLease) -> None:
+        if self._worker is None or run in self.samplers:
+            return
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        try:
+            sampler = OnnxruntimeSampler(self._worker, run, folder, shared.wait_until_idle)
+            self.samplers[run] = sampler
+        except WorkerFailed as failed:
+            self.not_measured = f"onnxruntime was not timed: {failed}"
+            self._worker = None
+            self.samplers.clear()
+
+    def profiles(self) -> dict[jobs.OnnxruntimeRun, Profile]:
+        try:
+            return {run: sampler.profile() for run, sampler in self.samplers.items()}
+        except WorkerFailed as failed:
+            self.not_measured = f"onnxruntime's layers were not timed: {failed}"
+            return {}

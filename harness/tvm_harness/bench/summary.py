@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tvm_harness.bench.measuring import Measured
+from tvm_harness.bench.samplers import at_the_median
 from tvm_harness.compare.ratios import compare_ratio, interval_of, median_interval
 from tvm_harness.core.benchmark import Benchmark, Standing, TimedBuild
 from tvm_harness.core.layers import Layer, Profile
@@ -107,9 +108,11 @@ def _layers(session: Session, measured: Measured, log: Log) -> tuple[Layer, ...]
         return layers_not_timed(CALLS_VARY)
     if isinstance(graph := summarise_graph(session, measured.build.model, log), Stop):
         return layers_not_timed(graph.failure.message)
+    ours = at_the_median(ours, measured.rounds)
     # The instrument adds to the time between calls, which matters for a tiny model.
     ours = replace(ours, overhead=min(ours.overhead, _rest_of(ours, measured.rounds)))
     if (theirs := measured.onnxruntime_profile) and measured.onnxruntime_rounds:
+        theirs = at_the_median(theirs, measured.onnxruntime_rounds)
         theirs = replace(theirs, overhead=_rest_of(theirs, measured.onnxruntime_rounds))
     return tuple(layers_of(graph, ours, theirs))
 

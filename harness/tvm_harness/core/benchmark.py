@@ -80,9 +80,8 @@ class TimedBuild(Record, frozen=True, kw_only=True):
         for operator, layers in groups.items():
             theirs = [x.onnxruntime_seconds for x in layers if x.onnxruntime_seconds is not None]
             ours = sum(layer.seconds for layer in layers)
-            totals.append(
-                OperatorTime(operator, len(layers), ours, sum(theirs) if theirs else None)
-            )
+            count = sum(bool(layer.nodes) for layer in layers)
+            totals.append(OperatorTime(operator, count, ours, sum(theirs) if theirs else None))
         return sorted(totals, key=lambda total: -total.gap)
 
 

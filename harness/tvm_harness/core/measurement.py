@@ -123,7 +123,7 @@ class Measurement(Record, frozen=True, kw_only=True, omit_defaults=True):
         if self.method != "paired":
             return "only the baseline's own build could settle it"
         if self.budget_needed is None:
-            return "it is too close to the threshold for any budget to settle it"
+            return "no budget would settle it, with this much noise so close to the threshold"
         seconds = math.ceil(self.budget_needed)
         return f"about {format_duration(seconds)} would settle it (latency.budget = {seconds})"
 

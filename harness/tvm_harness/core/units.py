@@ -44,6 +44,11 @@ def format_factor(factor: float) -> str:
     return f"{factor:.0f}×" if factor >= 9.95 else f"{factor:.2g}×"
 
 
+def format_ratio(ratio: float) -> str:
+    """Like `format_factor`, but it shows a few percent."""
+    return f"{ratio:.2f}×" if 0.1 <= ratio < 2 else format_factor(ratio)
+
+
 def slug(text: str) -> str:
     """Make text safe to use in an id or a file name."""
     return re.sub(r"[^\w.=+]+", "-", text).strip("-.") or "unnamed"

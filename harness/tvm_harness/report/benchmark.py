@@ -7,11 +7,13 @@ from tabulate import tabulate
 from tvm_harness.core.benchmark import Benchmark, OperatorTime, TimedBuild
 from tvm_harness.core.layers import Layer
 from tvm_harness.core.record import Record
-from tvm_harness.core.units import format_bytes, format_factor, format_seconds
+from tvm_harness.core.units import format_bytes, format_ratio, format_seconds
 from tvm_harness.wire.jobs import Peaks
 from tvm_harness.wire.words import plural, shortened
 
 _MAX_LAYERS, _MAX_OPERATORS, _MAX_LABEL_LENGTH = 10, 6, 56
+# An operator with this share of the time is listed even if it has no gap.
+_LARGE_SHARE = 0.1
 _ABSENT, _GIGA = "-", 1e9
 
 
@@ -45,7 +47,7 @@ def describe_benchmark(found: Benchmark) -> str:
 def remarks(found: Benchmark) -> dict[str, Sequence[str]]:
     lacking = list(found.not_measured)
     if any(None in (build.median_interval, build.p99_seconds) for build in found.builds):
-        lacking.append(f"{_ABSENT} marks a figure that needs more runs; raise --budget")
+        lacking.append(f"the figures shown as {_ABSENT} need more runs; raise --budget")
     sections: dict[str, Sequence[str]] = {
         "Not timed": [f"{case}: {why}" for case, why in found.not_timed.items()],
         "Not measured": lacking,
@@ -55,6 +57,7 @@ def remarks(found: Benchmark) -> dict[str, Sequence[str]]:
 
 
 def latency_table(builds: Sequence[TimedBuild]) -> Table:
+    is_compared = any(build.ratio_to_fastest for build in builds)
     columns = ["build", "on", "median", "95% interval", "p90", "p99", "runs", "runs/s"]
     rows = [
         [
@@ -67,7 +70,7 @@ def latency_table(builds: Sequence[TimedBuild]) -> Table:
             str(build.runs),
             _number(build.runs_per_second),
             _against_onnxruntime(build),
-            _against_the_fastest(build),
+            _against_the_fastest(build) if is_compared else "",
         ]
         for build in builds
     ]
@@ -121,11 +124,13 @@ def layer_table(build: TimedBuild, most: int | None = None) -> Table:
 
 
 def operator_table(build: TimedBuild) -> Table:
-    shown, hidden = build.operators[:_MAX_OPERATORS], build.operators[_MAX_OPERATORS:]
+    large = _LARGE_SHARE * build.layer_seconds
+    hidden = [total for total in build.operators[_MAX_OPERATORS:] if total.seconds < large]
+    shown = [total for total in build.operators if total not in hidden]
     groups = {total.operator: [total] for total in shown}
     groups |= {f"{len(hidden)} more": hidden} if hidden else {}
     rows = [
-        [name, str(sum(total.layers for total in totals)), *_times(build, totals)]
+        [name, str(sum(total.layers for total in totals) or ""), *_times(build, totals)]
         for name, totals in groups.items()
     ]
     return _without_empty_columns(
@@ -154,20 +159,21 @@ def _times(build: TimedBuild, parts: Sequence[Layer | OperatorTime]) -> list[str
         return [*cells, "", ""]
     gap = sum(part.gap for part in parts)
     theirs = sum(part.onnxruntime_seconds or 0 for part in parts)
-    return [*cells, _time(theirs, "0"), f"{'-' if gap < 0 else '+'}{format_seconds(abs(gap))}"]
+    sign = "-" if gap < 0 else "+" if gap else ""
+    return [*cells, _time(theirs, "0"), sign + _time(abs(gap), "0")]
 
 
 def _against_onnxruntime(build: TimedBuild) -> str:
     if (ratio := build.ratio_to_onnxruntime) is None:
         return ""
-    return f"{_time(build.onnxruntime_seconds)}, {format_factor(ratio.value)}"
+    return f"{_time(build.onnxruntime_seconds)}, {format_ratio(ratio.value)}"
 
 
 def _against_the_fastest(build: TimedBuild) -> str:
     ratio = build.ratio_to_fastest
     if ratio is None:
-        return "" if build.standing == "quickest" else build.standing
-    return f"{build.standing}, {format_factor(ratio.value) if ratio.low > 2 else ratio}"
+        return build.standing
+    return f"{build.standing}, {format_ratio(ratio.value) if ratio.low > 2 else ratio}"
 
 
 def _without_empty_columns(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:

@@ -189,6 +189,8 @@ class BuildComparison:
 
     def with_memory(self, measured: Measurement) -> Measurement:
         """Add the memory of a run, and its growth since the old build. Call it after `measure`."""
+        if measured.fingerprint.emulated:
+            return measured  # the figure would include the emulator's own memory
         old, now = self._old, self._run_memory(self._library, None)
         measured = replace(measured, run_memory=now)
         if old is None or measured.ratio is None or self._is_identical:

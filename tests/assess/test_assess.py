@@ -16,6 +16,8 @@ from tests.helpers.projects import cli, cli_process
 from tests.helpers.tools import needs_nvcc
 from tvm_harness.assess.assessment import AssessOptions
 from tvm_harness.assess.assessment import assess as assess_cases
+from tvm_harness.core.assessment import Assessment, LevelTrial
+from tvm_harness.core.measurement import Ratio
 from tvm_harness.report.assessment import describe_assessment
 from tvm_harness.store.output_folders import OutputFolder
 
@@ -141,7 +143,7 @@ def test_a_list_that_is_cut_short_says_so(lab):
 @pytest.mark.integration
 def test_a_slower_level_is_not_shipped_and_a_tie_is_called_one(lab):
     lab.model("product", PRODUCT)
-    lab.settings(f"{QUICK}\nlatency.threshold = 0.5", slow="slow_kernel")
+    lab.settings("latency = { budget = 3, threshold = 0.5 }", slow="slow_kernel")
     found = assess(lab, "slow,0,2,3")
     slow, zero, two, three = found.levels
     assert slow.standing == "slower"
@@ -241,3 +243,15 @@ def test_a_real_voice(project):
     assert "RandomNormalLike" in [each["operator"] for each in found["blockers"]]
     assert len(found["blockers"]) >= 3
     assert found["unexamined"] is None
+
+
+def test_a_wide_interval_is_undecided_and_equal_kernel_counts_decide_nothing():
+    wide = Ratio(1.223, 0.949, 1.575)
+    levels = (
+        LevelTrial(2, "pass", kernels=123, seconds=wide, standing="undecided"),
+        LevelTrial(3, "pass", kernels=123, seconds=wide, ratio=wide, standing="undecided"),
+    )
+    about = {"name": "m", "target": "llvm", "device": "local"}
+    text = describe_assessment(Assessment(verdict="ready", opt_level=2, levels=levels, **about))
+    assert "The order of O2 and O3 is undecided" in text
+    assert text.endswith("O2 is chosen.")

@@ -47,9 +47,9 @@ function draw(element, traces, layout) {
 }
 
 function drawAgainstBaseline(element, timed) {
-  const kindOf = ({ timing }) => (timing.has_grown ? "regressed in size, kernels or memory" : timing.verdict);
+  const kindOf = ({ timing }) => (timing.has_grown ? "regressed in size or kernels" : timing.verdict);
   const kinds = {
-    regressed: ["bad", "x"], "regressed in size, kernels or memory": ["bad", "square"], inconclusive: ["known", "diamond"],
+    regressed: ["bad", "x"], "regressed in size or kernels": ["bad", "square"], inconclusive: ["known", "diamond"],
     improved: ["ok", "triangle-left"], unchanged: ["skip", "circle"], recorded: ["link", "star"],
   };
   const isBad = (result) => tones[result.standing] === "bad", distance = (r) => Math.abs(Math.log(r.timing.ratio.value));

@@ -111,13 +111,13 @@ def execute_all(
 def time_kernels(
     session: Session, case: Case, model: PreparedModel, library: Path, log: Log
 ) -> dict[str, float]:
-    return on_device(session, case, log, lambda lease: kernel_times(lease, "model", library, model))
-
-
-def kernel_times(lease: Lease, name: str, library: Path, model: PreparedModel) -> dict[str, float]:
     """The seconds that each kernel takes in one run. Kernels are timed alone, on dummy values."""
-    lease.load(name, library)
-    return lease.time_kernels(name, kernels_file(library), model.dims)
+
+    def work(lease: Lease) -> dict[str, float]:
+        lease.load("model", library)
+        return lease.time_kernels("model", kernels_file(library), model.dims)
+
+    return on_device(session, case, log, work)
 
 
 def kernels_not_timed(why: str) -> str:

@@ -15,7 +15,8 @@ from tvm_harness.core.result import Outcome
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.session import Session
 from tvm_harness.store.output_folders import OutputFolder
-from tvm_harness.suites.latency.comparison import BuildComparison, Confirmation, OldBuild
+from tvm_harness.suites.latency.comparison import BuildComparison, Confirmation
+from tvm_harness.suites.latency.pairs import BuildPair, OldBuild
 from tvm_harness.triage.bug_report import triage_folder, write_slowdown_report
 from tvm_harness.triage.findings import Findings
 from tvm_harness.triage.reduction import Reducer
@@ -77,8 +78,8 @@ def _compared(session: Session, slow: Variation, fast: Variation, findings: Find
     assert fast.seen.build is not None
     with session.log_for(slow.case) as log:
         library, old = slow.seen.build.library, OldBuild(fast.seen.build.library)
-        comparison = BuildComparison(session, slow.case, slow.model, library, old, log)
-        measured = comparison.with_grown_layers(comparison.measure(Confirmation.TWICE)[0])
+        comparison = BuildComparison(BuildPair(session, slow.case, slow.model, library, old, log))
+        measured, _ = comparison.measure(Confirmation.TWICE)
     outcomes = {Verdict.REGRESSED: SLOWER, Verdict.INCONCLUSIVE: UNDECIDED}
     remarks = (*comparison.notes, *comparison.warnings)
     return Slowdown(outcomes.get(measured.verdict, Outcome.PASS), findings, measured, remarks)

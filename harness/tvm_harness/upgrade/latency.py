@@ -10,8 +10,9 @@ from tvm_harness.steps.failures import step
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
 from tvm_harness.suites.latency.baseline_comparison import TimingResult
-from tvm_harness.suites.latency.comparison import BuildComparison, Confirmation, OldBuild
+from tvm_harness.suites.latency.comparison import BuildComparison, Confirmation
 from tvm_harness.suites.latency.conditions import machine_for_timing
+from tvm_harness.suites.latency.pairs import BuildPair, OldBuild
 from tvm_harness.workers.log import Log
 
 
@@ -26,10 +27,10 @@ def time_both(
     log: Log,
 ) -> TimingResult:
     old_build = OldBuild(before.library, old.tvm)
-    comparison = BuildComparison(new, case, model, after.library, old_build, log)
+    comparison = BuildComparison(BuildPair(new, case, model, after.library, old_build, log))
     with machine_for_timing(new, case):
         measured, old_samples = comparison.measure(Confirmation.TWO_OF_THREE)
-        measured = comparison.with_memory(comparison.with_grown_layers(measured))
+        measured = comparison.with_memory(measured)
     measured = replace(
         measured,
         is_advisory=True,

@@ -17,9 +17,10 @@ from tvm_harness.steps.failures import step
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
 from tvm_harness.store.baselines import Baselines
-from tvm_harness.suites.latency.comparison import BuildComparison, Confirmation, OldBuild
+from tvm_harness.suites.latency.comparison import BuildComparison, Confirmation
 from tvm_harness.suites.latency.conditions import baseline_key, onnxruntime_seconds
 from tvm_harness.suites.latency.costs import CompileCost, compile_growth
+from tvm_harness.suites.latency.pairs import BuildPair, OldBuild
 from tvm_harness.workers.log import Log
 
 # A library grows by whole pages, and one page is a large fraction of a tiny library.
@@ -45,7 +46,7 @@ def compare_with_baseline(
     if baseline is not None and baseline.model == baseline_key(model):
         stored = (baseline.samples, baseline.run_memory, baseline.fingerprint, baseline.library)
         old = OldBuild(store.build(baseline), session.baseline_tvm, *stored)
-    comparison = BuildComparison(session, case, model, build.library, old, log)
+    comparison = BuildComparison(BuildPair(session, case, model, build.library, old, log))
     confirmation = Confirmation.NONE if options.update_baseline else Confirmation.TWICE
     measured, old_samples = comparison.measure(confirmation)
     reference_seconds = onnxruntime_seconds(session, case, model, measured.fingerprint, log)
@@ -60,7 +61,6 @@ def compare_with_baseline(
         verdict = Verdict.MODEL_CHANGED if old is None else Verdict.FINGERPRINT_CHANGED
         measured = replace(measured, verdict=verdict)
     else:
-        measured = comparison.with_grown_layers(measured)
         measured = _compared(session, measured, old_samples, build, baseline)
         warnings.append(measured.drift_warning)
         if measured.method == "stored":

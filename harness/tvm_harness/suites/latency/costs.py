@@ -1,12 +1,17 @@
 """Measures what a build costs besides its latency, and decides when such a cost has grown."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from tvm_harness.core.measurement import Measurement
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import BuildInfo
 from tvm_harness.core.units import format_bytes, format_seconds
-from tvm_harness.devices.lease import Lease
+from tvm_harness.devices.lease import Device, Lease
+from tvm_harness.steps.execute import request_for
+from tvm_harness.suites.latency.pairs import BuildPair
 
 # The heap and transparent huge pages make the memory of one build vary by about this much.
 _MEMORY_SLACK = 4 * 2**20
@@ -46,7 +51,37 @@ def start_up(lease: Lease, library: Path, inputs: Path) -> StartUp:
     return StartUp(load_seconds, first_run_seconds, held, peak)
 
 
-def memory_growth(before: int | None, after: int | None, threshold: float) -> str | None:
+def with_run_memory(
+    pair: BuildPair, measured: Measurement, note: Callable[[str], None]
+) -> Measurement:
+    """Add the memory of a run, and its growth since the old build."""
+    if measured.fingerprint.emulated:
+        return measured  # the figure would include the emulator's own memory
+    session, old = pair.session, pair.old
+
+    def memory_of(library: Path, device: Device) -> int | None:
+        request = request_for(session, pair.case, pair.log)
+        return device.use(request, lambda lease: start_up(lease, library, pair.inputs)).run_memory
+
+    device = session.devices.device(pair.case.device)
+    now = memory_of(pair.library, device)
+    if old is None or measured.ratio is None or measured.is_identical:
+        return replace(measured, run_memory=now)
+    threshold = session.config.project.settings.latency.memory_threshold
+    was = old.run_memory if old.fingerprint == measured.fingerprint else None
+    # The stored figure may be from another runtime, so it fails a build only if nothing else can.
+    if old.library and (was is None or _memory_growth(was, now, threshold)):
+        was = memory_of(old.library, pair.old_device)
+    if was is None or now is None:
+        note("the memory of a run was not compared, because one build's is unknown")
+    elif _memory_growth(was, now, threshold):
+        # A GPU's figure includes other programs, so a growth must show twice.
+        now = min(now, memory_of(pair.library, device) or now)
+    growth = tuple(filter(None, [_memory_growth(was, now, threshold)]))
+    return replace(measured, run_memory=now, growth=growth)
+
+
+def _memory_growth(before: int | None, after: int | None, threshold: float) -> str | None:
     if before is None or after is None or after <= before * (1 + threshold) + _MEMORY_SLACK:
         return None
     return f"the memory of a run grew from {format_bytes(before)} to {format_bytes(after)}"

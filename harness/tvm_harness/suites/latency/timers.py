@@ -17,14 +17,17 @@ _BUSY_WAITING, _BUSY_CORES = 0.1, 0.25
 class MachineLoad:
     """What else the device did during the samples."""
 
-    def __init__(self) -> None:
+    def __init__(self, leases: int = 1) -> None:
+        """The idle threads of each further lease keep spinning, and are not other programs."""
+        self._leases = leases
         self._seconds = self._waited = self._others = 0.0
 
     def add(self, sampled: Sampled, runs: int, threads: int) -> None:
         seconds = sum(sampled.seconds) * runs
         self._seconds += seconds
         self._waited += min(sampled.waited_seconds, seconds)
-        self._others += max(sampled.runnable - threads, 0) * seconds
+        own = 1 + self._leases * (threads - 1)
+        self._others += max(sampled.runnable - own, 0) * seconds
 
     def warning(self, device: DeviceFingerprint) -> str | None:
         if not self._seconds:

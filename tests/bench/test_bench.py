@@ -71,6 +71,12 @@ def test_the_layers_are_in_the_models_terms_at_every_level(project):
     assert "Use net-native-fast" in found["builds"][0]["conclusion"]
 
 
+def test_a_function_of_the_runtime_counts_for_its_node(project):
+    project.shipped("nonzero_then_add")
+    (build,) = bench(project, "nonzero_then_add")["builds"]
+    assert "NonZero" in max(build["layers"], key=lambda layer: layer["seconds"])["operators"]
+
+
 def test_every_combination_is_timed_with_its_own_threads_and_sizes(project):
     project.model("m", "g (float[N,64] a, float[64,64] b) => (float[N,64] y) { y = MatMul(a, b) }")
     found = bench(project, "m", "--threads=1,2", "--sizes=N=2", "--sizes=N=512")

@@ -6,7 +6,7 @@ from tvm_harness.bench.samplers import CorrectBuild
 from tvm_harness.compare.ratios import compare_ratio
 from tvm_harness.core.benchmark import OperatorTime, TimedBuild
 from tvm_harness.core.layers import Layer, LayerKind
-from tvm_harness.core.units import format_ratio
+from tvm_harness.core.units import format_ratio, format_share
 from tvm_harness.matrix.levels import FAST
 from tvm_harness.runner.commands import slowdown_command, tune_command
 from tvm_harness.steps.session import Session
@@ -62,15 +62,16 @@ def _efficiency(timed: TimedBuild, layers: Sequence[Layer]) -> str:
     operations, seconds = sum(x.operations for x in layers), sum(x.seconds for x in layers)
     if not (timed.peaks and operations and seconds and all(x.is_float32 for x in layers)):
         return ""
-    return f", at {operations / seconds / timed.peaks.operations:.0%} of the peak arithmetic"
+    share = format_share(operations / seconds / timed.peaks.operations)
+    return f", at {share} of the peak arithmetic"
 
 
 def _faster_build(
     session: Session, build: CorrectBuild, timed: TimedBuild, others: Sequence[TimedBuild]
 ) -> str | None:
     alike = [each for each in others if (each.sizes, each.threads) == (timed.sizes, timed.threads)]
-    best = min(alike, key=lambda each: each.median_seconds)
-    factor = timed.median_seconds / best.median_seconds
+    best = min(alike, key=_against_the_fastest)
+    factor = _against_the_fastest(timed) / _against_the_fastest(best)
     if timed.standing != "slower" or factor < 1 + _CLOSE:
         return None
     advice = f"Use {best.id}, which was {format_ratio(factor)} as fast"
@@ -80,6 +81,10 @@ def _faster_build(
         return f"{advice}."
     command = slowdown_command(session.config.options, build.case_as_run, str(best.opt_level))
     return f"{advice}, or find the pass with: {command}"
+
+
+def _against_the_fastest(timed: TimedBuild) -> float:
+    return timed.ratio_to_fastest.value if timed.ratio_to_fastest else 1.0
 
 
 def _untried_advice(session: Session, build: CorrectBuild, layers: Sequence[Layer]) -> str:

@@ -22,7 +22,7 @@ from tvm_harness.workers.reference import jobs
 from tvm_harness.workers.worker import LazyWorker, WorkerFailed
 
 # The layers are timed in some of the rounds, so that they see the same load as the whole.
-_PROFILE_EVERY, _MAX_PROFILED_RUNS = 2, 3
+_PROFILE_EVERY, _MAX_PROFILED_RUNS = 2, 10
 _ESTIMATES = 3
 
 

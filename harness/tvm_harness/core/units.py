@@ -49,6 +49,10 @@ def format_ratio(ratio: float) -> str:
     return f"{ratio:.2f}×" if 0.1 <= ratio < 2 else format_factor(ratio)
 
 
+def format_share(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.095 else f"{share:.1%}"
+
+
 def slug(text: str) -> str:
     """Make text safe to use in an id or a file name."""
     return re.sub(r"[^\w.=+]+", "-", text).strip("-.") or "unnamed"

@@ -7,7 +7,7 @@ from tabulate import tabulate
 from tvm_harness.core.benchmark import Benchmark, OperatorTime, TimedBuild
 from tvm_harness.core.layers import Layer
 from tvm_harness.core.record import Record
-from tvm_harness.core.units import format_bytes, format_ratio, format_seconds
+from tvm_harness.core.units import format_bytes, format_ratio, format_seconds, format_share
 from tvm_harness.wire.jobs import Peaks
 from tvm_harness.wire.words import plural, shortened
 
@@ -149,7 +149,7 @@ def rate_of(layer: Layer, peaks: Peaks | None) -> str:
         unit, peak = "GFLOP/s", peaks and peaks.operations
     else:
         unit, peak = "GOP/s", None
-    return f"{_number(rate / _GIGA)} {unit}" + (f", {rate / peak:.0%}" if peak else "")
+    return f"{_number(rate / _GIGA)} {unit}" + (f", {format_share(rate / peak)}" if peak else "")
 
 
 def _times(build: TimedBuild, parts: Sequence[Layer | OperatorTime]) -> list[str]:

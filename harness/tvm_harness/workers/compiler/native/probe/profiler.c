@@ -77,10 +77,14 @@ EXPORTED(instrument) {
     is_innermost = 1;
     started = nanoseconds();
   } else if (is_innermost) {
-    append("%.1000s\t%lld\t%d", name, (long long)(nanoseconds() - started), allocations);
+    // A function of the runtime, such as the one for NonZero, returns its output instead.
+    int has_result = arguments[3].type_index == kTVMFFITensor;
+    int outputs = has_result ? 1 : allocations;
+    append("%.1000s\t%lld\t%d", name, (long long)(nanoseconds() - started), outputs);
     for (int i = 4; has_values && !error && i < count; ++i) {
       if (arguments[i].type_index == kTVMFFITensor) error = summarise(arguments[i]);
     }
+    if (has_values && has_result && !error) error = summarise(arguments[3]);
     append("\n");
     is_innermost = allocations = 0;
   }

@@ -87,19 +87,21 @@ def _in_rounds(
     starts: Sequence[StartUp],
     limits: RoundLimits,
 ) -> list[Measured]:
-    ours, runs, peaks = list[BuildSampler](), list[OnnxruntimeRun](), {}
+    ours, runs = list[BuildSampler](), list[OnnxruntimeRun]()
     for number, each in enumerate(builds):
         shared.lease.switch_to(session.target_of(each.case).kind)
         ours.append(BuildSampler(shared, str(number), each))
         device = ours[-1].fingerprint
-        if not (device in peaks or device.gpu or device.emulated):
-            peaks[device] = shared.lease.measure_peaks()
         runs.append(onnxruntime_run(each.model, device))
         if not device.emulated:
             reference.add(runs[-1], shared)
     if any(run.threads > 1 for run in runs):
         limits = replace(limits, shortest_sample=_THREADED_SAMPLE_SECONDS)
+    cpus = {s.fingerprint: s for s in ours if not (s.fingerprint.gpu or s.fingerprint.emulated)}
+    before = {device: sampler.measure_peaks() for device, sampler in cpus.items()}
     rounds = sample_in_rounds([*ours, *reference.samplers.values()], limits)
+    # Load can only lower a peak, and it may have come or gone during the rounds.
+    peaks = {device: _highest(before[device], s.measure_peaks()) for device, s in cpus.items()}
     their_rounds = dict(zip(reference.samplers, rounds[len(ours) :], strict=True))
     their_profiles = reference.profiles()
     warning = shared.load.warning(max((s.fingerprint for s in ours), key=lambda d: d.threads))
@@ -118,3 +120,9 @@ def _in_rounds(
         )
         for build, sampler, own, start, run in zip(builds, ours, rounds, starts, runs, strict=False)
     ]
+
+
+def _highest(first: Peaks | None, second: Peaks | None) -> Peaks | None:
+    if first is None or second is None:
+        return first or second
+    return Peaks(max(first.operations, second.operations), max(first.bytes, second.bytes))

@@ -18,6 +18,7 @@ from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.suites.latency.profiling import Profiler
 from tvm_harness.suites.latency.sampling import Rounds
 from tvm_harness.suites.latency.timers import MachineLoad, Timer
+from tvm_harness.wire.jobs import Peaks
 from tvm_harness.workers.reference import jobs
 from tvm_harness.workers.worker import LazyWorker, WorkerFailed
 
@@ -84,6 +85,10 @@ class BuildSampler:
         if next(self._turns) % _PROFILE_EVERY == 0:
             self.profiler.add_runs(min(count, _MAX_PROFILED_RUNS))
         return samples
+
+    def measure_peaks(self) -> Peaks | None:
+        self._shared.use_for(self._build)
+        return self._shared.lease.measure_peaks()
 
 
 class OnnxruntimeSampler:

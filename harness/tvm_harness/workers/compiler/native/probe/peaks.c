@@ -12,7 +12,9 @@ typedef int (*Task)(int number, TaskGroup* group, void* data);
 // TVM's runtime sets this when it loads the library.
 int (*__TVMBackendParallelLaunch)(Task task, void* data, int tasks);
 
-enum { kSteps = 1 << 20, kTries = 8, kCopyBytes = 64 << 20 };
+enum { kSteps = 1 << 20, kCopyBytes = 64 << 20 };
+// Long enough to outlast a short burst of work by another user of the core.
+enum { kLeastTries = 4, kLeastNanoseconds = 250 * 1000 * 1000 };
 static volatile float factor = 0.5f, sink;
 
 // Enough independent sums to fill the pipelines, and few enough to stay in registers.
@@ -63,8 +65,8 @@ static int copy(int number, TaskGroup* group, void* memory) {
 }
 
 static double fastest_seconds(Task task, void* data) {
-  int64_t least = INT64_MAX;
-  for (int i = 0; i < kTries; ++i) {
+  int64_t least = INT64_MAX, end = nanoseconds() + kLeastNanoseconds;
+  for (int i = 0; i < kLeastTries || nanoseconds() < end; ++i) {
     int64_t start = nanoseconds();
     __TVMBackendParallelLaunch(task, data, 0);
     int64_t taken = nanoseconds() - start;

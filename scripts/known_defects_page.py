@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from tvm_harness.core.result import Outcome
-from tvm_harness.hunt.known_defects import KnownDefects
-from tvm_harness.hunt.pass_order import SHUFFLED
-from tvm_harness.hunt.records import Defect
+from tvm_harness.failures.defects import SHUFFLED, Defect
+from tvm_harness.store.known_defects import KnownDefects
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/known-defects.md"

@@ -43,7 +43,7 @@ def shared_fork_servers(folder):
 
     def environment_at(python):
         own = own_environment(python)
-        return tvms.get(own.python, own)
+        return own if own.package else tvms.get(own.python, own)
 
     def driver_for(tvm, native):
         if not isinstance(tvm, _SharedTvm):

@@ -8,7 +8,7 @@ import pytest
 from tests.helpers.hunts import HUNT, hunt
 from tests.helpers.models import DATA, ROOT
 from tests.helpers.projects import Folder, cli
-from tvm_harness.hunt.known_defects import KnownDefects
+from tvm_harness.store.known_defects import KnownDefects
 
 
 @pytest.fixture

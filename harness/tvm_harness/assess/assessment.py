@@ -133,10 +133,11 @@ def _add_fast_builds(
 
 
 def _missing_operators(session: Session, case: Case) -> list[str]:
-    info, known = describe_model(session, case.model), session.tvm.installation.operators
+    info = describe_model(session, case.model)
     if isinstance(info, Stop):
         return []
-    return [name for name in info.operators if name not in (*known, *info.functions)]
+    lacking = (name for name in info.operators if session.lacks_converter(case.model, name))
+    return [name for name in lacking if name not in info.functions]
 
 
 def _with_evidence(found: Assessment, best: Variation) -> Assessment:

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import takewhile
 
 from msgspec.structs import replace
@@ -39,14 +40,8 @@ class BlockerSearch:
 
     def run(self, whole: Variation) -> None:
         with subgraphs_of(self._session, whole) as subgraphs:
-            cut = self._survey(subgraphs, whole)
-            everything = range(len(subgraphs.graph.nodes))
-            if len(everything) > 2 * _NODES_AT_ONCE:
-                starts = everything[::_NODES_AT_ONCE]
-                self._clear(subgraphs, [everything[n : n + _NODES_AT_ONCE] for n in starts], cut)
-            for input_set in whole.model.input_sets:
-                subgraphs.open(whole, input_set)
-                self._clear(subgraphs, [everything], cut)
+            self.unexamined = subgraphs.why_not_reducible
+            cut = set[int]() if self.unexamined else self._examine(subgraphs, whole)
         if not cut:
             failure = whole.seen.failures[0]
             self.unexamined = self.unexamined or "the model fails, but none of its subgraphs does"
@@ -54,6 +49,17 @@ class BlockerSearch:
                 failure.operator or "", failure.node or "", failure.outcome, failure.message
             )
             self._causes.setdefault(origin_of(failure), whole_model)
+
+    def _examine(self, subgraphs: Subgraphs, whole: Variation) -> set[int]:
+        cut = self._survey(subgraphs, whole)
+        everything = range(len(subgraphs.graph.nodes))
+        if len(everything) > 2 * _NODES_AT_ONCE:
+            starts = everything[::_NODES_AT_ONCE]
+            self._clear(subgraphs, [everything[n : n + _NODES_AT_ONCE] for n in starts], cut)
+        for input_set in whole.model.input_sets:
+            subgraphs.open(whole, input_set)
+            self._clear(subgraphs, [everything], cut)
+        return cut
 
     def _survey(self, subgraphs: Subgraphs, whole: Variation) -> set[int]:
         """One import finds all the nodes that raise or lose a shape.
@@ -138,13 +144,15 @@ class BlockerSearch:
         lost: LostShape | None,
         cut: set[int],
     ) -> None:
-        graph, known = subgraphs.graph, self._session.tvm.installation.operators
+        graph = subgraphs.graph
         node = graph.nodes[position]
-        if not (node.op == "If" and self._is_in_a_branch(subgraphs, position)) and node.op in known:
+        lacks = partial(self._session.lacks_converter, subgraphs.model)
+        is_inner = node.op == "If" and self._is_in_a_branch(subgraphs, position)
+        if not (is_inner or lacks(node.op)):
             self._note(node, failure, lost)
         listed = {each.operator for each in self.blockers}
         for operator in (node.op, *(inner for inner in node.inner if inner not in listed)):
-            if operator not in known:
+            if lacks(operator):
                 text = f"TVM's importer has no {operator}"
                 self._note(node, Failure(Outcome.IMPORT_ERROR, "import", text), None, operator)
         cut.add(position)

@@ -78,7 +78,7 @@ def export_build(
     )
     target, changed_by = session.target_of(best.case), best.seen.changed_by
     is_own = level.has_functions or level.has_own_passes or level.applies_database
-    is_plain = not (target.is_gpu or is_own or level.is_stock)
+    is_plain = not (target.is_gpu or is_own or level.is_stock or model.bound.importer)
     context, records = build_context(session, best.case, model), _records_of(level, own_folder)
     passes = [
         dataclasses.replace(call, args=(RECORDS,)) if call.name == APPLY_DATABASE else call

@@ -11,11 +11,12 @@ from tvm_harness.triage.variations import Variation
 def advice_when_blocked(
     session: Session, found: Assessment, whole: Variation
 ) -> tuple[Advice, ...]:
-    known, texts = session.tvm.installation.operators, list[str]()
+    texts = list[str]()
     operators = dict.fromkeys(each.operator for each in found.blockers if each.operator)
-    if missing := ", ".join(name for name in operators if name not in known):
+    lacking = [name for name in operators if session.lacks_converter(whole.case.model, name)]
+    if missing := ", ".join(lacking):
         texts.append(f"export the model without {missing}, or run those nodes outside TVM")
-    if whole.seen.model is not None and any(name in known for name in operators):
+    if whole.seen.model is not None and len(lacking) < len(operators):
         command = shrink_command(
             session.config.options, replace(whole.case, sizes=whole.model.sizes)
         )

@@ -25,12 +25,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:
-    if not (arguments.models or arguments.harness_model):
+    if not (arguments.models or arguments.harness_model or arguments.harness_operator):
         raise UsageError("name a model, as in: tvm-harness check model.onnx")
     with recorded_session(arguments) as (session, recording):
         config = session.config
         is_timed = arguments.latency or config.options.update_baseline
         cases = named_cases(session, LATENCY if is_timed else ACCURACY)
+        if config.options.operator and not cases:
+            raise UsageError(f"no model has the operator {' or '.join(config.options.operator)}")
         refuse_to_time(cases if is_timed else [])
         plan = plan_run(
             config, [PlannedCase(LATENCY if is_timed else output_suite(c), c) for c in cases]

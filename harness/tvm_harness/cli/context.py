@@ -79,10 +79,12 @@ def timed_say() -> Callable[[str], None]:
 
 def named_cases(session: Session, suite: Suite = ACCURACY) -> list[Case]:
     """The cases of the named models, which may be zoo models, operator tests or both."""
-    if not session.config.options.model:
+    options = session.config.options
+    if not (options.model or options.operator):
         return []
     matrix = Matrix(session.config, SUITES)
-    return suite.cases(session, matrix) + CONFORMANCE.cases(session, matrix)
+    tests = CONFORMANCE.cases(session, matrix) if options.model else []
+    return suite.cases(session, matrix) + tests
 
 
 def add_one_model(parser: argparse.ArgumentParser) -> None:

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from tvm_harness.cli.context import config_of, session_of, timed_say
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.evidence import Evidence
-from tvm_harness.hunt.known_defects import KnownDefects
-from tvm_harness.matrix.options import ONE_BUILD, add_options, positive
+from tvm_harness.matrix.options import ONE_BUILD, add_options, positive, split_words
 from tvm_harness.report.hunt import describe_hunts
 from tvm_harness.report.terminal import printable
 from tvm_harness.report.verdict import Exit, exit_code_for
 from tvm_harness.store.files import shown
+from tvm_harness.store.known_defects import KnownDefects
 
 _OPTIONS = (*ONE_BUILD, "shard", "compile_only", "tvm_python", "update_expectations")
 
@@ -45,6 +45,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="generate graphs for this long (default 600)",
     )
     add("--seed", type=_whole, metavar="N", help="default: today's date, as YYYYMMDD")
+    add(
+        "--operator",
+        dest="harness_operator",
+        action="append",
+        metavar="NAME",
+        help="generate every graph around this ONNX operator",
+    )
+    add(
+        "--pass",
+        dest="passes",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="generate graphs that this Relax pass rewrites",
+    )
     add("--more-passes", action="store_true", help="also try other Relax passes, in varied orders")
     add(
         "--keep-graphs",
@@ -56,15 +71,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:
-    from tvm_harness.hunt.options import hunt_options_of
+    from tvm_harness.hunt.options import Aim, hunt_options_of
     from tvm_harness.hunt.targets import hunt_on_all_targets
 
     config = config_of(arguments)
     settings = config.project.settings.hunt
     settings = replace(settings, more_passes=arguments.more_passes or settings.more_passes)
     hunt_options = hunt_options_of(settings, arguments.graphs, arguments.time, arguments.seed)
-    hunt_options = replace(hunt_options, graphs_folder=arguments.keep_graphs)
+    aim = Aim(passes=tuple(split_words(arguments.passes)))
+    hunt_options = replace(hunt_options, aim=aim, graphs_folder=arguments.keep_graphs)
+    path = KnownDefects(config.results).path
     with session_of(config) as session:
+        # A project's first hunt creates the file, but a checkout's own bugs do not belong in it.
+        session.start()
+        saves = config.options.update_expectations or (
+            not path.exists() and session.tvm.is_installed
+        )
+        hunt_options = replace(hunt_options, saves_defects=saves)
         try:
             hunts = hunt_on_all_targets(session, hunt_options, timed_say())
         finally:
@@ -76,13 +99,13 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     if hunts[-1].was_interrupted:
         parts.append("It was interrupted. Run the same command to resume.")
         code = Exit.INTERRUPTED
-    elif any(hunt.new or hunt.mended for hunt in hunts):
-        path = KnownDefects(config.results).path
+    elif saves and any(hunt.new or hunt.mended for hunt in hunts):
         parts.append(f"Updated {shown(path)}; commit it with {shown(path.with_suffix(''))}/")
     # List each defect once, for the first target and device on which it was found.
     defects = {each.name: each for hunt in reversed(hunts) for each in hunt.defects}
     data = {
         "seed": hunts[0].seed,
+        "versions": hunts[0].versions,
         "graphs": sum(hunt.graphs for hunt in hunts),
         "defects": list(defects.values()),
         "unchecked": evidence.unchecked,

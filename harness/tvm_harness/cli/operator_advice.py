@@ -68,7 +68,7 @@ def _advise(session: Session, spec: ModelSpec, wrong: list[Expectation]) -> Oper
                     for name in failing
                     if any(set(tests.get(name, ())) <= set(n) for n in nodes)
                 ]
-    importable, info = session.tvm.installation.operators, model.info
-    unsupported = [name for name in info.operators if name not in importable]
+    info = model.info
+    unsupported = [name for name in info.operators if session.lacks_converter(spec, name)]
     met = {operator: names for operator, names in known_wrong.items() if names}
     return OperatorAdvice(unsupported, met, [n for n in unsupported if n in info.functions])

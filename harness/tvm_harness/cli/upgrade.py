@@ -9,7 +9,8 @@ from msgspec.structs import asdict, replace
 from tvm_harness.cli.context import recorded_session, timed_say
 from tvm_harness.cli.report import add_forms, check_report_file, rendered
 from tvm_harness.cli.result import CommandResult
-from tvm_harness.core.errors import UsageError
+from tvm_harness.core.errors import HarnessError, UsageError
+from tvm_harness.core.upgrade import UNDECIDED_TIMING
 from tvm_harness.matrix.options import ONE_BUILD, add_options, positive
 from tvm_harness.report.terminal import printable
 from tvm_harness.report.upgrade import describe_upgrade
@@ -29,20 +30,36 @@ def configure(parser: argparse.ArgumentParser) -> None:
         dest="before",
         required=True,
         metavar="PYTHON",
-        help="the Python with the TVM that you use now",
+        help="the Python with the TVM that you use now, or a checkout of it",
     )
     add(
         "--to",
         dest="harness_tvm_python",
         metavar="PYTHON",
-        help="the Python with the new TVM (default: the harness's own)",
+        help="the Python with the new TVM, or a checkout of it (default: the harness's own)",
     )
     add("--budget", type=positive, default=120, metavar="SECONDS", help=seconds)
+    add("--bisect", action="store_true", help="for `git bisect run`: exit 125 if it cannot tell")
     add_forms(parser)
-    add_options(add, [*ONE_BUILD, "nightly"])
+    add_options(add, [*ONE_BUILD, "nightly", "operator"])
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:
+    if not arguments.bisect:
+        return _compare(arguments)
+    try:
+        answer = _compare(arguments)
+    except HarnessError as error:
+        return CommandResult(
+            f"It cannot be tested: {error}", {"error": str(error)}, Exit.CANNOT_TELL
+        )
+    if answer.code is Exit.INTERRUPTED or answer.data["verdict"] == "unsafe":
+        return answer
+    is_undecided = any(note.cause == UNDECIDED_TIMING for note in answer.data["notes"])
+    return replace(answer, code=Exit.CANNOT_TELL) if answer.code or is_undecided else answer
+
+
+def _compare(arguments: argparse.Namespace) -> CommandResult:
     from tvm_harness.upgrade.comparison import Compared, compare_cases
     from tvm_harness.upgrade.summary import cases_of_upgrade, sum_up, with_traces
 
@@ -71,8 +88,10 @@ def run(arguments: argparse.Namespace) -> CommandResult:
                 done.append(each)
             order = {id(each): position for position, each in enumerate(planned)}
             done.sort(key=lambda each: order[id(each.planned)])
-            untraced = sum_up(old, new, done, is_complete=True)
-            upgrade = with_traces(old, new, untraced, done, arguments.budget, say)
+            found = sum_up(old, new, done, is_complete=True)
+            if not arguments.bisect:
+                found = with_traces(old, new, found, done, arguments.budget, say)
+            upgrade = found
         was_interrupted = upgrade is None
         upgrade = upgrade or sum_up(old, new, done, is_complete=False)
         recording.note(upgrade=upgrade)

@@ -1,10 +1,43 @@
 """A known failure, and the case that it applies to."""
 
+from typing import Annotated
+
+from msgspec import Meta
+
+from tvm_harness.core.device import EMULATED_GPUS
 from tvm_harness.core.record import Record, TomlRecord
 from tvm_harness.core.result import CaseResult, Outcome, WrongOutput
-from tvm_harness.wire.releases import Release
+from tvm_harness.wire.releases import Release, release_of
 
 LATEST: Release = (10**6, 0)
+# One release, or a range such as `0.26..0.27` or `0.26..`.
+Releases = Annotated[str, Meta(pattern=r"^\d+\.\d+(\.\.(\d+\.\d+)?)?$")]
+
+
+def ends_of(releases: str) -> tuple[Release, Release]:
+    start, is_range, end = releases.partition("..")
+    last = (release_of(end) if end else LATEST) if is_range else release_of(start)
+    return release_of(start), last
+
+
+class Setup(Record, frozen=True):
+    """What decides which known failures apply."""
+
+    release: Release
+    target_kind: str
+    target: str
+    device: str
+    is_emulated_gpu: bool
+
+    @staticmethod
+    def of(result: CaseResult) -> "Setup":
+        where = (result.target_kind, result.target, result.device, result.is_of_emulated_gpu)
+        return Setup(release_of(result.tvm_version), *where)
+
+    @property
+    def named_device(self) -> str:
+        """Empty for this machine, whose failures are expected on every device."""
+        return "" if self.device in ("local", *EMULATED_GPUS) else self.device
 
 
 class CaseKey(Record, frozen=True, order=True):

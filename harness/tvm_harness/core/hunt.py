@@ -26,6 +26,13 @@ class ReportedDefect(Record, frozen=True, kw_only=True):
     folder: str
     reduced_model: str
     reproducer: str
+    upstream_test: str | None = None
+    # As in the file of known defects.
+    neighbour_of: str = ""
+    plain: bool | None = None
+    upstream: str = ""
+    # For a defect that is new only to this TVM, target or device: where it is known.
+    known_elsewhere: str = ""
 
 
 class OperatorCounts(Record, frozen=True):
@@ -50,8 +57,15 @@ class Hunt(Record, frozen=True, kw_only=True):
     resumed: int = 0
     was_interrupted: bool = False
     defects: tuple[ReportedDefect, ...]
-    # Known defects whose models now pass.
+    # Known defects whose models now pass, and whose neighbours show no new defect.
     mended: tuple[str, ...] = ()
+    # Those whose models pass, but whose neighbours show these new defects.
+    not_mended: dict[str, tuple[str, ...]] = {}
+    # The options that choose its graphs and levels, apart from the seed.
+    options: tuple[str, ...] = ()
+    is_aimed: bool = False
+    # The TVM that it tested.
+    versions: dict[str, str] = {}
     # The number of failures that are not reported, for each reason.
     set_aside: dict[str, int] = {}
     # In how many graphs each pass changed the module.

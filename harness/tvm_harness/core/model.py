@@ -1,10 +1,12 @@
 """A model's manifest, and the description of its file."""
 
 import math
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from tvm_harness.core.conformance import OperatorTest
 from tvm_harness.core.device import Share
@@ -17,6 +19,13 @@ MAX_SIZE_SETS = 100
 PREPARE_MODES = ("bind", "inline", "fold")
 Size = Annotated[int, Meta(ge=0)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
+# A user's `module:function`, or a table of `from_onnx`'s options.
+ImporterSetting = str | dict[str, Any]
+
+
+def check_importer(importer: ImporterSetting | None) -> None:
+    if isinstance(importer, str) and not re.fullmatch(r"[^:]+:\w+", importer):
+        raise ValueError('write `importer` as "module:function", or as a table of options')
 
 
 class Source(TomlRecord, frozen=True):
@@ -104,6 +113,7 @@ class Manifest(TomlRecord, frozen=True):
     # These replace the project's settings of the same names, for this model.
     opt_levels: Annotated[tuple[int | str, ...], Meta(min_length=1)] | None = None
     targets: Annotated[tuple[str | dict[str, Any], ...], Meta(min_length=1)] | None = None
+    importer: ImporterSetting | None = None
     source: Source = Source()
     dims: dict[str, Size] = {}
     # Each set of sizes is a separate case.
@@ -113,6 +123,9 @@ class Manifest(TomlRecord, frozen=True):
     comparators: tuple[Comparator, ...] = ()
     latency: LatencyRule = LatencyRule()
     tuning: TuningRule = TuningRule()
+
+    def __post_init__(self) -> None:
+        check_importer(self.importer)
 
 
 class ModelSpec(Record, frozen=True):
@@ -128,6 +141,13 @@ class ModelSpec(Record, frozen=True):
     # Why the model cannot be used, if its manifest is already known to be wrong.
     problem: str | None = None
     test: OperatorTest | None = None
+    # For a part of a model: the folder of that model's manifest, which may hold its importer.
+    home: Path | None = None
+
+    def part_in(self, path: Path, manifest: Manifest = Manifest()) -> "ModelSpec":  # noqa: B008
+        """A model that was cut from this one, and is imported in the same way."""
+        own = replace(manifest, source=Source(file=path.name), importer=self.manifest.importer)
+        return ModelSpec(path.stem, path, path.stem, own, home=self.home or self.path.parent)
 
 
 class InputInfo(Record, frozen=True):

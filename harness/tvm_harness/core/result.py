@@ -113,6 +113,9 @@ class Failure(Record, frozen=True, omit_defaults=True):
     input_set: str = ""
     # Whether it is a bug in the harness itself.
     is_internal: bool = False
+    # If TVM raised it: the `FILE:LINE` in TVM, and the traceback. A stored run has that in its log.
+    source: str | None = None
+    traceback: str = ""
 
     def __post_init__(self) -> None:
         if len(self.message) > MAX_MESSAGE_LENGTH:

@@ -43,6 +43,8 @@ class Run(Record, frozen=True, kw_only=True):
     seed: int
     machine: dict[str, str]
     versions: dict[str, str] = {}
+    # The folder of the package `tvm`, unless it is an installed one.
+    tvm_folder: str | None = None
     compile_only: bool = False
     # False if the run was interrupted or killed.
     complete: bool = False

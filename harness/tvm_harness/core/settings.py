@@ -6,6 +6,7 @@ from msgspec import Meta
 
 from tvm_harness.core.case import Pass
 from tvm_harness.core.device import DeviceSpec, Seconds, Share
+from tvm_harness.core.model import ImporterSetting, check_importer
 from tvm_harness.core.record import TomlRecord
 
 MAX_INPUT_SETS = 100
@@ -31,6 +32,7 @@ class Settings(TomlRecord, frozen=True):
     results: str = "results"
     targets: tuple[str | dict[str, Any], ...] = ("llvm",)
     opt_levels: tuple[int | str, ...] = (0, 1, 2, 3)
+    importer: ImporterSetting | None = None
     pipelines: dict[str, str | tuple[str | Pass, ...]] = {}
     precisions: dict[str, Literal["float16", "bfloat16"]] = {}
     devices: dict[str, DeviceSpec] = {}
@@ -46,6 +48,9 @@ class Settings(TomlRecord, frozen=True):
     input_seed: Annotated[int, Meta(ge=0)] = 0
     cache_dir: str | None = None
     cache_size: str = "20G"
+
+    def __post_init__(self) -> None:
+        check_importer(self.importer)
 
     @property
     def allowance_seconds(self) -> float:

@@ -6,6 +6,8 @@ from tvm_harness.core.evidence import Unchecked
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Outcome
 
+UNDECIDED_TIMING = "the timing is undecided"
+
 
 class Divergence(Record, frozen=True):
     """The first stage after which the two versions' IR differs, and stays different."""

@@ -28,7 +28,8 @@ class _Driver:
     def __init__(self, tvm: TvmEnvironment, native: NativeTools) -> None:
         variables = native.emulator_variables()
         self._reports = Path(tempfile.mkdtemp(prefix="tvm-harness-emulator-"))
-        self.tvm = TvmEnvironment(tvm.python, variables | {REPORTS: str(self._reports)})
+        variables = tvm.variables | variables | {REPORTS: str(self._reports)}
+        self.tvm = TvmEnvironment(tvm.python, variables)
 
     def close(self) -> None:
         self.tvm.close()
@@ -54,7 +55,8 @@ class _Driver:
 class EmulatedGpu(LocalDevice):
     def __init__(self, tvm: TvmEnvironment, spec: DeviceSpec, native: NativeTools) -> None:
         self._driver = _Driver(tvm, native)
-        super().__init__(self._driver.tvm, spec)
+        self.tvm = self._driver.tvm
+        super().__init__(self.tvm, spec)
 
     @contextlib.contextmanager
     def hold(self, request: LeaseRequest) -> Iterator[Lease]:

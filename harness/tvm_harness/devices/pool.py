@@ -39,6 +39,11 @@ class DevicePool:
                 self._devices[key] = self._open(spec)
             return self._devices[key]
 
+    def local_tvm_for(self, spec: DeviceSpec) -> TvmEnvironment:
+        """The TVM in which a script on this machine stands in for that device."""
+        device = self.device(spec) if spec.is_local else None
+        return device.tvm if isinstance(device, EmulatedGpu) else self._tvm
+
     def request(
         self, spec: DeviceSpec, target: ResolvedTarget, log: Log, weight_bytes: int = 0
     ) -> LeaseRequest:

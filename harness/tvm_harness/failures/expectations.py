@@ -4,17 +4,16 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from tvm_harness.core.device import EMULATED_GPUS
-from tvm_harness.core.expectation import CaseKey, Expectation, FurtherFailure
+from tvm_harness.core.expectation import CaseKey, Expectation, FurtherFailure, Setup
 from tvm_harness.core.result import CaseResult, Outcome, Status
 from tvm_harness.failures.changes import with_set, worsening
 from tvm_harness.failures.origin import matches_expectation
-from tvm_harness.wire.releases import Release, release_of
+from tvm_harness.failures.scopes import applicable, is_own, joined, outside
 
 
 def status_of(result: CaseResult, known: Sequence[Expectation]) -> tuple[Status, str | None]:
     """The status of a result whose outcome can be expected, and the reason for that status."""
-    expected = _applicable(result, known)
+    expected = applicable(Setup.of(result), known)
     if result.is_unjudged:
         if expected and expected.outcome is result.outcome:
             return Status.SKIPPED, expected.note or "accepted without being checked"
@@ -52,15 +51,14 @@ def accept(result: CaseResult, known: Sequence[Expectation]) -> list[Expectation
     """Update one case's expectations so that they accept this result, and change nothing else."""
     if not status_of(result, known)[0].fails:
         return list(known)
-    release, old = release_of(result.tvm_version), _applicable(result, known)
+    setup = Setup.of(result)
+    release, old = setup.release, applicable(setup, known)
     # A result from a named device or from a target with options is recorded only for that device or
     # target, so that it does not overwrite what others show.
-    key, device = CaseKey.of(result, result.target), _named_device(result)
+    key, device = CaseKey.of(result, result.target), setup.named_device
     kept = [e for e in known if e is not old]
     if old is not None:
-        is_own = old.key == key and old.device in (device, result.device)
-        is_alike = old.emulated == result.is_of_emulated_gpu
-        kept += _outside(old, release) if is_own and is_alike else [old]
+        kept += outside(old, release) if is_own(old, setup) else [old]
     if not status_of(result, kept)[0].fails:
         return kept
     failure = result.failure
@@ -87,32 +85,14 @@ def accept(result: CaseResult, known: Sequence[Expectation]) -> list[Expectation
     twin = next((e for e in known if _is_met(e, result) and e.device == device), None)
     if annotated := twin or old:
         new = replace(new, note=annotated.note, comments=annotated.comments)
-    return _joined(new, kept)
+    return joined(new, kept)
 
 
 def general_first(results: Iterable[CaseResult]) -> list[CaseResult]:
     """The order in which to accept results, since each may change what applies to later ones."""
-    return sorted(results, key=lambda r: (bool(_named_device(r)), r.target != r.target_kind))
-
-
-def _applicable(result: CaseResult, known: Iterable[Expectation]) -> Expectation | None:
-    """The expectation for this release.
-
-    The most specific wins: by device, by whether the GPU is emulated, then by target.
-    """
-    release, emulated = release_of(result.tvm_version), result.is_of_emulated_gpu
-    found = [e for e in known if e.first <= release <= e.last and e.device in ("", result.device)]
-    # For a real GPU, only the emulator's failures count as expectations.
-    found = [e for e in found if emulated or not e.emulated or e.outcome.is_defect]
-
-    def closeness(e: Expectation) -> tuple[str, bool, bool]:
-        return e.device, e.emulated == emulated, e.key.target == result.target
-
-    return max(found, key=closeness, default=None)
-
-
-def _named_device(result: CaseResult) -> str:
-    return "" if result.device in ("local", *EMULATED_GPUS) else result.device
+    return sorted(
+        results, key=lambda r: (bool(Setup.of(r).named_device), r.target != r.target_kind)
+    )
 
 
 def _is_met(expectation: Expectation, result: CaseResult) -> bool:
@@ -137,22 +117,3 @@ def _unexpected_stop(expected: Expectation, result: CaseResult) -> str | None:
 
 def _magnitude(error: float | None) -> float | None:
     return float(f"{error:.1g}") if error else None
-
-
-def _outside(expectation: Expectation, release: Release) -> list[Expectation]:
-    before = replace(expectation, last=(release[0], release[1] - 1))
-    after = replace(expectation, first=(release[0], release[1] + 1))
-    return [part for part in (before, after) if part.first <= part.last and part.last[1] >= 0]
-
-
-def _joined(new: Expectation, others: list[Expectation]) -> list[Expectation]:
-    """Merge `new` with an identical expectation for an adjacent release."""
-    rest = []
-    for other in others:
-        same = replace(other, first=new.first, last=new.last) == new
-        ends = ((other.last, new.first), (new.last, other.first))
-        if same and any((major, minor + 1) == start for (major, minor), start in ends):
-            new = replace(new, first=min(new.first, other.first), last=max(new.last, other.last))
-        else:
-            rest.append(other)
-    return [*rest, new]

@@ -1,31 +1,32 @@
 """Runs a hunt on one target and device: first the known defects, then generated graphs."""
 
 import contextlib
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from tvm_harness.core.case import Case, place_of
 from tvm_harness.core.evidence import Part, Unchecked
-from tvm_harness.core.hunt import Hunt
+from tvm_harness.core.hunt import Hunt, ReportedDefect
 from tvm_harness.core.record import key_of
+from tvm_harness.failures.defects import Defect
+from tvm_harness.hunt.aims import missed_aims
 from tvm_harness.hunt.checker_pool import CheckerPool, open_checkers
-from tvm_harness.hunt.defect_folders import copy_graph, folder_of, has_folder, reported
+from tvm_harness.hunt.defect_folders import copy_graph, has_folder, reported
 from tvm_harness.hunt.diagnosis import OUT_OF_TIME, REASONS
 from tvm_harness.hunt.feedback import Feedback
-from tvm_harness.hunt.jobs import ListGeneratedOperators, SaveAsText
+from tvm_harness.hunt.jobs import ListGeneratedOperators
 from tvm_harness.hunt.journal import journal_of, resume
-from tvm_harness.hunt.known_defects import KnownDefects
-from tvm_harness.hunt.options import HuntOptions, todays_seed
+from tvm_harness.hunt.neighbours import hunt_neighbours, neighbours_each
+from tvm_harness.hunt.options import HuntOptions, hunt_arguments, todays_seed
 from tvm_harness.hunt.pass_order import PASSES
-from tvm_harness.hunt.records import Defect, GraphRecord
+from tvm_harness.hunt.records import GraphRecord
 from tvm_harness.hunt.regressions import KnownDefectRun, level_for, rerun
 from tvm_harness.hunt.search import GraphResult, GraphSearch
 from tvm_harness.hunt.seed_graphs import SeedGraphs
+from tvm_harness.hunt.standing import Standing
 from tvm_harness.hunt.stats import HuntStats
 from tvm_harness.matrix.sharding import parse_shard
 from tvm_harness.report.hunt import headline_of
@@ -33,8 +34,7 @@ from tvm_harness.standalone.rendering import own_modules
 from tvm_harness.steps.session import Session
 from tvm_harness.store.cache import code_digest
 from tvm_harness.store.files import shown
-from tvm_harness.triage.bug_report import MODEL, triage_folder
-from tvm_harness.wire.releases import release_of
+from tvm_harness.triage.bug_report import triage_folder
 from tvm_harness.wire.words import plural
 from tvm_harness.workers.threads import as_finished, in_order
 
@@ -56,6 +56,7 @@ def run_campaign(
         hunting = _Campaign(session, checkers, cases, seed_graphs, hunt_options, say)
         try:
             hunting.rerun_known()
+            hunting.confirm_fixes()
             hunting.search()
         except KeyboardInterrupt:
             return replace(hunting.result(), was_interrupted=True)
@@ -92,22 +93,26 @@ class _Campaign:
         )
         self._case, levels = cases[0], [case.level for case in cases]
         config = session.config
-        self._known = KnownDefects(config.results)
-        self._entries = self._known.read()
+        self._standing = Standing(session, self._case)
         self._journal = journal_of(config.results, self._key(cases, seed_graphs))
         self._earlier = resume(self._journal, partial(has_folder, session))
         if (seed := hunt_options.seed) is None:
             seed = self._earlier[0].seed if self._earlier else todays_seed()
-        self._search = GraphSearch(seed, levels, hunt_options.shuffles_passes, seed_graphs)
-        self._stats = HuntStats(checkers.session, (defect.name for defect in self._entries))
+        self._search = GraphSearch(
+            seed, levels, hunt_options.shuffles_passes, seed_graphs, hunt_options.aim
+        )
+        self._stats = HuntStats(checkers.session, (d.name for d in self._standing.entries))
         self._reruns: list[KnownDefectRun] = []
+        # For each known defect whose model passes: the new defects of its neighbours.
+        self._passing: dict[str, tuple[str, ...]] = {}
         self._feedback: dict[int, Feedback] = {}
         self._resumed = 0
         self._warnings: list[str] = []
 
     def rerun_known(self) -> None:
         search, collector = self._search, self._stats.collector
-        due = [(d, level_for(d, search.levels, search.shuffles_passes)) for d in self._entries]
+        entries = self._standing.entries
+        due = [(d, level_for(d, search.levels, search.generates_levels)) for d in entries]
         due = [(defect, level) for defect, level in due if level is not None]
         if due:
             self._say(f"running the models of {plural(len(due), 'known defect')}")
@@ -116,7 +121,7 @@ class _Campaign:
             defect, level = due[place]
             assert level is not None
             with self._checkers.one(f"known-{place}") as checker:
-                return rerun(checker, self._known, defect, level)
+                return rerun(checker, self._standing.file, defect, level)
 
         done = dict(as_finished(one, range(len(due)), self._session.config.at_once))
         self._reruns = [done[place] for place in range(len(due))]
@@ -131,6 +136,18 @@ class _Campaign:
                 graph = search.explain_failures(checker, graph, collector.feedback())
                 tried = self._stats.settle(graph, 0, each.defect.seed)
                 collector.add(tried.defects, tried.patterns)
+
+    def confirm_fixes(self) -> None:
+        """A defect counts as fixed only by a hunt that could have met it."""
+        passing = [each for each in self._reruns if each.seen.failure is None and each.seen.was_run]
+        passing = [each for each in passing if self._standing.can_be_fixed(each.defect)]
+        count, at_once = neighbours_each(len(passing)), self._session.config.at_once
+        for each in passing:
+            self._say(f"{each.defect.name} passes; trying {count} of its neighbours")
+            met = hunt_neighbours(self._checkers, self._search, self._stats, each, count, at_once)
+            operators = set(each.defect.operators)
+            related = (d for d in self._new() if d.name in met and operators & set(d.operators))
+            self._passing[each.defect.name] = tuple(defect.name for defect in related)
 
     def search(self) -> None:
         index, count = parse_shard(self._session.config.options.shard or "1/1")
@@ -169,30 +186,18 @@ class _Campaign:
                 self._checkers.clear(str(graph.number))
 
     def finish(self) -> None:
-        """A fixed defect keeps its model, so that it is reported as new if it comes back."""
         if self._options.saves_defects:
-            version = self._session.tvm.version
-            changed = {d.name: replace(d, mended_in=version) for d in self._fixed()}
-            changed |= {d.name: replace(d, mended_in=None) for d in self._new()}
-            had = {defect.name for defect in self._entries}
-            with tempfile.TemporaryDirectory() as folder:
-                added = (defect for defect in self._new() if defect.name not in had)
-                models = {d.name: self._model_to_store(d, Path(folder)) for d in added}
-                self._known.update(changed.values(), models)
+            plain = {r.defect.name: r.is_plain for r in self._reruns if r.is_plain is not None}
+            self._standing.save(self._new(), self._fixed(), plain)
         self._journal.remove()
-
-    def _model_to_store(self, defect: Defect, folder: Path) -> Path:
-        """As text, which can be reviewed, unless that would change the model or its inputs."""
-        binary, text = folder_of(self._session, defect) / MODEL, folder / f"{defect.name}.onnxtxt"
-        return text if self._session.onnx.ask(SaveAsText(binary, text)) else binary
 
     def result(self) -> Hunt:
         session, stats, search = self._session, self._stats, self._search
-        new = {defect.name for defect in self._new()}
         passes = [step.name for level in search.levels for step in level.passes]
         # A user's function is reported under the names of the passes that it returns.
         passes = [name for name in passes if ":" not in name]
         passes += PASSES if search.shuffles_passes else ()
+        passes += search.aim.passes
         generated_operators = session.onnx.ask(
             ListGeneratedOperators(session.tvm.installation.operators)
         )
@@ -205,11 +210,12 @@ class _Campaign:
             from_models=stats.from_models,
             seconds=round(self._spent, 1),
             resumed=self._resumed,
-            defects=tuple(
-                reported(session, defect, name not in new, stats.met[name])
-                for name, defect in stats.collector.defects.items()
-            ),
+            defects=tuple(map(self._reported, stats.collector.defects.values())),
             mended=tuple(defect.name for defect in self._fixed()),
+            not_mended={name: found for name, found in self._passing.items() if found},
+            options=hunt_arguments(session.config.options, self._options, self._case),
+            is_aimed=bool(search.aim.options),
+            versions=session.versions,
             set_aside={reason: stats.met[reason] for reason in REASONS if stats.met[reason]},
             passes={name: stats.passes[name] for name in (*passes, *stats.passes)},
             operators=stats.operator_counts(generated_operators),
@@ -229,6 +235,8 @@ class _Campaign:
             if not stats.checked_at[level.name]:
                 why = f"none of {plural(stats.graphs, 'graph')} could be {verb} at {level.label}"
                 yield Unchecked(Part.LEVEL, level.label, why, is_needed=True)
+        if stats.graphs:
+            yield from missed_aims(self._search.aim, stats.graphs, stats.checked_with, stats.passes)
         if count := stats.met[OUT_OF_TIME]:
             why = f"the failures of {plural(count, 'graph')} were not diagnosed in time"
             yield Unchecked(Part.CASE, "graphs", why)
@@ -270,25 +278,17 @@ class _Campaign:
         return f"graph {graph.number} has an undiagnosed {failures}; triage {shown(path)}"
 
     def _new(self) -> list[Defect]:
-        known = {defect.name for defect in self._entries if not self._should_be_gone(defect)}
-        return [d for name, d in self._stats.collector.defects.items() if name not in known]
-
-    def _should_be_gone(self, defect: Defect) -> bool:
-        """A fix says nothing about an older TVM, or about another target or device."""
-        if defect.mended_in is None or not defect.was_found_on(self._case):
-            return False
-        return release_of(self._session.tvm.version) >= release_of(defect.mended_in)
+        found = self._stats.collector.defects.values()
+        return [defect for defect in found if not self._standing.is_known(defect)]
 
     def _fixed(self) -> list[Defect]:
-        """A defect counts as fixed only by a hunt that could have met it."""
-        release = release_of(self._session.tvm.version)
-        return [
-            each.defect
-            for each in self._reruns
-            if each.seen.failure is None and each.seen.was_run and each.defect.mended_in is None
-            if each.defect.was_found_on(self._case)
-            if not each.defect.tvm or release >= release_of(each.defect.tvm)
-        ]
+        return [d for d in self._standing.entries if self._passing.get(d.name) == ()]
+
+    def _reported(self, defect: Defect) -> ReportedDefect:
+        is_known = self._standing.is_known(defect)
+        found = reported(self._session, defect, is_known, self._stats.met[defect.name])
+        elsewhere = "" if is_known else self._standing.known_elsewhere(defect)
+        return replace(found, known_elsewhere=elsewhere)
 
     def _key(self, cases: Sequence[Case], seed_graphs: SeedGraphs) -> str:
         """A hash of everything that must be unchanged for an interrupted hunt to resume."""
@@ -297,11 +297,13 @@ class _Campaign:
             (
                 self._options.seed,
                 self._options.shuffles_passes,
+                self._options.aim,
                 options.shard,
                 options.compile_only,
             ),
             (self._case.device.name, self._checkers.tooling.target, [case.level for case in cases]),
             [own_modules(session, case.level) for case in cases],
             [case.model.key for case in seed_graphs.cases],
+            session.config.importer_of(self._case.model),
             (session.tvm.installation.identity, session.onnx.versions, code_digest()),
         )

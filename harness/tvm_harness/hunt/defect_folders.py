@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from tvm_harness.core.hunt import ReportedDefect
+from tvm_harness.failures.defects import Defect
 from tvm_harness.hunt.jobs import GeneratedGraph
-from tvm_harness.hunt.records import Defect
 from tvm_harness.steps.session import Session
 from tvm_harness.store import files
 from tvm_harness.store.output_folders import OutputFolder
 from tvm_harness.triage.bug_report import MODEL, REPRODUCER, triage_folder, write_bug_report
 from tvm_harness.triage.findings import Findings
+from tvm_harness.triage.upstream_test import UPSTREAM_TEST
 from tvm_harness.triage.variations import Variation
 from tvm_harness.workers.reference.jobs import PrintModel
 
@@ -34,7 +35,7 @@ def write_folder(
     reduced: Variation,
     generated: GeneratedGraph,
     is_type_failure: bool,
-) -> None:
+) -> Findings:
     is_only_built = session.config.options.compile_only
     found = Findings(
         model=defect.name,
@@ -47,15 +48,18 @@ def write_folder(
         reason=defect.reason,
         guilty_pass=defect.guilty_pass,
         reduced_nodes=tuple(node.label for node in generated.graph.nodes),
-        drawn_by=f"graph {defect.graph} of tvm-harness hunt --seed={defect.seed}",
+        drawn_by=f"a neighbour of {defect.neighbour_of}"
+        if defect.neighbour_of
+        else f"graph {defect.graph} of tvm-harness hunt --seed={defect.seed}",
         versions=session.versions,
         compile_only=is_only_built,
         emulated=reduced.case.device.is_emulated_gpu and not is_only_built,
     )
     text = session.onnx.ask(PrintModel(Path(generated.file)))
     folder = OutputFolder(folder_of(session, defect), is_ours=True)
-    write_bug_report(
-        session, reduced, text, found, folder, generated.graph if is_type_failure else None
+    real_types = generated.graph if is_type_failure else None
+    return write_bug_report(
+        session, reduced, text, generated.graph.nodes, found, folder, real_types
     )
 
 
@@ -73,4 +77,5 @@ def reported(session: Session, defect: Defect, is_known: bool, met: int) -> Repo
         folder=str(folder),
         reduced_model=str(folder / MODEL),
         reproducer=str(folder / REPRODUCER),
+        upstream_test=str(test) if (test := folder / UPSTREAM_TEST).exists() else None,
     )

@@ -1,7 +1,6 @@
 """Diagnoses one failure: finds a small graph, the lowest level, and the pass at fault."""
 
 import math
-from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -17,7 +16,7 @@ from tvm_harness.failures.origin import (
 from tvm_harness.hunt.checker import GraphChecker, LevelResult, OutOfTime
 from tvm_harness.hunt.feedback import Feedback
 from tvm_harness.hunt.jobs import GeneratedGraph
-from tvm_harness.hunt.records import Defect, FailurePattern
+from tvm_harness.hunt.records import FailurePattern
 from tvm_harness.hunt.shrinking import (
     ShrunkGraph,
     check_again,
@@ -85,7 +84,7 @@ def _trace(
     )
     if traced.cause:
         return traced
-    if cause := _known_without_blame(traced, feedback.defects):
+    if cause := _known_without_blame(traced, feedback):
         return replace(traced, cause=cause)
     if traced.passing is None:
         if (shrunk := with_other_failure(checker, traced.shrunk)).other_failure:
@@ -111,11 +110,12 @@ def _at_lowest_level(checker: GraphChecker, shrunk: ShrunkGraph) -> TracedFailur
     return TracedFailure(replace(shrunk, seen=lowest), passing=boundary.passing)
 
 
-def _known_without_blame(traced: TracedFailure, defects: Sequence[Defect]) -> str:
+def _known_without_blame(traced: TracedFailure, feedback: Feedback) -> str:
     """The name of the defect, if it can be recognised without the builds that blame needs."""
     seen, needs_pass = traced.shrunk.seen, traced.passing is not None
     assert seen.failure is not None
     found = ReducedFailure.of(seen.failure, traced.shrunk.generated.operators, seen.level.name)
+    defects = feedback.possible_defects(seen.failure.outcome, traced.shrunk.generated.features)
     return next((d.name for d in defects if is_same_before_blame(d.reduced, found, needs_pass)), "")
 
 

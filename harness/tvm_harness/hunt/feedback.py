@@ -7,15 +7,16 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from tvm_harness.core.record import Record
-from tvm_harness.core.result import Failure
+from tvm_harness.core.result import Failure, Outcome
+from tvm_harness.failures.defects import Defect
 from tvm_harness.failures.origin import Match, is_same_defect, origin_of
-from tvm_harness.hunt.records import Defect, FailurePattern, Features, GraphRecord, contains
+from tvm_harness.hunt.records import FailurePattern, Features, GraphRecord, contains
 
 # Let some graphs trigger a known defect anyway, to detect a pattern that is too broad.
 _MAX_AVOIDED = 0.95
 # Avoid a pass's defect less often: it masks only other bugs in that pass.
 _MAX_AVOIDED_AT_A_PASS = 0.7
-_RELIABLE_PRECISION = 0.5
+_RELIABLE_PRECISION, _STRICT_PRECISION = 0.5, 0.9
 _MAX_PATTERNS = 8
 _REMEMBERED, _PLANS_KEPT = 2000, 8
 
@@ -36,10 +37,23 @@ class Feedback(Record, frozen=True):
     patterns: tuple[ScoredPattern, ...] = ()
     # For each pass: how many graphs it has changed, and the plans of the most recent ones.
     changes: dict[str, tuple[int, tuple[tuple[str, ...], ...]]] = {}
+    # For an aimed graph: a known wrong answer excuses only its own form of an operator.
+    is_strict: bool = False
 
     @property
     def reliable(self) -> list[FailurePattern]:
-        return [each.pattern for each in self.patterns if each.precision >= _RELIABLE_PRECISION]
+        return [each.pattern for each in self.patterns if self._is_reliable(each)]
+
+    def possible_defects(self, outcome: Outcome, features: Features) -> list[Defect]:
+        """The known defects of which a reduced graph may be an example."""
+        if not (self.is_strict and outcome.is_wrong_answer):
+            return list(self.defects)
+        causes = {each.cause for each in self.reliable if contains(features, each.part)}
+        causes |= {s.pattern.cause for s in self.patterns if contains(s.pattern.part, features)}
+        return [defect for defect in self.defects if defect.name in causes]
+
+    def _is_reliable(self, scored: ScoredPattern) -> bool:
+        return scored.precision >= (_STRICT_PRECISION if self.is_strict else _RELIABLE_PRECISION)
 
     def avoided(self, rng: random.Random) -> tuple[Features, ...]:
         def share(each: ScoredPattern) -> float:
@@ -49,12 +63,12 @@ class Feedback(Record, frozen=True):
 
         return tuple(each.pattern.part for each in self.patterns if rng.random() < share(each))
 
-    def favoured(self, rng: random.Random) -> tuple[str, ...]:
-        """The plan of a graph that made a pass change the module.
+    def favoured(self, rng: random.Random, only: str | None = None) -> tuple[str, ...]:
+        """The plan of a graph that made a pass, or `only` that pass, change the module.
 
         Rarely active passes are preferred.
         """
-        if not (changes := [self.changes[name] for name in sorted(self.changes)]):
+        if not (changes := [self.changes[n] for n in sorted(self.changes) if only in (None, n)]):
             return ()
         return rng.choice(rng.choices(changes, [1 / count for count, _ in changes])[0][1])
 
@@ -71,9 +85,7 @@ class Feedback(Record, frozen=True):
         ]
         is_named = failure.is_in_build and failure.outcome.endswith("-error")
         for each in alike:
-            if contains(features, each.pattern.part) and (
-                is_named or each.precision >= _RELIABLE_PRECISION
-            ):
+            if contains(features, each.pattern.part) and (is_named or self._is_reliable(each)):
                 return each.pattern
         return alike[0].pattern if is_named and len(alike) >= _MAX_PATTERNS else None
 
@@ -92,13 +104,14 @@ class FeedbackCollector:
         changes = {name: (self._changed[name], plans) for name, plans in self._plans.items()}
         return Feedback(tuple(self.defects.values()), tuple(self._patterns.values()), changes)
 
-    def known_as(self, defect: Defect, features: Features) -> Defect | None:
+    def known_as(self, defect: Defect, features: Features, is_strict: bool) -> Defect | None:
         """The known defect that this is.
 
         Its graph may have extra nodes that could not be removed.
         """
-        within = {s.cause for s in self.feedback().reliable if contains(features, s.part)}
-        for other in self.defects.values():
+        feedback = replace(self.feedback(), is_strict=is_strict)
+        within = {s.cause for s in feedback.reliable if contains(features, s.part)}
+        for other in feedback.possible_defects(defect.outcome, features):
             if is_same_defect(other.reduced, defect.reduced, contains=other.name in within):
                 return other
         return None

@@ -44,6 +44,11 @@ class GenerateGraph(Job[GeneratedGraph]):
     # The plan of an earlier graph, to generate again with new choices, or a graph to start from.
     plan: tuple[str, ...] = ()
     seed_graph: Path | None = None
+    # Whether the seed graph's nodes are varied too, and not only its sizes.
+    varies_nodes: bool = False
+    # The operator that it must contain, or a pass that should rewrite it.
+    operator: str | None = None
+    pass_name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -93,3 +98,5 @@ class CutSeedGraphs(Job[list[str]]):
     inputs: Path
     count: int
     folder: Path
+    # If any are given, each subgraph starts at one of these operators.
+    operators: tuple[str, ...] = ()

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.record import to_json
-from tvm_harness.hunt.records import Defect, GraphRecord
+from tvm_harness.failures.defects import Defect
+from tvm_harness.hunt.records import GraphRecord
 from tvm_harness.store import files
 from tvm_harness.store.journal import Journal
 

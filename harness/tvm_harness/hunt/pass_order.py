@@ -1,10 +1,11 @@
 """Generates a level from a random sequence of Relax passes that should preserve results."""
 
 import random
+from collections.abc import Sequence
 
 from tvm_harness.core.case import Level, Pass
+from tvm_harness.failures.defects import SHUFFLED
 
-SHUFFLED = "shuffled"
 # Passes that change the precision, the signature or the calling convention are excluded.
 _ON_OPERATORS = (
     *("AdjustMatmulOrder", "CombineParallelMatmul", "ExpandMatmulOfSum", "FuseTransposeMatmul"),
@@ -23,11 +24,18 @@ _SORTS = [(o, d) for o in ("depth-first", "breadth-first") for d in ("from-input
 PASSES = (*_ON_OPERATORS, *_ON_ANY_MODULE, *_ON_KERNELS)
 
 
-def shuffled_level(rng: random.Random) -> Level:
-    early = rng.sample([*_ON_OPERATORS, *_ON_ANY_MODULE], rng.randint(4, 12))
+def shuffled_level(rng: random.Random, wanted: Sequence[str] = (), is_alone: bool = False) -> Level:
+    """It has the `wanted` passes and, unless `is_alone`, a random choice of the others."""
+    first_choices = [*_ON_OPERATORS, *_ON_ANY_MODULE]
+    early = [] if is_alone else rng.sample(first_choices, rng.randint(4, 12))
+    for name in wanted:
+        if name in first_choices and name not in early:
+            early.insert(rng.randint(0, len(early)), name)
     # It must run before LegalizeOps, which would treat batch normalisation as training mode.
     early.insert(rng.randint(0, len(early)), "DecomposeOpsForInference")
-    late = rng.sample([*_ON_ANY_MODULE, *_ON_KERNELS, "FuseOps"], rng.randint(1, 5))
+    late_choices = [*_ON_ANY_MODULE, *_ON_KERNELS, "FuseOps"]
+    late = [] if is_alone else rng.sample(late_choices, rng.randint(1, 5))
+    late += [name for name in wanted if name in _ON_KERNELS and name not in late]
     if "FuseOps" in late:
         late.insert(late.index("FuseOps"), "AnnotateTIROpPattern")
         late.append("FuseTIR")

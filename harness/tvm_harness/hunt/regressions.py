@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from tvm_harness.core.case import Level
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.record import Record
 from tvm_harness.failures.changes import worsening
+from tvm_harness.failures.defects import SHUFFLED, Defect
 from tvm_harness.failures.origin import Match, ReducedFailure, is_same_defect, origin_of
 from tvm_harness.hunt.checker import GraphChecker, LevelResult
 from tvm_harness.hunt.defect_folders import write_folder
 from tvm_harness.hunt.jobs import GeneratedGraph, LoadGraph
-from tvm_harness.hunt.known_defects import KnownDefects
-from tvm_harness.hunt.pass_order import SHUFFLED
-from tvm_harness.hunt.records import Defect, FailurePattern
+from tvm_harness.hunt.records import FailurePattern
 from tvm_harness.matrix.levels import levels_below
+from tvm_harness.store.known_defects import KnownDefects
 from tvm_harness.triage.variations import Variation
 from tvm_harness.workers.worker import WorkerFailed
 
@@ -22,6 +24,8 @@ class KnownDefectRun(Record, frozen=True):
     defect: Defect
     generated: GeneratedGraph
     seen: LevelResult
+    # As the key `plain` of the defect, under this TVM.
+    is_plain: bool | None = None
 
     @property
     def still_reproduces(self) -> bool:
@@ -57,12 +61,13 @@ def rerun(
         generated = checker.reference.call(LoadGraph(known.model_of(defect), checker.new_path()))
     except WorkerFailed as failed:
         raise UsageError(f"{failed}; restore it, or {known.how_to_forget(defect)}") from None
-    found = KnownDefectRun(defect, generated, *checker.check(generated, [level]))
+    found = KnownDefectRun(defect, generated, checker.check(generated, [level])[0])
     if not found.still_reproduces:
-        found = KnownDefectRun(
-            defect, generated, *checker.check(generated, [level], optimised=[level.name])
-        )
+        found = replace(found, seen=checker.check(generated, [level], optimised=[level.name])[0])
     if found.still_reproduces:
         reduced = Variation(checker.case_of(generated, level), found.seen.observation)
-        write_folder(checker.session, defect, reduced, generated, found.seen.is_type_failure)
+        report = write_folder(
+            checker.session, defect, reduced, generated, found.seen.is_type_failure
+        )
+        return replace(found, is_plain=report.is_plain)
     return found

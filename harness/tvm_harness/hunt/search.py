@@ -1,7 +1,10 @@
 """Generates one graph, checks it, and diagnoses any failure that is not yet known."""
 
+import dataclasses
 import random
 from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from tvm_harness.core.case import Level
 from tvm_harness.core.errors import InfrastructureError
@@ -11,6 +14,7 @@ from tvm_harness.hunt.checker import GraphChecker, LevelResult
 from tvm_harness.hunt.diagnosis import TracedFailure, trace
 from tvm_harness.hunt.feedback import Feedback
 from tvm_harness.hunt.jobs import GeneratedGraph, GenerateGraph
+from tvm_harness.hunt.options import Aim
 from tvm_harness.hunt.pass_order import shuffled_level
 from tvm_harness.hunt.records import FailurePattern
 from tvm_harness.hunt.seed_graphs import SeedGraphs
@@ -18,9 +22,10 @@ from tvm_harness.steps.failures import Stop, failure_of
 from tvm_harness.workers.worker import WorkerFailed
 
 _FAVOURED, _FROM_THE_ZOO, _FROM_NAMED_MODELS = 0.15, 0.1, 0.5
+_FAVOURED_FOR_A_PASS = 0.6
 # One graph in this many uses LLVM's optimiser, at its last level.
 OPTIMISED_EVERY = 8
-_MAX_CRASHES = 3
+_MAX_CRASHES = 6
 
 
 class GraphResult(Record, frozen=True):
@@ -31,6 +36,8 @@ class GraphResult(Record, frozen=True):
     # The known patterns that explain its failures, and the failures that had to be diagnosed.
     met: Sequence[FailurePattern]
     traced: Sequence[TracedFailure]
+    # Whether it was generated for an operator, a pass or a given model, with no steering.
+    is_aimed: bool = False
 
 
 class GraphSearch(Record, frozen=True):
@@ -38,13 +45,18 @@ class GraphSearch(Record, frozen=True):
     levels: Sequence[Level]
     shuffles_passes: bool
     seed_graphs: SeedGraphs
+    aim: Aim = Aim()
+
+    @property
+    def generates_levels(self) -> bool:
+        return self.shuffles_passes or bool(self.aim.missing_passes)
 
     def graph(self, checker: GraphChecker, number: int, feedback: Feedback) -> GraphResult:
-        generated, is_from_a_model = self.generate_graph(checker, number, feedback)
-        seen = self.check(checker, number, generated)
-        return self.explain_failures(
-            checker, GraphResult(number, generated, seen, is_from_a_model, (), ()), feedback
-        )
+        generated = self.generate_graph(checker, number, feedback)
+        seen, is_from_a_model = self.check(checker, number, generated), generated.uses_seed_graph
+        is_aimed = bool(self.aim.options) or (is_from_a_model and self.seed_graphs.are_named)
+        graph = GraphResult(number, generated, seen, is_from_a_model, (), (), is_aimed)
+        return self.explain_failures(checker, graph, feedback)
 
     def check(
         self, checker: GraphChecker, number: int, generated: GeneratedGraph
@@ -55,14 +67,16 @@ class GraphSearch(Record, frozen=True):
             if self._rng(number, "optimise").random() < 1 / OPTIMISED_EVERY
             else []
         )
-        if self.shuffles_passes:
-            levels.append(shuffled_level(self._rng(number, "passes")))
+        if self.generates_levels:
+            rng, wanted = self._rng(number, "passes"), self.aim.missing_passes
+            levels.append(shuffled_level(rng, wanted, is_alone=not self.shuffles_passes))
         return checker.check(generated, levels, optimised)
 
     def explain_failures(
         self, checker: GraphChecker, graph: GraphResult, feedback: Feedback
     ) -> GraphResult:
         met, traced, names = [], [], [seen.level.name for seen in graph.seen]
+        feedback = replace(feedback, is_strict=graph.is_aimed)
         waiting = [(graph.generated, seen) for seen in _distinct_failures(graph.seen)]
         while waiting:
             generated, seen = waiting.pop(0)
@@ -74,43 +88,58 @@ class GraphSearch(Record, frozen=True):
             elif seen.failure.outcome.is_defect:
                 traced.append(trace(checker, generated, seen, feedback))
                 waiting += filter(None, [traced[-1].shrunk.other_failure])
-        return GraphResult(
-            graph.number, graph.generated, graph.seen, graph.is_from_a_model, met, traced
-        )
+        return replace(graph, met=met, traced=traced)
 
     def generate_graph(
         self, checker: GraphChecker, number: int, feedback: Feedback
-    ) -> tuple[GeneratedGraph, bool]:
-        """Also return whether the graph starts from a part of a model."""
-        session, rng, seed_graph = checker.session, self._rng(number, "source"), None
-        share = _FROM_NAMED_MODELS if session.config.options.model else _FROM_THE_ZOO
-        if rng.random() < share and self.seed_graphs.cases:
-            seed_graphs = self.seed_graphs.of(rng.choice(self.seed_graphs.cases))
-            seed_graph = (
-                None
-                if isinstance(seed_graphs, Stop) or not seed_graphs
-                else rng.choice(seed_graphs)
+    ) -> GeneratedGraph:
+        rng, models = self._rng(number, "source"), self.seed_graphs
+        share = _FROM_NAMED_MODELS if models.are_named else _FROM_THE_ZOO
+        model = rng.choice(models.cases) if rng.random() < share and models.cases else None
+        parts = models.of(model) if model else []
+        operators = checker.session.tvm.installation.operators
+        job = GenerateGraph(f"{self.seed} {number}", operators, checker.new_path())
+        if not isinstance(parts, Stop) and parts:
+            job = dataclasses.replace(
+                job, seed_graph=rng.choice(parts), varies_nodes=models.are_named
             )
-        plan = feedback.favoured(rng) if seed_graph is None and rng.random() < _FAVOURED else ()
-        avoided = feedback.avoided(self._rng(number, "steering"))
-        operators, crashes = session.tvm.installation.operators, 0
-        while True:
-            seed = f"{self.seed} {number} {crashes}"
-            try:
-                job = GenerateGraph(seed, operators, checker.new_path(), avoided, plan, seed_graph)
-                generated = checker.reference.call(job)
-                return generated, generated.uses_seed_graph
-            except WorkerFailed as failed:
-                # onnxruntime can crash on a node that is not valid.
-                crashes += 1
-                if failed.worker_error.how == "raised" or crashes == _MAX_CRASHES:
-                    cause = failure_of(failed.worker_error).message
-                    raise InfrastructureError(
-                        f"graph {number} cannot be generated: {cause}"
-                    ) from None
+        elif self.aim.options:
+            job = self._aimed(job, number, feedback)
+        elif rng.random() < _FAVOURED:
+            job = dataclasses.replace(job, plan=feedback.favoured(rng))
+        if not (self.aim.options or job.varies_nodes):
+            job = dataclasses.replace(job, avoided=feedback.avoided(self._rng(number, "steering")))
+        generated = generated_by(checker, job)
+        if model and job.seed_graph:
+            models.note_use(model, generated.uses_seed_graph)
+        return generated
+
+    def _aimed(self, job: GenerateGraph, number: int, feedback: Feedback) -> GenerateGraph:
+        rng, operators = self._rng(number, "aim"), self.aim.operators
+        choice = rng.randrange(len(self.aim.options))
+        if choice < len(operators):
+            return dataclasses.replace(job, operator=operators[choice])
+        name = self.aim.passes[choice - len(operators)]
+        plan = feedback.favoured(rng, name) if rng.random() < _FAVOURED_FOR_A_PASS else ()
+        return dataclasses.replace(job, pass_name=name, plan=plan)
 
     def _rng(self, number: int, purpose: str) -> random.Random:
         return random.Random(f"{self.seed} {number} {purpose}")
+
+
+def generated_by(checker: GraphChecker, job: GenerateGraph) -> GeneratedGraph:
+    crashes = 0
+    while True:
+        try:
+            return checker.reference.call(dataclasses.replace(job, seed=f"{job.seed} {crashes}"))
+        except WorkerFailed as failed:
+            # onnxruntime can crash on a node that is not valid.
+            crashes += 1
+            if failed.worker_error.how == "raised" or crashes == _MAX_CRASHES:
+                cause = failure_of(failed.worker_error).message
+                raise InfrastructureError(
+                    f"graph {job.seed} cannot be generated: {cause}"
+                ) from None
 
 
 def _distinct_failures(seen: Sequence[LevelResult]) -> list[LevelResult]:

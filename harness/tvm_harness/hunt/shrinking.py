@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from tvm_harness.core.case import Level
 from tvm_harness.core.record import Record
+from tvm_harness.failures.defects import SHUFFLED
 from tvm_harness.failures.origin import Match, is_same_failure
 from tvm_harness.hunt.checker import GraphChecker, LevelResult
 from tvm_harness.hunt.jobs import GeneratedGraph, Simplified, Simplify
-from tvm_harness.hunt.pass_order import SHUFFLED, is_needed
+from tvm_harness.hunt.pass_order import is_needed
 from tvm_harness.hunt.records import Features, contains
 from tvm_harness.workers.worker import WorkerFailed
 

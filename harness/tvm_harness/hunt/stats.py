@@ -10,13 +10,14 @@ from msgspec.structs import replace
 from tvm_harness.core.hunt import OperatorCounts
 from tvm_harness.core.result import WrongOutput
 from tvm_harness.core.units import slug
+from tvm_harness.core.versions import COMMIT
+from tvm_harness.failures.defects import SHUFFLED, Defect
 from tvm_harness.failures.origin import ReducedFailure
 from tvm_harness.hunt.checker import LevelResult
 from tvm_harness.hunt.defect_folders import copy_graph, folder_of, write_folder
 from tvm_harness.hunt.diagnosis import WITHIN_TOLERANCE, TracedFailure
 from tvm_harness.hunt.feedback import FeedbackCollector
-from tvm_harness.hunt.pass_order import SHUFFLED
-from tvm_harness.hunt.records import Defect, FailurePattern, GraphRecord
+from tvm_harness.hunt.records import FailurePattern, GraphRecord
 from tvm_harness.hunt.search import GraphResult
 from tvm_harness.steps.session import Session
 from tvm_harness.wire.words import shortened
@@ -34,6 +35,8 @@ class HuntStats:
         self.graphs = self.failed = self.from_models = 0
         self.met, self.passes = Counter[str](), Counter[str]()
         self.checked_at, self.device_reports = Counter[str](), list[str]()
+        # For each operator: the graphs with it that were checked at some level.
+        self.checked_with = Counter[str]()
         self._generated, self._run = Counter[str](), Counter[str]()
         self._session, self._taken = session, set(taken)
 
@@ -43,13 +46,19 @@ class HuntStats:
             for op in sorted({*operators, *self._generated})
         }
 
-    def settle(self, graph: GraphResult, seconds: float, seed: int) -> GraphRecord:
+    def settle(
+        self, graph: GraphResult, seconds: float, seed: int, neighbour_of: str = ""
+    ) -> GraphRecord:
         """Record one graph's result, and write a folder for each new defect."""
         defects, patterns = list[Defect](), list[FailurePattern](graph.met)
         for traced in graph.traced:
             if not (cause := traced.cause):
                 defect = self._defect_of(traced, seed, graph.number)
-                if known := self.collector.known_as(defect, traced.shrunk.generated.features):
+                defect, features = (
+                    replace(defect, neighbour_of=neighbour_of),
+                    traced.shrunk.generated.features,
+                )
+                if known := self.collector.known_as(defect, features, graph.is_aimed):
                     defect = known
                 else:
                     defects.append(defect := self._kept(defect, traced, graph))
@@ -91,6 +100,7 @@ class HuntStats:
             f"graph {tried.number}: {text}" for text in tried.device_reports[:1]
         ]
         self._generated.update(tried.operators)
+        self.checked_with.update(tried.operators if tried.checked_at else ())
         self._run.update(tried.operators if tried.was_run else ())
 
     def _was_checked(self, seen: LevelResult) -> bool:
@@ -124,6 +134,8 @@ class HuntStats:
             seed=seed,
             graph=number,
             tvm=self._session.tvm.version,
+            commit=self._session.tvm.versions.get(COMMIT, ""),
+            known_on=(),
         )
 
     def _kept(self, defect: Defect, traced: TracedFailure, graph: GraphResult) -> Defect:
@@ -139,11 +151,11 @@ class HuntStats:
         names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
         defect = replace(defect, name=next(name for name in names if name not in self._taken))
         self._taken.add(defect.name)
-        self.collector.add([defect], ())
         shrunk, folder = traced.shrunk, folder_of(self._session, defect)
-        write_folder(
+        found = write_folder(
             self._session, defect, traced.confirmed, shrunk.generated, shrunk.seen.is_type_failure
         )
+        self.collector.add([defect := replace(defect, plain=found.is_plain)], ())
         copy_graph(graph.generated, folder / "drawn.onnx")
         return defect
 

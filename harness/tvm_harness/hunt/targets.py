@@ -8,9 +8,10 @@ from tvm_harness.core.case import Case
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.hunt import Hunt
 from tvm_harness.core.result import DEFAULT_SUITE
+from tvm_harness.failures.defects import SHUFFLED
+from tvm_harness.hunt.aims import checked_operators, levels_for
 from tvm_harness.hunt.campaign import run_campaign
 from tvm_harness.hunt.options import HuntOptions
-from tvm_harness.hunt.pass_order import SHUFFLED
 from tvm_harness.hunt.seed_graphs import SeedGraphs
 from tvm_harness.matrix.matrix import THIS_CPU, Matrix, Selection
 from tvm_harness.matrix.probe import probe_case
@@ -32,12 +33,18 @@ def hunt_on_all_targets(
         )
     if any(level.name == SHUFFLED for level in levels):
         raise UsageError(f"a hunt reserves the name {SHUFFLED!r}; rename that pipeline")
+    levels, missing = levels_for(hunt_options.aim.passes, levels)
     places = [[replace(probe_case(*p), level=level) for level in levels] for p in matrix.places]
     sources = _sources(session, matrix)
     planned = [PlannedCase(ACCURACY, case) for cases in places for case in cases]
     planned += [PlannedCase(ACCURACY, case, needs_device=False) for case in sources]
     session = get_ready(session, Plan(planned))
-    seed_graphs = SeedGraphs(session, sources)
+    operators = checked_operators(session, matrix.operators)
+    aim = replace(hunt_options.aim, operators=operators, missing_passes=tuple(missing))
+    hunt_options = replace(hunt_options, aim=aim)
+    if aim.options and not session.config.options.model:
+        sources = []
+    seed_graphs = SeedGraphs(session, sources, operators)
     for case in sources if session.config.options.model else ():
         seed_graphs.require(case)
     hunt_options, hunts = (

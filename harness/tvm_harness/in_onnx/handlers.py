@@ -13,6 +13,7 @@ from tvm_harness.in_onnx import (
     builders,
     cutting,
     exposing,
+    inline_models,
     input_variation,
     interface,
     loading,
@@ -89,5 +90,6 @@ HANDLERS = (
     jobs.ListEdits.handled_by(cutting.possible_edits),
     jobs.WriteEdited.handled_by(cutting.write_edited),
     jobs.WriteSizes.handled_by(cutting.write_sizes),
+    jobs.WriteInline.handled_by(inline_models.write_inline),
     jobs.PrintModel.handled_by(cutting.print_model),
 )

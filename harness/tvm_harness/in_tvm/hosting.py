@@ -8,7 +8,10 @@ import time
 import traceback
 from collections.abc import Callable
 
+from tvm.rpc import server
+
 from tvm_harness.in_tvm import remote
+from tvm_harness.in_tvm.private_parts import require_function
 from tvm_harness.in_tvm.rpc_server import supervise
 from tvm_harness.wire import jobs
 from tvm_harness.wire.worker_errors import Cause, JobError
@@ -20,6 +23,7 @@ _START_SECONDS = 60
 def host_tracker(_: jobs.HostTracker) -> int:
     from tvm.rpc import tracker
 
+    require_function(tracker, "_tracker_server", 2)
     with socket.create_server((_HOST, 0)) as listener:
         port = int(listener.getsockname()[1])
         _in_child(lambda: tracker._tracker_server(listener, secrets.token_hex()))
@@ -29,6 +33,7 @@ def host_tracker(_: jobs.HostTracker) -> int:
 def host_server(job: jobs.HostServer) -> None:
     port, key, command = job.tracker_port, job.key, job.command
     if command is None:
+        require_function(server, "_listen_loop", 6)
         with socket.create_server((_HOST, 0)) as board:
             _in_child(lambda: supervise(board, key, (_HOST, port)))
     else:

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from tvm.relax.frontend.onnx import from_onnx, onnx_frontend
+from tvm.relax.frontend.onnx import onnx_frontend
 
+from tvm_harness.in_tvm.importers import converter_for
 from tvm_harness.wire.build_spec import BoundModel
 from tvm_harness.wire.worker_errors import Position
 
@@ -16,7 +17,7 @@ def import_model(
 ) -> Any:
     """`expressions` receives the Relax expression of each ONNX tensor, even if the import fails."""
     announce(Position("import"))
-    model = _with_shapes(bound)
+    model, convert = _with_shapes(bound), converter_for(bound)
     importer = onnx_frontend.ONNXGraphImporter
     construct = importer._construct_nodes
 
@@ -28,10 +29,8 @@ def import_model(
         announce(Position("import"))
 
     importer._construct_nodes = construct_one_by_one
-    # The importer reads a size of 0 as an unnamed symbol, unless it is told the shape.
-    fixed = {n: list(s) for n, s in bound.shapes.items() if all(isinstance(d, int) for d in s)}
     try:
-        return from_onnx(model, {name: shape for name, shape in fixed.items() if 0 in shape})
+        return convert(model)
     finally:
         importer._construct_nodes = construct
 

@@ -13,12 +13,14 @@ import tvm_ffi
 from tvm.relax.frontend.onnx import onnx_frontend
 from tvm.target import codegen
 
+from tvm_harness.in_tvm.private_parts import require_importer
 from tvm_harness.wire import jobs
 
 _BACK_ENDS = ("llvm", "cuda", "opencl", "vulkan", "metal", "rocm", "webgpu")
 
 
 def describe(_: jobs.DescribeInstallation) -> jobs.Installation:
+    require_importer()
     functions = tvm_ffi.registry.list_global_func_names()
     versions = {
         "tvm": tvm.__version__,
@@ -89,8 +91,10 @@ def _patches() -> list[str]:
     return [text for text in texts if "tvm" in text]
 
 
-def _stamps(paths: list[str]) -> list[tuple[str, int, int]]:
-    return [(path, (s := os.stat(path)).st_size, s.st_mtime_ns) for path in sorted(paths)]  # noqa: PTH116
+def _stamps(paths: list[str]) -> list[tuple[str, int, int, int]]:
+    """Some tools restore a file's time of modification, but none can restore its time of change."""
+    states = ((path, os.stat(path)) for path in sorted(paths))  # noqa: PTH116
+    return [(path, state.st_size, state.st_mtime_ns, state.st_ctime_ns) for path, state in states]
 
 
 def _hash_of(value: object) -> str:

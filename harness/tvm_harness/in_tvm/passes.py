@@ -64,7 +64,7 @@ def find_function(name: str, root: Path) -> Any:
         return getattr(
             importlib.import_module(module.removesuffix(".py").replace("/", ".")), function
         )
-    except (ImportError, AttributeError, SyntaxError) as error:
+    except Exception as error:  # noqa: BLE001 (a user's module can raise anything)
         raise JobError(Cause.BAD_INPUT, f"{name} cannot be loaded from {root}: {error}") from None
 
 

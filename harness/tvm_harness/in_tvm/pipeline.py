@@ -1,5 +1,6 @@
 """Takes a module through a level's passes, the target's lowering, and code generation."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
@@ -34,8 +35,27 @@ def lower(module: Any, pipeline: Pipeline, target: Any, trace: Trace) -> Any:
     trace.stage = "lowering"
     trace.announce()
     instrument = trace.instrument(pipeline.without if pipeline.is_stock else ())
+    weights = (module["main"].attrs or {}).get("params", ()) if "main" in module else ()
+    if weights:
+        module = module.clone()
+        module["main"] = module["main"].without_attr("params")
     with tvm.transform.PassContext(instruments=[instrument]), target:
-        return _lowering(pipeline, target)(module)
+        module = _lowering(pipeline, target)(module)
+    return _with_weights(module, weights) if weights else module
+
+
+def _with_weights(lowered: Any, weights: Sequence[Any]) -> Any:
+    """Under `keep_params_in_input`, the weights are `main`'s last parameters.
+
+    They are filled in after the last pass, so that every build takes only the model's inputs.
+    """
+    main = lowered["main"]
+    inputs, kept = list(main.params)[: -len(weights)], list(main.params)[-len(weights) :]
+    given = relax.BindingBlock(list(map(relax.VarBinding, kept, map(relax.Constant, weights))))
+    body = relax.SeqExpr([given, *main.body.blocks], main.body.body)
+    filled = relax.Function(inputs, body, main.ret_ty, main.is_pure, main.attrs)
+    lowered["main"] = relax.BlockBuilder(lowered).normalize(filled)
+    return lowered
 
 
 def generate(lowered: Any, target: Any, trace: Trace) -> Any:

@@ -17,7 +17,9 @@ from tvm_harness.wire.serving import announce
 
 def list_pipeline_files(job: jobs.ListPipelineFiles) -> None:
     """The audit hook cannot be removed, so close the worker after this job."""
-    spec, module = job.build_spec, module_of(job.build_spec.model)
+    spec = job.build_spec
+    # The model's own files are read before the hook is added, unless a user's function needs it.
+    module = None if spec.model.has_function else module_of(spec.model)
     libraries = (Path(sys.prefix), Path(tvm.__file__).parent, Path(__file__).parents[1])
     listing = os.open(job.output, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
@@ -33,4 +35,5 @@ def list_pipeline_files(job: jobs.ListPipelineFiles) -> None:
             os.write(listing, os.fsencode(path) + b"\0")
 
     sys.addaudithook(watch)
+    module = module_of(spec.model) if module is None else module
     optimise(module, spec.pipeline, tvm.target.Target(spec.target), Trace(announce))

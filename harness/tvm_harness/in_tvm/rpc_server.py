@@ -58,6 +58,8 @@ def main() -> None:
     host, _, port = (options.tracker or "").rpartition(":")
     if options.tracker and not (options.key and host and port.isdigit()):
         parser.error("write --tracker=HOST:PORT, and give a --key with it")
+    if not hasattr(server, "_listen_loop"):
+        parser.error("it uses TVM's private tvm.rpc.server._listen_loop, which is gone in this TVM")
     try:
         listener = socket.create_server((options.host, options.port))
     except OSError as error:

@@ -10,6 +10,7 @@ from tvm import relax
 from tvm.relax.frontend.onnx import onnx_frontend
 
 from tvm_harness.in_tvm.importing import import_model
+from tvm_harness.in_tvm.private_parts import require_function
 from tvm_harness.in_tvm.relax_types import describe_size, describe_type
 from tvm_harness.wire import jobs, tensors
 from tvm_harness.wire.serving import announce
@@ -27,6 +28,7 @@ def survey_import(job: jobs.SurveyImport) -> jobs.Survey:
         dict[int, WorkerError](),
         dict[str, Any](),
     )
+    require_function(importer, "_check_for_unsupported_ops", 2)
     construct, shapeless = importer._construct_nodes, list[int]()
     constants = dict(zip(job.constants, tensors.read(job.constant_values), strict=True))
 

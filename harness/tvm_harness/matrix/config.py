@@ -6,6 +6,7 @@ from pathlib import Path
 import psutil
 
 from tvm_harness.core.errors import UsageError
+from tvm_harness.core.model import ModelSpec
 from tvm_harness.core.record import Record
 from tvm_harness.core.settings import Settings
 from tvm_harness.core.units import parse_bytes
@@ -13,6 +14,7 @@ from tvm_harness.matrix.levels import check_names
 from tvm_harness.matrix.options import Options
 from tvm_harness.store.files import shown
 from tvm_harness.store.project import Project, stated_settings
+from tvm_harness.wire.build_spec import Importer, module_file
 from tvm_harness.workers.capacity import cases_at_once
 from tvm_harness.workers.worker import Limits
 
@@ -26,6 +28,16 @@ class Config(Record, frozen=True):
     cache_bytes: int
     # How many cases a command runs in parallel.
     at_once: int
+
+    def importer_of(self, spec: ModelSpec) -> Importer | None:
+        """A manifest's function is looked for beside the manifest, and then in the project."""
+        own = spec.manifest.importer
+        stated = self.project.settings.importer if own is None else own
+        if not isinstance(stated, str):
+            return Importer(stated) if stated else None
+        beside = (spec.home or spec.path.parent).absolute()
+        is_beside = own is not None and (beside / module_file(stated)).is_file()
+        return Importer(function=stated, root=beside if is_beside else self.project.root)
 
 
 def results_folder(root: Path, options: Options) -> Path:

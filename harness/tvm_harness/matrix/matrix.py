@@ -22,15 +22,17 @@ from tvm_harness.devices.choosing import choose_devices, find_device
 from tvm_harness.inputs.sizes import parse_dims, parse_sizes
 from tvm_harness.matrix.config import Config
 from tvm_harness.matrix.levels import find_level, with_database
+from tvm_harness.matrix.options import split_words
 from tvm_harness.matrix.sharding import parse_shard
 from tvm_harness.matrix.target_syntax import parse_target, split_targets
 from tvm_harness.store.files import shown
+from tvm_harness.store.known_defects import KnownDefects
 from tvm_harness.store.project import shipped_project
 from tvm_harness.store.tuning_folders import default_folder, read_info
 from tvm_harness.wire.build_spec import APPLY_DATABASE
 from tvm_harness.wire.words import nearest
 from tvm_harness.workers.reference.operator_tests import operator_tests
-from tvm_harness.zoo.catalogue import list_models, select_models
+from tvm_harness.zoo.catalogue import defect_model, list_models, select_models
 
 _MAX_THREADS = 1024
 Place = tuple[DeviceSpec, Target]
@@ -62,14 +64,17 @@ class Matrix:
         given = DeviceSpec(
             tracker=options.rpc_tracker, key=options.rpc_key, server=options.rpc_server
         )
-        self.devices = choose_devices(_split(options.device), settings.devices, given)
+        self.devices = choose_devices(split_words(options.device), settings.devices, given)
         self._targets = [parse_target(t) for text in options.target for t in split_targets(text)]
-        self._threads = [_thread_count(word) for word in _split(options.threads)]
+        self._threads = [_thread_count(word) for word in split_words(options.threads)]
         # What the models of this matrix state for themselves. See `parts`.
         self.own, self._is_part = Manifest(), False
-        self.levels = self.find_levels(_split(options.opt_level) or settings.opt_levels)
-        self.places = self._places_of()
+        self.operators = split_words(options.operator)
+        # A known defect may bring a pipeline of its own.
+        self._pipelines = dict(settings.pipelines)
         self._named = self._find_named() if options.model else None
+        self.levels = self.find_levels(split_words(options.opt_level) or settings.opt_levels)
+        self.places = self._places_of()
 
     def parts(self) -> list["Matrix"]:
         """One matrix for each group of models whose manifests state the same levels and targets."""
@@ -128,7 +133,7 @@ class Matrix:
         return self._places_of(over_rpc=True)
 
     def find_levels(self, names: Iterable[str | int]) -> list[Level]:
-        levels = (find_level(str(name), self._project.settings.pipelines) for name in names)
+        levels = (find_level(str(name), self._pipelines) for name in names)
         return list({level.name: level for level in levels}.values())
 
     def cases(self, selection: Selection, extra_levels: Iterable[str | int] = ()) -> list[Case]:
@@ -181,14 +186,27 @@ class Matrix:
             self._project.root,
         )
         tests = [w for w in words if w.startswith(PREFIX) and not Path(w).exists()]
-        models = select_models(self._zoo, [w for w in words if w not in tests], root)
+        defects = {w: spec for w in words if w not in tests and (spec := self._known_defect(w))}
+        models = select_models(self._zoo, [w for w in words if w not in (*tests, *defects)], root)
+        models += defects.values()
         known_tests = operator_tests(self._project.cache_folder) if tests else []
         return [*map(self._checked, models), *select_models(known_tests, tests, root)]
+
+    def _known_defect(self, name: str) -> ModelSpec | None:
+        """The zoo comes first, and the project's defects before the shipped ones."""
+        if any(name == spec.name or name in spec.manifest.tags for spec in self._zoo):
+            return None
+        for results in (self._config.results, shipped_project() / "results"):
+            known = KnownDefects(results)
+            if "/" not in name and known.may_have(name) and (defect := known.named(name)):
+                self._pipelines |= {name: defect.passes} if defect.passes else {}
+                return defect_model(defect, known.model_of(defect))
+        return None
 
     def _words(self, text: str) -> list[str]:
         # A name may contain a comma. Path.exists is avoided because it raises on a long list.
         is_one = os.path.exists(text) or any(spec.name == text for spec in self._zoo)  # noqa: PTH110
-        return [text] if is_one else _split([text]) or [text]
+        return [text] if is_one else split_words([text]) or [text]
 
     def _checked(self, spec: ModelSpec) -> ModelSpec:
         """If a manifest misspells a name, every suite takes the model and reports the error."""
@@ -253,7 +271,3 @@ def _thread_count(word: str) -> int:
     if not word.isdecimal() or not 1 <= int(word) <= _MAX_THREADS:
         raise UsageError(f"--threads: {word!r} is not a whole number from 1 to {_MAX_THREADS}")
     return int(word)
-
-
-def _split(texts: Iterable[str]) -> list[str]:
-    return [word.strip() for text in texts for word in text.split(",") if word.strip()]

@@ -42,6 +42,7 @@ class Options(Record, frozen=True):
     threads: tuple[str, ...] = ()
     # Set by pytest-benchmark's --benchmark-disable.
     no_timing: bool = False
+    operator: tuple[str, ...] = ()
 
 
 def positive(text: str) -> float:
@@ -74,7 +75,8 @@ _OPTIONS = {
     ),
     "opt_level": _many("LEVEL", "0 to 3, fast, or a pipeline's name (default 0,1,2,3)"),
     "threads": _many("N[,N...]", "the CPU threads of TVM's runtime, and of onnxruntime beside it"),
-    "model": _many("MODEL", "a zoo name, a glob, a tag or a path"),
+    "model": _many("MODEL", "a zoo name, a glob, a tag, a path or a known defect's name"),
+    "operator": _many("NAME", "only the models that have this ONNX operator"),
     "dim": _many("NAME=N", "a size for a symbolic dimension, which stays symbolic in the build"),
     "shape": _many("INPUT=1,3,H,W", "an input's whole shape, bound in the build"),
     "sizes": _many("NAME=N,...", "one set of symbolic sizes; each set is a case of its own"),
@@ -94,7 +96,7 @@ _OPTIONS = {
     "shard": _one("I/N", "run one shard of the cases, split by their recorded durations"),
     "tuning_db": _one("DIR", "the MetaSchedule database of the level `tuned`"),
     "compile_only": _flag("build, and do not run"),
-    "tvm_python": _one("PATH", "the Python whose TVM is tested"),
+    "tvm_python": _one("PATH", "the Python whose TVM is tested, or a checkout of TVM"),
     "no_cache": _flag("build everything again"),
     "nightly": _flag("add the full-size models and the opt-in suites; fail on a missing model"),
     "case_timeout": _one("SECONDS", "the time limit of one step (default 600)", type=positive),
@@ -155,3 +157,7 @@ def _values_given(words: Sequence[str]) -> dict[str, list[str]]:
         if "action" not in how:
             parser.add_argument(flag_of(name), action="append", nargs="?", const="", default=[])
     return vars(parser.parse_known_args(words)[0])
+
+
+def split_words(texts: Iterable[str]) -> list[str]:
+    return [word.strip() for text in texts for word in text.split(",") if word.strip()]

@@ -8,7 +8,6 @@ import pytest
 
 from tvm_harness.core.errors import HarnessError
 from tvm_harness.core.run import Run
-from tvm_harness.hunt.known_defects import KnownDefects
 from tvm_harness.plugin import stash
 from tvm_harness.plugin.benchmarking import add_benchmark
 from tvm_harness.plugin.executing import ReportPayload
@@ -16,6 +15,7 @@ from tvm_harness.report.verdict import exit_code
 from tvm_harness.runner.recording import Recording
 from tvm_harness.steps.session import Session
 from tvm_harness.store.files import shown
+from tvm_harness.store.known_defects import KnownDefects
 
 
 class SummaryPlugin:

@@ -7,6 +7,7 @@ from pathlib import Path
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import CaseResult
 from tvm_harness.core.run import Run
+from tvm_harness.core.versions import changed_versions
 from tvm_harness.failures.changes import Change, classify
 from tvm_harness.failures.gate_status import GateStatus, gate_status_of
 from tvm_harness.report.dates import creep_words, day_of, since_words, time_of
@@ -164,6 +165,6 @@ def _timings(timeline: Timeline) -> Iterator[tuple[str, object, int, SummaryEntr
 
 def _differences(before: Digest, now: Digest) -> list[str]:
     was, is_now = (run.versions | run.machine for run in (before, now))
-    names = [name for name in is_now if name in was and was[name] != is_now[name]]
+    changed = changed_versions(was, is_now).items()
     same = "the same versions" + (" and machine" if before.machine else "")
-    return [f"{name} {was[name]} → {is_now[name]}" for name in names] or [same]
+    return [f"{name} {old} → {new}" for name, (old, new) in changed] or [same]

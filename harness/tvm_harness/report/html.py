@@ -10,6 +10,7 @@ import jinja2
 
 from tvm_harness.core.benchmark import TimedBuild
 from tvm_harness.core.record import to_json
+from tvm_harness.core.versions import tvm_name
 from tvm_harness.failures.gate_status import GateStatus
 from tvm_harness.report import benchmark, html_history, latency, operators
 from tvm_harness.report.chains import UNTIED
@@ -76,6 +77,7 @@ def render(timeline: Timeline, summary: ChangeSummary, folders: Sequence[Path]) 
         hunts=[text.partition("\n") for text in describe_hunts(run.hunts)],
         tally=tally(cases),
         emulated=sum(case.is_of_emulated_gpu for case in cases) if not run.compile_only else 0,
+        tvm=tvm_name(run.versions),
         upgrades=[] if run.upgrade else latency.upgrades(cases, run.versions),
         causes=[cause for cause in by_origin(cases) if cause.first.failure],
         latency_columns=latency.COLUMNS,

@@ -1,5 +1,6 @@
 """Describes the results of hunts in words."""
 
+import shlex
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,6 +10,7 @@ from tvm_harness.core.case import level_label
 from tvm_harness.core.evidence import Evidence
 from tvm_harness.core.hunt import Hunt, ReportedDefect, new_defects
 from tvm_harness.core.units import format_duration
+from tvm_harness.core.versions import tvm_name
 from tvm_harness.report.culprits import culprit_of
 from tvm_harness.report.evidence import unchecked_section
 from tvm_harness.store.files import shown
@@ -44,24 +46,27 @@ def _findings(shards: Sequence[Hunt]) -> list[str]:
     graphs, seconds = sum(h.graphs for h in shards), sum(h.seconds for h in shards)
     effort = f"{plural(graphs, 'graph')} and {format_duration(seconds)}"
     lines = [f"Hunt on {first.place} with the seed {seeds}{shard}: {found} in {effort}"]
+    lines += [f"TVM {tvm_name(first.versions)}"] if first.versions else []
     lines += ["", unchecked_section(unchecked)] if unchecked else []
     for defect in new:
-        where = f"at {level_label(defect.level)}, from graph {defect.graph}"
+        near = defect.neighbour_of and f"a neighbour of {defect.neighbour_of}"
+        where = f"at {level_label(defect.level)}, from {near or f'graph {defect.graph}'}"
         lines += ["", f"{headline_of(defect)} ({where})", f"  {defect.message}"]
-        lines.append(f"  {shown(Path(defect.reproducer))}")
-    if unkept := [hunt for hunt in shards if hunt.new and not hunt.was_kept]:
-        lines += [
-            "",
-            "To record them as known, hunt again with the same levels and target:",
-        ]
+        lines += [f"  {defect.known_elsewhere}"] if defect.known_elsewhere else []
+        paths = filter(None, (defect.reproducer, defect.upstream_test))
+        lines += [f"  {shown(Path(path))}" for path in paths]
+    if unkept := [hunt for hunt in shards if (hunt.new or hunt.mended) and not hunt.was_kept]:
+        lines += ["", "To record this in the known defects, run:"]
         lines += [f"  {_repeat(hunt)}" for hunt in unkept]
     return lines
 
 
 def _repeat(hunt: Hunt) -> str:
-    shard = f" --shard={hunt.shard}" if hunt.shard else ""
-    graphs = 1 + max((d.graph for d in hunt.new if d.seed == hunt.seed), default=-1)
-    return f"tvm-harness hunt --seed={hunt.seed} --graphs={graphs}{shard}"
+    shard = [f"--shard={hunt.shard}"] if hunt.shard else []
+    own = (d for d in hunt.new if d.seed == hunt.seed and not (d.neighbour_of or d.known_elsewhere))
+    graphs = 1 + max((defect.graph for defect in own), default=-1)
+    words = [f"--seed={hunt.seed}", f"--graphs={graphs}", *shard, *hunt.options]
+    return shlex.join(["tvm-harness", "hunt", *words, "--update-expectations"])
 
 
 def _remarks(shards: Sequence[Hunt]) -> list[str]:
@@ -70,6 +75,9 @@ def _remarks(shards: Sequence[Hunt]) -> list[str]:
     lines = ["", f"Known defects that still reproduce: {len(known)}. Graphs that failed: {failed}."]
     if fixed := list(dict.fromkeys(name for hunt in shards for name in hunt.mended)):
         lines.append(f"Fixed: {some_of(fixed, _MAX_NAMED)}")
+    for name, found in {n: f for hunt in shards for n, f in hunt.not_mended.items()}.items():
+        shown_by = f"its neighbours show {some_of(found, _MAX_NAMED)}"
+        lines.append(f"Not fixed: the model of {name} passes, but {shown_by}")
     for why, count in _sums(hunt.set_aside for hunt in shards).items():
         lines.append(f"Not reported, since {why}: {plural(count, 'graph')}")
     if from_models:
@@ -82,6 +90,7 @@ def _coverage_lines(shards: Sequence[Hunt], with_operators: bool) -> list[str]:
     lines = _counts("Graphs in which each pass changed the module", passes)
     run = _sums({op: counts.run for op, counts in hunt.operators.items()} for hunt in shards)
     if with_operators:
+        run = +run if shards[0].is_aimed else run
         return lines + _counts("Graphs in which each operator was run and compared", run)
     return [*lines, f"Operators run and compared: {sum(map(bool, run.values()))} of {len(run)}"]
 

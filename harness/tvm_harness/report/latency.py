@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from tvm_harness.core.measurement import Measurement, Verdict
 from tvm_harness.core.result import CaseResult
 from tvm_harness.core.units import format_factor
+from tvm_harness.core.versions import COMMIT, commit_in
 
 COLUMNS = ("latency", "time", "against the baseline", "verdict", "against onnxruntime")
 _FIRST = [Verdict.REGRESSED, Verdict.INCONCLUSIVE, Verdict.IMPROVED]
@@ -32,4 +33,5 @@ def row(result: CaseResult, measured: Measurement) -> list[str]:
 def upgrades(results: Iterable[CaseResult], versions: dict[str, str]) -> list[str]:
     """The versions that have changed since any of the baselines was recorded."""
     old = {item for _, measured in timed(results) for item in measured.baseline_versions.items()}
-    return [f"{name} {was} → {versions.get(name)}" for name, was in sorted(old)]
+    now = versions | {COMMIT: commit_in(versions)}
+    return [f"{name} {was} → {now.get(name)}" for name, was in sorted(old)]

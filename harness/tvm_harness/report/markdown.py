@@ -6,6 +6,7 @@ from tabulate import tabulate
 
 from tvm_harness.core.benchmark import Benchmark
 from tvm_harness.core.run import Run
+from tvm_harness.core.versions import main_versions
 from tvm_harness.report import benchmark, latency, operators
 from tvm_harness.report.change_summary import OF_THE_RUN, ChangeSummary, summarise_changes
 from tvm_harness.report.conclusions import conclusions
@@ -28,7 +29,7 @@ _ICONS = {"pass": "✅", "fail": "❌", "infrastructure": "⚠️"}
 def render(run: Run, summary: ChangeSummary | None = None) -> str:
     gate, summary = decide(run), summary or summarise_changes(Timeline(run, History()))
     versions = ", ".join(
-        f"{n} {code(run.versions[n])}" for n in ("tvm", "onnxruntime") if n in run.versions
+        f"{name} {code(text)}" for name, text in main_versions(run.versions).items()
     )
     how = f" It covered {gate.coverage}." if gate.coverage != plural(len(run.cases), "case") else ""
     parts = [

@@ -7,6 +7,7 @@ from tabulate import tabulate
 
 from tvm_harness.core.result import CaseResult, Outcome, Status
 from tvm_harness.core.run import Run
+from tvm_harness.core.versions import main_versions
 from tvm_harness.failures.gate_status import GateStatus, gate_status_of
 from tvm_harness.report import latency, operators
 from tvm_harness.report.change_summary import OF_THE_RUN, ChangeSummary
@@ -183,7 +184,7 @@ def _some(names: Sequence[str]) -> str:
 
 
 def _closing(run: Run) -> str:
-    versions = [f"{n} {run.versions[n]}" for n in ("tvm", "onnxruntime") if n in run.versions]
+    versions = [f"{name} {text}" for name, text in main_versions(run.versions).items()]
     lines = [f"{tally(run.cases)} ({', '.join([*versions, f'seed {run.seed}'])})"]
     lines += [f"This run {did}." for did in [what_it_did(run)] if did]
     news = {Status.NEW, Status.DIFFERENT, Status.UNEXPECTED_PASS} & {c.status for c in run.cases}

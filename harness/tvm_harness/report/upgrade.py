@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tvm_harness.core.evidence import Evidence, Part
 from tvm_harness.core.upgrade import Difference, Upgrade
+from tvm_harness.core.versions import COMMIT, changed_versions, tvm_name
 from tvm_harness.report.evidence import unchecked_section
 from tvm_harness.store.files import shown
 from tvm_harness.wire.words import plural, some_of
@@ -14,7 +15,7 @@ _MAX_NAMED, _MAX_NODES = 8, 3
 
 
 def headline_of(upgrade: Upgrade) -> str:
-    tvm = f"TVM {upgrade.before.get('tvm')} → {upgrade.after.get('tvm')}"
+    tvm = f"TVM {tvm_name(upgrade.before)} → {tvm_name(upgrade.after)}"
     counts = [f"{len(found)} {title.lower()}" for title, found in _lists(upgrade)[:-1] if found]
     if upgrade.verdict == "unverified":
         return f"{tvm} is unverified: {Evidence(unchecked=upgrade.unchecked).missing[0]}"
@@ -22,8 +23,10 @@ def headline_of(upgrade: Upgrade) -> str:
 
 
 def describe_upgrade(upgrade: Upgrade) -> str:
-    was, now = upgrade.before, upgrade.after
-    others = [f"{n} {was[n]} → {now.get(n)}" for n in was if n != "tvm" and was[n] != now.get(n)]
+    changed = changed_versions(upgrade.before, upgrade.after).items()
+    others = [
+        f"{name} {was} → {now}" for name, (was, now) in changed if name not in ("tvm", COMMIT)
+    ]
     parts = ["\n  also ".join([headline_of(upgrade), *others])]
     for title, found in _lists(upgrade):
         if not found:

@@ -34,6 +34,8 @@ class Exit(IntEnum):
     FINDINGS = 1
     USAGE = 2
     INFRASTRUCTURE = 3
+    # `git bisect run` skips the commit.
+    CANNOT_TELL = 125
     INTERRUPTED = 130
 
 

@@ -66,8 +66,8 @@ def with_threads(command: str, threads: int | None) -> str:
     return f"env {THREADS_VARIABLE}={threads} {command}" if threads else command
 
 
-def _line(start: list[str], options: Options, case: Case, has_level: bool = True) -> str:
-    words = list(start)
+def place_options(options: Options, case: Case) -> list[str]:
+    words = []
     if case.device.name != "local" and (options.device or case.device.preset):
         words.append(f"--device={case.device.name}")
     is_usual = case.target.text in ("llvm", case.device.target) and not case.model.manifest.targets
@@ -75,6 +75,20 @@ def _line(start: list[str], options: Options, case: Case, has_level: bool = True
         words.append(f"--target={case.target.text}")
     if options.threads and case.device.threads:
         words.append(f"--threads={case.device.threads}")
+    return words
+
+
+def forwarded_options(options: Options) -> list[str]:
+    words = []
+    for name in _FORWARDED_OPTIONS:
+        value = getattr(options, name)
+        if value is not None and value is not False:
+            words.append(flag_of(name) if value is True else f"{flag_of(name)}={value}")
+    return words
+
+
+def _line(start: list[str], options: Options, case: Case, has_level: bool = True) -> str:
+    words = [*start, *place_options(options, case)]
     if has_level:
         words.append(f"--opt-level={case.level.name}")
     dims = [f"{name}={size}" for name, size in case.sizes.dims.items()]
@@ -83,11 +97,7 @@ def _line(start: list[str], options: Options, case: Case, has_level: bool = True
     words += [f"--shape={n}={','.join(map(str, s))}" for n, s in case.sizes.shapes.items()]
     if case.prepare != case.model.manifest.prepare:
         words.append(f"--prepare={case.prepare}")
-    for name in _FORWARDED_OPTIONS:
-        value = getattr(options, name)
-        if value is not None and value is not False:
-            words.append(flag_of(name) if value is True else f"{flag_of(name)}={value}")
-    return shlex.join(words)
+    return shlex.join([*words, *forwarded_options(options)])
 
 
 def _argument(case: Case) -> str:

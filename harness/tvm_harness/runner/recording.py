@@ -35,12 +35,15 @@ class RunHeader(Record, frozen=True):
     planned: tuple[str, ...]
     warnings: tuple[str, ...] = ()
     shard: Shard | None = None
+    tvm_folder: str | None = None
 
 
 def header_of(session: Session, plan: Plan) -> RunHeader:
     warnings = [*session.tvm.problems, *unused_files(session)]
     planned = tuple(each.name for each in plan.cases)
-    return RunHeader(session.versions, session.config.seed, planned, tuple(warnings), plan.shard)
+    folder = None if session.tvm.is_installed else session.tvm.installation.location
+    seed = session.config.seed
+    return RunHeader(session.versions, seed, planned, tuple(warnings), plan.shard, folder)
 
 
 class Recording:

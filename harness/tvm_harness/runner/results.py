@@ -43,8 +43,10 @@ def result_of(
         prepare=case.prepare,
         outcome=seen.outcome,
         status=Status.ERROR,
-        failure=seen.failure,
-        further_failures=tuple(replace(each, pictures=()) for each in seen.failures[1:]),
+        failure=seen.failure and replace(seen.failure, traceback=""),
+        further_failures=tuple(
+            replace(each, pictures=(), traceback="") for each in seen.failures[1:]
+        ),
         judged_as=seen.judged_as,
         retries=tuple(retries),
         error=seen.error,

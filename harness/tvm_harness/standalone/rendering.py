@@ -15,7 +15,7 @@ from tvm_harness.report import markdown_text
 from tvm_harness.steps.build import build_spec_of
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
-from tvm_harness.wire.build_spec import NO_FAST_MATH_VARIABLE
+from tvm_harness.wire.build_spec import NO_FAST_MATH_VARIABLE, Importer, module_file
 from tvm_harness.wire.jobs import ListPipelineFiles
 from tvm_harness.workers.compiler.cuda_toolkit import find_nvcc
 from tvm_harness.workers.worker import WorkerFailed
@@ -45,8 +45,7 @@ def build_context(session: Session, case: Case, model: PreparedModel) -> dict[st
 
 def own_modules(session: Session, level: Level) -> dict[str, bytes]:
     """The files that define a user's pipeline functions, which the script needs."""
-    modules = {step.name.partition(":")[0] for step in level.passes if ":" in step.name}
-    names = (f"{module.removesuffix('.py').replace('.', '/')}.py" for module in modules)
+    names = {module_file(step.name) for step in level.passes if ":" in step.name}
     root = session.config.project.root
     return {name: (root / name).read_bytes() for name in names if (root / name).is_file()}
 
@@ -54,25 +53,40 @@ def own_modules(session: Session, level: Level) -> dict[str, bytes]:
 def pipeline_files(
     session: Session, case: Case, model: PreparedModel, taken: Collection[str]
 ) -> tuple[str, dict[str, Path]]:
-    """The subfolder for the project's files that the level needs, and those files.
+    """The subfolder for the project's files that the importer and the level need, and those files.
 
     They go beside the script, unless one of them has a name that is `taken`.
     """
-    root = session.config.project.root
-    found = {name: root / name for name in own_modules(session, case.level)}
-    if case.level.has_functions:
+    roots, importer = [session.config.project.root], model.bound.importer
+    found = {name: roots[0] / name for name in own_modules(session, case.level)}
+    if importer and importer.function:
+        roots.insert(0, importer.root)
+    if case.level.has_functions or model.bound.has_function:
         with session.log_for(case) as log, session.tvm.worker(log, session.config.limits) as worker:
             (listing := worker.scratch / "listing").touch()
             with contextlib.suppress(WorkerFailed):  # the script may be meant to reproduce this
                 worker.call(ListPipelineFiles(build_spec_of(session, case, model), listing))
             read = {Path(os.fsdecode(name)) for name in listing.read_bytes().split(b"\0")}
-        inside = (path for path in read if path.is_relative_to(root) and ".." not in path.parts)
-        found |= {str(p.relative_to(root)): p for p in inside if p.is_file()}
+        for path in read - {model.bound.file}:
+            root = next((root for root in roots if path.is_relative_to(root)), None)
+            if root and ".." not in path.parts and path.is_file():
+                found[str(path.relative_to(root))] = path
     folder = "" if found.keys().isdisjoint(taken) else "pipeline"
     return folder, {str(Path(folder, name)): path for name, path in found.items()}
 
 
-def render(package: str, name: str, context: Mapping[str, object]) -> str:
+def _importer_argument(importer: Importer | None, folder: str) -> str:
+    """The source of `BoundModel`'s last argument. `folder` is the source of the function's root."""
+    if importer is None:
+        return ""
+    if importer.function:
+        return f", Importer(function={importer.function!r}, root={folder})"
+    return f", Importer({importer.options!r})"
+
+
+def render(
+    package: str, name: str, context: Mapping[str, object], filters: Mapping[str, Any] = {}
+) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(package, "templates"),
         trim_blocks=True,
@@ -81,4 +95,5 @@ def render(package: str, name: str, context: Mapping[str, object]) -> str:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"repr": repr, "code": markdown_text.code, "block": markdown_text.block}
+    environment.filters |= {"importer_argument": _importer_argument, **filters}
     return environment.get_template(f"{name}.jinja").render(context)

@@ -65,9 +65,9 @@ def build(
     passes = (level.passes, level.without, level.is_stock, records)
     # We cannot know what a user's function depends on, or what else it changes in its worker. So
     # its builds are cached for one run only, and are not shared with other levels.
-    own = level.has_functions and (passes, session.run_id)
+    own = (level.has_functions or model.bound.has_function) and (passes, session.run_id)
     rewritten = model.bound.file if model.bound.file != original.path else None
-    source = (original.digest, model.bound.shapes, rewritten)
+    source = (original.digest, model.bound.shapes, rewritten, model.bound.importer)
     tools = (session.tvm.installation.identity, tooling.target, tooling.linking, tooling.versions)
     shared = (source, tools, own)
 

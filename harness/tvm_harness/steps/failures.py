@@ -1,8 +1,11 @@
 """Converts any error in a step to a failure, and decides whose fault it is."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
+
+from msgspec.structs import replace
 
 from tvm_harness.core.errors import InfrastructureError, Unavailable, UsageError
 from tvm_harness.core.record import Record
@@ -10,12 +13,15 @@ from tvm_harness.core.result import Failure, FailureError, Outcome
 from tvm_harness.failures import messages, signatures
 from tvm_harness.failures.broadcast import describe_broadcast
 from tvm_harness.failures.gpu_errors import machine_fault
-from tvm_harness.wire.worker_errors import Broadcast, Cause, WorkerError
+from tvm_harness.failures.origin import Match, is_same_failure
+from tvm_harness.wire.words import shortened
+from tvm_harness.wire.worker_errors import Broadcast, Cause, Position, WorkerError
 from tvm_harness.workers.disk import is_about_space
 from tvm_harness.workers.worker import OUT_OF_MEMORY, WorkerFailed
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_MAX_TRACEBACK_LENGTH = 8000
 
 _NOT_TVM = {Cause.BAD_INPUT: Outcome.BAD_INPUT, Cause.UNSUPPORTED: Outcome.UNSUPPORTED}
 _BROKEN_TYPES = {Cause.WRONG_SHAPE: Outcome.WRONG_SHAPE, Cause.WRONG_DTYPE: Outcome.WRONG_DTYPE}
@@ -100,6 +106,12 @@ def failure_of(worker_error: WorkerError) -> Failure:
     return _defect_of(worker_error)
 
 
+def is_repeated_by(failure: Failure, error: WorkerError) -> bool:
+    """Whether a script that announces no stage stopped with the same error or crash."""
+    at = Position(failure.stage, failure.pass_name, failure.operator)
+    return is_same_failure(failure_of(dataclasses.replace(error, at=at)), failure, Match.SUBGRAPH)
+
+
 def _defect_of(worker_error: WorkerError) -> Failure:
     at = worker_error.at
     if worker_error.how == "raised":
@@ -118,4 +130,6 @@ def _defect_of(worker_error: WorkerError) -> Failure:
         outcome = Outcome.CRASH if worker_error.how == "crash" else Outcome.TIMEOUT
         message, operator, essence = worker_error.text, at.operator, worker_error.kind
     signature = signatures.signature(at.stage, at.pass_name, operator, essence)
-    return Failure(outcome, at.stage, message, signature, at.pass_name, operator, at.node)
+    failure = Failure(outcome, at.stage, message, signature, at.pass_name, operator, at.node)
+    text = shortened(worker_error.traceback, _MAX_TRACEBACK_LENGTH)
+    return replace(failure, source=worker_error.source, traceback=text)

@@ -73,13 +73,13 @@ def prepare(session: Session, case: Case, log: Log) -> PreparedModel:
 
 
 def for_build(session: Session, case: Case, model: PreparedModel) -> PreparedModel:
-    """Adjust the criteria to the precision and the fast math of this case's level and target."""
+    """Add the importer, and fit the criteria to the precision and the fast math of the case."""
+    bound = dataclasses.replace(model.bound, importer=session.config.importer_of(case.model))
     criteria = narrowed(
         model.criteria, precision_of(case.level, session.config.project.settings.precisions)
     )
-    return replace(
-        model, criteria=dataclasses.replace(criteria, has_fast_math=session.has_fast_math(case))
-    )
+    criteria = dataclasses.replace(criteria, has_fast_math=session.has_fast_math(case))
+    return replace(model, bound=bound, criteria=criteria)
 
 
 def _for_any_build(session: Session, case: Case, log: Log) -> PreparedModel:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from tvm_harness.core.case import Case
 from tvm_harness.core.device import DeviceSpec
 from tvm_harness.core.errors import InfrastructureError
+from tvm_harness.core.model import ModelSpec
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import FailureError
 from tvm_harness.devices.native_cpu import NativeCpu, native_cpu
@@ -71,7 +72,7 @@ class Session(Record, frozen=True):
 
     @property
     def versions(self) -> dict[str, str]:
-        return self.tvm.installation.versions | {"onnxruntime": self.onnx.versions["onnxruntime"]}
+        return self.tvm.versions | {"onnxruntime": self.onnx.versions["onnxruntime"]}
 
     def start(self) -> None:
         """Start both fork servers, so that they import their libraries in parallel."""
@@ -112,6 +113,12 @@ class Session(Record, frozen=True):
             raise InfrastructureError(text) from None
         is_here = not device.emulated and self.devices.is_this_machine(device, generic)
         return native_cpu(hardware.system, self.tvm.installation.cpu if is_here else None)
+
+    def lacks_converter(self, spec: ModelSpec, operator: str) -> bool:
+        """A user's importer may convert any operator."""
+        importer = self.config.importer_of(spec)
+        has_function = importer is not None and importer.function is not None
+        return not has_function and operator not in self.tvm.installation.operators
 
     def has_fast_math(self, case: Case) -> bool:
         is_off = FAST_MATH in case.level.without or os.environ.get(NO_FAST_MATH_VARIABLE)

@@ -3,18 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated
 
 import msgspec
 from msgspec.structs import replace
 
-from tvm_harness.core.expectation import LATEST, CaseKey, Expectation, FurtherFailure
+from tvm_harness.core.expectation import CaseKey, Expectation, FurtherFailure, Releases, ends_of
 from tvm_harness.core.record import TomlRecord
 from tvm_harness.core.result import CaseResult, Outcome, WrongOutput
 from tvm_harness.failures.expectations import accept, general_first
 from tvm_harness.store import files
 from tvm_harness.store.toml_text import as_toml, comments_by_entry
-from tvm_harness.wire.releases import release_of
 
 # A file is written in the oldest format that can hold it: see `_format_for`.
 FORMAT = 3
@@ -33,7 +31,7 @@ class _ExpectationEntry(TomlRecord, frozen=True, kw_only=True, omit_defaults=Tru
     prepare: str = ""
     device: str = ""
     emulated: bool = False
-    tvm: Annotated[str, msgspec.Meta(pattern=r"^\d+\.\d+(\.\.(\d+\.\d+)?)?$")]
+    tvm: Releases
     outcome: Outcome
     signature: str = ""
     error: float | None = None
@@ -116,8 +114,7 @@ def _known(
 ) -> ExpectationTable:
     known: ExpectationTable = {}
     for entry, comment in zip(entries, comments or [""] * len(entries), strict=True):
-        start, is_range, end = entry.tvm.partition("..")
-        last = (release_of(end) if end else LATEST) if is_range else release_of(start)
+        first, last = ends_of(entry.tvm)
         what = (
             entry.outcome,
             entry.signature,
@@ -133,7 +130,7 @@ def _known(
         for model in entry.models:
             for level in map(str, entry.levels):
                 key = CaseKey(suite, model, entry.target, level, entry.sizes, entry.prepare)
-                known.setdefault(key, []).append(Expectation(key, release_of(start), last, *what))
+                known.setdefault(key, []).append(Expectation(key, first, last, *what))
     return known
 
 

@@ -12,6 +12,7 @@ from tvm_harness.core.errors import HarnessError
 from tvm_harness.core.record import Record, to_json
 from tvm_harness.core.result import CaseResult, Outcome
 from tvm_harness.core.run import Run, Shard, moment_of
+from tvm_harness.core.versions import tvm_name
 from tvm_harness.failures.changes import CaseState
 from tvm_harness.failures.gate_status import GateStatus
 from tvm_harness.store import files
@@ -109,7 +110,7 @@ def digest_of(run: Run) -> Digest:
         format=FORMAT,
         run=run.id,
         started=run.started,
-        tvm=run.versions.get("tvm", ""),
+        tvm=tvm_name(run.versions),
         versions=run.versions | {"seed": str(run.seed)},
         machine=run.machine,
         kind=_kind_of(run),

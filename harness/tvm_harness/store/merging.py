@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.run import Run
+from tvm_harness.core.versions import tvm_name
 from tvm_harness.store import files
 from tvm_harness.store.baselines import Baselines
 from tvm_harness.store.history import ONE_NIGHT, remember
@@ -51,7 +52,7 @@ def _apart(one: Run, other: Run) -> str | None:
     pipelines = {run.shard.pipeline for run in (one, other) if run.shard}
     if len(pipelines - {None}) > 1:
         return f"it and {other.id} are from different CI pipelines"
-    if one.versions.get("tvm") != other.versions.get("tvm"):
+    if tvm_name(one.versions) != tvm_name(other.versions):
         return f"it and {other.id} tested different versions of TVM"
     return None
 
@@ -76,7 +77,7 @@ def merge(runs: Sequence[Run]) -> Run:
         warnings.append(
             "the shards were split differently: give each the same options and durations"
         )
-    if len({run.versions.get("tvm") for run in runs if run.versions}) > 1:
+    if len({tvm_name(run.versions) for run in runs if run.versions}) > 1:
         warnings.append("the merged runs tested different versions of TVM")
     first = min(runs, key=lambda run: (not run.versions, run.started))
     return replace(

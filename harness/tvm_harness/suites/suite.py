@@ -1,10 +1,15 @@
 """The interface between a suite and the rest of the harness."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+
+from msgspec.structs import replace
 
 from tvm_harness.core.case import Case
+from tvm_harness.core.model import ModelSpec
 from tvm_harness.core.record import Record
 from tvm_harness.matrix.matrix import Matrix, Selection
+from tvm_harness.steps.failures import Stop
+from tvm_harness.steps.model_files import describe_model
 from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.session import Session
 from tvm_harness.workers.log import Log
@@ -30,5 +35,16 @@ class Suite(Record, frozen=True):
         for part in matrix.parts():
             usual = part.selection(self.name)
             chosen = self.select(session, part, usual) if self.select else usual
+            if matrix.operators:
+                models = [s for s in chosen.models if _has_any(session, s, matrix.operators)]
+                chosen = replace(chosen, models=models)
             cases += part.cases(chosen, extra_levels)
         return cases
+
+
+def _has_any(session: Session, spec: ModelSpec, operators: Sequence[str]) -> bool:
+    """A model that cannot be read is kept, so that its case reports why."""
+    if spec.test is not None:
+        return spec.test.operator in operators
+    info = describe_model(session, spec)
+    return isinstance(info, Stop) or not set(operators).isdisjoint(info.operators)

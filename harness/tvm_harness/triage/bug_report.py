@@ -3,16 +3,19 @@
 import contextlib
 import difflib
 import math
-from collections.abc import Mapping
+import platform
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from tvm_harness.core.case import Level
 from tvm_harness.core.errors import UsageError
-from tvm_harness.core.graph import Graph
+from tvm_harness.core.graph import Graph, Node
 from tvm_harness.core.result import Outcome
 from tvm_harness.core.units import slug
+from tvm_harness.failures.origin import COMPARE_STAGE
+from tvm_harness.report.verdict import Exit
 from tvm_harness.standalone.inline_source import standalone
 from tvm_harness.standalone.rendering import build_context, pipeline_files, render
 from tvm_harness.steps.build import build_spec_of
@@ -21,14 +24,20 @@ from tvm_harness.store import files
 from tvm_harness.store.output_folders import OutputFolder
 from tvm_harness.triage.findings import Findings
 from tvm_harness.triage.slow_findings import Slowdown
+from tvm_harness.triage.source_lines import with_source_lines
+from tvm_harness.triage.upstream_test import UPSTREAM_TEST, upstream_test
 from tvm_harness.triage.variations import Variation
 from tvm_harness.wire.jobs import DumpIr
+from tvm_harness.wire.words import shortened, some_of
 from tvm_harness.workers.worker import OUT_OF_MEMORY, WorkerFailed
 
 MODEL, _INPUTS, REPRODUCER = "reduced.onnx", "reduced.inputs.npz", "repro.py"
 _PACKAGE = "tvm_harness.triage"
-_CANNOT_TELL = 125
-_FILES = (MODEL, _INPUTS, REPRODUCER, "report.md", "before.txt", "after.txt", "ir.diff")
+_FILES = (
+    *(MODEL, _INPUTS, REPRODUCER, UPSTREAM_TEST),
+    *("report.md", "before.txt", "after.txt", "ir.diff"),
+)
+_MAX_TITLE_LENGTH, _MAX_OPERATORS = 100, 4
 
 
 def triage_folder(session: Session, name: str) -> Path:
@@ -45,12 +54,19 @@ def write_bug_report(
     session: Session,
     reduced: Variation,
     text: str,
+    nodes: Sequence[Node],
     found: Findings,
     folder: OutputFolder,
     real_types: Graph | None = None,
 ) -> Findings:
     """`text` is the model as text. With `real_types`, the reproducer checks types, not outputs."""
-    failure = reduced.seen.failure
+    failure, test = reduced.seen.failure, upstream_test(session, reduced, found)
+    found = replace(
+        with_source_lines(session, reduced, nodes, found),
+        upstream_test=test.source and str(folder.path / UPSTREAM_TEST),
+        no_upstream_test=test.why_not,
+        is_plain=test.is_plain,
+    )
     own_folder, own_files = pipeline_files(session, reduced.case, reduced.model, _FILES)
     needs_memory = failure is not None and failure.signature.endswith(OUT_OF_MEMORY)
     context = build_context(session, reduced.case, reduced.model) | {
@@ -68,8 +84,23 @@ def write_bug_report(
         else 0,
         "real_types": real_types and _types_of(real_types),
         "dims": reduced.model.dims,
+        "operators": some_of(reduced.model.original.info.operators, _MAX_OPERATORS),
+        "symptom": _symptom_of(reduced),
+        "test": test.source,
+        "traceback": test.traceback or (failure and failure.traceback),
     }
-    return _write_files(session, reduced, text, found, folder, "", context, own_files)
+    extra: dict[str, Path | str] = {
+        **own_files,
+        **({UPSTREAM_TEST: test.source} if test.source else {}),
+    }
+    return _write_files(session, reduced, text, found, folder, "", context, extra)
+
+
+def _symptom_of(reduced: Variation) -> str | None:
+    """A mismatch's numbers would say little in a title."""
+    failure = reduced.seen.failures[0]
+    is_mismatch = failure.stage == COMPARE_STAGE
+    return None if is_mismatch else shortened(failure.first_line, _MAX_TITLE_LENGTH)
 
 
 def write_slowdown_report(
@@ -91,9 +122,8 @@ def write_slowdown_report(
     context = sides[0] | {"sides": sides, "slowdown": slowdown, "limit": limit}
     # A pass that the slow level lacks shows its work only at the fast level.
     shown = Variation(cases[slowdown.findings.fault == "missing-pass"], reduced.seen)
-    found = _write_files(
-        session, shown, text, slowdown.findings, folder, "slow_", context, own_files
-    )
+    found = with_source_lines(session, shown, (), slowdown.findings)
+    found = _write_files(session, shown, text, found, folder, "slow_", context, own_files)
     return replace(slowdown, findings=found)
 
 
@@ -105,7 +135,7 @@ def _write_files(
     folder: OutputFolder,
     template_prefix: str,
     context: Mapping[str, object],
-    own_files: Mapping[str, Path],
+    own_files: Mapping[str, Path | str],
 ) -> Findings:
     path = reduced.case.model.path
     before, after = _ir(session, reduced, found, text)
@@ -113,6 +143,7 @@ def _write_files(
     diff = "".join(difflib.unified_diff(*lines, "before", "after"))
     criteria = reduced.model.criteria
     context = {**context, "found": found, "criteria": criteria, "model_text": text, "diff": diff}
+    context["system"] = platform.platform()
     script, report = (
         render(_PACKAGE, template_prefix + name, context) for name in (REPRODUCER, "report.md")
     )
@@ -123,7 +154,7 @@ def _write_files(
         "before.txt": before,
         "after.txt": after,
         "ir.diff": diff,
-        REPRODUCER: standalone(script, _CANNOT_TELL),
+        REPRODUCER: standalone(script, Exit.CANNOT_TELL.value),
         "report.md": report,
     }
     for file, content in contents.items():

@@ -34,6 +34,8 @@ class Findings(Record, frozen=True, kw_only=True):
     # For a graph from a hunt: its number and seed.
     drawn_by: str | None = None
     ran_out_of_time: bool = False
+    # Why the model could not be reduced at all.
+    not_reduced: str | None = None
     was_interrupted: bool = False
     versions: dict[str, str] = {}
     compile_only: bool = False
@@ -43,11 +45,25 @@ class Findings(Record, frozen=True, kw_only=True):
     reduced_model: str | None = None
     reproducer: str | None = None
     report: str | None = None
+    # Each is a `FILE:LINE` in TVM: the best place to start, and the guilty operator's own code.
+    source: str | None = None
+    converter: str | None = None
+    legalisation: str | None = None
+    # A test for TVM's own suite, or why there is none.
+    upstream_test: str | None = None
+    no_upstream_test: str | None = None
+    # Whether `tvm.compile` meets the defect with no optional pass. None if that is unknown.
+    is_plain: bool | None = None
     added: str | None = None
 
     @property
     def culprit(self) -> str:
         return culprit_of(self.guilty_pass, str(self.fault))
+
+    @property
+    def other_sources(self) -> dict[str, str]:
+        places = {"converter": self.converter, "legalisation": self.legalisation}
+        return {label: place for label, place in places.items() if place and place != self.source}
 
 
 def describe(found: Findings) -> str:
@@ -65,6 +81,8 @@ def describe(found: Findings) -> str:
     first = found.first_wrong
     rows = {
         "at fault": f"{found.culprit}: {found.reason}",
+        "source": found.source,
+        **found.other_sources,
         "shape lost": found.lost_shape,
         "first wrong": first and f"{first.tensor!r}, from {first.node} ({first.how})",
         **describe_reduction(found),
@@ -83,11 +101,14 @@ def describe_reduction(found: Findings) -> dict[str, str]:
     elif found.ran_out_of_time:
         cut_short = "; the budget ran out, so it may shrink further"
     nodes = ", ".join(found.reduced_nodes[:8]) + (", ..." if len(found.reduced_nodes) > 8 else "")
+    reduced = f"{found.nodes} nodes to {len(found.reduced_nodes)}: {nodes}{cut_short}"
     rows = {
-        "reduced": f"{found.nodes} nodes to {len(found.reduced_nodes)}: {nodes}{cut_short}",
+        **({"not reduced": found.not_reduced} if found.not_reduced else {"reduced": reduced}),
         "model": found.reduced_model and shown(Path(found.reduced_model)),
         "reproducer": found.reproducer and shown(Path(found.reproducer)),
         "run it": found.emulated and f"tvm-harness emulate python {quote(str(found.reproducer))}",
+        "test": found.upstream_test and shown(Path(found.upstream_test)),
+        "no test": found.no_upstream_test,
         "bug report": found.report and shown(Path(found.report)),
         "added": found.added,
     }

@@ -62,7 +62,8 @@ def trace_failure(
     say(f"at fault: {culprit_of(blame.guilty_pass, blame.fault)}")
     with subgraphs_of(session, failing) as subgraphs:
         labels = [node.label for node in subgraphs.graph.nodes]
-        first = first_wrong(subgraphs, failing, range(len(labels)))
+        is_whole = subgraphs.why_not_reducible is not None
+        first = None if is_whole else first_wrong(subgraphs, failing, range(len(labels)))
 
         def confirms(part: Variation) -> bool:
             is_alike = _has_same_workaround(subgraphs.session, part, passing, blame)
@@ -79,7 +80,7 @@ def trace_failure(
             raise UsageError(f"{failing.case.id} fails, but not when it is run again in a copy")
         subgraphs.open(reduced)
         nodes, is_only_built = subgraphs.graph.nodes, session.config.options.compile_only
-        if first is None or first.node not in (node.label for node in nodes):
+        if not is_whole and (first is None or first.node not in (node.label for node in nodes)):
             first = first_wrong_in(reduced, nodes, first is not None)
         findings = Findings(
             model=failing.case.model.name,
@@ -96,10 +97,13 @@ def trace_failure(
             guilty_pass=blame.guilty_pass,
             workaround=blame.workaround,
             first_wrong=first,
-            lost_shape=lost_shape_in(subgraphs.session, reduced, subgraphs.graph),
+            lost_shape=None
+            if is_whole
+            else lost_shape_in(subgraphs.session, reduced, subgraphs.graph),
             nodes=len(labels),
             reduced_nodes=tuple(node.label for node in nodes),
             ran_out_of_time=reduction.ran_out_of_time,
+            not_reduced=subgraphs.why_not_reducible,
             was_interrupted=was_interrupted,
             versions=session.versions,
             compile_only=is_only_built,
@@ -107,7 +111,7 @@ def trace_failure(
         )
         folder = OutputFolder(out or triage_folder(session, failing.case.id), is_ours=out is None)
         text = subgraphs.text_of(reduced.case)
-        return write_bug_report(subgraphs.session, reduced, text, findings, folder)
+        return write_bug_report(subgraphs.session, reduced, text, nodes, findings, folder)
 
 
 def _inside_functions(
@@ -115,7 +119,8 @@ def _inside_functions(
 ) -> list[Variation]:
     """TVM cannot import local functions. If the model also fails with them inlined, triage that."""
     case, seen = variations[0].case, variations[0].seen
-    has_functions = seen.model and seen.model.original.info.functions
+    model = seen.model
+    has_functions = model and model.original.info.functions and not model.bound.has_function
     if seen.outcome is not Outcome.IMPORT_ERROR or not has_functions or case.prepare:
         return variations
     say("TVM imports no local function, so they are inlined")

@@ -35,7 +35,7 @@ class Reducer:
         return self._best
 
     def run(self, suspects: Sequence[int]) -> None:
-        while True:
+        while not self._subgraphs.why_not_reducible:
             self._cut(suspects)
             if self.best is None or self.ran_out_of_time:
                 return

@@ -44,6 +44,7 @@ def describe_slowdown(slowdown: Slowdown) -> str:
     elif slowdown.outcome == SLOWER:
         headline = f"slower at {slow} than at {fast}"
         rows.append(("at fault", f"{found.culprit}: {found.reason}"))
+        rows += [("source", found.source)] if found.source else []
         rows += [("layer", str(layer)) for layer in measured.layers]
         rows += describe_reduction(found).items()
     else:

@@ -140,6 +140,7 @@ def _reduced(
             nodes=len(names),
             reduced_nodes=tuple(node.label for node in subgraphs.graph.nodes),
             ran_out_of_time=reduction.ran_out_of_time,
+            not_reduced=subgraphs.why_not_reducible,
             was_interrupted=was_interrupted,
         )
         ratio = ratios.get(reduced.case.model.path, measured.ratio)

@@ -12,11 +12,13 @@ from msgspec.structs import replace
 from tvm_harness.core.case import Case, Sizes
 from tvm_harness.core.errors import InfrastructureError
 from tvm_harness.core.graph import Edit
-from tvm_harness.core.model import Manifest, ModelSpec, Source
+from tvm_harness.core.model import Manifest
 from tvm_harness.core.reference import InputSet
 from tvm_harness.core.result import Failure
+from tvm_harness.steps.failures import Stop
 from tvm_harness.steps.session import Session
 from tvm_harness.store.cache import Cache
+from tvm_harness.suites.shapes import infer_types
 from tvm_harness.triage.variations import Variation, vary
 from tvm_harness.wire.job import Job
 from tvm_harness.workers.reference import jobs
@@ -41,11 +43,12 @@ class Subgraphs:
     def __init__(
         self, session: Session, whole: Variation, worker: LazyWorker, folder: Path
     ) -> None:
-        self.session = session
+        self.session, self.model = session, whole.case.model
         self._worker = worker
         self._folder = folder
         self._lock = threading.Lock()
         self._numbers = itertools.count()
+        self.why_not_reducible = _why_not_reducible(session, whole)
         self.open(whole)
 
     def open(self, whole: Variation, input_set: InputSet | None = None) -> None:
@@ -86,11 +89,10 @@ class Subgraphs:
         case = self._whole.case
         old = case.model.manifest
         manifest = Manifest(
-            source=Source(file=path.name),
             outputs={name: rule for name, rule in old.outputs.items() if name in outputs},
             comparators=tuple(each for each in old.comparators if outputs.issuperset(each.outputs)),
         )
-        spec = ModelSpec(path.stem, path, path.stem, manifest)
+        spec = case.model.part_in(path, manifest)
         part = replace(case, model=spec, sizes=Sizes(), prepare=None)
         return vary(self.session, part, stop_after)
 
@@ -100,3 +102,15 @@ class Subgraphs:
                 return self._worker.call(job)
         except WorkerFailed as failed:
             raise InfrastructureError(f"the graph cannot be taken apart: {failed}") from None
+
+
+def _why_not_reducible(session: Session, whole: Variation) -> str | None:
+    """An importer that does not call `from_onnx` would give the same module for every subgraph."""
+    if not whole.model.bound.has_function:
+        return None
+    with session.log_for(whole.case) as log:
+        found = infer_types(session, whole.model, [whole.model.dims], log)
+    failure = whole.seen.failure
+    if (failure and failure.node) or (not isinstance(found, Stop) and found[1][0]):
+        return None
+    return "the model cannot be shrunk, because its importer does not build it from the ONNX graph"

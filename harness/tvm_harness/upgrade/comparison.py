@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from tvm_harness.core.measurement import Verdict
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import CaseResult, Outcome, Status
-from tvm_harness.core.upgrade import Difference
+from tvm_harness.core.upgrade import UNDECIDED_TIMING, Difference
 from tvm_harness.failures.changes import CaseState, Change, classify, how_much_worse
 from tvm_harness.failures.origin import origin_of
 from tvm_harness.runner.commands import upgrade_command
@@ -46,7 +46,7 @@ def _compared(
     old: Session, new: Session, planned: PlannedCase, before: Finished, after: Finished
 ) -> Compared:
     was, now, found = before.result, after.result, list[tuple[str, Difference]]()
-    under = f"under TVM {old.tvm.version}"
+    under = f"under TVM {old.tvm.name}"
 
     def tell(kind: str, cause: str, message: str = "") -> None:
         about = (now.id, now.suite, now.model, now.opt_level, was.outcome, after.result.outcome)
@@ -145,7 +145,7 @@ def _tell_timing(
         tell("faster", model, str(measured.ratio))
     elif measured and verdict is Verdict.INCONCLUSIVE:
         remarks = [str(measured.ratio), measured.remedy, *warnings]
-        tell("notes", "the timing is undecided", "; ".join(remarks))
+        tell("notes", UNDECIDED_TIMING, "; ".join(remarks))
     elif counts[1] > counts[0]:
         tell("notes", "more kernels" + (" in the same time" if measured else ""), kernels)
     return verdict is Verdict.REGRESSED

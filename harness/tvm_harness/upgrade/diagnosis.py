@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from tvm_harness.core.case import Case, Sizes
 from tvm_harness.core.errors import HarnessError
-from tvm_harness.core.model import Manifest, ModelSpec, Source
 from tvm_harness.core.upgrade import Difference
 from tvm_harness.steps.session import Session
 from tvm_harness.suites.shapes import SHAPES
@@ -42,8 +41,7 @@ def traced(
         return replace(broke, untraced=str(error))
     if found.was_interrupted:
         raise KeyboardInterrupt
-    path = Path(str(found.reduced_model))
-    spec = ModelSpec(path.stem, path, path.stem, Manifest(source=Source(file=path.name)))
+    spec = case.model.part_in(Path(str(found.reduced_model)))
     reduced = replace(case, model=spec, sizes=Sizes(), prepare=None)
     return replace(
         broke,

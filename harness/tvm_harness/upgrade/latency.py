@@ -5,6 +5,7 @@ import statistics
 from msgspec.structs import replace
 
 from tvm_harness.core.case import Case
+from tvm_harness.core.versions import changed_versions
 from tvm_harness.steps.build import Build
 from tvm_harness.steps.failures import step
 from tvm_harness.steps.prepare import PreparedModel
@@ -35,6 +36,8 @@ def time_both(
         measured,
         is_advisory=True,
         baseline_seconds=statistics.median(old_samples),
-        baseline_versions={n: v for n, v in old.versions.items() if v != new.versions.get(n)},
+        baseline_versions={
+            name: was for name, (was, _) in changed_versions(old.versions, new.versions).items()
+        },
     )
     return TimingResult(measured, tuple(comparison.notes), tuple(comparison.warnings))

@@ -1,8 +1,8 @@
 """Chooses the cases of an upgrade, and summarises their results."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -75,11 +75,14 @@ def _same_tvm(old: Session, new: Session) -> list[Unchecked]:
     """Comparing a TVM with itself proves nothing, unless that is plainly what was asked for."""
     was, now = old.tvm.installation, new.tvm.installation
     if (was.location, was.code) != (now.location, now.code):
-        return []
-    is_installed = Path(now.location).parent.name in ("site-packages", "dist-packages")
+        is_same_commit = new.tvm.checkout and old.tvm.name == new.tvm.name
+        why = f"both sides are checkouts of the same source, TVM {new.tvm.name}"
+        return [Unchecked(Part.RUN, "the run", why)] if is_same_commit else []
+    is_installed = new.tvm.is_installed
     is_meant = is_installed and (was.python == now.python or was.versions != now.versions)
     why = f"both sides load the same TVM, from {now.location}"
-    why += "" if is_installed else "; check PYTHONPATH, which applies to both"
+    if not is_installed and os.environ.get("PYTHONPATH"):
+        why += "; PYTHONPATH applies to both, so unset it and give the checkout as --to"
     return [Unchecked(Part.RUN, "the run", why, is_needed=not is_meant)]
 
 

@@ -23,11 +23,26 @@ Shapes = dict[str, tuple[int | str, ...]]
 
 
 @dataclass(frozen=True)
+class Importer:
+    """Options for `from_onnx`, or a user's `module:function` that replaces it."""
+
+    options: dict[str, Any] = field(default_factory=dict)
+    function: str | None = None
+    # Where the function is imported from.
+    root: Path = Path()
+
+
+@dataclass(frozen=True)
 class BoundModel:
     """An ONNX file, and the input shapes that TVM is given."""
 
     file: Path
     shapes: Shapes
+    importer: Importer | None = None
+
+    @property
+    def has_function(self) -> bool:
+        return bool(self.importer and self.importer.function)
 
 
 @dataclass(frozen=True)
@@ -74,3 +89,8 @@ class Linking:
     linker: tuple[str, ...] | None
     # If it is set, CUDA source is replaced by device code.
     nvcc: Nvcc | None = None
+
+
+def module_file(function: str) -> str:
+    """The file that defines a user's `module:function`, relative to its root."""
+    return function.partition(":")[0].removesuffix(".py").replace(".", "/") + ".py"

@@ -531,3 +531,38 @@ class CompareCandidates(Job[float | None]):
     library: Path
     best_library: Path
     candidate: Candidate
+
+
+# Bug reports
+
+
+@dataclass(frozen=True)
+class LocateConverter(Job[str | None]):
+    """The `FILE:LINE` of the function that imports an ONNX operator of this model."""
+
+    model: BoundModel
+    operator: str
+
+
+@dataclass(frozen=True)
+class LocateLegalisation(Job[str | None]):
+    """The `FILE:LINE` of the rule for this Relax operator, or else for the one behind `tensor`."""
+
+    build_spec: BuildSpec
+    operator: str | None
+    tensor: str
+
+
+@dataclass(frozen=True)
+class LocatePass(Job[str | None]):
+    """The `FILE:LINE` of a pass of TVM's, if it is written in Python."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class RunTest(Job[None]):
+    """Run the test functions of a file. It may change anything, so close the worker afterwards."""
+
+    source: str
+    variables: dict[str, str]

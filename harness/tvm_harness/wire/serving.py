@@ -8,11 +8,13 @@ import socket
 import sys
 import traceback
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import Enum
 from pathlib import Path
 from typing import Any
 
 from tvm_harness.wire.job import Handler
+from tvm_harness.wire.tracebacks import source_of, traceback_of
 from tvm_harness.wire.worker_errors import Cause, JobError, Position, WorkerError
 
 _connection: socket.socket | None = None
@@ -63,13 +65,16 @@ def _error_of(error: Exception) -> WorkerError:
     if refusal is None or str(refusal).strip() not in str(error):
         traceback.print_exc()
         cause = Cause.HARNESS if _is_our_mistake(error) else None
-        return WorkerError("raised", type(error).__name__, str(error), _position, cause)
+        return _raised(error, str(error), cause)
     if refusal.__cause__ is not None:
         traceback.print_exception(refusal.__cause__)
-    kind = type(refusal.__cause__ or refusal).__name__
-    return WorkerError(
-        "raised", kind, str(refusal), _position, refusal.cause, refusal.hint, refusal.broadcast
-    )
+    found = _raised(refusal.__cause__ or refusal, str(refusal), refusal.cause)
+    return replace(found, hint=refusal.hint, broadcast=refusal.broadcast)
+
+
+def _raised(error: BaseException, text: str, cause: Cause | None) -> WorkerError:
+    found = WorkerError("raised", type(error).__name__, text, _position, cause)
+    return replace(found, source=source_of(error), traceback=traceback_of(error))
 
 
 def _is_our_mistake(error: Exception) -> bool:

@@ -60,6 +60,9 @@ class WorkerError:
     cause: Cause | None = None
     hint: str | None = None
     broadcast: Broadcast | None = None
+    # For an error that TVM raised: its `FILE:LINE`, and its traceback.
+    source: str | None = None
+    traceback: str = ""
 
 
 class JobError(Exception):

@@ -12,10 +12,12 @@ from msgspec.structs import replace
 
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.model import MODEL_SUFFIXES, Manifest, ModelSpec, Source
+from tvm_harness.failures.defects import Defect
 from tvm_harness.store import files
 from tvm_harness.wire.words import nearest
 
-# Format 2 adds `sizes`, and `bind` and `inline` as values of `prepare`.
+# Format 2 adds `sizes`, and `bind` and `inline` as values of `prepare`. Format 3 adds `opt-levels`,
+# `targets` and `importer`.
 FORMAT = 3
 
 
@@ -45,6 +47,20 @@ def select_models(zoo: Sequence[ModelSpec], wanted: Sequence[str], root: Path) -
         for namesakes in by_name.values()
         for spec in namesakes
     ]
+
+
+def defect_model(defect: Defect, path: Path) -> ModelSpec:
+    """A known defect's model, with the level and the target that it needs, if they are unusual.
+
+    A generated level is named after its defect.
+    """
+    level = defect.name if defect.passes else defect.level
+    manifest = Manifest(
+        source=Source(file=path.name),
+        opt_levels=None if level.isdigit() else (level,),
+        targets=("cuda",) if defect.target.startswith("cuda") else None,
+    )
+    return ModelSpec(defect.name, path, f"defects:{defect.name}", manifest)
 
 
 def _matching(zoo: Sequence[ModelSpec], word: str, root: Path) -> list[ModelSpec]:

@@ -9,12 +9,14 @@ from functools import cache
 import numpy as np
 import onnx
 
+from tvm_harness.hunt.generator.aiming import around_operator, neighbour_of
 from tvm_harness.hunt.generator.evaluating import evaluate
 from tvm_harness.hunt.generator.graph_builder import GraphBuilder, Operand
 from tvm_harness.hunt.generator.graph_spec import GraphSpec, InvalidGraph, read_graph_spec
+from tvm_harness.hunt.generator.legality import NEGATIVE_AXES_SINCE
 from tvm_harness.hunt.generator.operator_rules import DTYPES
 from tvm_harness.hunt.generator.operators import add_operator, rule_of
-from tvm_harness.hunt.generator.patterns import PATTERNS, PATTERNS_OWN
+from tvm_harness.hunt.generator.patterns import PATTERNS, PATTERNS_OWN, REWRITTEN_BY, pattern_with
 from tvm_harness.hunt.generator.seeds import operator_tests, varied
 from tvm_harness.hunt.jobs import GenerateGraph
 
@@ -28,7 +30,9 @@ _COMMON = {
 }
 _COMMON_WEIGHT = 4
 _WITH_PATTERN, _FROM_A_TEST, _SYMBOLIC, _OF_CONSTANTS = 0.55, 0.05, 0.15, 0.04
-_ATTEMPTS = 8
+_ATTEMPTS, _AIMED_ATTEMPTS = 8, 100
+# Other nodes could hide the one that is aimed at, behind their own defects.
+_NODES_BESIDE_THE_AIM = (0, 0, 0, 0, 1)
 
 
 def generated_operators(operators: Sequence[str]) -> list[str]:
@@ -40,6 +44,17 @@ def generated_operators(operators: Sequence[str]) -> list[str]:
 def generate(job: GenerateGraph) -> tuple[GraphSpec, tuple[str, ...], bool]:
     """Return the graph, its plan, and whether the seed graph was used."""
     rng = random.Random(job.seed)
+    if job.pass_name in REWRITTEN_BY and not job.plan:
+        job = replace(job, plan=(rng.choice(REWRITTEN_BY[job.pass_name]),))
+    if job.operator in PATTERNS_OWN and job.seed_graph is None:
+        job = replace(job, plan=(pattern_with(job.operator),))
+    for _ in range(_AIMED_ATTEMPTS if job.operator or job.pass_name or job.varies_nodes else 0):
+        with contextlib.suppress(InvalidGraph):
+            spec, plan = _attempt(rng, job)
+            has_operator = job.operator in (None, *(call.op for call in spec.calls))
+            if has_operator and set(job.plan) <= set(plan):
+                return spec, plan, job.seed_graph is not None
+    job = replace(job, operator=None, varies_nodes=False)
     while True:
         with contextlib.suppress(InvalidGraph):
             return *_attempt(rng, job), job.seed_graph is not None
@@ -56,11 +71,13 @@ def _attempt(rng: random.Random, job: GenerateGraph) -> tuple[GraphSpec, tuple[s
         len(builder.spec.calls) + rng.randint(0, 2) if builder.spec.calls else rng.choice(_NODES)
     )
     moves = list(job.plan)
+    if job.operator or job.pass_name in REWRITTEN_BY or job.varies_nodes:
+        wanted = max(len(builder.spec.calls), 1) + rng.choice(_NODES_BESIDE_THE_AIM)
     if not moves and not builder.spec.calls and builder.chance(_WITH_PATTERN):
         moves = rng.choices(ops, weights, k=rng.choice((0, 0, 1, 2)))
         moves += rng.choices(list(PATTERNS), [each.weight for each in PATTERNS.values()])
     # Older opsets do not allow negative axes, so no nodes are added to such a graph.
-    for _ in range(4 * wanted if builder.spec.opset >= _OPSETS[0] else 0):
+    for _ in range(4 * wanted if builder.spec.opset >= NEGATIVE_AXES_SINCE else 0):
         if not moves and len(builder.spec.calls) >= wanted:
             break
         is_planned = bool(moves)
@@ -72,7 +89,10 @@ def _attempt(rng: random.Random, job: GenerateGraph) -> tuple[GraphSpec, tuple[s
 
 def _start(rng: random.Random, job: GenerateGraph) -> GraphSpec:
     if job.seed_graph is not None:
-        return varied(rng, read_graph_spec(job.seed_graph))
+        start = read_graph_spec(job.seed_graph)
+        return neighbour_of(rng, start, job.operator) if job.varies_nodes else varied(rng, start)
+    if job.operator is not None:
+        return around_operator(rng, job.operator)
     ops = _left_to_tests(job.operators) if not job.plan and rng.random() < _FROM_A_TEST else ()
     if ops and (tests := operator_tests(rng.choice(ops))):
         return varied(rng, rng.choice(tests))

@@ -16,6 +16,7 @@ from tvm_harness.wire.tensors import Tensor, Value
 # Takes a node's inputs, with None for one that is left out, its attributes, and its first output.
 Rule = Callable[[Sequence[Any], Mapping[str, Any], Any], bool]
 _MAX_INPUTS = 5
+NEGATIVE_AXES_SINCE = 11
 # Matches the start of an input's description in the schema.
 _AT_MOST_A_VECTOR = re.compile(r"(\(?optional\)?,? |an? )*(scalar|1-?d|rank 1)\b", re.IGNORECASE)
 # The specification does not say how these round an integer.
@@ -31,6 +32,8 @@ def is_legal(call: NodeSpec, opset: int, values: Mapping[str, Any]) -> bool:
         return False
     if not (_has_its_opsets_modes(call, opset) and _has_the_stated_ranks(call, opset, values)):
         return False
+    if opset < NEGATIVE_AXES_SINCE and _counts_from_the_end(call, opset, values):
+        return False
     rule = _RULES.get("Reduce" if call.op.startswith("Reduce") else call.op)
     return rule is None or bool(rule(inputs, call.attributes, values[call.outputs[0]]))
 
@@ -43,6 +46,12 @@ def _has_its_opsets_modes(call: NodeSpec, opset: int) -> bool:
         for name, mode in call.attributes.items()
         if isinstance(mode, str) and name != "equation"
     )
+
+
+def _counts_from_the_end(call: NodeSpec, opset: int, values: Mapping[str, Any]) -> bool:
+    given = {formal.name: values[name] for _, formal, name in call.formals(opset)}
+    given |= call.attributes
+    return any(np.any(np.less(given.get(name, 0), 0)) for name in ("axis", "axes", "indices"))
 
 
 def _has_the_stated_ranks(call: NodeSpec, opset: int, values: Mapping[str, Any]) -> bool:

@@ -15,8 +15,8 @@ from tvm_harness.in_onnx.randomness import RANDOM_OPERATORS
 _SCHEMA = onnx.defs.OpSchema
 _IN_SCHEMAS = {"float32": "float", "float64": "double"}
 # Integer attributes with a default of 0 or 1 that cannot be toggled freely.
-_NO_FLAGS = {"stash_type", "training_mode", "sorted", "saturate", "block_size", "output_dtype"}
-_NO_FLAGS |= {"precision", "allowzero", "start", "storage_order"}
+NO_FLAGS = {"stash_type", "training_mode", "sorted", "saturate", "block_size", "output_dtype"}
+NO_FLAGS |= {"precision", "allowzero", "start", "storage_order"}
 _TAKING_EMPTY = {"Concat", "Transpose", "Cast", "Shape", "ReduceSum", "Unsqueeze", "Max", "Where"}
 
 
@@ -39,7 +39,7 @@ def add_operator(builder: GraphBuilder, op: str, x: Operand | None = None, **fix
     """With no `x`, its first input is a new tensor."""
     rule, schema = rule_of(op), schema_of(op, builder.spec.opset)
     assert rule is not None
-    dtypes = _dtypes_of(op, builder.spec.opset)
+    dtypes = dtypes_of(op, builder.spec.opset)
     if x is None:
         dtype = builder.rng.choices(dtypes, [DTYPES[name] for name in dtypes])[0]
         x = builder.fresh(
@@ -66,7 +66,7 @@ def _takes_tensors(formal: Any) -> bool:
 
 
 @cache
-def _dtypes_of(op: str, opset: int) -> list[str]:
+def dtypes_of(op: str, opset: int) -> list[str]:
     schema = schema_of(op, opset)
     # The first generated tensor is Where's second input. For ConstantOfShape it only sets the type.
     types = (schema.outputs if op in ("Where", "ConstantOfShape") else schema.inputs)[0].types
@@ -83,4 +83,4 @@ def _by_schema(builder: GraphBuilder, schema: Any, x: Operand) -> Iterator[tuple
             factor = builder.pick(100, 1e4) if name == "epsilon" else builder.pick(0.5, 2.0, 3.0)
             yield name, float(np.float32((default.f or 0.5) * factor))
         elif attribute.type == _SCHEMA.AttrType.INT and default.type and default.i in (0, 1):
-            yield name, None if name in _NO_FLAGS else builder.maybe(1 - default.i, 0.4)
+            yield name, None if name in NO_FLAGS else builder.maybe(1 - default.i, 0.4)

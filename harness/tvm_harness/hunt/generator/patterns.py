@@ -244,3 +244,37 @@ PATTERNS = {
 PATTERNS_OWN = {"SplitToSequence", "ConcatFromSequence", "Optional", "Constant"}
 PATTERNS_OWN |= {f"Sequence{verb}" for verb in ("Construct", "Insert", "Erase", "At", "Length")}
 PATTERNS_OWN |= {"OptionalGetElement", "OptionalHasElement"}
+
+_AROUND_CONVOLUTIONS = ("after a convolution", "across the axes of a convolution")
+_OF_PRODUCTS = ("product of a sum", "chain of products", "parallel products")
+_FUSED = ("diamond", "normalised convolution", "parallel products", "Softmax")
+# The patterns and operators that each pass rewrites. A hunt learns those of any other pass.
+REWRITTEN_BY = {
+    "AdjustMatmulOrder": ("chain of products",),
+    "CombineParallelMatmul": ("parallel products",),
+    "ExpandMatmulOfSum": ("product of a sum",),
+    "FuseTransposeMatmul": ("product of transposes",),
+    "ReorderPermuteDimsAfterConcat": ("product of transposes",),
+    "ReorderTakeAfterMatmul": ("product of a selection",),
+    "FoldBatchnormToConv2D": ("normalised convolution",),
+    "DecomposeOpsForInference": ("normalised convolution", "BatchNormalization"),
+    "EliminateCommonSubexpr": ("a node twice",),
+    "FoldConstant": ("constants alone", "constant node", "computed shape"),
+    "DeadCodeElimination": ("constants alone", "computed shape", "sequence"),
+    "RemoveRedundantReshape": ("reshaped twice",),
+    "RewriteDataflowReshape": ("reshaped twice", "Flatten", "Squeeze", "Unsqueeze"),
+    "ConvertLayout": _AROUND_CONVOLUTIONS,
+    **dict.fromkeys(("FuseOps", "FuseTIR", "DataflowUseInplaceCalls"), _FUSED),
+    "ConvTransposeToConv": ("ConvTranspose",),
+    "ActivationsToMinMax": ("Clip", "PRelu", "LeakyRelu"),
+    "PutConstantsSecond": ("constant node", "constants alone"),
+    "PackWeights": (*_AROUND_CONVOLUTIONS, *_OF_PRODUCTS, "Gemm"),
+    "VectorizeActivations": ("Sigmoid", "Tanh", "Gelu", "Exp", "Erf", "Softmax"),
+}
+
+
+def pattern_with(operator: str) -> str:
+    """The pattern that can add one of `PATTERNS_OWN`."""
+    if operator == "Constant":
+        return "constant node"
+    return "optional" if operator.startswith("Optional") else "sequence"

@@ -24,14 +24,15 @@ from tvm_harness.in_onnx.operator_tests import forms_of, tests_of
 _MAX_NODES, _ATTEMPTS = 5, 12
 # A size up to this is usually a kernel size or an axis, not one that can vary freely.
 _SMALL = 3
-_NEWEST_OPSET = 23
+NEWEST_OPSET = 23
 
 
 def cut_seed_graphs(job: CutSeedGraphs) -> list[str]:
     whole, rng = WholeModel(job.model.file, job.model.shapes, job.inputs), random.Random(0)
     nodes, names, seen = whole.graph.nodes, list[str](), set[tuple[str, ...]]()
     live = [i for i, node in enumerate(nodes) if whole.sizes.isdisjoint(node.outputs)]
-    for first in rng.sample(live, min(len(live), 4 * job.count)):
+    starts = [i for i in live if nodes[i].op in job.operators] if job.operators else live
+    for first in rng.sample(starts, min(len(starts), 4 * job.count)):
         keep, made = [first], set(nodes[first].outputs)
         for index in live:
             if index <= first:
@@ -86,5 +87,5 @@ def _specs_of_tests(op: str) -> Iterator[GraphSpec]:
         if [node.op_type for node in model.graph.node] == [op]:
             with contextlib.suppress(InvalidGraph):
                 spec = graph_spec_of(model, feeds_of(model.graph, inputs))
-                is_that_old = onnx.defs.has(op, _NEWEST_OPSET)
-                yield (replace(spec, opset=min(spec.opset, _NEWEST_OPSET)) if is_that_old else spec)
+                is_that_old = onnx.defs.has(op, NEWEST_OPSET)
+                yield (replace(spec, opset=min(spec.opset, NEWEST_OPSET)) if is_that_old else spec)

@@ -12,6 +12,7 @@ from tvm_harness.core.record import Record
 from tvm_harness.core.result import BuildInfo
 from tvm_harness.core.settings import LatencySettings
 from tvm_harness.core.units import format_bytes
+from tvm_harness.core.versions import changed_versions
 from tvm_harness.steps.build import Build
 from tvm_harness.steps.failures import step
 from tvm_harness.steps.prepare import PreparedModel
@@ -92,15 +93,13 @@ def _compared(
     growth = _growth(session.config.project.settings.latency, build.info, baseline)
     growth += measured.growth
     has_drift = old_samples and baseline.fingerprint == measured.fingerprint
-    versions = session.versions
+    changed = changed_versions(baseline.versions, session.versions)
     return replace(
         measured,
         verdict=Verdict.REGRESSED if growth else measured.verdict,
         baseline=baseline.run,
         baseline_seconds=statistics.median(baseline.samples),
-        baseline_versions={
-            name: was for name, was in baseline.versions.items() if was != versions.get(name, was)
-        },
+        baseline_versions={name: was for name, (was, _) in changed.items()},
         drift=quickest(old_samples) / quickest(baseline.samples) if has_drift else None,
         growth=growth,
     )

@@ -11,11 +11,13 @@ from typing import Any, TypeVar
 from tvm_harness.core.case import Target
 from tvm_harness.core.errors import InfrastructureError, UsageError
 from tvm_harness.core.record import to_json
+from tvm_harness.core.versions import COMMIT, tvm_name
 from tvm_harness.store.project import PACKAGE
 from tvm_harness.wire import jobs
 from tvm_harness.wire.job import Job
 from tvm_harness.wire.releases import unsupported
 from tvm_harness.wire.worker_errors import Cause
+from tvm_harness.workers.compiler.checkout import Checkout, checkout_of, package_in
 from tvm_harness.workers.fork_server import ForkServer
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.worker import GENEROUS, Limits, Worker, WorkerFailed
@@ -33,13 +35,18 @@ class TvmEnvironment:
     python: str
     # Extra environment variables for its workers.
     variables: dict[str, str] = field(default_factory=dict, hash=False)
+    # The package that it must load, if a checkout was named.
+    package: Path | None = None
     _targets: dict[bytes, jobs.ResolvedTarget] = field(
         default_factory=dict, init=False, compare=False, repr=False
     )
 
     @staticmethod
     def at(python: str | None) -> "TvmEnvironment":
-        """`python` is an environment's Python or its folder. None selects the harness's own."""
+        """`python` is an environment's Python or its folder, or a checkout of TVM.
+
+        None selects the harness's own TVM. A checkout runs in the harness's own Python.
+        """
         if python is None:
             return TvmEnvironment(sys.executable)
         # Do not resolve links: a virtual environment is identified by the path of its link to
@@ -47,9 +54,13 @@ class TvmEnvironment:
         # the PATH.
         path = os.path.expanduser(python)  # noqa: PTH111
         found = shutil.which(f"{path}/bin/python" if Path(path).is_dir() else path)
+        if found is None and (package := package_in(Path(path).resolve())):
+            folders = filter(None, (str(package.parent), os.environ.get("PYTHONPATH")))
+            return TvmEnvironment(sys.executable, {"PYTHONPATH": os.pathsep.join(folders)}, package)
         if found is None:
             cause = "not an executable Python" if os.path.lexists(path) else "no such file"
-            raise UsageError(f"{python}: {cause}; give an environment's bin/python")
+            advice = "give an environment's bin/python, or a checkout of TVM"
+            raise UsageError(f"{python}: {cause}; {advice}")
         return TvmEnvironment(str(Path(found).absolute()))
 
     def start(self) -> None:
@@ -75,7 +86,29 @@ class TvmEnvironment:
 
     @cached_property
     def installation(self) -> jobs.Installation:
-        return self.ask(jobs.DescribeInstallation())
+        found = self.ask(jobs.DescribeInstallation())
+        if self.package and Path(found.location) != self.package.resolve():
+            cause = f"{self.python} imports TVM from {found.location} instead"
+            raise UsageError(f"{self.package}: {cause}; uninstall that one, or use another Python")
+        return found
+
+    @property
+    def is_installed(self) -> bool:
+        """Whether it is a package that pip installed, and not a folder that someone edits."""
+        return Path(self.installation.location).parent.name in ("site-packages", "dist-packages")
+
+    @cached_property
+    def checkout(self) -> Checkout | None:
+        return None if self.is_installed else checkout_of(Path(self.installation.location))
+
+    @property
+    def versions(self) -> dict[str, str]:
+        commit = {COMMIT: self.checkout.state} if self.checkout else {}
+        return self.installation.versions | commit
+
+    @property
+    def name(self) -> str:
+        return tvm_name(self.versions)
 
     @property
     def version(self) -> str:
@@ -98,7 +131,13 @@ class TvmEnvironment:
 
     @property
     def problems(self) -> list[str]:
-        return [each for each in (unsupported(self.version), self.pairing_problem) if each]
+        found = [each for each in (unsupported(self.version), self.pairing_problem) if each]
+        if not (self.is_installed or self.checkout):
+            found.append(
+                f"TVM is loaded from {self.installation.location}, for which git reports no "
+                "commit, so only its version is recorded"
+            )
+        return found
 
     @cached_property
     def nvrtc_problem(self) -> str | None:

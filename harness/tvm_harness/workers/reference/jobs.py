@@ -282,6 +282,25 @@ class WriteSizes(Job[list[str]]):
     output: Path
 
 
+class InlineModel(Record, frozen=True):
+    """A model and its inputs, as source for a test."""
+
+    # ONNX's text syntax, without the initializers that are in `weights`.
+    text: str
+    # An expression for each tensor. It may use `np`, and a generator called `rng`.
+    weights: dict[str, str]
+    inputs: dict[str, str]
+
+
+@dataclass(frozen=True)
+class WriteInline(Job[InlineModel | None]):
+    """A larger tensor than `most_elements` gets random values. None if text cannot hold it all."""
+
+    model: BoundModel
+    inputs: Path
+    most_elements: int
+
+
 @dataclass(frozen=True)
 class PrintModel(Job[str]):
     """The model in ONNX's text syntax, without the values of large weights."""

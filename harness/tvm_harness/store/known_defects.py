@@ -1,5 +1,6 @@
 """Keeps the known defects in `results/defects.toml`, and their reduced models beside it."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -8,11 +9,11 @@ import msgspec
 
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.record import TomlRecord
-from tvm_harness.hunt.records import Defect
+from tvm_harness.failures.defects import Defect
 from tvm_harness.store import files
 from tvm_harness.store.toml_text import as_toml, comments_by_entry
 
-# Format 2 adds `cause`, and models in ONNX's text format.
+# Format 2 adds the keys that `Defect` marks, and models in ONNX's text format.
 FORMAT = 2
 # For each suffix of a model, the suffix of its inputs.
 _INPUTS = {".onnx": ".inputs.npz", ".onnxtxt": ".inputs.json"}
@@ -32,6 +33,14 @@ class KnownDefects:
     def model_of(self, defect: Defect) -> Path:
         binary = self._results / "defects" / f"{defect.name}.onnx"
         return binary if binary.exists() else binary.with_suffix(".onnxtxt")
+
+    def may_have(self, name: str) -> bool:
+        """It does not read the file, which may be damaged, for a name that is not a defect's."""
+        paths = (self._results / "defects" / f"{name}{suffix}" for suffix in _INPUTS)
+        return any(map(os.path.exists, paths))
+
+    def named(self, name: str) -> Defect | None:
+        return next((defect for defect in self.read() if defect.name == name), None)
 
     def how_to_forget(self, defect: Defect) -> str:
         return f"remove {defect.name!r} from {files.shown(self.path)}"

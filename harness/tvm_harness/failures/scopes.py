@@ -1,0 +1,51 @@
+"""Decides to which releases, targets and devices a known failure applies."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from tvm_harness.core.expectation import Expectation, Setup
+from tvm_harness.wire.releases import Release
+
+
+def applicable(setup: Setup, known: Iterable[Expectation]) -> Expectation | None:
+    """The most specific wins: by device, by whether the GPU is emulated, then by target."""
+    found = [
+        e
+        for e in known
+        if e.first <= setup.release <= e.last
+        if e.key.target in (setup.target_kind, setup.target) and e.device in ("", setup.device)
+        # For a real GPU, only the emulator's failures count as expectations.
+        if setup.is_emulated_gpu or not e.emulated or e.outcome.is_defect
+    ]
+
+    def closeness(e: Expectation) -> tuple[str, bool, bool]:
+        return e.device, e.emulated == setup.is_emulated_gpu, e.key.target == setup.target
+
+    return max(found, key=closeness, default=None)
+
+
+def is_own(expectation: Expectation, setup: Setup) -> bool:
+    """Whether it was recorded for exactly this target and device, so that they may change it."""
+    is_here = expectation.device in (setup.named_device, setup.device)
+    is_alike = expectation.emulated == setup.is_emulated_gpu
+    return expectation.key.target == setup.target and is_here and is_alike
+
+
+def outside(expectation: Expectation, release: Release) -> list[Expectation]:
+    before = replace(expectation, last=(release[0], release[1] - 1))
+    after = replace(expectation, first=(release[0], release[1] + 1))
+    return [part for part in (before, after) if part.first <= part.last and part.last[1] >= 0]
+
+
+def joined(new: Expectation, others: list[Expectation]) -> list[Expectation]:
+    """Merge `new` with an identical expectation for an adjacent release."""
+    rest = []
+    for other in others:
+        same = replace(other, first=new.first, last=new.last) == new
+        ends = ((other.last, new.first), (new.last, other.first))
+        if same and any((major, minor + 1) == start for (major, minor), start in ends):
+            new = replace(new, first=min(new.first, other.first), last=max(new.last, other.last))
+        else:
+            rest.append(other)
+    return [*rest, new]

@@ -8,6 +8,7 @@ import pytest
 from _pytest.pytester import SysModulesSnapshot
 
 from tests.helpers.browser import chromium, open_report  # noqa: F401 (fixtures)
+from tests.helpers.checkouts import Checkout
 from tests.helpers.farm import Farm
 from tests.helpers.fork_servers import shared_fork_servers
 from tests.helpers.projects import Lab, UserProject
@@ -73,6 +74,17 @@ def project(pytester):
 def old_python():
     """A Python with TVM 0.26, onnx and numpy, and without this package. The Makefile creates it."""
     return OLD_PYTHON
+
+
+@pytest.fixture(scope="session")
+def _checkout(tmp_path_factory):
+    return Checkout(tmp_path_factory.mktemp("checkout"))
+
+
+@pytest.fixture
+def checkout(_checkout):
+    yield _checkout
+    _checkout.reset()
 
 
 @pytest.fixture(scope="session")

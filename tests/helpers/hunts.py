@@ -11,5 +11,6 @@ def hunt(folder, *arguments):
     done = cli(folder, *arguments, "--json")
     assert done.stdout.startswith("{"), done.stderr
     found = json.loads(done.stdout)
-    assert done.returncode == any(not defect["known"] for defect in found["defects"])
+    has_news = any(not defect["known"] for defect in found["defects"])
+    assert done.returncode == (has_news and "--update-expectations" not in arguments)
     return found

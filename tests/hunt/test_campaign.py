@@ -104,7 +104,8 @@ def test_shards_share_the_graphs_between_them(first, project):
 
 
 @pytest.mark.integration
-def test_a_fault_in_a_users_pass_is_new_then_known_then_fixed_then_new(project):
+def test_a_fault_in_a_users_pass_is_new_then_known_then_fixed_then_new(project, monkeypatch):
+    monkeypatch.setattr("tvm_harness.hunt.campaign.neighbours_each", lambda _: 3)
     project.model("product", PRODUCT)
     project.settings(picky=["planted:refusing_products", "DecomposeOpsForInference"])
     found = hunt(project.root, *PLANTED, "--graphs=6")
@@ -115,7 +116,7 @@ def test_a_fault_in_a_users_pass_is_new_then_known_then_fixed_then_new(project):
     assert found["hunts"][0]["from_models"] > 0
 
     def state():
-        now = hunt(project.root, *PLANTED, "--graphs=0")
+        now = hunt(project.root, *PLANTED, "--graphs=0", "--update-expectations")
         known = [defect["known"] for defect in now["defects"] if defect["name"] == planted["name"]]
         return known, now["hunts"][0]["mended"]
 

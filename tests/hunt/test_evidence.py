@@ -34,8 +34,8 @@ def with_known_defect(project, sabotage, keys='target = "llvm"'):
     return project.write("results/defects.toml", DEFECT + keys)
 
 
-def hunt(project, graphs):
-    done = project.cli("hunt", LEVEL, "--seed=1", f"--graphs={graphs}", "--json")
+def hunt(project, graphs, *options):
+    done = project.cli("hunt", LEVEL, "--seed=1", f"--graphs={graphs}", "--json", *options)
     return done.returncode, json.loads(done.stdout)
 
 
@@ -67,9 +67,12 @@ def test_a_hunt_in_which_nothing_compiles_fails_even_once_that_is_known(project)
         ('target = "llvm"\ndevice = "pi"', False),
     ],
 )
-def test_only_a_hunt_that_could_have_met_a_defect_marks_it_as_fixed(project, keys, is_fixed):
+def test_only_a_hunt_that_could_have_met_a_defect_marks_it_as_fixed(
+    project, monkeypatch, keys, is_fixed
+):
+    monkeypatch.setattr("tvm_harness.hunt.campaign.neighbours_each", lambda _: 3)
     file = with_known_defect(project, None, keys)
-    assert hunt(project, 0)[0] == 0
+    assert hunt(project, 0, "--update-expectations")[0] == 0
     assert ("mended-in" in file.read_text()) is is_fixed
 
 

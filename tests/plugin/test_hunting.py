@@ -54,7 +54,7 @@ def test_a_nights_new_defect_is_in_every_report_and_leaves_the_gate_green(open_r
 
     # The command that the report gives makes them known.
     (advice,) = (line for line in done.outlines if line.startswith("  tvm-harness hunt"))
-    assert hunting.cli(*advice.split()[1:]).returncode == 1
+    assert hunting.cli(*advice.split()[1:]).returncode == 0
     assert hunting.pytest("suites/test_hunt.py").ret == 0
     assert hunting.cli("gate", "--complete").returncode == 1
 

@@ -27,6 +27,8 @@ class ReportedDefect(Record, frozen=True, kw_only=True):
     reduced_model: str
     reproducer: str
     upstream_test: str | None = None
+    # As in triage: the line of TVM at which to start looking.
+    source: str | None = None
     # As in the file of known defects.
     neighbour_of: str = ""
     plain: bool | None = None

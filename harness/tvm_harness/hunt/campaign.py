@@ -128,6 +128,7 @@ class _Campaign:
         for each in self._reruns:
             if each.still_reproduces:
                 collector.add([each.defect], [each.pattern])
+                self._stats.sources[each.defect.name] = each.source
         for each in self._reruns:
             if not each.seen.failure or each.still_reproduces:
                 continue
@@ -288,7 +289,9 @@ class _Campaign:
         is_known = self._standing.is_known(defect)
         found = reported(self._session, defect, is_known, self._stats.met[defect.name])
         elsewhere = "" if is_known else self._standing.known_elsewhere(defect)
-        return replace(found, known_elsewhere=elsewhere)
+        return replace(
+            found, known_elsewhere=elsewhere, source=self._stats.sources.get(defect.name)
+        )
 
     def _key(self, cases: Sequence[Case], seed_graphs: SeedGraphs) -> str:
         """A hash of everything that must be unchanged for an interrupted hunt to resume."""

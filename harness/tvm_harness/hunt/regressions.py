@@ -26,6 +26,7 @@ class KnownDefectRun(Record, frozen=True):
     seen: LevelResult
     # As the key `plain` of the defect, under this TVM.
     is_plain: bool | None = None
+    source: str | None = None
 
     @property
     def still_reproduces(self) -> bool:
@@ -69,5 +70,5 @@ def rerun(
         report = write_folder(
             checker.session, defect, reduced, generated, found.seen.is_type_failure
         )
-        return replace(found, is_plain=report.is_plain)
+        return replace(found, is_plain=report.is_plain, source=report.source)
     return found

@@ -37,6 +37,8 @@ class HuntStats:
         self.checked_at, self.device_reports = Counter[str](), list[str]()
         # For each operator: the graphs with it that were checked at some level.
         self.checked_with = Counter[str]()
+        # For each defect: its line in TVM.
+        self.sources: dict[str, str | None] = {}
         self._generated, self._run = Counter[str](), Counter[str]()
         self._session, self._taken = session, set(taken)
 
@@ -156,6 +158,7 @@ class HuntStats:
             self._session, defect, traced.confirmed, shrunk.generated, shrunk.seen.is_type_failure
         )
         self.collector.add([defect := replace(defect, plain=found.is_plain)], ())
+        self.sources[defect.name] = found.source
         copy_graph(graph.generated, folder / "drawn.onnx")
         return defect
 

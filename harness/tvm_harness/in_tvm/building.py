@@ -14,6 +14,7 @@ import tvm_ffi
 from tvm_harness.in_tvm import device_code, exporting
 from tvm_harness.in_tvm.broadcasts import explaining
 from tvm_harness.in_tvm.database import scheduled_kernels
+from tvm_harness.in_tvm.fingerprints import fingerprint_of
 from tvm_harness.in_tvm.importing import import_model
 from tvm_harness.in_tvm.kernels import list_kernels
 from tvm_harness.in_tvm.pipeline import generate, lower, optimise
@@ -93,6 +94,12 @@ def lower_model(job: jobs.Lower) -> jobs.Lowered:
     return jobs.Lowered(hash_of(module), trace.changed_by, tuned, seconds, unscheduled)
 
 
+def fingerprint(job: jobs.Fingerprint) -> str:
+    assert _lowered is not None
+    module = _in_fixed_order(_lowered.module)
+    return fingerprint_of(module, _lowered.target, job.linking, _lowered.trace)
+
+
 def export_model(job: jobs.Export) -> jobs.Exported:
     assert _lowered is not None
     started, module, target = time.perf_counter(), _lowered.module, _lowered.target
@@ -119,11 +126,15 @@ def export_model(job: jobs.Export) -> jobs.Exported:
 
 def hash_of(module: Any) -> str:
     """A structural hash that is the same for every build of one program."""
+    return f"{tvm_ffi.structural_hash(_in_fixed_order(module)) % 2**64:016x}"
+
+
+def _in_fixed_order(module: Any) -> Any:
     module = module.clone()
     for var, function in list(module.functions.items()):
         if var.name_hint.startswith("shape_func") and _is_all_stores(function.body):
             module[var] = _with_sorted_stores(function)
-    return f"{tvm_ffi.structural_hash(module) % 2**64:016x}"
+    return module
 
 
 def _is_all_stores(body: Any) -> bool:

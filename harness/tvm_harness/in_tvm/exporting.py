@@ -39,7 +39,7 @@ def export(
         packing["fpack_imports"] = lambda *given: _assembly_for(blob, Path(given[-1]))
     elif weight_bytes > _LARGE_BYTES:
         packing["fpack_imports"] = lambda *given: _assembly_for(
-            _packed(executable.mod), Path(given[-1])
+            packed(executable.mod), Path(given[-1])
         )
 
     def link(output: str, objects: list[str], options: Sequence[str] = ()) -> None:
@@ -57,7 +57,7 @@ def export(
     executable.export_library(str(library), fcompile=link, **packing)
 
 
-def _packed(module: Any) -> memoryview:
+def packed(module: Any) -> memoryview:
     """The serialised imports, with their length first."""
     return np.from_dlpack(tvm.get_global_func("runtime.ModulePackImportsToTensor")(module)).data
 
@@ -77,7 +77,7 @@ def _with_device_code(
     is its kind followed by one string: the format, the table of kernels, and the code.
     """
     announce_stage("codegen", "nvcc")
-    blob = bytes(_packed(module)[8:])
+    blob = bytes(packed(module)[8:])
     kind = _sized(b"cuda")
     for source in sources:
         code = _sized(source.encode())

@@ -50,6 +50,7 @@ HANDLERS = (
     jobs.ServeForks.handled_by(serve_forks),
     jobs.Lower.handled_by(building.lower_model),
     jobs.ShareFolding.handled_by(folding.share_folding),
+    jobs.Fingerprint.handled_by(building.fingerprint),
     jobs.Export.handled_by(building.export_model),
     jobs.ListTypes.handled_by(inspecting.list_types),
     jobs.CheckPasses.handled_by(inspecting.check_passes),

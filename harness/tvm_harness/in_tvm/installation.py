@@ -49,6 +49,7 @@ def describe(_: jobs.DescribeInstallation) -> jobs.Installation:
         cpu=str(codegen.llvm_get_system_cpu()) if _has("target.build.llvm") else "generic",
         location=str(location),
         code=code,
+        native_files=tuple(map(str, loaded_libraries("libtvm") + loaded_libraries("libLLVM"))),
     )
 
 

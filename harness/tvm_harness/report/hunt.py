@@ -53,6 +53,7 @@ def _findings(shards: Sequence[Hunt]) -> list[str]:
         where = f"at {level_label(defect.level)}, from {near or f'graph {defect.graph}'}"
         lines += ["", f"{headline_of(defect)} ({where})", f"  {defect.message}"]
         lines += [f"  {defect.known_elsewhere}"] if defect.known_elsewhere else []
+        lines += [f"  start at {defect.source}"] if defect.source else []
         paths = filter(None, (defect.reproducer, defect.upstream_test))
         lines += [f"  {shown(Path(path))}" for path in paths]
     if unkept := [hunt for hunt in shards if (hunt.new or hunt.mended) and not hunt.was_kept]:
@@ -86,6 +87,8 @@ def _remarks(shards: Sequence[Hunt]) -> list[str]:
 
 
 def _coverage_lines(shards: Sequence[Hunt], with_operators: bool) -> list[str]:
+    if not any(hunt.graphs for hunt in shards):
+        return []
     passes = _sums(hunt.passes for hunt in shards)
     lines = _counts("Graphs in which each pass changed the module", passes)
     run = _sums({op: counts.run for op, counts in hunt.operators.items()} for hunt in shards)

@@ -1,6 +1,7 @@
 """The second step: builds a library, once for all the levels that give the same program."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -68,24 +69,33 @@ def build(
     own = (level.has_functions or model.bound.has_function) and (passes, session.run_id)
     rewritten = model.bound.file if model.bound.file != original.path else None
     source = (original.digest, model.bound.shapes, rewritten, model.bound.importer)
-    tools = (session.tvm.installation.identity, tooling.target, tooling.linking, tooling.versions)
-    shared = (source, tools, own)
+    tools = (source, tooling.target, tooling.linking, tooling.versions, own)
+    shared, spec = (tools, session.tvm.installation.identity), pipeline_of(session, level)
 
-    known = cache.find("lowerings", (shared, passes), jobs.Lowered)
-    entry = cache.find("libraries", (shared, known.value.program), jobs.Exported) if known else None
-    if known and entry:
-        lowered = known.value
-    else:
-        lowered = worker.call(
-            jobs.Lower(BuildSpec(model.bound, tooling.target, pipeline_of(session, level)))
-        )
-        cache.get("lowerings", (shared, passes), jobs.Lowered, lambda _: lowered)
+    @functools.cache
+    def lower() -> jobs.Lowered:
+        return worker.call(jobs.Lower(BuildSpec(model.bound, tooling.target, spec)))
 
-        def export(folder: Path) -> jobs.Exported:
-            job = jobs.Export(folder / _LIBRARY, tooling.linking, original.weight_bytes)
-            return worker.call(job, spent=lowered.seconds)
+    def fingerprint(_: Path) -> str:
+        spent = lower().seconds
+        return worker.call(jobs.Fingerprint(tooling.linking), spent=spent)
 
-        entry = cache.get("libraries", (shared, lowered.program), jobs.Exported, export)
+    def export(folder: Path) -> jobs.Exported:
+        spent = lower().seconds
+        job = jobs.Export(folder / _LIBRARY, tooling.linking, original.weight_bytes)
+        return worker.call(job, spent=spent)
+
+    def key_for(program: str) -> object:
+        if session.tvm.is_installed or own:
+            return shared, program
+        # Someone edits this TVM's Python, and most edits leave most libraries as they are.
+        code = cache.get("fingerprints", (shared, program), str, fingerprint).value
+        return tools, session.tvm.native_digest, program, code
+
+    lowered = cache.get("lowerings", (shared, passes), jobs.Lowered, lambda _: lower()).value
+    if (entry := cache.find("libraries", key_for(lowered.program), jobs.Exported)) is None:
+        lowered = lower()
+        entry = cache.get("libraries", key_for(lowered.program), jobs.Exported, export)
     program = lowered.program
     # The same source gives other code.
     if (nvcc := tooling.linking.nvcc) and not nvcc.has_fast_math:

@@ -62,7 +62,12 @@ class Findings(Record, frozen=True, kw_only=True):
 
     @property
     def other_sources(self) -> dict[str, str]:
-        places = {"converter": self.converter, "legalisation": self.legalisation}
+        raised = self.failure and self.failure.source
+        places = {
+            "raised at": raised,
+            "converter": self.converter,
+            "legalisation": self.legalisation,
+        }
         return {label: place for label, place in places.items() if place and place != self.source}
 
 

@@ -40,6 +40,8 @@ def with_source_lines(
         named = failure.operator if str(failure.operator).startswith("relax.") else None
         legalisation = ask(LocateLegalisation(spec, named, node.outputs[0]))
     likely = converter if found.fault == "importer" else legalisation or converter
+    if converter and found.fault == "importer" and ".py:" not in str(raised):
+        raised = None  # a check in C++ only refuses what the converter built
     return replace(found, source=raised or likely, converter=converter, legalisation=legalisation)
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tvm_harness.compare.rules import TOLERANCES
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Failure, Outcome
+from tvm_harness.failures.origin import SECOND_RUN
 from tvm_harness.standalone.rendering import build_context, render
 from tvm_harness.steps.failures import is_repeated_by
 from tvm_harness.steps.session import Session
@@ -116,6 +117,7 @@ def _source(
         "device": "cpu" if kind == "llvm" else kind,
         "passes": list(map(_call_source, passes)),
         "seconds": _HANG_SECONDS if failure.outcome is Outcome.TIMEOUT else 0,
+        "runs_twice": SECOND_RUN in failure.signature,
         "exports": failure.stage in ("export", "load"),
         "has_one_output": len(model.original.info.outputs) == 1,
         "tolerance": max(TOLERANCES[precision], TOLERANCES["float32"]),

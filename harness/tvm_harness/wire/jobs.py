@@ -31,6 +31,8 @@ class Installation:
     # The folder of the package `tvm`, and a hash of its code and of any patch from outside.
     location: str
     code: str
+    # The compiled libraries that generate code.
+    native_files: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,13 @@ class Exported:
     seconds: float
     peak_memory: int
     is_parallel: bool = False
+
+
+@dataclass(frozen=True)
+class Fingerprint(Job[str]):
+    """Hash what the code generators would receive for the module that was lowered."""
+
+    linking: Linking
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Finds the line of TVM that raised an error, and words its traceback without local paths."""
 
+import os
 import sys
 import traceback
 from pathlib import Path
@@ -18,7 +19,7 @@ def name_in_tvm(file: str) -> str | None:
     if not file.endswith((".cc", ".h")) or "ffi" in file:
         return None
     start = max(f"/{file}".rfind(folder) for folder in _NATIVE_FOLDERS)
-    return file[start:] if start >= 0 else None
+    return os.path.normpath(file[start:]) if start >= 0 else None
 
 
 def source_of(error: BaseException) -> str | None:

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 
 from tvm_harness.core.case import Target
 from tvm_harness.core.errors import InfrastructureError, UsageError
-from tvm_harness.core.record import to_json
+from tvm_harness.core.record import key_of, to_json
 from tvm_harness.core.versions import COMMIT, tvm_name
+from tvm_harness.store.files import file_digest
 from tvm_harness.store.project import PACKAGE
 from tvm_harness.wire import jobs
 from tvm_harness.wire.job import Job
@@ -100,6 +101,11 @@ class TvmEnvironment:
     @cached_property
     def checkout(self) -> Checkout | None:
         return None if self.is_installed else checkout_of(Path(self.installation.location))
+
+    @cached_property
+    def native_digest(self) -> str:
+        """A hash of the contents of its compiled libraries."""
+        return key_of(sorted(file_digest(Path(path)) for path in self.installation.native_files))
 
     @property
     def versions(self) -> dict[str, str]:

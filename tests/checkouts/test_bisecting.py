@@ -13,7 +13,7 @@ SLOW = "relax.op.max(relax.op.erf(relax.op.broadcast_to(inputs[0], [1024, 32, 16
 
 
 def history(checkout, fault):
-    """git tries the middle commit first, which does not import. The fault is in the last but one."""
+    """git starts in the middle, at a commit that does not import."""
     checkout.append("raise ImportError('work in progress')", "__init__.py")
     checkout.commit("start something")
     checkout.commit("continue it")

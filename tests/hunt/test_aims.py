@@ -71,7 +71,6 @@ def test_a_misspelt_aim_is_refused(project, option, said):
 
 
 def test_a_model_that_cannot_be_used_is_named(project):
-    project.write("models/junk.onnx", "junk")
-    done = project.cli("hunt", "junk", "--seed=1", "--graphs=4", "--opt-level=0", "--compile-only")
-    assert "Warning: " in done.stdout
-    assert "junk" in done.stdout.partition("Warning: ")[2]
+    project.model("relu")
+    done = project.cli("hunt", "relu", "--operator=Elu", "--graphs=1", "--opt-level=0")
+    assert "Warning: relu has no subgraph with Elu" in done.stdout

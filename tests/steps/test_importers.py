@@ -79,11 +79,11 @@ def test_triage_of_a_module_from_tvmscript_finds_the_pass_and_does_not_shrink(pr
     project.settings(spoilt=["planted:wrong_at_level_three", "LegalizeOps"])
     found = json.loads(project.cli("triage", "m", "--opt-level=spoilt", "--json").stdout)
     assert found["guilty_pass"] in ("Picky", "planted:wrong_at_level_three", "sequential")
-    assert "mine:module" in found["not_reduced"]
+    assert "cannot be shrunk" in found["not_reduced"]
     assert run_reproducer(found["folder"]).returncode == 1
 
 
-def test_the_shapes_suite_does_not_pass_a_module_whose_tensors_it_cannot_see(project):
+def test_the_shapes_suite_checks_the_results_of_a_module_from_tvmscript(project):
     project.suite("shapes")
     project.write("mine.py", SCRIPTED.format("sum"))
     project.model("m", SIGMOID, 'importer = "mine:module"')

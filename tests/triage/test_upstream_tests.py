@@ -53,7 +53,7 @@ def test_the_test_is_short_stands_alone_and_fails(project, tmp_path, name, conve
 
 
 def test_the_source_is_the_line_that_raised(project):
-    found = triage(project, "Pad-import-error", "--opt-level=0")
+    found = triage(project, "Scatter-import-error", "--opt-level=0")
     assert "onnx_frontend.py" in found["source"]
     assert "raise " in lines_up_to(found["source"])[-1]
 

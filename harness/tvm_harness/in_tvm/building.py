@@ -54,6 +54,10 @@ def hold_import(job: jobs.Import) -> None:
         _imported = _Imported(job.model, module, time.perf_counter() - started)
 
 
+def held_module() -> Any:
+    return _imported and _imported.module
+
+
 def module_of(model: BoundModel) -> Any:
     if _imported is not None and _imported.model == model:
         return _imported.module

@@ -8,7 +8,7 @@ from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
 
 from tvm_harness.in_tvm.broadcasts import explaining
-from tvm_harness.in_tvm.building import expressions, module_of
+from tvm_harness.in_tvm.building import expressions, held_module, module_of
 from tvm_harness.in_tvm.passes import find_function, make_pass
 from tvm_harness.in_tvm.pipeline import lower, optimise
 from tvm_harness.in_tvm.relax_types import describe_type
@@ -45,8 +45,12 @@ def check_pipeline(job: jobs.CheckPipeline) -> None:
 
 
 def list_types(job: jobs.ListTypes) -> dict[str, InferredType]:
-    typed = {name: expr for name, expr in expressions.items() if isinstance(expr, relax.Expr)}
-    return {name: describe_type(expr.ty, job.dims) for name, expr in typed.items()}
+    types = {name: expr.ty for name, expr in expressions.items() if isinstance(expr, relax.Expr)}
+    if not types and (module := held_module()) is not None:
+        # It was not built from the ONNX graph, so only its results have names.
+        result = module["main"].ret_ty
+        types = dict(zip(job.outputs, getattr(result, "fields", [result]), strict=False))
+    return {name: describe_type(ty, job.dims) for name, ty in types.items()}
 
 
 def check_passes(job: jobs.CheckPasses) -> tuple[str, ...]:

@@ -51,7 +51,8 @@ def _with_weights(lowered: Any, weights: Sequence[Any]) -> Any:
     """
     main = lowered["main"]
     inputs, kept = list(main.params)[: -len(weights)], list(main.params)[-len(weights) :]
-    given = relax.BindingBlock(list(map(relax.VarBinding, kept, map(relax.Constant, weights))))
+    constants = [relax.const(weight, str(weight.dtype)) for weight in weights]
+    given = relax.BindingBlock(list(map(relax.VarBinding, kept, constants)))
     body = relax.SeqExpr([given, *main.body.blocks], main.body.body)
     filled = relax.Function(inputs, body, main.ret_ty, main.is_pure, main.attrs)
     lowered["main"] = relax.BlockBuilder(lowered).normalize(filled)

@@ -80,7 +80,9 @@ def infer_types(
 ) -> tuple[Stop | None, list[dict[str, jobs.InferredType]]]:
     with importing_worker(session, model, log) as worker:
         stop = step(worker.call)(jobs.Import(model.bound))
-        return stop, [worker.call(jobs.ListTypes(dims)) if worker.is_idle else {} for dims in sizes]
+        outputs = tuple(output.name for output in model.original.info.outputs)
+        listings = (jobs.ListTypes(dims, outputs) for dims in sizes)
+        return stop, [worker.call(job) if worker.is_idle else {} for job in listings]
 
 
 @step

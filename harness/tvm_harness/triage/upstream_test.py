@@ -8,10 +8,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from tvm_harness.compare.repeats import SECOND_RUN
 from tvm_harness.compare.rules import TOLERANCES
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Failure, Outcome
-from tvm_harness.failures.origin import SECOND_RUN
 from tvm_harness.standalone.rendering import build_context, render
 from tvm_harness.steps.failures import is_repeated_by
 from tvm_harness.steps.session import Session

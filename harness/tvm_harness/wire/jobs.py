@@ -167,6 +167,7 @@ class ListTypes(Job[dict[str, InferredType]]):
     """The type of each ONNX tensor, as far as `Import` got."""
 
     dims: dict[str, int]
+    outputs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

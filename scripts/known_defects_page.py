@@ -18,6 +18,9 @@ _INTRODUCTION = """\
 reduced model. The causes are model-labelled: a language model wrote them from the reduced models
 and their errors. A row with no cause shows the failure's message instead.
 
+"Plain" says whether `tvm.compile` meets the defect with no optional pass. It is empty if no short
+test could show that. `tvm-harness triage NAME` writes a report for any row.
+
 The CUDA defects come from [the emulated GPU](cuda.md#the-emulated-gpu), at levels 0 and 2. None has
 been seen on a real GPU.
 """
@@ -52,9 +55,11 @@ def render() -> str:
             continue
         link = f"[{defect.name}](../results/defects/{known.model_of(defect).name})"
         cause = (defect.cause or f"`` {defect.message} ``").replace("|", r"\|")
-        rows[section_of(defect)].append(f"| {link} | {cause} |\n")
+        cause += f" See [{defect.upstream}]({defect.upstream_url})." if defect.upstream else ""
+        plain = {True: "yes", False: "no", None: ""}[defect.plain]
+        rows[section_of(defect)].append(f"| {link} | {plain} | {cause} |\n")
     tables = (
-        f"\n## {section}\n\n| Model | Cause |\n|---|---|\n{''.join(lines)}"
+        f"\n## {section}\n\n| Model | Plain | Cause |\n|---|---|---|\n{''.join(lines)}"
         for section, lines in rows.items()
         if lines
     )

@@ -60,7 +60,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
         if arguments.slower_than is not None:
             return _slowdown(arguments, session, cases)
         found = investigate(ready_for(session, cases), cases, arguments.budget, arguments.out, tell)
-    found = _added(arguments, config, found)
+    found = _added(arguments, config, cases[0], found)
     code = Exit.FINDINGS if found.failure else Exit.OK
     return CommandResult(
         printable(describe(found)), found, Exit.INTERRUPTED if found.was_interrupted else code
@@ -84,16 +84,18 @@ def _slowdown(arguments: argparse.Namespace, session: Session, cases: list[Case]
     found = investigate_slowdown(
         session, cases[0], others[0], arguments.budget, arguments.out, timed_say()
     )
-    found = replace(found, findings=_added(arguments, config, found.findings))
+    found = replace(found, findings=_added(arguments, config, cases[0], found.findings))
     code = {SLOWER: Exit.FINDINGS, UNDECIDED: Exit.INFRASTRUCTURE}.get(found.outcome, Exit.OK)
     code = Exit.INTERRUPTED if found.findings.was_interrupted else code
     return CommandResult(printable(describe_slowdown(found)), found.as_data(), code)
 
 
-def _added(arguments: argparse.Namespace, config: Config, found: "Findings") -> "Findings":
+def _added(
+    arguments: argparse.Namespace, config: Config, case: Case, found: "Findings"
+) -> "Findings":
     from tvm_harness.triage.bug_report import add_to_zoo
 
     if found.reduced_model is None or arguments.add is None:
         return found
     name = slug(arguments.add or f"{found.model}_reduced").replace(".", "_")
-    return add_to_zoo(found, config.project.model_folders[0], name)
+    return add_to_zoo(found, config.project.model_folders[0], name, case.model.manifest.importer)

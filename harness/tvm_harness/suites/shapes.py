@@ -53,8 +53,8 @@ def check_import(
     log: Log,
 ) -> Observation:
     """Compare each tensor's inferred type with its real type, as far as the importer gets."""
-    seen = Observation().prepared(model)
-    found = infer_types(session, model, [inputs.dims for inputs, _ in traced], log)
+    seen, sizes = Observation().prepared(model), [inputs.dims for inputs, _ in traced]
+    found = infer_types(session, model, sizes, log, model.original.info.outputs)
     stop, inferred = (found, [{} for _ in traced]) if isinstance(found, Stop) else found
     mismatch, coverage = None, compare_inferred(traced[0][1], inferred[0])[1]
     for (inputs, graph), types in zip(traced, inferred, strict=True):
@@ -76,11 +76,15 @@ def check_import(
 
 @step
 def infer_types(
-    session: Session, model: PreparedModel, sizes: Sequence[dict[str, int]], log: Log
+    session: Session,
+    model: PreparedModel,
+    sizes: Sequence[dict[str, int]],
+    log: Log,
+    outputs: tuple[str, ...] = (),
 ) -> tuple[Stop | None, list[dict[str, jobs.InferredType]]]:
+    """`outputs` names the results of a module that has no ONNX tensors."""
     with importing_worker(session, model, log) as worker:
         stop = step(worker.call)(jobs.Import(model.bound))
-        outputs = tuple(output.name for output in model.original.info.outputs)
         listings = (jobs.ListTypes(dims, outputs) for dims in sizes)
         return stop, [worker.call(job) if worker.is_idle else {} for job in listings]
 

@@ -7,11 +7,13 @@ import platform
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import tomlkit
 from msgspec.structs import replace
 
 from tvm_harness.core.case import Level
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.graph import Graph, Node
+from tvm_harness.core.model import ImporterSetting
 from tvm_harness.core.result import Outcome
 from tvm_harness.core.units import slug
 from tvm_harness.failures.origin import COMPARE_STAGE
@@ -164,13 +166,20 @@ def _write_files(
     return replace(found, **{key: str(folder.path / file) for key, file in paths.items()})
 
 
-def add_to_zoo(found: Findings, models: Path, name: str) -> Findings:
-    """Copy the reduced model and its inputs into the zoo, as a regression case."""
+def add_to_zoo(
+    found: Findings, models: Path, name: str, importer: ImporterSetting | None = None
+) -> Findings:
+    """Copy the reduced model and its inputs into the zoo, as a regression case.
+
+    `importer` is the one in the whole model's manifest.
+    """
     target = models / f"{name}.onnx"
     if any(models.rglob(f"{name}.*")):
         raise UsageError(f"{files.shown(models)} already has a model {name!r}; give --add=NAME")
     folder = Path(str(found.folder))
     files.write_file(target.with_suffix(".inputs.npz"), (folder / _INPUTS).read_bytes())
+    if importer is not None:
+        files.write_file(target.with_suffix(".toml"), tomlkit.dumps({"importer": importer}))
     files.write_file(target, (folder / MODEL).read_bytes())
     return replace(found, added=files.shown(target))
 

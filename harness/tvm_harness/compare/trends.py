@@ -1,17 +1,30 @@
-"""Finds lasting steps and slow creep in one case's nightly latency."""
+"""Finds lasting steps and slow creep in one case's nightly latency.
+
+Times are logarithms. Each night's noise is the larger of two estimates: its own confidence
+interval, and the scatter between neighbouring nights.
+"""
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import stdtrit
 
 Series = NDArray[np.float64]
-# A change counts as lasting after this many nights.
-_NIGHTS = 3
-_MIN_STEP, _STEP_IN_NOISE = 0.02, 4
-# The median distance between two samples of a normal variable, in standard deviations.
-_MEDIAN_DISTANCE = 0.954
+# A change counts as lasting after this many nights. At most _WINDOW nights on each side are used.
+_NIGHTS, _WINDOW = 3, 15
+_MIN_STEP = 0.02
+# The chance of a false step in a whole series, and again that of false creep.
+_RISK = 0.001
+# A few nights say little about their scatter, but it never explains a change as large as this.
+_PLAIN_CHANGE = 0.45
+# Half of an interval, in standard deviations, if a night may lie anywhere within its interval.
+_HALF_WIDTH = math.sqrt(3)
+# Intervals that agree with the scatter count as this many more nights of evidence about it.
+_CREDIT_FOR_INTERVALS = 30
+_OUTLIER, _NORMAL_MEDIAN, _MEDIAN_VARIANCE = 5, 0.6745, math.pi / 2
 
 
 @dataclass(frozen=True)
@@ -21,58 +34,148 @@ class Step:
     night: int
     # A relative change: 0.1 is 10% slower.
     size: float
+    # The smallest change that would have stood out from the noise.
+    margin: float = 0.0
 
 
-def lasting_steps(levels: Series, threshold: float) -> list[Step]:
-    """`levels` are logarithms.
+@dataclass(frozen=True)
+class _Noise:
+    variances: Series
+    # How many standard errors a change must be.
+    factor: float
+    # The part of each variance that the night's own interval explains.
+    own: Series
+
+    def margin(self, variance: float, own_variance: float) -> float:
+        plain = _PLAIN_CHANGE + _HALF_WIDTH * math.sqrt(own_variance)
+        return min(self.factor * math.sqrt(variance), plain)
+
+
+def lasting_steps(levels: Series, threshold: float, widths: Series | None = None) -> list[Step]:
+    """`widths` has half of each night's interval.
 
     At the end of the series, a step above the threshold needs one night less to count.
     """
     if len(levels) < _NIGHTS:
         return []
-    jumps, steps = np.diff(levels), list[Step]()
-    least = max(_MIN_STEP, _STEP_IN_NOISE * _noise(levels))
-    for night in (np.flatnonzero(np.abs(jumps) >= least) + 1).tolist():
-        start = max(night - _NIGHTS, steps[-1].night if steps else 0)
-        before, after = levels[start:night], levels[night : night + _NIGHTS]
-        size = float(np.median(after) - np.median(before))
-        gap = after.min() - before.max() if size > 0 else before.min() - after.max()
-        has_lasted = len(after) == _NIGHTS or (len(after) > 1 and abs(size) > math.log1p(threshold))
-        # Require a clear gap, because on a steady slope the neighbouring nights add as much as this
-        # night.
-        if has_lasted and abs(size) >= least and gap >= 0.6 * abs(size):
-            steps.append(Step(night, math.expm1(size)))
-    return steps
+    widths = np.zeros(len(levels)) if widths is None else widths
+    levels, steps = _without_spikes(levels), list[Step]()
+    while True:
+        edges = [0, *sorted(step.night for step in steps), len(levels)]
+        found = (_step_within(levels, widths, edges, part, threshold) for part in pairwise(edges))
+        if not (new := [step for step in found if step]):
+            break
+        steps += new
+    if len(steps) < 2:
+        return steps
+    # A step's first measurement may have reached across steps that were found later.
+    spans = zip(edges, edges[1:], edges[2:], strict=False)
+    again = (
+        _step_within(levels, widths, edges, (start, end), threshold, night)
+        for start, night, end in spans
+    )
+    return [step for step in again if step]
 
 
-def creep_of(levels: Series, variances: Series, threshold: float) -> Step | None:
-    """The slowdown since the fastest night, excluding steps that were large enough for the gate.
+def creep_of(
+    levels: Series, variances: Series, threshold: float, widths: Series | None = None
+) -> Step | None:
+    """The slowdown since the fastest nights, excluding steps that were large enough for the gate.
 
     `variances` is the cumulative sum of the squared errors that baseline updates introduced.
     """
-    if len(levels) <= _NIGHTS:
+    limit, count = math.log1p(threshold), len(levels)
+    if count <= _NIGHTS or np.ptp(levels) <= limit:
         return None
-    jumps, limit = np.diff(levels), math.log1p(threshold)
-    seen = [step.night - 1 for step in lasting_steps(levels, threshold)]
-    jumps[[night for night in seen if abs(jumps[night]) > limit]] = 0
-    rest = np.concatenate([[0], np.cumsum(jumps)])
-    held = np.median(np.lib.stride_tricks.sliding_window_view(rest, _NIGHTS), axis=1)
-    held = (
-        np.concatenate([rest[:1], held])
-        if len(held) < 2 * _NIGHTS
-        else np.concatenate([held[:1], held])
-    )
-    noise = _noise(levels)
-    best = int(np.flatnonzero(held <= held.min() + noise)[-1])
-    # All of the last nights must be slower, so that one bad night is not enough.
-    growth = float(min(held[-1], rest[-_NIGHTS + 1 :].min()) - held[best])
-    margin = math.sqrt(variances[-1] - variances[best] + (_STEP_IN_NOISE * noise) ** 2)
-    return Step(best, math.expm1(held[-1] - held[best])) if growth > max(limit, margin) else None
+    widths = np.zeros(count) if widths is None else widths
+    steps = lasting_steps(levels, threshold, widths)
+    if not steps and np.median(levels[-_NIGHTS:]) - levels.min() <= limit:
+        return None
+    rest, variances = _without_spikes(levels), variances.copy()
+    for step in (step for step in steps if abs(math.log1p(step.size)) > limit):
+        rest[step.night :] -= math.log1p(step.size)
+        variances[step.night :] += step.margin**2
+    noise = _noise_of(rest, widths, [step.night for step in steps])
+    for span in sorted({min(_NIGHTS, count // 2), min(_WINDOW, count // 3) or 1} - {1}):
+        held = np.median(np.lib.stride_tricks.sliding_window_view(rest, span), axis=1)
+        spread, own = (
+            _MEDIAN_VARIANCE * np.convolve(each, np.ones(span), "valid") / span**2
+            for each in (noise.variances, noise.own)
+        )
+        earlier = held[: count - 2 * span + 1]
+        best = int(np.flatnonzero(earlier <= earlier.min() + math.sqrt(spread.min()) / 2)[-1])
+        # Both of the last nights must be slower, so that one bad night is not enough.
+        growth = float(min(held[-1], rest[-2:].min() + math.sqrt(noise.variances[-1])) - held[best])
+        margin = noise.margin(spread[-1] + spread[best], own[-1] + own[best])
+        if growth > max(limit, math.sqrt(margin**2 + variances[-1] - variances[best])):
+            return Step(best, math.expm1(held[-1] - held[best]), margin)
+    return None
 
 
-def _noise(levels: Series) -> float:
-    """The noise from night to night, excluding a steady slope. It is zero for a short series."""
-    jumps = np.diff(levels)
-    if len(jumps) < 2 * _NIGHTS:
-        return 0.0
-    return float(np.median(np.abs(jumps - np.median(jumps)))) / _MEDIAN_DISTANCE
+def _step_within(
+    levels: Series,
+    widths: Series,
+    edges: list[int],
+    part: tuple[int, int],
+    threshold: float,
+    only: int | None = None,
+) -> Step | None:
+    """The clearest step between two edges, or the one in the night `only`, if it stands out."""
+    (start, end), count = part, len(levels)
+    first, last = start + (_NIGHTS if start else 1), end - (_NIGHTS if end < count else 2)
+    if first > last or np.ptp(levels[start:end]) < _MIN_STEP:
+        return None
+    nights = np.arange(only or first, (only or last) + 1)
+    lows, highs = np.maximum(nights - _WINDOW, start), np.minimum(nights + _WINDOW, end)
+
+    def contrasts(variances: Series) -> tuple[Series, Series]:
+        """For each night: the mean after it minus the mean before it, and that one's variance."""
+        weights, sums = (np.concatenate([[0], np.cumsum(v / variances)]) for v in (1, levels))
+        before, after = weights[nights] - weights[lows], weights[highs] - weights[nights]
+        sizes = (sums[highs] - sums[nights]) / after - (sums[nights] - sums[lows]) / before
+        return sizes, 1 / before + 1 / after
+
+    sizes, variances = contrasts(_noise_of(levels, widths, edges[1:-1]).variances)
+    place = int(np.argmax(sizes**2 / variances))
+    if abs(sizes[place]) < _MIN_STEP:
+        return None
+    night, noise = int(nights[place]), _noise_of(levels, widths, [*edges[1:-1], nights[place]])
+    size, variance = (float(each[place]) for each in contrasts(noise.variances))
+    margin = noise.margin(variance, float(contrasts(noise.own)[1][place]))
+    before, after = levels[lows[place] : night], levels[night : highs[place]]
+    least = _MIN_STEP if len(after) >= _NIGHTS else max(_MIN_STEP, math.log1p(threshold))
+    if abs(size) < max(least, margin) or not _is_abrupt(before, after, size):
+        return None
+    return Step(night, math.expm1(size), margin)
+
+
+def _is_abrupt(before: Series, after: Series, size: float) -> bool:
+    """Whether two flat parts describe the nights better than a slope or a single odd night does."""
+    for own, other, sign in ((before, after, -1), (after, before, 1)):
+        if len(own) <= _NIGHTS and min(sign * (own - np.median(other)) / size) < 0.5:
+            return False
+    both = np.concatenate([before, after])
+    nights = np.arange(len(both)) - (len(both) - 1) / 2
+    off_a_line = len(both) * both.var() - (nights @ both) ** 2 / (nights @ nights)
+    return bool(len(before) * before.var() + len(after) * after.var() < off_a_line)
+
+
+def _noise_of(levels: Series, widths: Series, steps: list[int]) -> _Noise:
+    """The scatter is measured from night to night, so that neither steps nor a slope add to it."""
+    jumps = np.delete(np.diff(levels), [night - 1 for night in steps])
+    if len(jumps) > 2 * _NIGHTS:
+        jumps = jumps - np.median(jumps)
+        jumps = np.minimum(np.abs(jumps), _OUTLIER * np.median(np.abs(jumps)) / _NORMAL_MEDIAN)
+    scatter = float(np.mean(jumps**2)) / 2 if len(jumps) else 0.0
+    own = np.maximum(widths / _HALF_WIDTH, 1e-4) ** 2
+    # Neighbouring jumps share a night, so they are not independent.
+    freedom = max(len(jumps) * 2 / 3, 1) + _CREDIT_FOR_INTERVALS * (scatter <= 4 * np.median(own))
+    return _Noise(np.maximum(own, scatter), -float(stdtrit(freedom, _RISK / 2 / len(levels))), own)
+
+
+def _without_spikes(levels: Series) -> Series:
+    """Replace each night that is far from both of its neighbours."""
+    middle = levels.copy()
+    middle[1:-1] = np.median([levels[:-2], levels[1:-1], levels[2:]], axis=0)
+    usual = np.median(np.abs(np.diff(levels))) / _NORMAL_MEDIAN
+    return np.where(np.abs(levels - middle) > _OUTLIER * usual, middle, levels)

@@ -37,8 +37,9 @@ class Feedback(Record, frozen=True):
     patterns: tuple[ScoredPattern, ...] = ()
     # For each pass: how many graphs it has changed, and the plans of the most recent ones.
     changes: dict[str, tuple[int, tuple[tuple[str, ...], ...]]] = {}
-    # For an aimed graph: a known wrong answer excuses only its own form of an operator.
-    is_strict: bool = False
+    # The operators and passes that a graph is aimed at. A known wrong answer in one of them excuses
+    # only its own form of the operator.
+    aims: frozenset[str] = frozenset()
 
     @property
     def reliable(self) -> list[FailurePattern]:
@@ -46,14 +47,17 @@ class Feedback(Record, frozen=True):
 
     def possible_defects(self, outcome: Outcome, features: Features) -> list[Defect]:
         """The known defects of which a reduced graph may be an example."""
-        if not (self.is_strict and outcome.is_wrong_answer):
+        if not (self.aims and outcome.is_wrong_answer):
             return list(self.defects)
         causes = {each.cause for each in self.reliable if contains(features, each.part)}
         causes |= {s.pattern.cause for s in self.patterns if contains(s.pattern.part, features)}
-        return [defect for defect in self.defects if defect.name in causes]
+        return [d for d in self.defects if d.name in causes or not self._is_aimed_at(d)]
+
+    def _is_aimed_at(self, defect: Defect) -> bool:
+        return not self.aims.isdisjoint((*defect.operators, defect.guilty_pass))
 
     def _is_reliable(self, scored: ScoredPattern) -> bool:
-        return scored.precision >= (_STRICT_PRECISION if self.is_strict else _RELIABLE_PRECISION)
+        return scored.precision >= (_STRICT_PRECISION if self.aims else _RELIABLE_PRECISION)
 
     def avoided(self, rng: random.Random) -> tuple[Features, ...]:
         def share(each: ScoredPattern) -> float:
@@ -104,12 +108,12 @@ class FeedbackCollector:
         changes = {name: (self._changed[name], plans) for name, plans in self._plans.items()}
         return Feedback(tuple(self.defects.values()), tuple(self._patterns.values()), changes)
 
-    def known_as(self, defect: Defect, features: Features, is_strict: bool) -> Defect | None:
+    def known_as(self, defect: Defect, features: Features, aims: frozenset[str]) -> Defect | None:
         """The known defect that this is.
 
         Its graph may have extra nodes that could not be removed.
         """
-        feedback = replace(self.feedback(), is_strict=is_strict)
+        feedback = replace(self.feedback(), aims=aims)
         within = {s.cause for s in feedback.reliable if contains(features, s.part)}
         for other in feedback.possible_defects(defect.outcome, features):
             if is_same_defect(other.reduced, defect.reduced, contains=other.name in within):

@@ -46,7 +46,9 @@ def hunt_neighbours(
             )
             generated = generated_by(checker, job)
             seen = checker.check(generated, [passing.seen.level])
-            graph = GraphResult(0, generated, seen, True, (), (), is_aimed=True)
+            graph = GraphResult(
+                0, generated, seen, True, (), (), frozenset(passing.defect.operators)
+            )
             return search.explain_failures(checker, graph, feedback)
 
     for first in range(0, count, _BATCH):

@@ -36,8 +36,8 @@ class GraphResult(Record, frozen=True):
     # The known patterns that explain its failures, and the failures that had to be diagnosed.
     met: Sequence[FailurePattern]
     traced: Sequence[TracedFailure]
-    # Whether it was generated for an operator, a pass or a given model, with no steering.
-    is_aimed: bool = False
+    # The operators and passes that it was generated for, with no steering.
+    aims: frozenset[str] = frozenset()
 
 
 class GraphSearch(Record, frozen=True):
@@ -54,8 +54,10 @@ class GraphSearch(Record, frozen=True):
     def graph(self, checker: GraphChecker, number: int, feedback: Feedback) -> GraphResult:
         generated = self.generate_graph(checker, number, feedback)
         seen, is_from_a_model = self.check(checker, number, generated), generated.uses_seed_graph
-        is_aimed = bool(self.aim.options) or (is_from_a_model and self.seed_graphs.are_named)
-        graph = GraphResult(number, generated, seen, is_from_a_model, (), (), is_aimed)
+        aims = frozenset((*self.aim.operators, *self.aim.passes))
+        if is_from_a_model and not aims:
+            aims = self.seed_graphs.named_operators
+        graph = GraphResult(number, generated, seen, is_from_a_model, (), (), aims)
         return self.explain_failures(checker, graph, feedback)
 
     def check(
@@ -76,7 +78,7 @@ class GraphSearch(Record, frozen=True):
         self, checker: GraphChecker, graph: GraphResult, feedback: Feedback
     ) -> GraphResult:
         met, traced, names = [], [], [seen.level.name for seen in graph.seen]
-        feedback = replace(feedback, is_strict=graph.is_aimed)
+        feedback = replace(feedback, aims=graph.aims)
         waiting = [(graph.generated, seen) for seen in _distinct_failures(graph.seen)]
         while waiting:
             generated, seen = waiting.pop(0)

@@ -22,6 +22,8 @@ class SeedGraphs:
         """With `operators`, only the subgraphs that start at one of them are cut."""
         self.cases = cases
         self.are_named = bool(session.config.options.model)
+        # The operators of the named models. They are all cut before the first graph.
+        self.named_operators = frozenset[str]()
         self._operators = operators
         self._warnings: list[str] = []
         # For each model that was tried: whether any graph could start from it.
@@ -58,6 +60,7 @@ class SeedGraphs:
         with session.log_for(case) as log, session.reference_worker(log) as worker:
             if isinstance(model := prepare(session, case, log), Stop):
                 return model
+            self.named_operators |= set(model.original.info.operators if self.are_named else ())
             bound, inputs = model.bound, model.input_sets[0].inputs
 
             def cut(folder: Path) -> list[str]:

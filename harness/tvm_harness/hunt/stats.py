@@ -60,7 +60,7 @@ class HuntStats:
                     replace(defect, neighbour_of=neighbour_of),
                     traced.shrunk.generated.features,
                 )
-                if known := self.collector.known_as(defect, features, graph.is_aimed):
+                if known := self.collector.known_as(defect, features, graph.aims):
                     defect = known
                 else:
                     defects.append(defect := self._kept(defect, traced, graph))

@@ -97,8 +97,8 @@ def _timed(
         after.observation.build,
         after.observation.model,
     )
-    # The cache keeps each TVM's libraries apart, so the same path means the same TVM.
-    if not (first and second and model) or first.library == second.library:
+    is_same_tvm = old.tvm.installation.identity == new.tvm.installation.identity
+    if not (first and second and model) or is_same_tvm:
         return now
     case, timed = planned.case, None
     if not now.emulated:

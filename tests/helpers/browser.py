@@ -31,7 +31,7 @@ def open_report(chromium, tmp_path, monkeypatch):
         own = ("file:", "data:", "blob:")
         page.on("request", lambda r: r.url.startswith(own) or problems.append(r.url))
         page.goto((tmp_path / "report.html").as_uri())
-        expect(page.locator(".cell").first).to_be_visible()
+        expect(page.locator("#tables > *").first).to_be_attached()
         return page
 
     yield open_it
@@ -50,6 +50,10 @@ def plotted(page, chart):
     expect(page.locator(f"{chart} svg").first).to_be_visible()
     traces = page.locator(chart).evaluate("e => e.data.map(t => [t.name, t.x, t.y])")
     return {name: list(zip(x, y, strict=True)) for name, x, y in traces}
+
+
+def entries(page, title):
+    return page.locator(f"#changes h3:text-is('{title}') + ul > li")
 
 
 def said(capsys, form):

@@ -10,16 +10,12 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.helpers import invented
-from tests.helpers.browser import plotted, said
+from tests.helpers.browser import entries, plotted, said
 from tests.helpers.invented import case, timed
 from tests.helpers.models import DATA, PRODUCT
 from tvm_harness.cli import main
 
 LATENCY = {"levels": "own", "suites": ("latency",)}
-
-
-def entries(page, title):
-    return page.locator(f"#changes h3:text-is('{title}') + ul > li")
 
 
 def with_terms(lab, terms):

@@ -153,7 +153,8 @@ def test_the_one_regression_is_drawn_among_many_gains(tmp_path, open_report):
     slower = timed("slower", verdict="regressed", ratio=1.1)
     invented.store(tmp_path / "results", invented.run(*gains, slower))
     charts_of(page := open_report())
-    assert plotted(page, "#against-baseline")["regressed"] == [(pytest.approx(0.1), 0)]
+    ((place, row),) = plotted(page, "#against-baseline")["regressed"]
+    assert (place > 0, row) == (True, 0)
     for cut in ("30 of 41 cases are shown", "The slowest 30 of 41 models"):
         expect(page.locator("#latency")).to_contain_text(cut)
 

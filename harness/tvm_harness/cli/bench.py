@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     parts += [f"Stored in {shown(recording.folder)}", describe_benchmark(found)]
     text = printable("\n\n".join(parts))
     if arguments.format or arguments.out:
-        report = rendered(arguments, config.results, [(recording.folder, whole)])
+        report = rendered(arguments, config, [(recording.folder, whole)])
         text = f"{text}\n\n{report.text}" if arguments.out else report.text
     code = exit_code(whole, "command") if is_complete else Exit.INTERRUPTED
     return CommandResult(text, asdict(found) | {"cases": whole.cases, "run": whole.id}, code)

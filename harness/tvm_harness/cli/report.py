@@ -8,15 +8,18 @@ from pathlib import Path
 import msgspec
 
 from tvm_harness.cli.context import config_of
+from tvm_harness.cli.project_cases import default_cases, has_suites
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.record import to_json
 from tvm_harness.core.run import Run
+from tvm_harness.matrix.config import Config
 from tvm_harness.matrix.options import add_options
 from tvm_harness.report import markdown, spreadsheet, terminal
+from tvm_harness.report.banner import banner_of
 from tvm_harness.report.change_summary import summarise_changes
 from tvm_harness.report.timeline import Timeline
-from tvm_harness.report.verdict import decide
+from tvm_harness.report.verdict import GateRequirements, decide
 from tvm_harness.store.files import shown, write_file
 from tvm_harness.store.history import history_before
 from tvm_harness.store.merging import gather, merge
@@ -53,14 +56,15 @@ def add_runs(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:
-    results = config_of(arguments).results
+    config = config_of(arguments)
+    results = config.results
     names = arguments.runs
     if not names and next(suite_runs(results), None) is None:
         names = [
             str(folder) for folder in run_folders(results)[-1:]
         ]  # of a command, such as `bench`
     check_report_file(arguments.out)
-    return rendered(arguments, results, gather(results, names))
+    return rendered(arguments, config, gather(results, names))
 
 
 def check_report_file(out: Path | None) -> None:
@@ -71,26 +75,35 @@ def check_report_file(out: Path | None) -> None:
 
 
 def rendered(
-    arguments: argparse.Namespace, results: Path, parts: Sequence[tuple[Path, Run]]
+    arguments: argparse.Namespace, config: Config, parts: Sequence[tuple[Path, Run]]
 ) -> CommandResult:
     out = arguments.out
     whole = merge([part for _, part in parts])
     folders = [folder for folder, _ in parts]
-    own = folders[0].parent.parent if folders[0].parent.name == "runs" else results
+    own = folders[0].parent.parent if folders[0].parent.name == "runs" else config.results
     form = arguments.format or _SUFFIXES.get(out.suffix.lower() if out else "", "terminal")
     timeline = Timeline(whole, history_before(own, whole))
     summary = summarise_changes(timeline)
-    data = {"gate": decide(whole), "story": summary.as_data(), **msgspec.structs.asdict(whole)}
+    root = config.project.root
+    cases = default_cases(root) if whole.is_of_the_suites and has_suites(root) else ()
+    gate = decide(whole, GateRequirements(cases))
+    banner = banner_of(whole, gate, summary)
+    data = {
+        "gate": gate,
+        "banner": banner,
+        "story": summary.as_data(),
+        **msgspec.structs.asdict(whole),
+    }
     if form == "html":
         from tvm_harness.report import html
 
-        text = html.render(timeline, summary, folders)
+        text = html.render(timeline, summary, gate, folders)
     elif form == "json":
         text = to_json(data).decode()
     elif form == "csv":
-        text = spreadsheet.render(whole)
+        text = spreadsheet.render(whole, summary, gate)
     else:
-        text = {"terminal": terminal, "markdown": markdown}[form].render(whole, summary)
+        text = {"terminal": terminal, "markdown": markdown}[form].render(whole, summary, gate)
     if out is None:
         return CommandResult(text.rstrip("\r\n"), data)
     write_file(out, text)

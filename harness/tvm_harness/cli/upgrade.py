@@ -100,7 +100,7 @@ def _compare(arguments: argparse.Namespace) -> CommandResult:
     lines = [describe_upgrade(upgrade), *(f"Warning: {text}" for text in whole.warnings)]
     text = printable("\n".join([*lines, f"Stored in {shown(recording.folder)}"]))
     if arguments.format or arguments.out:
-        report = rendered(arguments, config.results, [(recording.folder, whole)])
+        report = rendered(arguments, config, [(recording.folder, whole)])
         text = f"{text}\n{report.text}" if arguments.out else report.text
     return CommandResult(
         text, asdict(upgrade) | {"run": whole.id}, Exit.INTERRUPTED if was_interrupted else code

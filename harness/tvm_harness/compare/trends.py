@@ -146,6 +146,8 @@ def _step_within(
     least = _MIN_STEP if len(after) >= _NIGHTS else max(_MIN_STEP, math.log1p(threshold))
     if abs(size) < max(least, margin) or not _is_abrupt(before, after, size):
         return None
+    if min(len(before), len(after)) <= _NIGHTS:  # one busy night would pull the mean of so few
+        size = float(np.median(after) - np.median(before))
     return Step(night, math.expm1(size), margin)
 
 

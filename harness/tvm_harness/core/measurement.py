@@ -100,6 +100,14 @@ class Measurement(Record, frozen=True, kw_only=True, omit_defaults=True):
     # Whether an unsettled result is acceptable: in an upgrade, which has no baselines, and at a
     # level that the project has not asked for.
     is_advisory: bool = False
+    # What it was compared with.
+    against: str = "the baseline"
+
+    @property
+    def is_slower(self) -> bool:
+        """A regression may instead be only a growth."""
+        is_beyond = self.ratio is not None and self.ratio.low > 1 + self.threshold
+        return self.verdict is Verdict.REGRESSED and (is_beyond or not self.growth)
 
     @property
     def seconds(self) -> float:
@@ -132,14 +140,13 @@ class Measurement(Record, frozen=True, kw_only=True, omit_defaults=True):
         if self.ratio is None:
             return [_UNCOMPARED[self.verdict]] if self.verdict in _UNCOMPARED else []
         if self.is_identical:
-            return [*self.growth, f"{self.time}; the library is identical to the baseline's"]
+            return [*self.growth, f"{self.time}; the library is identical to {self.against}'s"]
         how = "its build, timed in pairs" if self.method == "paired" else "its stored samples"
-        timing = f"{self.time}, {self.ratio} against the baseline ({how})"
+        timing = f"{self.time}, {self.ratio} against {self.against} ({how})"
         timing += f"; the threshold is {self.threshold:.0%}"
         if self.verdict is Verdict.INCONCLUSIVE:
             timing += f"; inconclusive: {self.remedy}"
-        is_slower = self.ratio.low > 1 + self.threshold
-        lines = [timing, *self.growth] if is_slower else [*self.growth, timing]
+        lines = [timing, *self.growth] if self.is_slower else [*self.growth, timing]
         lines += [f"layer {change}" for change in self.layers]
         return lines + [f"kernel {change}" for change in self.kernels[:_KERNELS_SHOWN]]
 

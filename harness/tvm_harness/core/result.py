@@ -157,6 +157,19 @@ class BuildInfo(Record, frozen=True, omit_defaults=True):
     unscheduled: tuple[str, ...] | None = None
 
 
+class Conditions(Record, frozen=True, omit_defaults=True):
+    """What could change a case's result, besides the run's versions and machine."""
+
+    # These four are hashes.
+    model: str
+    inputs: str
+    tolerances: str
+    pipeline: str
+    threads: str
+    # A remote device's fingerprint, if the case was timed on it.
+    device: str = ""
+
+
 class CaseResult(Record, frozen=True, kw_only=True):
     id: str
     suite: str
@@ -207,6 +220,8 @@ class CaseResult(Record, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     tvm_version: str = ""
+    # Old runs lack them.
+    conditions: Conditions | None = None
     seconds: float = 0.0
     test: str | None = None
     log: str | None = None

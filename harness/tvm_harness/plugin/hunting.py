@@ -63,7 +63,8 @@ def defect_hunt(request: pytest.FixtureRequest) -> Callable[..., HuntResult]:
             pytest.exit(text, pytest.ExitCode.INTERNAL_ERROR)
         if hunts[-1].was_interrupted:
             raise KeyboardInterrupt
-        how = {"is_gated": settings.gate and not is_accepted, "was_named": is_named(request.node)}
+        is_gated = (settings.gate or not options.nightly) and not is_accepted
+        how = {"is_gated": is_gated, "was_named": is_named(request.node)}
         request.config.stash[stash.HUNTS].extend(replace(each, **how) for each in hunts)
         return HuntResult(hunts, options.nightly and not settings.gate, is_accepted)
 

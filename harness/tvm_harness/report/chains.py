@@ -41,14 +41,22 @@ class RatioChains:
 
     def trends(self, case: int, threshold: float) -> tuple[list[Step], Step | None]:
         """The case's lasting steps and creep, by run index. Only paired timings are used."""
+        if case not in self.column_of:
+            return [], None
         if case not in self._trends:
             self._trends[case] = self._trends_of(self.column_of[case], threshold)
         return self._trends[case]
 
+    def timed_before(self, case: int, position: int) -> int:
+        """The last earlier run that timed the case in pairs."""
+        return int(np.flatnonzero(self.is_paired[:position, self.column_of[case]])[-1])
+
     def _trends_of(self, column: int, threshold: float) -> tuple[list[Step], Step | None]:
         nights = np.flatnonzero(self.is_paired[:, column])
         levels, variances = self.levels[nights, column], self._variances[nights, column]
-        steps, creep = lasting_steps(levels, threshold), creep_of(levels, variances, threshold)
+        widths = np.maximum(self.below[nights, column], self.above[nights, column])
+        steps = lasting_steps(levels, threshold, widths)
+        creep = creep_of(levels, variances, threshold, widths)
         placed = [replace(step, night=int(nights[step.night])) for step in steps]
         return placed, creep and replace(creep, night=int(nights[creep.night]))
 

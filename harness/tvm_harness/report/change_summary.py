@@ -4,28 +4,33 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+from msgspec.structs import replace
+
 from tvm_harness.core.record import Record
-from tvm_harness.core.result import CaseResult
+from tvm_harness.core.result import CaseResult, Outcome
 from tvm_harness.core.run import Run
-from tvm_harness.core.versions import changed_versions
 from tvm_harness.failures.changes import Change, classify
 from tvm_harness.failures.gate_status import GateStatus, gate_status_of
-from tvm_harness.report.dates import creep_words, day_of, since_words, time_of
+from tvm_harness.report.dates import creep_words, fix_words, since_words, time_of
 from tvm_harness.report.grouping import likeness
-from tvm_harness.report.timeline import Timeline
+from tvm_harness.report.suspects import differences_from
+from tvm_harness.report.timeline import Timeline, is_failing
 from tvm_harness.report.verdict import TITLES, Reason, title_of, troubles_of_the_run
-from tvm_harness.store.history import Digest, history_before
+from tvm_harness.store.history import Digest, history_before, key_of_result, title_of_key
+from tvm_harness.wire.words import plural, some_of
 
 OF_THE_RUN = "Trouble with the run itself"
-_BROKE, _STILL, _FIXED = "Broke", "Still failing", "Fixed"
+BROKE, STILL, FIXED, _ACCEPTED = "Broke", "Still failing", "Fixed", "Accepted"
 _CREEP, _FASTER, _DRIFT = "Slow creep", "Faster", "Drift"
 # A case with no history is listed under the gate's title for its status.
-_FAILURES = (_BROKE, title_of(GateStatus.NEW), title_of(GateStatus.REGRESSED), _STILL)
-_ORDER = dict.fromkeys([*_FAILURES, *TITLES.values(), _FIXED, _CREEP, _FASTER, _DRIFT])
+_FAILURES = (BROKE, title_of(GateStatus.NEW), title_of(GateStatus.REGRESSED), STILL)
+_ORDER = dict.fromkeys([*_FAILURES, *TITLES.values(), _ACCEPTED, FIXED, _CREEP, _FASTER, _DRIFT])
+_RECENT_RUNS, _MAX_NAMED = 50, 4
 
 
 class SummaryEntry(Record, frozen=True):
-    """One cause, with its cases in every suite."""
+    """One cause, with its cases in every suite. `since` is true of each of them."""
 
     text: str
     since: str
@@ -51,6 +56,24 @@ class ChangeSummary(Record, frozen=True):
     sections: list[Section]
     # The text to show if there is nothing to report.
     all_clear: str
+    # The cases that failed in the last full run or since, and that this run lacks.
+    not_run_again: list[str] = []
+    # How many cases of the run that it is compared with this run lacks.
+    lacks: int = 0
+
+    @property
+    def not_run_again_words(self) -> str:
+        if not (names := self.not_run_again):
+            return ""
+        were = "was" if len(names) == 1 else "were"
+        failures = plural(len(names), "earlier failure")
+        return f"{failures} {were} not run again: {some_of(names, _MAX_NAMED)}."
+
+    def cases_in(self, title: str) -> list[CaseResult]:
+        entries = (
+            e for section in self.sections if section.title == title for e in section.entries
+        )
+        return [case for entry in entries for case in entry.cases]
 
     def as_data(self) -> dict[str, object]:
         sections = {
@@ -65,7 +88,12 @@ class ChangeSummary(Record, frozen=True):
             ]
             for section in self.sections
         }
-        return {"before": self.before, "differences": self.differences, "sections": sections}
+        return {
+            "before": self.before,
+            "differences": self.differences,
+            "sections": sections,
+            "not_run_again": self.not_run_again,
+        }
 
 
 def summarise_changes_in(results: Path, run: Run) -> ChangeSummary:
@@ -73,98 +101,122 @@ def summarise_changes_in(results: Path, run: Run) -> ChangeSummary:
 
 
 def summarise_changes(timeline: Timeline) -> ChangeSummary:
-    run, before = timeline.run, timeline.before
-    entries = defaultdict[str, dict[object, tuple[int, SummaryEntry]]](dict)
-    for title, cause, since, entry in (*_outcomes(timeline), *_timings(timeline)):
-        # A cause is as old as its oldest case.
-        known_since, known = entries[title].get(
-            cause, (since, SummaryEntry(entry.text, entry.since, []))
-        )
-        words = entry.since if since < known_since else known.since
+    entries = defaultdict[str, dict[object, SummaryEntry]](dict)
+    for title, cause, entry in (*_outcomes(timeline), *_timings(timeline)):
+        known = entries[title].setdefault((cause, entry.since), replace(entry, cases=[]))
         known.cases.extend(entry.cases)
-        entries[title][cause] = (
-            min(since, known_since),
-            SummaryEntry(known.text, words, known.cases),
-        )
     sections = [
-        Section(
-            title, sorted((e for _, e in entries[title].values()), key=lambda e: e.standing.urgency)
-        )
+        Section(title, sorted(entries[title].values(), key=lambda e: e.standing.urgency))
         for title in _ORDER
         if title in entries
     ]
-    all_clear = "Nothing broke, and nothing was fixed." if before else "No case needs attention."
-    return ChangeSummary(
-        before.run if before else None,
-        f"since the run of {time_of(before.started)}"
-        if before
-        else "with no earlier run to compare with",
-        _differences(before, timeline.runs[-1]) if before else [],
-        troubles_of_the_run(run),
-        sections,
-        all_clear,
+    run, position = timeline.run, timeline.before
+    all_clear = (
+        "No case fails the gate."
+        if position is None
+        else "None of these cases broke, and none was fixed."
+    )
+    if run.compile_only:
+        all_clear = f"No build was run, so no output was checked. {all_clear}"
+    found = ChangeSummary(
+        before=None,
+        compared_with="with no earlier run to compare with",
+        differences=[],
+        troubles=troubles_of_the_run(run),
+        sections=sections,
+        all_clear=all_clear if run.cases and run.is_of_the_suites else "",
+        not_run_again=_not_run_again(timeline),
+    )
+    if position is None:
+        return found
+    before = timeline.runs[position]
+    return replace(
+        found,
+        before=before.run,
+        compared_with=f"since the run of {time_of(before.started)}",
+        differences=differences_from(timeline, position),
+        lacks=_size_of(before) - int(np.count_nonzero(timeline.marks[position])),
     )
 
 
-def _outcomes(timeline: Timeline) -> Iterator[tuple[str, object, int, SummaryEntry]]:
-    """Each entry, with its section, its cause, and the position of the run in which it began."""
-    latest = len(timeline.runs) - 1
+def _outcomes(timeline: Timeline) -> Iterator[tuple[str, object, SummaryEntry]]:
+    """Each entry, with its section and its cause."""
     for number in timeline.eventful:
         case, now = timeline.cases[number], timeline.end_at(-1, number)
-        if fixed := _fixed(timeline, number):
-            cause, entry = fixed
-            yield _FIXED, cause, latest, entry
+        position, change = timeline.compared_with(number), Change.NOT_COMPARED
+        if position is not None:
+            change = classify(timeline.end_at(position, number).state, now.state)
+        if (
+            change is Change.FIXED
+            and position is not None
+            and _is_a_fix(timeline, position, number)
+        ):
+            yield _fixed(timeline, position, number)
             if now.standing is GateStatus.STALE:
                 continue
-        history = timeline.history_of(number)
-        title = title_of(now.standing) if now.standing.is_bad else None
-        if timeline.is_failing(now) and history.previous is not None:
-            was = timeline.end_at(history.previous, number).state
-            if classify(was, now.state) is Change.SAME:
-                title = _STILL if now.standing.is_bad else None
-            elif not was.misses(now.state):
-                title = _BROKE
-        if title is not None:
-            entry = SummaryEntry(case.summary, since_words(timeline, number), [case])
-            yield title, likeness(case), latest if history.since is None else history.since, entry
+        titles = [title_of(now.standing)] if now.standing.is_bad else []
+        if is_failing(now) and change is Change.SAME:
+            titles = [STILL] if now.standing.is_bad else []
+        elif is_failing(now) and change is not Change.NOT_COMPARED:
+            titles = [BROKE]
+        titles += [_ACCEPTED] if now.standing is GateStatus.ACCEPTED and case.failure else []
+        for title in titles:
+            yield (
+                title,
+                likeness(case),
+                SummaryEntry(case.summary, since_words(timeline, number), [case]),
+            )
 
 
-def _fixed(timeline: Timeline, number: int) -> tuple[object, SummaryEntry] | None:
-    """The cause of the case's last failure and its entry, if this run fixed it."""
-    if (previous := timeline.previous_judged(number)) is None:
-        return None
-    was, now = timeline.end_at(previous, number), timeline.end_at(-1, number)
-    if classify(was.state, now.state) is not Change.FIXED:
-        return None
-    text = f"it was {was.summary or (was.outcome if was.outcome.is_defect else was.standing)}"
-    if is_stale := now.standing is GateStatus.STALE:
-        text += "; its expectation is stale"
-    since = f"Last failed {day_of(timeline, previous)}."
-    return (was.origin or was.outcome, is_stale), SummaryEntry(
-        text, since, [timeline.cases[number]]
+def _is_a_fix(timeline: Timeline, position: int, number: int) -> bool:
+    """A slowdown that a new baseline has absorbed is not fixed."""
+    if timeline.end_at(position, number).standing is not GateStatus.REGRESSED:
+        return True
+    measured = timeline.cases[number].measurement
+    return measured is not None and timeline.baseline_at(position, number) in (
+        None,
+        measured.baseline,
     )
 
 
-def _timings(timeline: Timeline) -> Iterator[tuple[str, object, int, SummaryEntry]]:
+def _fixed(timeline: Timeline, position: int, number: int) -> tuple[str, object, SummaryEntry]:
+    was = timeline.end_at(position, number)
+    text = f"it was {was.summary or (was.outcome if was.outcome.is_defect else was.standing)}"
+    if is_stale := timeline.end_at(-1, number).standing is GateStatus.STALE:
+        text += "; its expectation is stale"
+    entry = SummaryEntry(text, fix_words(timeline, number), [timeline.cases[number]])
+    return FIXED, (was.origin or was.outcome, is_stale), entry
+
+
+def _timings(timeline: Timeline) -> Iterator[tuple[str, object, SummaryEntry]]:
     for number, case in enumerate(timeline.cases):
         if (measured := case.measurement) is None:
             continue
         if measured.verdict == "improved":
-            yield (
-                _FASTER,
-                number,
-                0,
-                SummaryEntry(f"{measured.ratio} against the baseline", "", [case]),
-            )
+            text = f"{measured.ratio} against {measured.against}"
+            yield _FASTER, number, SummaryEntry(text, "", [case])
         if measured.drift_warning:
-            yield _DRIFT, number, 0, SummaryEntry(measured.drift_warning, "", [case])
+            yield _DRIFT, number, SummaryEntry(measured.drift_warning, "", [case])
         creep = timeline.chains.trends(number, measured.threshold)[1]
         if creep and not gate_status_of(case).is_bad:
-            yield _CREEP, number, 0, SummaryEntry(creep_words(timeline, creep), "", [case])
+            yield _CREEP, number, SummaryEntry(creep_words(timeline, creep), "", [case])
 
 
-def _differences(before: Digest, now: Digest) -> list[str]:
-    was, is_now = (run.versions | run.machine for run in (before, now))
-    changed = changed_versions(was, is_now).items()
-    same = "the same versions" + (" and machine" if before.machine else "")
-    return [f"{name} {old} → {new}" for name, (old, new) in changed] or [same]
+def _not_run_again(timeline: Timeline) -> list[str]:
+    """A full run is one with at least half as many cases as the largest recent run."""
+    recent = timeline.history.digests[-_RECENT_RUNS:]
+    sizes = list(map(_size_of, recent))
+    start = max((n for n, size in enumerate(sizes) if 2 * size >= max(sizes)), default=0)
+    fails = dict[str, bool]()
+    for digest in recent[start:]:
+        for group in digest.lots:
+            if group.outcome.is_tested or group.outcome is Outcome.COMPILED:
+                fails |= dict.fromkeys(group.cases, is_failing(group) and group.standing.is_bad)
+    ran = set(map(key_of_result, timeline.cases))
+    return sorted(
+        title_of_key(key) for key, has_failed in fails.items() if has_failed and key not in ran
+    )
+
+
+def _size_of(digest: Digest) -> int:
+    return len({key for group in digest.lots for key in group.cases})

@@ -3,7 +3,8 @@
 from tvm_harness.compare.trends import Step
 from tvm_harness.core.run import moment_of
 from tvm_harness.failures.gate_status import GateStatus
-from tvm_harness.report.timeline import Timeline
+from tvm_harness.report.suspects import cause_words
+from tvm_harness.report.timeline import Timeline, is_failing
 
 
 def time_of(started: str) -> str:
@@ -24,27 +25,39 @@ def since_words(timeline: Timeline, case: int) -> str:
     course, now = timeline.history_of(case), timeline.end_at(-1, case)
     if course.since is None:
         return ""
-    since, tvm = day_of(timeline, course.since), timeline.runs[course.since].tvm
-    if not timeline.is_failing(now) and now.standing.is_bad:
+    since = day_of(timeline, course.since)
+    if not is_failing(now) and now.standing.is_bad:
         return f"{now.standing.capitalize()} since {since}."
     if course.before_that is None:
-        return (
-            f"Failing since {since}; no stored run has passed." if timeline.is_failing(now) else ""
-        )
-    last, old_tvm = day_of(timeline, course.before_that), timeline.runs[course.before_that].tvm
-    if not timeline.is_failing(now):
-        is_judged = now.standing is not GateStatus.SKIPPED
-        return f"Passing since {since}; last failed {last} on TVM {old_tvm}." if is_judged else ""
-    upgrade = f" It broke with TVM {tvm}." if tvm != old_tvm else ""
-    return f"Failing since {since}; last passed {last} on TVM {old_tvm}.{upgrade}"
+        what = "timed it within the threshold" if now.standing is GateStatus.REGRESSED else "passed"
+        return f"Failing since {since}; no stored run has {what}."
+    was, tvm = timeline.end_at(course.before_that, case), timeline.runs[course.before_that].tvm
+    last = f"{day_of(timeline, course.before_that)} on TVM {tvm}"
+    if not is_failing(now):
+        return f"Passing since {since}; last failed {last}."
+    if is_failing(was):
+        what = was.outcome if was.outcome.is_defect else was.standing
+        text = f"Failing in this way since {since}; failed in another way ({what}) {last}."
+    else:
+        text = f"Failing since {since}; last passed {last}."
+    cause = cause_words(timeline, case, course.before_that, course.since, "It broke")
+    return f"{text} {cause}".strip()
 
 
-def step_words(timeline: Timeline, step: Step) -> str:
-    tvm = timeline.runs[step.night].tvm
-    upgrade = f", with TVM {tvm}" if tvm != timeline.runs[step.night - 1].tvm else ""
-    return f"A lasting step of {step.size:+.0%} on {day_of(timeline, step.night)}{upgrade}."
+def fix_words(timeline: Timeline, case: int) -> str:
+    course = timeline.recovery_of(case)
+    if course.since is None or course.before_that is None:
+        return ""
+    cause = cause_words(timeline, case, course.before_that, course.since, "It passes")
+    return f"Last failed {day_of(timeline, course.before_that)}. {cause}".strip()
+
+
+def step_words(timeline: Timeline, case: int, step: Step) -> str:
+    earlier = timeline.chains.timed_before(case, step.night)
+    cause = cause_words(timeline, case, earlier, step.night, "It came")
+    return f"A lasting step of {step.size:+.0%} on {day_of(timeline, step.night)}. {cause}".strip()
 
 
 def creep_words(timeline: Timeline, creep: Step) -> str:
     since = day_of(timeline, creep.night)
-    return f"{creep.size:+.1%} since {since}, in steps that each stayed under the threshold"
+    return f"{creep.size:+.1%} since {since}, not counting any step above the threshold"

@@ -10,26 +10,29 @@ import jinja2
 
 from tvm_harness.core.benchmark import TimedBuild
 from tvm_harness.core.record import to_json
+from tvm_harness.core.result import Outcome
 from tvm_harness.core.versions import tvm_name
 from tvm_harness.failures.gate_status import GateStatus
 from tvm_harness.report import benchmark, html_history, latency, operators
+from tvm_harness.report.banner import banner_of
 from tvm_harness.report.chains import UNTIED
-from tvm_harness.report.change_summary import OF_THE_RUN, ChangeSummary
+from tvm_harness.report.change_summary import OF_THE_RUN, STILL, ChangeSummary
 from tvm_harness.report.conclusions import conclusions
 from tvm_harness.report.dates import time_of
 from tvm_harness.report.evidence import NOT_CHECKED, describe_unchecked
 from tvm_harness.report.grouping import by_origin, grids, same_program, tally
-from tvm_harness.report.html_cases import SIGNS, address_of, describe_case, logs_of, tone_of
+from tvm_harness.report.html_cases import SIGNS, address_of, beside, describe_case, logs_of, tone_of
 from tvm_harness.report.hunt import describe_hunts
+from tvm_harness.report.text_blocks import blocks_of
 from tvm_harness.report.timeline import Timeline
-from tvm_harness.report.verdict import decide
+from tvm_harness.report.verdict import Gate
 from tvm_harness.wire.error_map import WITHIN
 from tvm_harness.wire.words import plural
 
 _CHARTED_LAYERS = 15
 
 
-def render(timeline: Timeline, summary: ChangeSummary, folders: Sequence[Path]) -> str:
+def render(timeline: Timeline, summary: ChangeSummary, gate: Gate, folders: Sequence[Path]) -> str:
     """`folders` hold the run's logs."""
     run, cases = timeline.run, timeline.cases
     index = {id(case): number for number, case in enumerate(cases)}
@@ -52,6 +55,7 @@ def render(timeline: Timeline, summary: ChangeSummary, folders: Sequence[Path]) 
         "constants": {"WITHIN": WITHIN, "UNTIED": UNTIED, "PART": html_history.CASES_IN_A_PART},
     }
     timed = latency.timed(cases)
+    columns, rows = latency.table(timed)
     # All but the first are unpacked only when a cell or a chart is opened.
     parts = {"data": data, "logs": logs_of(cases, folders), "runs": html_history.runs_of(timeline)}
     builds = run.benchmark.builds if run.benchmark else ()
@@ -63,11 +67,17 @@ def render(timeline: Timeline, summary: ChangeSummary, folders: Sequence[Path]) 
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
     )
-    environment.filters |= {"tone": tone_of, "address": address_of}
+    environment.filters |= {
+        "tone": tone_of,
+        "address": address_of,
+        "beside": beside,
+        "blocks": blocks_of,
+    }
     return environment.get_template("report.html.jinja").render(
         run=run,
         started=time_of(run.started),
-        gate=(gate := decide(run)),
+        gate=gate,
+        banner=banner_of(run, gate, summary),
         unchecked=(NOT_CHECKED, describe_unchecked(gate.unchecked)),
         story=summary,
         of_the_run=OF_THE_RUN,
@@ -78,14 +88,25 @@ def render(timeline: Timeline, summary: ChangeSummary, folders: Sequence[Path]) 
         tally=tally(cases),
         emulated=sum(case.is_of_emulated_gpu for case in cases) if not run.compile_only else 0,
         tvm=tvm_name(run.versions),
-        upgrades=[] if run.upgrade else latency.upgrades(cases, run.versions),
-        causes=[cause for cause in by_origin(cases) if cause.first.failure],
-        latency_columns=latency.COLUMNS,
-        latency_rows=[(case, latency.row(case, measured)) for case, measured in timed],
+        upgrades=latency.upgrades(run),
+        causes=[
+            c
+            for c in by_origin(cases)
+            if c.first.failure and c.first.outcome is not Outcome.COMPILED
+        ],
+        latency_columns=columns,
+        latency_rows=[(case, row) for (case, _), row in zip(timed, rows, strict=True)],
+        grown=[
+            (case, each.layers or each.kernels)
+            for case, each in timed
+            if each.layers or each.kernels
+        ],
+        still=STILL,
         operator_columns=operators.COLUMNS,
         operator_rows=operators.rows(cases),
-        unreadable=timeline.unreadable,
-        packed=packed | ({"plotly": _packed(_plotly())} if timed or builds else {}),
+        unreadable=timeline.history.unreadable,
+        packed=packed
+        | ({"plotly": _packed(_plotly())} if timed or builds or timeline.chains.column_of else {}),
     )
 
 

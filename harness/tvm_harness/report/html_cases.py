@@ -29,6 +29,13 @@ def address_of(case: CaseResult) -> str:
     return f"{case.suite}/{case.id}"
 
 
+def beside(text: str, gate_status: GateStatus) -> str:
+    """The text without a first word that would repeat the tag of its status."""
+    first, _, rest = text.partition(": ")
+    is_repeated = first.replace("-", " ") in (gate_status, gate_status.removeprefix("only "))
+    return rest if is_repeated or (first, gate_status) == ("pass", GateStatus.PASSED) else text
+
+
 def describe_case(case: CaseResult) -> dict[str, Any]:
     """What the matrix and the charts need. Whatever is empty is left out."""
     measured, (what, mark) = case.measurement, cell_words(case)
@@ -38,7 +45,7 @@ def describe_case(case: CaseResult) -> dict[str, Any]:
         "suite": case.suite,
         "standing": gate_status_of(case),
         "cell": f"{what} ({mark})" if mark else what,
-        "headline": case.headline,
+        "headline": beside(case.headline, gate_status_of(case)),
         "text": "\n".join([*case.explanation, *remarks]),
         "timing": measured
         and {
@@ -48,7 +55,8 @@ def describe_case(case: CaseResult) -> dict[str, Any]:
             "seconds": measured.seconds,
             "ratio": measured.ratio,
             "verdict": measured.verdict,
-            "has_grown": bool(measured.growth),
+            "has_only_grown": bool(measured.growth) and not measured.is_slower,
+            "numbers": {name: text for name, text in latency.cells(measured).items() if text},
             "threshold": measured.threshold,
             "onnxruntime": measured.onnxruntime_seconds,
             "emulated": measured.fingerprint.emulated,
@@ -85,7 +93,12 @@ def _facts(case: CaseResult) -> dict[str, str]:
     if case.error is not None:
         facts["Error"] = f"{case.error:.2g} of the output's scale"
     if measured is not None:
-        facts["Latency"] = ", ".join(part for part in latency.row(case, measured)[1:4] if part)
+        cells = latency.cells(measured).items()
+        facts |= {
+            name[0].upper() + name[1:] if name != "onnxruntime" else name: text
+            for name, text in cells
+            if text
+        }
     return facts | ({"Log file": case.log} if case.log else {})
 
 

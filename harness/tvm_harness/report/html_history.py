@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from tvm_harness.core.settings import LatencySettings
 from tvm_harness.report.dates import creep_words, since_words, step_words
 from tvm_harness.report.html_cases import details_of
 from tvm_harness.report.timeline import Timeline
 
 CASES_IN_A_PART = 100
+# For each case. Its dates and steps still come from all of its runs.
+_MAX_RUNS = 400
 
 
 def runs_of(timeline: Timeline) -> dict[str, Any]:
@@ -29,25 +32,34 @@ def parts_of(timeline: Timeline) -> Iterator[list[dict[str, Any]]]:
 
 
 def _history(timeline: Timeline, number: int, is_eventful: bool) -> dict[str, Any]:
-    column = timeline.marks[:, number]
+    column, words = (
+        timeline.marks[:, number],
+        [since_words(timeline, number)] if is_eventful else [],
+    )
+    had_it, first = np.flatnonzero(column), 0
+    if (hidden := len(had_it) - _MAX_RUNS) > 0:
+        first = int(had_it[hidden])
+        column = np.where(np.arange(len(column)) < first, 0, column)
     starts = np.flatnonzero(np.diff(column, prepend=-1))
-    words = [since_words(timeline, number)] if is_eventful else []
     # For each range of runs with the same result: the index of its first run, and that result.
-    found = {"stretches": np.column_stack([starts, column[starts]]).tolist(), "words": words}
-    if (measured := timeline.cases[number].measurement) is None:
+    found = {
+        "stretches": np.column_stack([starts, column[starts]]).tolist(),
+        "words": words,
+        "hidden": max(hidden, 0),
+    }
+    chains, measured = timeline.chains, timeline.cases[number].measurement
+    if (place := chains.column_of.get(number)) is None:
         return found
-    chains = timeline.chains
-    steps, creep = chains.trends(number, measured.threshold)
-    words += [step_words(timeline, step) for step in steps]
+    steps, creep = chains.trends(number, (measured or LatencySettings()).threshold)
+    words += [step_words(timeline, number, step) for step in steps]
     words += [f"Slow creep: {creep_words(timeline, creep)}."] if creep else []
-    place = chains.column_of[number]
-    nights = np.flatnonzero(np.isfinite(chains.levels[:, place]))
+    nights = first + np.flatnonzero(np.isfinite(chains.levels[first:, place]))
 
     def thousandths(table: Any) -> list[int]:
         return list(np.rint(1000 * table[nights, place]).astype(int).tolist())
 
     return found | {
-        "steps": [step.night for step in steps],
+        "steps": [step.night for step in steps if step.night >= first],
         "gaps": np.diff(nights, prepend=0).tolist(),
         "levels": thousandths(chains.levels),
         "below": thousandths(chains.below),
@@ -55,6 +67,6 @@ def _history(timeline: Timeline, number: int, is_eventful: bool) -> dict[str, An
         "unpaired": nights[~chains.is_paired[nights, place]].tolist(),
         "rebased": [
             [int(n), int(chains.rebased[n, place])]
-            for n in np.flatnonzero(chains.rebased[:, place])
+            for n in first + np.flatnonzero(chains.rebased[first:, place])
         ],
     }

@@ -1,13 +1,13 @@
 """A run's timings as table rows, for all report formats."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tvm_harness.core.measurement import Measurement, Verdict
 from tvm_harness.core.result import CaseResult
-from tvm_harness.core.units import format_factor
+from tvm_harness.core.run import Run
+from tvm_harness.core.units import format_factor, format_seconds
 from tvm_harness.core.versions import COMMIT, commit_in
 
-COLUMNS = ("latency", "time", "against the baseline", "verdict", "against onnxruntime")
 _FIRST = [Verdict.REGRESSED, Verdict.INCONCLUSIVE, Verdict.IMPROVED]
 
 
@@ -18,20 +18,46 @@ def timed(results: Iterable[CaseResult]) -> list[tuple[CaseResult, Measurement]]
     return sorted(pairs, key=lambda pair: (rank.get(pair[1].verdict, len(rank)), -pair[1].seconds))
 
 
-def row(result: CaseResult, measured: Measurement) -> list[str]:
-    theirs = measured.onnxruntime_seconds
+def table(pairs: Sequence[tuple[CaseResult, Measurement]]) -> tuple[list[str], list[list[str]]]:
+    """The names of the columns, and the rows. A column that would be empty is left out."""
+    rows = [{"latency": result.id, **cells(measured)} for result, measured in pairs]
+    columns = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
+    return columns, [[row[name] for name in columns] for row in rows]
+
+
+def cells(measured: Measurement) -> dict[str, str]:
+    theirs, ratio = measured.onnxruntime_seconds, measured.ratio
     how = ", stored samples" if measured.method == "stored" else ""
-    return [
-        result.id,
-        measured.time + (" (emulated)" if measured.fingerprint.emulated else ""),
-        "identical library" if measured.is_identical else f"{measured.ratio or ''}{how}",
-        ": ".join([measured.verdict, *measured.growth[:1]]),
-        format_factor(measured.seconds / theirs) if theirs else "",
-    ]
+    slower = [f"slower by {ratio.value - 1:.0%}"] if ratio and measured.is_slower else []
+    why = "; ".join([*slower, *measured.growth] if measured.growth else [])
+    return {
+        "time": measured.time + (" (emulated)" if measured.fingerprint.emulated else ""),
+        measured.against.removeprefix("the "): _earlier_time(measured),
+        f"against {measured.against}": "identical library"
+        if measured.is_identical
+        else f"{ratio or ''}{how}",
+        "verdict": ": ".join(filter(None, [measured.verdict, why])),
+        "onnxruntime": format_seconds(theirs) if theirs else "",
+        "against onnxruntime": format_factor(measured.seconds / theirs) if theirs else "",
+    }
 
 
-def upgrades(results: Iterable[CaseResult], versions: dict[str, str]) -> list[str]:
+def _earlier_time(measured: Measurement) -> str:
+    """On a machine that has drifted, the stored time alone would contradict the ratio."""
+    if measured.ratio is None:
+        return ""
+    stored, paired = (
+        measured.baseline_seconds,
+        format_seconds(measured.seconds / measured.ratio.value),
+    )
+    if stored and measured.drift_warning:
+        return f"{paired} (stored: {format_seconds(stored)})"
+    return format_seconds(stored) if stored else paired
+
+
+def upgrades(run: Run) -> list[str]:
     """The versions that have changed since any of the baselines was recorded."""
-    old = {item for _, measured in timed(results) for item in measured.baseline_versions.items()}
-    now = versions | {COMMIT: commit_in(versions)}
+    pairs = [] if run.upgrade else timed(run.cases)
+    old = {item for _, measured in pairs for item in measured.baseline_versions.items()}
+    now = run.versions | {COMMIT: commit_in(run.versions)}
     return [f"{name} {was} → {now.get(name)}" for name, was in sorted(old)]

@@ -8,6 +8,7 @@ from tvm_harness.core.benchmark import Benchmark
 from tvm_harness.core.run import Run
 from tvm_harness.core.versions import main_versions
 from tvm_harness.report import benchmark, latency, operators
+from tvm_harness.report.banner import banner_of
 from tvm_harness.report.change_summary import OF_THE_RUN, ChangeSummary, summarise_changes
 from tvm_harness.report.conclusions import conclusions
 from tvm_harness.report.evidence import NOT_CHECKED, describe_unchecked
@@ -16,27 +17,31 @@ from tvm_harness.report.hunt import describe_hunts
 from tvm_harness.report.markdown_text import block, code
 from tvm_harness.report.terminal import cell_text
 from tvm_harness.report.timeline import Timeline
-from tvm_harness.report.verdict import decide
+from tvm_harness.report.verdict import Gate, decide
 from tvm_harness.store.history import History
-from tvm_harness.wire.words import plural, shortened, some_of
+from tvm_harness.wire.words import shortened, some_of
 
 # GitHub refuses a comment of more than 65,536 characters.
 _MAX_CHARACTERS, _MAX_ROWS, _MAX_CAUSES = 60_000, 40, 15
 _MAX_LAYERS = 15
-_ICONS = {"pass": "✅", "fail": "❌", "infrastructure": "⚠️"}
+_ICONS = {"pass": "✅", "neutral": "⚪", "fail": "❌", "infrastructure": "⚠️"}
 
 
-def render(run: Run, summary: ChangeSummary | None = None) -> str:
-    gate, summary = decide(run), summary or summarise_changes(Timeline(run, History()))
+def render(run: Run, summary: ChangeSummary | None = None, gate: Gate | None = None) -> str:
+    gate, summary = gate or decide(run), summary or summarise_changes(Timeline(run, History()))
+    banner = banner_of(run, gate, summary)
     versions = ", ".join(
         f"{name} {code(text)}" for name, text in main_versions(run.versions).items()
     )
-    how = f" It covered {gate.coverage}." if gate.coverage != plural(len(run.cases), "case") else ""
+    # The headline of a command, and the evidence, may contain names from the user.
+    headline = banner.headline if banner.evidence else code(banner.headline)
+    counted = f"{tally(run.cases)}, from" if run.cases else "From"
     parts = [
-        f"## {_ICONS[gate.verdict]} tvm-harness: {gate.headline.capitalize()}",
-        f"{tally(run.cases)}, from {code(run.started)}.{how} {versions}",
+        f"## {_ICONS[banner.tone]} tvm-harness: {banner.title}. {headline}",
+        f"{counted} {code(run.started)}. {versions}",
+        *map(code, banner.evidence),
     ]
-    if upgraded := latency.upgrades(run.cases, run.versions):
+    if upgraded := latency.upgrades(run):
         parts.append(f"Since the baseline: {', '.join(map(code, upgraded))}")
     if run.benchmark:
         parts += _benchmark(run.benchmark)
@@ -56,7 +61,7 @@ def render(run: Run, summary: ChangeSummary | None = None) -> str:
             for entry in section.entries
         ]
         parts += [f"### {section.title}", _table(["cases", "what"], rows, _MAX_CAUSES)]
-    if not (summary.sections or summary.troubles or run.benchmark):
+    if summary.all_clear and not (summary.sections or summary.troubles):
         parts.append(summary.all_clear)
     if lines := describe_unchecked(gate.unchecked):
         parts += [f"### {NOT_CHECKED}", block("\n".join(lines))]
@@ -65,9 +70,9 @@ def render(run: Run, summary: ChangeSummary | None = None) -> str:
     failing = [cause for cause in by_origin(run.cases) if cause.standing.is_bad]
     texts = [cause.first.describe(cause.remark) for cause in failing[:_MAX_CAUSES]]
     parts += [_folded("Failures by cause", block("\n\n".join(texts)))] if texts else []
-    rows = [latency.row(*pair) for pair in latency.timed(run.cases)]
+    columns, rows = latency.table(latency.timed(run.cases))
     rows = [[code(row[0]), *row[1:]] for row in rows]
-    parts += [_folded("Latency", _table(latency.COLUMNS, rows))] if rows else []
+    parts += [_folded("Latency", _table(columns, rows))] if rows else []
     rows = [[code(row[0]), *map(str, row[1:])] for row in operators.rows(run.cases)]
     parts += [_folded("Operators", _table(operators.COLUMNS, rows))] if rows else []
     for grid in grids(run.cases):
@@ -90,7 +95,7 @@ def _benchmark(found: Benchmark) -> list[str]:
         rows = [[code(row[0]), *row[1:]] for row in shown.rows]
         return _table(shown.columns, rows)
 
-    parts = [f"### {benchmark.headline_of(found)}"]
+    parts = list[str]()
     if builds := found.builds:
         parts += [table(benchmark.latency_table(builds)), table(benchmark.cost_table(builds))]
         parts.append(block("\n".join(f"{build.id}: {build.conclusion}" for build in builds)))

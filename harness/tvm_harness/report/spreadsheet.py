@@ -8,7 +8,9 @@ from operator import attrgetter
 from tvm_harness.core.benchmark import TimedBuild
 from tvm_harness.core.run import Run
 from tvm_harness.failures.gate_status import gate_status_of
+from tvm_harness.report.change_summary import BROKE, FIXED, STILL, ChangeSummary
 from tvm_harness.report.grouping import in_order
+from tvm_harness.report.verdict import Gate, decide
 
 _COLUMNS = {
     **{
@@ -43,11 +45,14 @@ _LAYER_COLUMNS = (
 )
 
 
-def render(run: Run) -> str:
+def render(run: Run, summary: ChangeSummary | None = None, gate: Gate | None = None) -> str:
+    coverage, changes = (gate or decide(run)).coverage, dict[int, str]()
+    for title in (BROKE, STILL, FIXED):
+        changes |= {id(case): title.lower() for case in summary.cases_in(title)} if summary else {}
     text = io.StringIO()
     writer = csv.writer(text)
     more = [*_BUILD_COLUMNS, *(f"layer_{name}" for name in _LAYER_COLUMNS)] if run.benchmark else []
-    writer.writerow([*_COLUMNS, "standing", "fails_gate", "unchecked", *more])
+    writer.writerow([*_COLUMNS, "standing", "fails_gate", "unchecked", *more, "change", "coverage"])
     builds = {build.id: build for build in run.benchmark.builds} if run.benchmark else {}
     for case in in_order(run.cases):
         row = [
@@ -56,7 +61,8 @@ def render(run: Run) -> str:
             gate_status_of(case).is_bad,
             "; ".join(each.reason for each in case.unchecked),
         ]
-        writer.writerows(_with_times(row, builds.get(case.id)) if run.benchmark else [row])
+        rows = _with_times(row, builds.get(case.id)) if run.benchmark else iter([row])
+        writer.writerows([*each, changes.get(id(case), ""), coverage] for each in rows)
     return text.getvalue()
 
 

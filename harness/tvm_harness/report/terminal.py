@@ -10,6 +10,7 @@ from tvm_harness.core.run import Run
 from tvm_harness.core.versions import main_versions
 from tvm_harness.failures.gate_status import GateStatus, gate_status_of
 from tvm_harness.report import latency, operators
+from tvm_harness.report.banner import Banner, banner_of
 from tvm_harness.report.change_summary import OF_THE_RUN, ChangeSummary
 from tvm_harness.report.conclusions import conclusions
 from tvm_harness.report.coverage import what_it_did
@@ -25,6 +26,7 @@ from tvm_harness.report.grouping import (
     tally,
 )
 from tvm_harness.report.hunt import describe_hunts
+from tvm_harness.report.verdict import Gate
 from tvm_harness.suites.table import SUITES
 from tvm_harness.wire.words import plural, some_of
 
@@ -33,14 +35,15 @@ _LARGE_MODEL = 50
 _BY_OPERATOR = [name for name, suite in SUITES.items() if suite.is_by_operator]
 
 
-def render(run: Run, summary: ChangeSummary | None = None) -> str:
+def render(run: Run, summary: ChangeSummary | None = None, gate: Gate | None = None) -> str:
+    """With `gate`, it also gives the verdict and the coverage."""
     quiet = [cause for cause in by_origin(run.cases) if not cause.standing.is_bad]
     parts = [_table(grid) for grid in grids(run.cases) if grid.suite not in _BY_OPERATOR]
     parts.append(_rows(operators.COLUMNS, operators.rows(run.cases), "operator"))
     moved = [
         pair for pair in latency.timed(run.cases) if pair[1].ratio or len(run.cases) <= _MAX_REMARKS
     ]
-    parts.append(_rows(latency.COLUMNS, [latency.row(*pair) for pair in moved], "case"))
+    parts.append(_rows(*latency.table(moved), "case"))
     parts += [
         _coverage(run.cases),
         _remarks("Notes", run.cases, "notes", ()),
@@ -53,7 +56,8 @@ def render(run: Run, summary: ChangeSummary | None = None) -> str:
         _changes(summary) if summary and summary.before else "",
         *conclusions(run),
         *describe_hunts(run.hunts),
-        _closing(run),
+        _verdict(banner_of(run, gate, summary)) if gate and summary else "",
+        _closing(run, None if gate else summary),
     ]
     return printable("\n\n".join(part for part in parts if part))
 
@@ -183,9 +187,19 @@ def _some(names: Sequence[str]) -> str:
     return some_of(names, _MAX_NAMED)
 
 
-def _closing(run: Run) -> str:
+def _verdict(banner: Banner) -> str:
+    return "\n".join([f"{banner.title.upper()}: {banner.headline}", *banner.evidence])
+
+
+def _closing(run: Run, summary: ChangeSummary | None) -> str:
     versions = [f"{name} {text}" for name, text in main_versions(run.versions).items()]
-    lines = [f"{tally(run.cases)} ({', '.join([*versions, f'seed {run.seed}'])})"]
+    counted = "A hunt" if run.hunts and not run.cases else tally(run.cases)
+    lines = (
+        [summary.not_run_again_words]
+        if summary and summary.before and summary.not_run_again
+        else []
+    )
+    lines.append(f"{counted} ({', '.join([*versions, f'seed {run.seed}'])})")
     lines += [f"This run {did}." for did in [what_it_did(run)] if did]
     news = {Status.NEW, Status.DIFFERENT, Status.UNEXPECTED_PASS} & {c.status for c in run.cases}
     if news and not conclusions(run):

@@ -1,31 +1,43 @@
 """Arranges the results of a run's cases in the comparable runs before it."""
 
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from tvm_harness.core.record import Record
-from tvm_harness.core.result import Outcome
+from tvm_harness.core.result import Conditions, Outcome
 from tvm_harness.core.run import Run
+from tvm_harness.failures.changes import Change, classify
 from tvm_harness.failures.gate_status import GateStatus
 from tvm_harness.report.chains import RatioChains
 from tvm_harness.report.grouping import in_order
-from tvm_harness.store.history import Digest, History, ResultGroup, digest_of, key_of_result
-from tvm_harness.wire.tensors import Tensor
+from tvm_harness.store.history import (
+    Digest,
+    History,
+    ResultGroup,
+    conditions_in,
+    digest_of,
+    key_of_result,
+)
+
+# The run to compare with must have this share of the most cases that any earlier run has.
+_NEARLY_ALL = 0.9
+Ends = Callable[[ResultGroup], bool]
 
 
 class CaseHistory(Record, frozen=True):
     """A case's history in the runs that tested it. Runs are given by their index."""
 
-    previous: int | None = None
-    # The first run with its current status, and the last run before that one.
+    # The first run with its current result, and the last run before that one.
     since: int | None = None
     before_that: int | None = None
 
 
 class Timeline:
     def __init__(self, run: Run, history: History) -> None:
-        self.run, self.unreadable = run, history.unreadable
+        self.run, self.history = run, history
+        self._conditions: dict[int, dict[str, Conditions]] = {}
         self.cases = in_order(run.cases)
         keys = [key_of_result(case) for case in self.cases]
         numbers = {key: number for number, key in enumerate(keys)}
@@ -50,16 +62,18 @@ class Timeline:
 
     @cached_property
     def chains(self) -> RatioChains:
-        timed = {key_of_result(case): n for n, case in enumerate(self.cases) if case.measurement}
-        return RatioChains(self.runs, timed)
+        """A case keeps its series in a run that did not time it."""
+        ever = {key for digest in self.runs for each in digest.timings for key in each.cases}
+        keys = enumerate(map(key_of_result, self.cases))
+        return RatioChains(self.runs, {key: number for number, key in keys if key in ever})
 
     @cached_property
-    def before(self) -> Digest | None:
-        """The last run that had at least half of these cases, or else the last one that had the
-        most.
-        """
-        shared = np.minimum(np.count_nonzero(self.marks[:-1], axis=1), (len(self.cases) + 1) // 2)
-        return self.runs[int(np.flatnonzero(shared == shared.max())[-1])] if len(shared) else None
+    def before(self) -> int | None:
+        """The run to compare with. A run by hand of a few of these cases is passed over."""
+        shared = np.count_nonzero(self.marks[:-1], axis=1)
+        return (
+            int(np.flatnonzero(shared >= _NEARLY_ALL * shared.max())[-1]) if len(shared) else None
+        )
 
     @cached_property
     def eventful(self) -> list[int]:
@@ -72,54 +86,87 @@ class Timeline:
         assert end is not None
         return end
 
-    def history_of(self, case: int) -> CaseHistory:
-        """Since when it has been failing or passing, in the runs that tested it.
+    def conditions_at(self, position: int, case: int) -> Conditions | None:
+        if position == len(self.runs) - 1:
+            return self.cases[case].conditions
+        if position not in self._conditions:
+            self._conditions[position] = conditions_in(self.history, self.runs[position])
+        return self._conditions[position].get(key_of_result(self.cases[case]))
 
-        For a problem such as a device error, since when it has had that problem.
-        """
+    def compared_with(self, case: int) -> int | None:
+        """The run `before` if it judged the case, or else the last run that did."""
         now = self.end_at(-1, case)
-        states = self._timed_states if now.standing is GateStatus.REGRESSED else self._states
-        column = self.marks[:, case]
-        if now.standing.is_bad and not self.is_failing(now):
-            judged, is_alike = (
-                np.flatnonzero(column),
-                self._urgencies[column] == now.standing.urgency,
+        judged = self._runs_where(case, lambda end: _can_judge(end, now))
+        if not judged:
+            return None
+        if self.before in judged:
+            judged = judged[: judged.index(self.before) + 1]
+        failed = self._runs_where(case, is_failing, judged)
+        if failed and not self._runs_where(
+            case, self._clears(failed[-1], case), judged, failed[-1]
+        ):
+            return failed[-1]
+        return judged[-1]
+
+    def history_of(self, case: int) -> CaseHistory:
+        """Since when it has had its current result. Each kind of failure has its own date."""
+        now, latest = self.end_at(-1, case), len(self.runs) - 1
+        if is_failing(now):
+            # A build that fails says nothing about its speed.
+            is_slow = now.standing is GateStatus.REGRESSED
+            judged = self._runs_where(
+                case, lambda end: _can_judge(end, now) and not (is_slow and end.outcome.is_defect)
             )
+            unlike = self._runs_where(
+                case, lambda end: classify(end.state, now.state) is not Change.SAME, judged
+            )
+        elif now.standing.is_bad:
+            judged = self._runs_where(case, lambda _: True)
+            unlike = self._runs_where(case, lambda end: end.standing is not now.standing, judged)
         else:
-            judged, is_alike = np.flatnonzero(states[column]), states[column] == states[column[-1]]
-        earlier = judged[judged < len(column) - 1]
-        if not len(earlier):
+            return self.recovery_of(case)
+        if not judged:
             return CaseHistory()
-        unlike = earlier[~is_alike[earlier]]
-        last = int(unlike[-1]) if len(unlike) else None
-        streak = earlier[earlier > (-1 if last is None else last)]
-        return CaseHistory(
-            int(earlier[-1]), int(streak[0]) if len(streak) else len(column) - 1, last
+        last = unlike[-1] if unlike else None
+        return CaseHistory(next((n for n in judged if last is None or n > last), latest), last)
+
+    def recovery_of(self, case: int) -> CaseHistory:
+        """Since when it has passed, if it ever failed."""
+        failed = self._runs_where(case, is_failing)
+        if not failed or not (clears := self._clears(failed[-1], case))(self.end_at(-1, case)):
+            return CaseHistory()
+        passed = self._runs_where(case, clears, after=failed[-1])
+        return CaseHistory(passed[0] if passed else len(self.runs) - 1, failed[-1])
+
+    def baseline_at(self, position: int, case: int) -> str | None:
+        key, timings = key_of_result(self.cases[case]), self.runs[position].timings
+        return next((each.baseline for each in timings if key in each.cases), None)
+
+    def _clears(self, failed: int, case: int) -> Ends:
+        """Whether a result ends that run's failure. A pass that could not show it does not."""
+        was = self.end_at(failed, case).state
+        return lambda end: (
+            end.standing is GateStatus.RECORDED or classify(was, end.state) is Change.FIXED
         )
 
-    def previous_judged(self, case: int) -> int | None:
-        judged = np.flatnonzero(self._states[self.marks[:-1, case]])
-        return int(judged[-1]) if len(judged) else None
+    def _runs_where(
+        self, case: int, test: Ends, among: Sequence[int] | None = None, after: int = -1
+    ) -> list[int]:
+        """The earlier runs in which the case's result passes a test."""
+        column = self.marks[:-1, case]
+        codes = [code for code in np.unique(column) if (end := self.ends[code]) and test(end)]
+        found = np.flatnonzero(np.isin(column, codes))
+        found = found if among is None else np.intersect1d(found, among)
+        return list(found[found > after].tolist())
 
-    @staticmethod
-    def is_failing(end: ResultGroup) -> bool:
-        return end.outcome.is_defect or end.standing is GateStatus.REGRESSED
 
-    @cached_property
-    def _states(self) -> Tensor:
-        """For each distinct result: 1 if it passed, -1 if it failed, and 0 if it was not tested."""
-        passes = (Outcome.PASS, Outcome.COMPILED)
-        return np.array(
-            [
-                0 if not e else -1 if self.is_failing(e) else int(e.outcome in passes)
-                for e in self.ends
-            ]
-        )
+def is_failing(end: ResultGroup) -> bool:
+    return end.outcome.is_defect or end.standing is GateStatus.REGRESSED
 
-    @cached_property
-    def _timed_states(self) -> Tensor:
-        return np.where(self._urgencies == GateStatus.UNSETTLED.urgency, 0, self._states)
 
-    @cached_property
-    def _urgencies(self) -> Tensor:
-        return np.array([end.standing.urgency if end else -1 for end in self.ends])
+def _can_judge(earlier: ResultGroup, now: ResultGroup) -> bool:
+    """Whether the earlier run would have shown what this run shows."""
+    if now.standing is GateStatus.REGRESSED and earlier.standing is GateStatus.UNSETTLED:
+        return False
+    was_tested = earlier.outcome.is_tested or earlier.outcome is Outcome.COMPILED
+    return was_tested and not earlier.state.misses(now.state)

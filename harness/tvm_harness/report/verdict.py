@@ -1,5 +1,6 @@
 """The verdict on a run. It gives the gate, the commands and pytest their exit codes."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from enum import IntEnum
@@ -77,7 +78,7 @@ class GateRequirements(Record, frozen=True):
     """What the gate requires in addition to the run's own results."""
 
     # The project's default cases, or why they are not known.
-    project_cases: Sequence[ProjectCase] | str = "no project was given"
+    project_cases: Sequence[ProjectCase] | str = ()
     is_complete: bool = False
     most_seconds: float | None = None
     now: datetime | None = None
@@ -95,6 +96,11 @@ class Gate(Record, frozen=True):
     did: str = ""
     # What was skipped without failing the gate.
     unchecked: tuple[Unchecked, ...] = ()
+    # For each suite: how many of the project's cases the run lacks. None if they are not known.
+    left_out: dict[str, int] | None = None
+    has_project: bool = False
+    # The runs of its shards, if it has any.
+    parts: tuple[str, ...] = ()
 
     @property
     def headline(self) -> str:
@@ -143,16 +149,26 @@ def decide(run: Run, requirements: GateRequirements | None = None) -> Gate:
     for trouble, reason in _troubles(run, requirements):
         reasons[_RULES[trouble].section].append(reason)
     code, known = exit_code(run, "gate", requirements), requirements.project_cases
-    about = (run.id, run.started, describe_coverage(run, () if isinstance(known, str) else known))
-    skipped = tuple(each for each in evidence_of(run).unchecked if not each.is_needed)
-    if code is Exit.INFRASTRUCTURE:
-        return Gate("infrastructure", *about, reasons, what_it_did(run), skipped)
-    return Gate("pass" if code is Exit.OK else "fail", *about, reasons, what_it_did(run), skipped)
+    cases = () if isinstance(known, str) or not run.is_of_the_suites else known
+    left_out = dict(Counter(case.suite for case in not_covered(run, cases)))
+    return Gate(
+        verdict="pass" if code is Exit.OK else "fail" if code is _FINDINGS else "infrastructure",
+        run=run.id,
+        started=run.started,
+        coverage=describe_coverage(run, cases),
+        reasons=reasons,
+        did=what_it_did(run),
+        unchecked=tuple(each for each in evidence_of(run).unchecked if not each.is_needed),
+        left_out=None if isinstance(known, str) else left_out,
+        has_project=bool(cases),
+        parts=run.merged,
+    )
 
 
 def describe_gate(gate: Gate) -> str:
     lines = [f"{gate.verdict.upper()}: {gate.headline} (run {gate.run})"]
     lines.append(f"It covered {gate.coverage}, and began at {gate.started}.")
+    lines += [f"It joins the runs {' '.join(gate.parts)}"] if len(gate.parts) > 1 else []
     for kind, reasons in gate.reasons.items():
         lines += ["", TITLES[kind]] if reasons else []
         lines += [f"  {reason.id}: {reason.text}" for reason in reasons[:_MAX_SHOWN]]

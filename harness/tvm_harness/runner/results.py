@@ -9,6 +9,7 @@ from tvm_harness.core.result import CaseResult, Outcome, Status
 from tvm_harness.failures.expectations import status_of
 from tvm_harness.runner.commands import repeat_command, shrink_command, with_threads
 from tvm_harness.runner.planning import PlannedCase
+from tvm_harness.steps.conditions import conditions_of
 from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.session import Session
 
@@ -66,6 +67,7 @@ def result_of(
         warnings=seen.warnings,
         notes=seen.notes,
         tvm_version=session.tvm.version,
+        conditions=conditions_of(session, case, seen),
         seconds=round(seconds, 3),
         test=planned.test,
         repeat=None if seen.outcome is Outcome.BAD_INPUT else repeat,

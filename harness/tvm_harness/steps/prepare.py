@@ -87,7 +87,7 @@ def _for_any_build(session: Session, case: Case, log: Log) -> PreparedModel:
         if case.model.test is not None:
             return _operator_test(session, case.model.path, case.model.test, worker)
         original = open_model(session, case.model, worker, log)
-        given = _given(case.model)
+        given = given_inputs(case.model)
         original = _without_overridden_defaults(session, case.model, given, original, worker)
         _check_names(session, case, original.info)
         model = _with_reference(session, case, given, original, worker)
@@ -117,7 +117,7 @@ def correct_graph(
         return worker.call(jobs.CorrectGraph(model.bound, inputs.inputs, seconds))
 
 
-def _given(spec: ModelSpec) -> object:
+def given_inputs(spec: ModelSpec) -> object:
     """All the input values that the user supplies for a model, for use in a cache key."""
     files = [(path.parent.name, path.name, file_digest(path)) for path in input_files(spec)]
     return repr(spec.manifest.inputs), [path.name for path in input_set_paths(spec)], files

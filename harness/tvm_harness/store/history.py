@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from tvm_harness.core.errors import HarnessError
 from tvm_harness.core.record import Record, to_json
-from tvm_harness.core.result import CaseResult, Outcome
+from tvm_harness.core.result import DEFAULT_SUITE, CaseResult, Conditions, Outcome
 from tvm_harness.core.run import Run, Shard, moment_of
 from tvm_harness.core.versions import tvm_name
 from tvm_harness.failures.changes import CaseState
 from tvm_harness.failures.gate_status import GateStatus
-from tvm_harness.store import files
+from tvm_harness.store import files, runs
 from tvm_harness.store.durations import note_durations
 from tvm_harness.store.runs import read_run, run_folders
 
@@ -24,7 +24,7 @@ FORMAT = 2
 # Shards that started further apart than this belong to different nights.
 ONE_NIGHT = timedelta(hours=12)
 _DIGEST = "digest.json"
-_MAX_RUNS, _MAX_SUMMARY_LENGTH = 400, 200
+_MAX_SUMMARY_LENGTH = 200
 
 
 class ResultGroup(Record, frozen=True, omit_defaults=True):
@@ -78,13 +78,41 @@ class History(Record, frozen=True):
     # The comparable runs before this one, oldest first.
     digests: list[Digest] = []
     unreadable: list[str] = []
+    results: Path | None = None
 
 
-def key_of_result(result: CaseResult) -> str:
+class _CaseConditions(Record, frozen=True):
+    id: str
+    suite: str
+    model_key: str
+    conditions: Conditions | None = None
+
+
+class _RunConditions(Record, frozen=True):
+    cases: list[_CaseConditions] = []
+
+
+def key_of_result(result: CaseResult | _CaseConditions) -> str:
     """A file outside the zoo does not share the history of a zoo model with the same name."""
     return f"{result.suite} {result.id}" + (
         f" {result.model_key}" if "/" in result.model_key else ""
     )
+
+
+def title_of_key(key: str) -> str:
+    suite, _, name = key.partition(" ")
+    return name if suite == DEFAULT_SUITE else f"{name} ({suite})"
+
+
+def conditions_in(history: History, digest: Digest) -> dict[str, Conditions]:
+    """They are read from the run itself, since only the runs around a change need them."""
+    found = dict[str, Conditions]()
+    for name in (digest.run, *digest.merged) if history.results else ():
+        with contextlib.suppress(HarnessError):
+            path = Path(str(history.results), "runs", name, "run.json")
+            cases = files.read_json(path, _RunConditions, runs.FORMAT).cases
+            found |= {key_of_result(case): case.conditions for case in cases if case.conditions}
+    return found
 
 
 def digest_of(run: Run) -> Digest:
@@ -130,7 +158,7 @@ def remember(results: Path, run: Run) -> None:
 
 def history_before(results: Path, run: Run) -> History:
     """Each night counts once, either as its shards or as their merged run."""
-    history, own = History([], []), {run.id, *run.merged}
+    history, own = History([], [], results), {run.id, *run.merged}
     for digest in () if _kind_of(run) == "apart" else _newest_first(results, history.unreadable):
         is_earlier = (moment_of(digest.started), digest.run) < (run.start, min(own))
         is_again = not own.isdisjoint((digest.run, *digest.merged))
@@ -141,10 +169,8 @@ def history_before(results: Path, run: Run) -> History:
         if history.digests and _are_one_night(later := history.digests[-1], digest):
             joined = {"lots": digest.lots + later.lots, "timings": digest.timings + later.timings}
             history.digests[-1] = replace(digest, merged=(later.run, *later.merged), **joined)
-        elif len(history.digests) < _MAX_RUNS:
-            history.digests.append(digest)
         else:
-            break
+            history.digests.append(digest)
     history.digests.sort(key=lambda each: (moment_of(each.started), each.run))
     return history
 

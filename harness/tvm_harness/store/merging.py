@@ -58,7 +58,10 @@ def _apart(one: Run, other: Run) -> str | None:
 
 
 def merge(runs: Sequence[Run]) -> Run:
-    """Combine the runs. A shard from an earlier night is left out, and counts as missing."""
+    """Combine the runs. A shard from an earlier night is left out, and counts as missing.
+
+    Until it is stored, the result has the id of the newest run.
+    """
     newest, warnings = max(runs, key=lambda run: (run.shard is not None, run.start)), []
     stale = {run.id: why for run in runs if run.shard and (why := _apart(run, newest))}
     warnings += [f"shard run {name} is left out: {why}" for name, why in stale.items()]
@@ -82,7 +85,7 @@ def merge(runs: Sequence[Run]) -> Run:
     first = min(runs, key=lambda run: (not run.versions, run.started))
     return replace(
         first,
-        id=new_run_id(),
+        id=newest.id,
         shard=None,
         merged=tuple(run.id for run in runs),
         missing_shards=tuple(missing),
@@ -104,6 +107,7 @@ def store_merged(results: Path, parts: Sequence[tuple[Path, Run]]) -> Run:
     run = merge([part for _, part in parts])
     if not run.merged:
         raise UsageError("there is only one run, and it is no shard; name the runs to merge")
+    run = replace(run, id=new_run_id())
     folder = results / "runs" / run.id
     with files.writing(folder):
         folder.mkdir(parents=True)

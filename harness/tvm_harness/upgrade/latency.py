@@ -35,6 +35,7 @@ def time_both(
     measured = replace(
         measured,
         is_advisory=True,
+        against="the earlier TVM",
         baseline_seconds=statistics.median(old_samples),
         baseline_versions={
             name: was for name, (was, _) in changed_versions(old.versions, new.versions).items()

@@ -31,23 +31,51 @@ function roundTicks(low, high, most) {
   }
 }
 
+function timeAxis(low, high, element) {
+  const ticks = roundTicks(low, high, Math.max(Math.floor(element.clientWidth / 110), 3));
+  return { type: "log", range: [low, high].map(Math.log10), tickvals: ticks, ticktext: ticks.map(duration) };
+}
+
 async function loadPlotly() {
   plotlySource ??= await unpack("plotly");
 }
 
-function draw(element, traces, layout) {
+// `figure` returns the traces and the layout. Labels and ticks depend on the width, so it is called again when that changes.
+function draw(element, figure) {
   if (!window.Plotly) document.head.append(make("script", { textContent: plotlySource }));
-  const axis = { automargin: true, fixedrange: true };
-  Plotly.newPlot(element, traces, {
-    paper_bgcolor: "transparent", plot_bgcolor: "transparent", margin: { t: 8, r: 16, b: 30, l: 8 },
-    font: { size: innerWidth < 600 ? 10 : 12 }, showlegend: true, hovermode: false,
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" }, ...layout,
-    xaxis: { ...axis, ...layout.xaxis }, yaxis: { ...axis, ...layout.yaxis },
-  }, { displayModeBar: false, responsive: true });
+  let width;
+  const redraw = () => {
+    if (!element.clientWidth || width === element.clientWidth) return;
+    const [traces, layout] = figure(), axis = { automargin: true, fixedrange: true };
+    width = element.clientWidth;
+    Plotly.newPlot(element, traces.filter((trace) => trace.x.length).map((trace) => ({ hoverinfo: trace.hovertext ? "text" : "skip", ...trace })), {
+      width, paper_bgcolor: "transparent", plot_bgcolor: "transparent", margin: { t: 8, r: 24, b: 30, l: 8 },
+      font: { size: innerWidth < 600 ? 10 : 12 }, showlegend: true, hovermode: "closest", hoverlabel: { align: "left" },
+      legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" }, ...layout,
+      xaxis: { ...axis, ...layout.xaxis }, yaxis: { ...axis, ...layout.yaxis },
+    }, { displayModeBar: false });
+  };
+  redraw();
+  new ResizeObserver(() => requestAnimationFrame(redraw)).observe(element);
+}
+
+const percent = (ratio) => `${ratio > 1 ? "+" : ""}${Number((100 * (ratio - 1)).toFixed(1)).toLocaleString("en")}%`;
+const numbersOf = (result) => [result.id, ...Object.entries(result.timing.numbers).map((pair) => pair.join(": "))].map(label).join("<br>");
+// The position of a ratio. It is nearly linear within 10%, and compresses larger changes ever more.
+const placeOf = (ratio) => 0.1 * Math.asinh(Math.log(ratio) / 0.1);
+
+// Ticks are taken in this order, unless they would be too close to one that was taken before.
+function ratioTicks(low, high, room) {
+  const taken = [];
+  for (const ratio of [1, 2, 0.5, 1.1, 0.9, 11, 0.1, 101, 0.01, 1.05, 0.95, 1.2, 0.8, 1.5, 4, 0.25, 1001, 1.02, 0.98, 1.01, 0.99, 1.005, 0.995]) {
+    const place = placeOf(ratio);
+    if (low <= place && place <= high && taken.every((other) => Math.abs(placeOf(other) - place) >= room)) taken.push(ratio);
+  }
+  return { tickvals: taken.map(placeOf), ticktext: taken.map(percent), tickangle: 0 };
 }
 
 function drawAgainstBaseline(element, timed) {
-  const kindOf = ({ timing }) => (timing.has_grown ? "regressed in size or kernels" : timing.verdict);
+  const kindOf = ({ timing }) => (timing.has_only_grown ? "regressed in size or kernels" : timing.verdict);
   const kinds = {
     regressed: ["bad", "x"], "regressed in size or kernels": ["bad", "square"], inconclusive: ["known", "diamond"],
     improved: ["ok", "triangle-left"], unchanged: ["skip", "circle"], recorded: ["link", "star"],
@@ -57,24 +85,28 @@ function drawAgainstBaseline(element, timed) {
   const compared = timed.filter((r) => r.timing.ratio).sort((a, b) => rank(b) - rank(a) || distance(b) - distance(a));
   const shown = compared.slice(0, MOST_ROWS);
   if (!shown.length) return element.append(quiet("No case was compared with a baseline."));
-  const band = Math.min(...shown.map((result) => result.timing.threshold));
   const cut = shown.length < compared.length ? ` ${shown.length} of ${compared.length} cases are shown: those that fail the gate, then those that changed most.` : "";
-  element.after(quiet(`The band is the threshold.${cut}`));
+  element.after(quiet(`Each row's band is its threshold. The axis compresses large changes.${cut}`));
   const traces = Object.entries(kinds).map(([kind, [tone, symbol]]) => {
     const own = shown.filter((result) => kindOf(result) === kind), ratios = own.map((r) => r.timing.ratio);
     return {
-      name: kind, mode: "markers", marker: { color: INKS[tone], symbol, size: 9 },
-      y: own.map((result) => shown.indexOf(result)), x: ratios.map((ratio) => ratio.value - 1),
+      name: kind, mode: "markers", marker: { color: INKS[tone], symbol, size: 9 }, hovertext: own.map(numbersOf),
+      y: own.map((result) => shown.indexOf(result)), x: ratios.map((ratio) => placeOf(ratio.value)),
       error_x: {
-        array: ratios.map((ratio) => Math.min(ratio.high - ratio.value, 2 * ratio.value)),
-        arrayminus: ratios.map((ratio) => ratio.value - ratio.low),
+        array: ratios.map((ratio) => placeOf(ratio.high) - placeOf(ratio.value)),
+        arrayminus: ratios.map((ratio) => placeOf(ratio.value) - placeOf(ratio.low)),
       },
     };
   });
-  draw(element, traces.filter((trace) => trace.x.length), {
-    height: 100 + 28 * shown.length, xaxis: { tickformat: "+.0%", autorangeoptions: { include: [-1.3 * band, 1.3 * band] } }, yaxis: rowAxis(shown.map((r) => r.id), element),
-    shapes: [{ type: "rect", x0: -band, x1: band, y0: 0, y1: 1, yref: "paper", layer: "below", line: { width: 0 }, fillcolor: "#848d9733" }],
-  });
+  const shapes = shown.map(({ timing: { threshold } }, row) => ({
+    type: "rect", x0: -placeOf(1 + threshold), x1: placeOf(1 + threshold), y0: row - 0.5, y1: row + 0.5, layer: "below", line: { width: 0 }, fillcolor: "#848d9733",
+  }));
+  const places = [...shapes.flatMap(({ x0, x1 }) => [x0, x1]), ...shown.flatMap(({ timing: { ratio } }) => [ratio.low, ratio.high].map(placeOf))];
+  const margin = (Math.max(...places) - Math.min(...places)) / 20, range = [Math.min(...places) - margin, Math.max(...places) + margin];
+  draw(element, () => [traces, {
+    height: 100 + 28 * shown.length, yaxis: rowAxis(shown.map((r) => r.id), element), shapes,
+    xaxis: { range, ...ratioTicks(...range, ((range[1] - range[0]) * 85) / element.clientWidth) },
+  }]);
 }
 
 function drawByLevel(element, timings) {
@@ -84,16 +116,13 @@ function drawByLevel(element, timings) {
   if (rows.length < all.length) element.after(quiet(`The slowest ${rows.length} of ${all.length} models are shown.`));
   const trace = (name, own, field, marker) => ({
     name, mode: "markers", marker, y: own.map((timing) => rows.indexOf(rowOf(timing))), x: own.map((timing) => timing[field]),
+    hovertext: own.map((timing) => `${label(rowOf(timing))}<br>${name}: ${duration(timing[field])}`),
   });
   const traces = [...new Set(shown.map((timing) => timing.level))].map((level, i) =>
     trace(label(level), shown.filter((t) => t.level === level), "seconds", { size: 9, opacity: 0.8, symbol: SHAPES[i % SHAPES.length] }));
   traces.push(trace("onnxruntime", shown.filter((t) => t.onnxruntime), "onnxruntime", { symbol: "x", size: 8, color: INKS.skip }));
   const times = traces.flatMap((each) => each.x), low = Math.min(...times) / 1.35, high = Math.max(...times) * 1.35;
-  const ticks = roundTicks(low, high, Math.max(Math.floor(element.clientWidth / 110), 3));
-  draw(element, traces.filter((each) => each.x.length), {
-    height: 110 + 28 * rows.length, yaxis: rowAxis(rows, element),
-    xaxis: { type: "log", range: [low, high].map(Math.log10), tickvals: ticks, ticktext: ticks.map(duration) },
-  });
+  draw(element, () => [traces, { height: 110 + 28 * rows.length, yaxis: rowAxis(rows, element), xaxis: timeAxis(low, high, element) }]);
 }
 
 // Loading Plotly is slow, so it is deferred until a chart is almost in view, or is to be printed.

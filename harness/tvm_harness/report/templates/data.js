@@ -24,6 +24,9 @@ const addressOf = (result) => `${result.suite}/${result.id}`;
 const quiet = (text) => make("p", { className: "quiet" }, text);
 const tagOf = (standing) => make("span", { className: `tag ${tones[standing]}` }, `${signs[tones[standing]]} ${standing}`);
 
+// A browser would break a line after the hyphens of an option, so each option is kept whole.
+const withWholeOptions = (text) => text.split(/((?<!\S)'?--\w\S*)/).map((part, i) => (i % 2 ? make("span", { className: "word" }, part) : part));
+
 function duration(seconds) {
   const [size, unit] = seconds >= 0.9995 ? [1, "s"] : seconds >= 0.9995e-3 ? [1e-3, "ms"] : [1e-6, "µs"];
   return `${Number((seconds / size).toPrecision(3))} ${unit}`;

@@ -1,12 +1,20 @@
 // The dialog with the details of one case.
-function commandRow(name, command) {
-  const text = make("code", {}, command), button = make("button", { className: "plain", ariaLabel: `Copy: ${name}` }, "Copy");
+function copyButton(text, properties, value, shownAs) {
+  const button = make("button", { className: "plain", ...properties }, text);
+  button.dataset.text = text;
   button.onclick = async () => {
-    getSelection().selectAllChildren(text);
     // A page that is served without TLS has no clipboard.
-    const isCopied = await navigator.clipboard?.writeText(command).then(() => true, () => false);
-    button.textContent = isCopied ? "Copied" : "Selected";
+    const isCopied = await navigator.clipboard?.writeText(value()).then(() => true, () => false);
+    for (const each of byId("detail").querySelectorAll("[data-text]")) each.textContent = each.dataset.text;
+    if (shownAs) getSelection().selectAllChildren(shownAs);
+    button.textContent = isCopied ? "Copied" : shownAs ? "Selected" : "Use the address bar";
   };
+  return button;
+}
+
+function commandRow(name, command) {
+  const text = make("code", {}, ...withWholeOptions(command));
+  const button = copyButton("Copy", { ariaLabel: `Copy: ${name}` }, () => command, text);
   return make("div", { className: "command" }, make("span", { className: "quiet" }, name), text, button);
 }
 
@@ -16,10 +24,12 @@ async function showCase(number) {
   if (shown.case !== addressOf(result)) return;
   const facts = Object.entries(details.facts).flatMap(([name, text]) => [make("dt", {}, name), make("dd", {}, text)]);
   dialog.replaceChildren(
-    make("button", { className: "plain close", onclick: () => dialog.close() }, "Close"),
+    make("div", { className: "actions" },
+      copyButton("Copy link", {}, () => location.href),
+      make("button", { className: "plain close", autofocus: true, onclick: () => dialog.close() }, "Close")),
     make("h2", { id: "detail-title" }, result.id, make("span", { className: "quiet" }, ` in the ${result.suite} suite`)),
-    make("p", {}, tagOf(result.standing), ["pass", result.standing].includes(result.headline) ? "" : ` ${result.headline}`),
-    result.text ? make("pre", {}, result.text) : "",
+    make("p", {}, tagOf(result.standing), ` ${result.headline ?? ""}`),
+    result.text ? make("pre", {}, ...withWholeOptions(result.text)) : "",
     details.advice ? make("p", {}, make("b", {}, "Try: "), details.advice) : "",
     ...Object.entries(details.commands).map((pair) => commandRow(...pair)),
     ...details.pictures.map(showPicture),
@@ -31,8 +41,13 @@ async function showCase(number) {
   if (text) log.append(make("h3", {}, "Log"), make("pre", { className: "log" }, text));
 }
 
-byId("detail").onclick = ({ target, clientX, clientY }) => {
+function isOnBackdrop({ target, clientX, clientY }) {
   const box = byId("detail").getBoundingClientRect();
   const isInside = box.left <= clientX && clientX <= box.right && box.top <= clientY && clientY <= box.bottom;
-  if (target === byId("detail") && !isInside) byId("detail").close();
-};
+  return target === byId("detail") && !isInside;
+}
+
+// A selection that starts in the dialog and ends outside it is also a click.
+let wasPressedOutside = false;
+byId("detail").onpointerdown = (event) => void (wasPressedOutside = isOnBackdrop(event));
+byId("detail").onclick = (event) => void (wasPressedOutside && isOnBackdrop(event) && byId("detail").close());

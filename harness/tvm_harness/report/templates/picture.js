@@ -1,5 +1,11 @@
 // Shows where an output is wrong. Each digit is the error over the allowance, in half decades.
-const timesOf = (digit) => (digit === 15 ? "over 100,000×, or not finite" : `up to ${Number((10 ** ((digit - WITHIN) / 2)).toPrecision(1)).toLocaleString("en")}×`);
+const BEYOND = 15;
+// With two digits, a bound such as 316 is rounded up, and so is never below the error.
+function worstWords(digit) {
+  if (digit === BEYOND) return "The worst error is not finite, or is over 100,000 times its allowance.";
+  const bound = Number((10 ** ((digit - WITHIN) / 2)).toPrecision(2));
+  return `The worst error is up to ${bound.toLocaleString("en")} times its allowance.`;
+}
 const digitsOf = (text) => [...text].map((digit) => parseInt(digit, 16));
 
 // Such as "0 to 3, 7", for the ranges that have a wrong element.
@@ -35,8 +41,9 @@ function patchMap({ shape, plane, rows }) {
   });
   const map = make("div", { className: "map" }, ...patches);
   map.style.setProperty("--columns", rows[0].length);
+  map.style.setProperty("--rows", rows.length);
   const axes = `Axes ${plane[0]} (down, ${shape[plane[0]]}) and ${plane[1]} (across, ${shape[plane[1]]})`;
-  return make("div", {}, make("p", {}, `${axes}: each square is a wrong region, and a larger square is a larger error`), map);
+  return make("div", {}, make("p", {}, `${axes}: each mark is a wrong region, and a larger mark is a larger error`), map);
 }
 
 function showPicture(picture) {
@@ -45,7 +52,7 @@ function showPicture(picture) {
   const worst = Math.max(...digitsOf(picture.axes[0].worst));
   return make("div", { className: "picture" },
     make("h3", {}, `Where output ${picture.output} [${picture.shape}] is wrong`),
-    quiet(`The worst error is ${timesOf(worst)} its allowance. A bar is the worst error at its position, on a log scale, and is solid for the share of elements that are wrong. The line is the allowance.`),
+    quiet(`${worstWords(worst)} A bar is the worst error at its position, on a log scale, and is solid for the share of elements that are wrong. The line is the allowance.`),
     make("div", { className: "views" }, make("div", {}, ...long.map((each) => axisBars(...each))), picture.rows.length ? patchMap(picture) : ""),
   );
 }

@@ -5,7 +5,7 @@ interval, and the scatter between neighbouring nights.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -84,10 +84,20 @@ def creep_of(
 
     `variances` is the cumulative sum of the squared errors that baseline updates introduced.
     """
-    limit, count = math.log1p(threshold), len(levels)
-    if count <= _NIGHTS or np.ptp(levels) <= limit:
+    limit = math.log1p(threshold)
+    if len(levels) <= _NIGHTS or np.ptp(levels) <= limit:
         return None
-    widths = np.zeros(count) if widths is None else widths
+    widths = np.zeros(len(levels)) if widths is None else widths
+    # An unusually vague night could make one large change look like two small ones.
+    kept = np.flatnonzero(widths <= max(limit, 2 * float(np.median(widths))))
+    creep = _creep_in(levels[kept], variances[kept], threshold, widths[kept])
+    return creep and replace(creep, night=int(kept[creep.night]))
+
+
+def _creep_in(levels: Series, variances: Series, threshold: float, widths: Series) -> Step | None:
+    limit, count = math.log1p(threshold), len(levels)
+    if count <= _NIGHTS:
+        return None
     steps = lasting_steps(levels, threshold, widths)
     if not steps and np.median(levels[-_NIGHTS:]) - levels.min() <= limit:
         return None
@@ -95,6 +105,8 @@ def creep_of(
     for step in (step for step in steps if abs(math.log1p(step.size)) > limit):
         rest[step.night :] -= math.log1p(step.size)
         variances[step.night :] += step.margin**2
+    jumps = np.diff(rest)
+    is_sudden = np.abs(jumps) > np.maximum(limit, 2 * (widths[1:] + widths[:-1]))
     noise = _noise_of(rest, widths, [step.night for step in steps])
     for span in sorted({min(_NIGHTS, count // 2), min(_WINDOW, count // 3) or 1} - {1}):
         held = np.median(np.lib.stride_tricks.sliding_window_view(rest, span), axis=1)
@@ -107,7 +119,10 @@ def creep_of(
         # Both of the last nights must be slower, so that one bad night is not enough.
         growth = float(min(held[-1], rest[-2:].min() + math.sqrt(noise.variances[-1])) - held[best])
         margin = noise.margin(spread[-1] + spread[best], own[-1] + own[best])
-        if growth > max(limit, math.sqrt(margin**2 + variances[-1] - variances[best])):
+        # A sudden change is no creep, even if it was too brief to be a lasting step.
+        sudden = np.cumsum((jumps * is_sudden)[::-1])[::-1][best : best + span].max()
+        least = math.sqrt(margin**2 + variances[-1] - variances[best])
+        if growth > max(limit + max(sudden, 0), least):
             return Step(best, math.expm1(held[-1] - held[best]), margin)
     return None
 

@@ -1,5 +1,12 @@
 """A regression and benchmark harness for Apache TVM. `docs/api.md` lists what is public."""
 
+import sys
+
+from tvm_harness.wire.system import unsupported_system
+
+if sys.platform == "win32":  # the imports below would fail there
+    raise SystemExit(unsupported_system())
+
 from tvm_harness.core.case import Case
 from tvm_harness.core.device import DeviceFingerprint
 from tvm_harness.core.errors import HarnessError

@@ -1,7 +1,6 @@
 """Plain `--target=cuda` on a machine whose GPU is the emulated driver, with planted faults."""
 
 import json
-import shlex
 import shutil
 import subprocess
 import sys
@@ -9,6 +8,7 @@ import sys
 import pytest
 
 from tests.helpers import gpu
+from tests.helpers.gpu import machine
 from tests.helpers.models import PRODUCT
 from tests.helpers.tools import needs_nvcc
 from tvm_harness.core.errors import UsageError
@@ -16,17 +16,6 @@ from tvm_harness.store.expectations import Expectations
 from tvm_harness.workers.compiler import cuda_toolkit
 
 pytestmark = needs_nvcc
-
-
-def machine(folder, **variables):
-    """Options for a Python that finds the emulated driver as it would find a real one."""
-    variables = gpu.variables() | {"NVCC_APPEND_FLAGS": "-lineinfo"} | variables
-    words = shlex.join([*(f"{name}={value}" for name, value in variables.items()), sys.executable])
-    path = folder.write(
-        f"python{len(list(folder.root.glob('python*')))}", f'#!/bin/sh\nexec env {words} "$@"\n'
-    )
-    path.chmod(0o755)
-    return {"tvm_python": str(path), "target": ["cuda"]}
 
 
 def planted(folder, fault):

@@ -52,6 +52,20 @@ def test_every_kind_of_memory_has_its_bounds(body, what):
     assert what in report
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "st.global.u32 [%out+1073741824], 1;",
+        "ld.global.u32 %r1, [%in+-4194304];",
+        ".shared .b32 s[2]; st.shared.u32 [s+4096], 1;",
+        ".shared .b32 s[32]; st.shared.u32 [s+128], 1;",
+        ".local .b32 a[2]; st.local.u32 [a+1048576], 1;",
+    ],
+)
+def test_an_access_outside_mapped_memory_is_an_error(body):
+    assert launch(kernel(body)).error == "ILLEGAL_ADDRESS"
+
+
 @pytest.mark.parametrize("space", ["shared", "global"])
 def test_a_missing_barrier_is_a_race(space):
     sizes = {"given": [99] * 64, "count": 64, "block": (64, 1, 1)}

@@ -5,10 +5,12 @@ import shutil
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from tests.helpers import invented
 from tests.helpers.expectations import result, status
-from tvm_harness.core.result import Status
+from tvm_harness.core.result import Outcome, Status
+from tvm_harness.failures.expectations import status_of
 from tvm_harness.report.diff import compare_runs
 from tvm_harness.store.expectations import Expectations
 
@@ -99,3 +101,21 @@ def test_a_known_failure_on_one_input_set_hides_none_on_another(lab):
     Expectations(lab.results).update(lab.run_all())
     lab.with_input_sets([1, -np.inf], [0, -np.inf])
     assert lab.run().news == "different failure: output y @ test_data_set_1 is wrong too"
+
+
+@pytest.mark.parametrize(("targets", "is_known"), [(["llvm"], False), (["llvm", "cuda"], True)])
+def test_a_late_failure_is_known_on_a_new_target_only_if_two_others_share_it(
+    tmp_path, targets, is_known
+):
+    def wrong(target, **more):
+        made = invented.case(outcome="wrong-values", target=target, target_kind=target, **more)
+        return replace(made, tvm_version="0.27.0")
+
+    Expectations(tmp_path).update(map(wrong, targets))
+    known = Expectations(tmp_path)
+    for seen, wanted in (
+        (wrong("opencl"), "known-failure" if is_known else "new-failure"),
+        (wrong("opencl", message="something else"), "new-failure"),
+        (replace(wrong("opencl"), outcome=Outcome.PASS, failure=None), "ok"),
+    ):
+        assert status_of(seen, known.of_case(seen))[0] == wanted

@@ -3,6 +3,8 @@
 import ctypes
 import multiprocessing
 import os
+import shlex
+import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -35,6 +37,17 @@ def _open_cache():
 @cache
 def variables():
     return NativeTools(None, _open_cache()).emulator_variables()
+
+
+def machine(folder, **more):
+    """Options for a Python that finds the emulated driver as it would find a real one."""
+    given = variables() | {"NVCC_APPEND_FLAGS": "-lineinfo"} | more
+    words = shlex.join([*(f"{name}={value}" for name, value in given.items()), sys.executable])
+    path = folder.write(
+        f"python{len(list(folder.root.glob('python*')))}", f'#!/bin/sh\nexec env {words} "$@"\n'
+    )
+    path.chmod(0o755)
+    return {"tvm_python": str(path), "target": ["cuda"]}
 
 
 def kernel(body, before="", limits=""):

@@ -16,7 +16,13 @@ from tests.helpers.models import parse
 from tvm_harness.hunt.generator import handlers
 from tvm_harness.hunt.generator.evaluating import evaluate
 from tvm_harness.hunt.generator.generating import generated_operators
-from tvm_harness.hunt.generator.graph_spec import InvalidGraph, graph_spec_of, read_graph_spec
+from tvm_harness.hunt.generator.graph_spec import (
+    GraphSpec,
+    InvalidGraph,
+    NodeSpec,
+    graph_spec_of,
+    read_graph_spec,
+)
 from tvm_harness.hunt.generator.text_format import read_text_graph, save_as_text
 from tvm_harness.hunt.jobs import GenerateGraph, SaveAsText, Simplify
 from tvm_harness.hunt.records import contains
@@ -164,3 +170,23 @@ def test_a_graph_that_is_saved_as_text_reads_back_exactly(generate_graph, seed):
     original, again = read_graph_spec(binary), read_text_graph(text)
     assert again.model() == original.model()
     np.testing.assert_equal(dict(again.feeds), dict(original.feeds))
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "fits", "overflows"),
+    [
+        ("Add", "uint8", (20, 200), (20, 243)),
+        ("Sub", "uint8", (5, 3), (3, 5)),
+        ("Mul", "int16", (90, 90), (256, 256)),
+        ("Neg", "int8", (-127,), (-128,)),
+        ("Abs", "int8", (-127,), (-128,)),
+    ],
+)
+def test_a_node_that_overflows_an_integer_is_refused(op, dtype, fits, overflows):
+    def graph(values):
+        leaves = {f"v{n}": np.array(value, dtype, ndmin=1) for n, value in enumerate(values)}
+        return GraphSpec(18, (NodeSpec(op, tuple(leaves), ("y",)),), leaves)
+
+    assert evaluate(graph(fits))["y"].dtype == dtype
+    with pytest.raises(InvalidGraph, match="overflows"):
+        evaluate(graph(overflows))

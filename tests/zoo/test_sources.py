@@ -4,10 +4,12 @@ import functools
 import hashlib
 import http.server
 import threading
+import tomllib
 
+import onnx
 import pytest
 
-from tests.helpers.models import RELU, parse
+from tests.helpers.models import HEADER, RELU, ROOT, parse
 
 
 def test_a_builder_is_called_again_when_anything_that_it_read_has_changed(lab):
@@ -126,3 +128,28 @@ def make(size, op):
     ]
     lab.write("models/make.py", code.replace("return", "return 1 / 0 or"))
     assert "unary.toml: make.py:make: ZeroDivisionError" in lab.run("unary_Neg").failure.message
+
+
+@pytest.mark.integration
+def test_offline_a_model_comes_from_the_hubs_own_cache(project, monkeypatch):
+    commit, repository = "0" * 40, "hub/models--owner--offline"
+    model = onnx.parser.parse_model(HEADER + RELU).SerializeToString()
+    project.write(f"{repository}/snapshots/{commit}/onnx/model.onnx", model)
+    project.write(f"{repository}/refs/main", commit)
+    source = '[source]\nhuggingface = "owner/offline"\nfile = "onnx/{}.onnx"\n'
+    project.write("models/latest.toml", source.format("model"))
+    project.write("models/pinned.toml", source.format("model") + f'revision = "{commit}"')
+    project.write("models/uncached.toml", source.format("other"))
+    monkeypatch.setenv("HF_HUB_CACHE", str(project.root / "hub"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    project.cli_process("check", "*", "--opt-level=0")
+    outcomes = {case.model: case.outcome for case in project.last_run().cases}
+    assert outcomes == {"latest": "pass", "pinned": "pass", "uncached": "unavailable"}
+
+
+def test_each_shipped_download_is_pinned_to_a_commit():
+    sources = [
+        tomllib.loads(path.read_text()).get("source", {}) for path in ROOT.glob("models/**/*.toml")
+    ]
+    revisions = [source.get("revision", "") for source in sources if "huggingface" in source]
+    assert {len(revision) for revision in revisions} == {40}

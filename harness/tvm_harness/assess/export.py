@@ -102,7 +102,7 @@ def export_build(
             **own_files,
             **records,
             **{path.name: path for path in Path(scratch).iterdir()},
-            _SCRIPT: script if is_plain else standalone(script),
+            _SCRIPT: script if is_plain else standalone(script, set_up=context["set_up"]),
             _CHECKER: standalone(render(_PACKAGE, _CHECKER, about)),
         }
         folder.check(str(part / file) for file in (*contents, _CHECKS) if file not in own_files)

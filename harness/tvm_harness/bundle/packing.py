@@ -16,7 +16,7 @@ from tvm_harness.core.result import CaseResult, Failure, Outcome
 from tvm_harness.core.units import slug
 from tvm_harness.runner.results import with_status
 from tvm_harness.runner.run import Finished
-from tvm_harness.standalone.inline_source import standalone
+from tvm_harness.standalone.inline_source import cuda_set_up, standalone
 from tvm_harness.steps.compare import ModelSource, compare
 from tvm_harness.steps.execute import Execution
 from tvm_harness.steps.failures import Stop, failure_of
@@ -68,7 +68,7 @@ def pack(
         input_sets_budget=session.config.project.settings.input_sets_budget,
     )
     runner = (PACKAGE / "bundle" / "device_runner.py").read_text(encoding="utf-8")
-    files.write_file(folder / "run.py", standalone(runner))
+    files.write_file(folder / "run.py", standalone(runner, set_up=cuda_set_up()))
     files.write_file(folder / _INDEX, to_json(bundle))
     return bundle
 
@@ -111,6 +111,7 @@ def _pack_case(case: Case, finished: Finished, folder: Path, name: str) -> Bundl
         has_loose_shapes=criteria.has_loose_shapes,
         narrowed_to=criteria.narrowed_to,
         has_fast_math=criteria.has_fast_math,
+        has_opencl_math=criteria.has_opencl_math,
     )
 
 
@@ -215,6 +216,7 @@ def _criteria_of(case: BundledCase, source: ModelSource | None) -> Criteria:
         has_loose_shapes=case.has_loose_shapes,
         narrowed_to=case.narrowed_to,
         has_fast_math=case.has_fast_math,
+        has_opencl_math=case.has_opencl_math,
     )
 
 

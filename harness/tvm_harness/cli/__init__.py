@@ -34,6 +34,7 @@ from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.errors import HarnessError, UsageError, internal_error
 from tvm_harness.core.record import to_json
 from tvm_harness.report.verdict import Exit
+from tvm_harness.wire.system import unsupported_system
 
 _COMMANDS = (
     assess,
@@ -66,6 +67,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(words)
     arguments.words = ["tvm-harness", *words]
     try:
+        if refusal := unsupported_system():
+            raise UsageError(refusal)
         answer: CommandResult = arguments.command(arguments)
     except (HarnessError, OSError) as error:
         print(f"tvm-harness: {error}", file=sys.stderr)

@@ -3,12 +3,11 @@
 import argparse
 import os
 import subprocess
-from pathlib import Path
 
 from tvm_harness.cli.context import config_of, session_of
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.errors import UsageError
-from tvm_harness.workers.compiler.cuda_toolkit import GET_NVCC, find_nvcc
+from tvm_harness.workers.compiler.cuda_toolkit import GET_NVCC, find_nvcc, variables_for
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,13 +21,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
         raise UsageError(f"the emulated GPU needs nvcc; {GET_NVCC}")
     arguments.words = arguments.words[: -len(command)]
     with session_of(config_of(arguments)) as session:
-        # The emulator runs PTX. These flags make nvcc keep it in the device code.
-        flags = f"{os.environ.get('NVCC_APPEND_FLAGS', '')} -lineinfo --no-compress".strip()
-        variables = session.native.emulator_variables() | {
-            "PATH": os.pathsep.join([*os.get_exec_path(), str(Path(nvcc).parent)]),
-            "NVCC_APPEND_FLAGS": flags,
-            "TVM_CUDA_COMPILE_MODE": "nvcc",
-        }
+        variables = session.native.emulator_variables() | variables_for(nvcc, keeps_ptx=True)
         try:
             code = subprocess.run(command, env=os.environ | variables, check=False).returncode
         except (FileNotFoundError, PermissionError) as error:

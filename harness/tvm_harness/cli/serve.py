@@ -5,6 +5,7 @@ import os
 
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.matrix.options import add_options, read_options
+from tvm_harness.standalone.inline_source import cuda_set_up, standalone
 from tvm_harness.store.project import PACKAGE
 from tvm_harness.workers.compiler.environment import TvmEnvironment
 
@@ -20,11 +21,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:
-    script = PACKAGE / "in_tvm" / "rpc_server.py"
+    script = standalone((PACKAGE / "in_tvm/rpc_server.py").read_text(), set_up=cuda_set_up())
     if arguments.script:
-        return CommandResult(script.read_text().rstrip(), {"script": script.read_text()})
+        return CommandResult(script.rstrip(), {"script": script})
     given = {name: getattr(arguments, name) for name in ("host", "port", "tracker", "key")}
-    python = TvmEnvironment.at(read_options(arguments).tvm_python).python
-    return os.execv(
-        python, [python, str(script), *(f"--{k}={v}" for k, v in given.items() if v is not None)]
-    )
+    options = [f"--{name}={value}" for name, value in given.items() if value is not None]
+    tvm = TvmEnvironment.at(read_options(arguments).tvm_python)
+    # The server replaces this process, so nothing could remove a temporary file.
+    os.write(file := os.memfd_create("serve.py", 0), script.encode())
+    os.lseek(file, 0, os.SEEK_SET)
+    command = [tvm.python, f"/proc/self/fd/{file}", *options]
+    return os.execve(tvm.python, command, os.environ | tvm.variables)

@@ -57,6 +57,8 @@ class Criteria:
     narrowed_to: str | None = None
     # Whether the build uses CUDA's approximate instructions.
     has_fast_math: bool = False
+    # Whether its functions are only as exact as OpenCL requires.
+    has_opencl_math: bool = False
 
 
 def widened(tensor: Tensor) -> Tensor:

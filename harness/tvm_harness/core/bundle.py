@@ -42,6 +42,7 @@ class BundledCase(Record, frozen=True):
     has_loose_shapes: bool = False
     narrowed_to: str | None = None
     has_fast_math: bool = False
+    has_opencl_math: bool = False
 
 
 class Bundle(Record, frozen=True, kw_only=True):

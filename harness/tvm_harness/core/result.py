@@ -155,6 +155,8 @@ class BuildInfo(Record, frozen=True, omit_defaults=True):
     is_parallel: bool = False
     # At a level that computes schedules for a CPU: the kernels that got none.
     unscheduled: tuple[str, ...] | None = None
+    # For a target with cuDNN or cuBLAS: the layers that those compute.
+    offloaded: tuple[str, ...] | None = None
 
 
 class Conditions(Record, frozen=True, omit_defaults=True):

@@ -50,13 +50,17 @@ class DevicePool:
         probe = cache(partial(self._native.probe, spec, target.triple))
         if not spec.is_local:
             probe()  # a missing cross compiler must not cost a lease
-        known = self._hardware.get(_hardware_key(spec, target))
+        known = self.known_hardware(spec, target)
         share = share_needed(weight_bytes, known.gpu_bytes if known else 0)
         return LeaseRequest(target.kind, log, self._limits, probe, gpu_share=share)
 
+    def known_hardware(self, spec: DeviceSpec, target: ResolvedTarget) -> Hardware | None:
+        """What the device has reported, if it has been asked."""
+        return self._hardware.get(_hardware_key(spec, target))
+
     def is_emulated(self, spec: DeviceSpec, target: ResolvedTarget) -> bool:
         """According to its settings, or to the hardware that it reported."""
-        known = self._hardware.get(_hardware_key(spec, target))
+        known = self.known_hardware(spec, target)
         return fingerprint_of(known, spec.emulated).emulated if known else spec.emulated
 
     def is_this_machine(self, spec: DeviceSpec, target: ResolvedTarget) -> bool:

@@ -16,7 +16,8 @@ _SOURCES = Path(__file__).with_name("native")
 # TVM's wheel links the first library with this symbol version, and the second with none.
 _RUNTIME, _DRIVER = "libcudart.so.13", "libcuda.so.1"
 _LIBRARY = ("-shared", "-fPIC", "-fno-strict-aliasing", "-fwrapv")
-# PTX states where a multiply and an add are fused, so the C compiler must not fuse any others.
+# Only the multiplies and adds that the PTX fuses are fused. ptxas also fuses others, but which
+# ones is its own choice.
 _FOR_KERNELS = ("-O1", "-march=native", "-ffp-contract=off", "-fno-math-errno", "-fno-plt", "-w")
 
 

@@ -11,7 +11,7 @@ from tvm_harness.core.expectation import LATEST, CaseKey, Expectation, Releases,
 from tvm_harness.core.record import TomlRecord
 from tvm_harness.core.result import Outcome, WrongOutput
 from tvm_harness.failures.origin import Origin, ReducedFailure
-from tvm_harness.failures.scopes import applicable, is_own, joined, outside
+from tvm_harness.failures.scopes import applicable, is_own, joined, on_every_target, outside
 from tvm_harness.failures.signatures import signature
 from tvm_harness.wire.releases import release_of
 
@@ -95,9 +95,7 @@ class Defect(TomlRecord, frozen=True, kw_only=True, omit_defaults=True):
         return [self._scope(each) for each in self.known_on]
 
     def is_known_on(self, setup: Setup) -> bool:
-        if self.outcome is Outcome.IMPORT_ERROR:  # the importer sees no target or device
-            return any(each.first <= setup.release <= each.last for each in self.scopes)
-        return applicable(setup, self.scopes) is not None
+        return bool(applicable(setup, self.scopes) or on_every_target(setup, self.scopes))
 
     def can_be_fixed_on(self, setup: Setup) -> bool:
         """A pass says nothing about another release, target or device."""
@@ -135,7 +133,7 @@ class Defect(TomlRecord, frozen=True, kw_only=True, omit_defaults=True):
     def _scope(self, known: KnownOn) -> Expectation:
         key = CaseKey("hunt", self.name, known.target, self.level)
         where = {"device": known.device, "emulated": known.emulated}
-        return replace(Expectation(key, *ends_of(known.tvm), self.outcome, ""), **where)
+        return replace(Expectation(key, *ends_of(known.tvm), self.outcome, self.signature), **where)
 
     def _with_scopes(self, scopes: list[Expectation]) -> "Defect":
         ordered = sorted(scopes, key=lambda each: (each.key, each.device, each.first))

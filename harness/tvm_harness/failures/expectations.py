@@ -8,7 +8,7 @@ from tvm_harness.core.expectation import CaseKey, Expectation, FurtherFailure, S
 from tvm_harness.core.result import CaseResult, Outcome, Status
 from tvm_harness.failures.changes import with_set, worsening
 from tvm_harness.failures.origin import matches_expectation
-from tvm_harness.failures.scopes import applicable, is_own, joined, outside
+from tvm_harness.failures.scopes import applicable, is_own, joined, on_every_target, outside
 
 
 def status_of(result: CaseResult, known: Sequence[Expectation]) -> tuple[Status, str | None]:
@@ -45,6 +45,18 @@ def status_of(result: CaseResult, known: Sequence[Expectation]) -> tuple[Status,
     if worse := _unexpected_stop(expected, result) or worse:
         return Status.DIFFERENT, f"different failure: {worse}"
     return Status.KNOWN, expected.note or None
+
+
+def borrowed(result: CaseResult, known: Sequence[Expectation]) -> list[Expectation]:
+    """The entry of another target that explains this failure. `known` has those of all targets.
+
+    It applies only if it is met, so no target can make another one's entry stale.
+    """
+    if applicable(setup := Setup.of(result), known):
+        return []
+    key, general = CaseKey.of(result, result.target_kind), [e for e in known if not e.device]
+    met = (e for e in on_every_target(setup, general) if _is_met(e, result))
+    return [replace(e, key=key, emulated=False) for e in met][:1]
 
 
 def accept(result: CaseResult, known: Sequence[Expectation]) -> list[Expectation]:

@@ -1,4 +1,4 @@
-"""Separates the CUDA errors that the machine causes from those that a build causes."""
+"""Separates the errors of a GPU that the machine causes from those that a build causes."""
 
 import re
 
@@ -43,6 +43,35 @@ _OF_THE_MACHINE = {
     ),
     r"CUDA_ERROR_LAUNCH_TIMEOUT|launch timed out": MachineFault(
         "the watchdog of a GPU that drives a display ended a kernel", "use a GPU with no display"
+    ),
+    r"CUDNN_STATUS_(ALLOC_FAILED|NOT_INITIALIZED|ARCH_MISMATCH|SUBLIBRARY_)"
+    r"|CUBLAS_STATUS_(ALLOC_FAILED|NOT_INITIALIZED|ARCH_MISMATCH)": MachineFault(
+        "cuDNN or cuBLAS cannot start on this GPU",
+        "check the GPU's free memory, and that the library's version supports the GPU",
+        True,
+    ),
+    r"(?s)(cudnn_json|cublas_json|opencl).*loader.*not registered": MachineFault(
+        "the runtime lacks a back end that this build needs",
+        "build its TVM with USE_CUDNN, USE_CUBLAS or USE_OPENCL, as the target requires",
+    ),
+    r"CL_OUT_OF_HOST_MEMORY|CL_MEM_OBJECT_ALLOCATION_FAILURE|CL_OUT_OF_RESOURCES"
+    r"|CL_INVALID_(BUFFER|IMAGE)_SIZE": MachineFault(
+        "the OpenCL device is out of memory or of another resource",
+        "stop the other programs that use it, or use smaller sizes",
+        True,
+    ),
+    r"CL_INVALID_WORK_(GROUP|ITEM)_SIZE": MachineFault(
+        "the OpenCL device refuses the size of a kernel's work group",
+        "lower the limit, as in --target='opencl -max_num_threads=64 -max_threads_per_block=64'",
+    ),
+    r"(Double|Half) precision floating point not supported": MachineFault(
+        "the OpenCL device lacks float64 or float16, which this model uses",
+        "convert the model to float32, or leave it out on this device",
+    ),
+    r"CL_(DEVICE_NOT_(FOUND|AVAILABLE)|(COMPILER|LINKER)_NOT_AVAILABLE|PLATFORM_NOT_FOUND"
+    r"|IMAGE_FORMAT_NOT_SUPPORTED)": MachineFault(
+        "the OpenCL driver lacks a device, a compiler or an image format",
+        "check the driver with clinfo; the log has its error",
     ),
 }
 # CUDA reports a kernel's error in whichever call comes next, so that call is irrelevant.

@@ -5,7 +5,10 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from tvm_harness.core.expectation import Expectation, Setup
+from tvm_harness.core.result import Outcome
 from tvm_harness.wire.releases import Release
+
+_BEFORE_LOWERING = ("import |", "passes |")
 
 
 def applicable(setup: Setup, known: Iterable[Expectation]) -> Expectation | None:
@@ -23,6 +26,23 @@ def applicable(setup: Setup, known: Iterable[Expectation]) -> Expectation | None
         return e.device, e.emulated == setup.is_emulated_gpu, e.key.target == setup.target
 
     return max(found, key=closeness, default=None)
+
+
+def on_every_target(setup: Setup, known: Iterable[Expectation]) -> list[Expectation]:
+    """Those failures of one case that no target affects, for a target that has no entry of its own.
+
+    Such a failure comes before the target's lowering, or is the same on two kinds of target.
+    """
+    found = [e for e in known if e.first <= setup.release <= e.last and e.outcome.is_defect]
+
+    def kinds_with(one: Expectation) -> set[str]:
+        alike = (e for e in found if (e.outcome, e.signature) == (one.outcome, one.signature))
+        return {e.key.target.partition("-")[0] for e in alike if not e.device}
+
+    def is_early(e: Expectation) -> bool:
+        return e.outcome is Outcome.IMPORT_ERROR or e.signature.startswith(_BEFORE_LOWERING)
+
+    return [e for e in found if is_early(e) or len(kinds_with(e)) > 1]
 
 
 def is_own(expectation: Expectation, setup: Setup) -> bool:

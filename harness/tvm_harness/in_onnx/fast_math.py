@@ -1,4 +1,4 @@
-"""The extra error of CUDA's approximate instructions, using the bounds in the PTX manual."""
+"""The extra error of a GPU's functions, as bounded by the PTX manual or OpenCL's specification."""
 
 from __future__ import annotations
 
@@ -27,6 +27,16 @@ _OF_OPERANDS = {
     "QuantizeLinear": NoiseSize(_TWO_PLACES),
 }
 _LARGEST_EXPONENT = 128
+# OpenCL's bounds for float32, in units in the last place. A composite has the sum of its parts.
+_OPENCL_PLACES = {
+    **dict.fromkeys(("Div", "Reciprocal", "QuantizeLinear"), 2.5),
+    **dict.fromkeys(("Sqrt", "Exp", "Log"), 3),
+    **dict.fromkeys(("Sin", "Cos", "Asin", "Acos", "Sinh", "Cosh", "Asinh", "Acosh"), 4),
+    **dict.fromkeys(("Tan", "Tanh", "Atan", "Atanh"), 5),
+    **dict.fromkeys(("Sigmoid", "Softplus", "Softmax"), 6),
+    **dict.fromkeys(("Pow", "Erf", "Gelu"), 16),
+}
+_LAST_PLACE = {"float32": 2.0**-23, "float16": 2.0**-10}
 
 
 def with_fast_math(
@@ -48,6 +58,22 @@ def with_fast_math(
     if first := _larger(shaken.get(0), _OF_OPERANDS.get(op)):
         shaken[0] = first
     return Rounding(shaken, _larger(usual.results, of_result))
+
+
+def with_opencl_math(
+    usual: Rounding, node: onnx.NodeProto, operands: Sequence[TensorFacts], result: TensorFacts
+) -> Rounding:
+    """TVM does not ask OpenCL for a correctly rounded division or square root."""
+    op, dtype = node.op_type, operands[0].dtype if operands else ""
+    if op not in _OPENCL_PLACES or dtype not in _LAST_PLACE:
+        return usual
+    if not result.is_live or _divides_exactly(op, operands):
+        return usual
+    # Most of the bounds for float16 are half of those for float32, or less.
+    size = NoiseSize(_OPENCL_PLACES[op] * _LAST_PLACE[dtype] / (2 if dtype == "float16" else 1))
+    if op == "QuantizeLinear":
+        return Rounding({0: _larger(usual.operands.get(0), size) or size}, usual.results)
+    return Rounding(usual.operands, _larger(usual.results, size))
 
 
 def _divides_exactly(op: str, operands: Sequence[TensorFacts]) -> bool:

@@ -12,7 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from tvm_harness.compare.rules import Criteria, magnitudes_of
-from tvm_harness.in_onnx.fast_math import with_fast_math
+from tvm_harness.in_onnx.fast_math import with_fast_math, with_opencl_math
 from tvm_harness.in_onnx.graphs import all_nodes, dtype_name, fed_inputs, reads, subgraphs
 from tvm_harness.in_onnx.roundings import UNITS, NoiseSize, TensorFacts, picks_a_step, rounding_of
 from tvm_harness.in_onnx.upgrading import opset_of
@@ -79,6 +79,7 @@ class _NoiseInserter:
     def __init__(self, criteria: Criteria, opset: int) -> None:
         self._opset = opset
         self._narrowed_to, self._has_fast_math = criteria.narrowed_to, criteria.has_fast_math
+        self._has_opencl_math = criteria.has_opencl_math
         self._numbers = itertools.count()
 
     def rewrite(self, graph: onnx.GraphProto, known: ChainMap[str, TensorFacts]) -> None:
@@ -131,6 +132,8 @@ class _NoiseInserter:
         rounding = rounding_of(node, operands, results[0], self._narrowed_to)
         if self._has_fast_math:
             rounding = with_fast_math(rounding, node, operands, results[0])
+        if self._has_opencl_math:
+            rounding = with_opencl_math(rounding, node, operands, results[0])
         for place, shake in rounding.operands.items():
             node.input[place] = self._with_noise(nodes, node.input[place], operands[place], shake)
         nodes.append(node)

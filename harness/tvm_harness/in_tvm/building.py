@@ -5,6 +5,7 @@ import mmap
 import re
 import resource
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +22,7 @@ from tvm_harness.in_tvm.pipeline import generate, lower, optimise
 from tvm_harness.in_tvm.threads import may_use_threads
 from tvm_harness.in_tvm.tracing import Trace
 from tvm_harness.wire import jobs
-from tvm_harness.wire.build_spec import APPLY_DATABASE, SCHEDULE_KERNELS, BoundModel
+from tvm_harness.wire.build_spec import APPLY_DATABASE, SCHEDULE_KERNELS, BoundModel, Offloaded
 from tvm_harness.wire.serving import announce
 
 
@@ -95,7 +96,8 @@ def lower_model(job: jobs.Lower) -> jobs.Lowered:
         unscheduled = tuple(name for name in kernels if name not in scheduled)
         tuned = {name: used for name, used in tuned.items() if name in kernels}
     seconds = time.perf_counter() - started
-    return jobs.Lowered(hash_of(module), trace.changed_by, tuned, seconds, unscheduled)
+    program = hash_of(module, trace.offloaded or ())
+    return jobs.Lowered(program, trace.changed_by, tuned, seconds, unscheduled, trace.offloaded)
 
 
 def fingerprint(job: jobs.Fingerprint) -> str:
@@ -114,13 +116,15 @@ def export_model(job: jobs.Export) -> jobs.Exported:
     exporting.export(executable, target, job.library, job.linking, job.weight_bytes)
     kernels = {var.name_hint for var, function in module.functions.items() if _is_kernel(function)}
     called = re.findall(r"^\s+call\s+(\S+)", executable.as_text(), re.MULTILINE)
+    offloaded = {each.function for each in _lowered.trace.offloaded or ()}
+    kernels |= offloaded
     with job.library.open("rb") as file:
         content = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
     with content:
         needs, may_be_parallel = _needs(called, module, content), may_use_threads(content)
     return jobs.Exported(
         kernels=sum(name in kernels for name in called),
-        needs=tuple(needs),
+        needs=tuple(name for name in needs if name not in offloaded),
         library_bytes=job.library.stat().st_size,
         seconds=time.perf_counter() - started,
         peak_memory=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
@@ -128,9 +132,12 @@ def export_model(job: jobs.Export) -> jobs.Exported:
     )
 
 
-def hash_of(module: Any) -> str:
+def hash_of(module: Any, offloaded: Sequence[Offloaded] = ()) -> str:
     """A structural hash that is the same for every build of one program."""
-    return f"{tvm_ffi.structural_hash(_in_fixed_order(module)) % 2**64:016x}"
+    module = _in_fixed_order(module)
+    if offloaded:  # their modules are compiled already, and have no structure to hash
+        module = module.with_attr("external_mods", [each.program for each in offloaded])
+    return f"{tvm_ffi.structural_hash(module) % 2**64:016x}"
 
 
 def _in_fixed_order(module: Any) -> Any:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import os
+import shutil
 import sys
 from pathlib import Path
 
 from tvm_harness.wire import jobs
+from tvm_harness.wire.nvcc_search import find_nvcc
 from tvm_harness.wire.worker_errors import Cause, JobError
 
 # What TVM's wheel is linked against, and the first driver that supports it.
@@ -20,6 +23,17 @@ def load_from_pip() -> None:
     copies = [Path(folder, "nvidia", "cu13", "lib", _RUNTIME) for folder in sys.path]
     if (copy := next(filter(Path.exists, copies), None)) and _loaded(_RUNTIME) is None:
         _loaded(str(copy))
+
+
+def set_up_cuda(other_nvcc: str = "") -> None:
+    """A standalone script calls this before it imports TVM, which starts a bare `nvcc`.
+
+    `other_nvcc` is the one that the harness found, if the script runs in another Python.
+    """
+    load_from_pip()
+    if nvcc := find_nvcc() or shutil.which(other_nvcc):
+        os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), str(Path(nvcc).parent)])
+        os.environ.setdefault("TVM_CUDA_COMPILE_MODE", "nvcc")
 
 
 def examine(_: jobs.ExamineCuda) -> dict[str, str | None]:

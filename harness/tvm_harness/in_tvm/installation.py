@@ -15,6 +15,7 @@ from tvm.target import codegen
 
 from tvm_harness.in_tvm.private_parts import require_importer
 from tvm_harness.wire import jobs
+from tvm_harness.wire.build_spec import OFFLOADING_LIBRARIES
 
 _BACK_ENDS = ("llvm", "cuda", "opencl", "vulkan", "metal", "rocm", "webgpu")
 
@@ -22,6 +23,8 @@ _BACK_ENDS = ("llvm", "cuda", "opencl", "vulkan", "metal", "rocm", "webgpu")
 def describe(_: jobs.DescribeInstallation) -> jobs.Installation:
     require_importer()
     functions = tvm_ffi.registry.list_global_func_names()
+    contributed = {name.split(".")[2] for name in functions if name.startswith("tvm.contrib.")}
+    offloading = {name for name in OFFLOADING_LIBRARIES if _has(f"relax.ext.{name}")}
     versions = {
         "tvm": tvm.__version__,
         "tvm-ffi": tvm_ffi.__version__,
@@ -37,9 +40,7 @@ def describe(_: jobs.DescribeInstallation) -> jobs.Installation:
         python=sys.executable,
         generators=tuple(kind for kind in _BACK_ENDS if _has(f"target.build.{kind}")),
         runtimes=tuple(k for k in _BACK_ENDS if _has(f"device_api.{k.replace('llvm', 'cpu')}")),
-        libraries=tuple(
-            sorted({n.split(".")[2] for n in functions if n.startswith("tvm.contrib.")})
-        ),
+        libraries=tuple(sorted((contributed - {*OFFLOADING_LIBRARIES}) | offloading)),
         operators=tuple(sorted({*onnx_frontend._get_convert_map(), "If"})),
         runtime_folders=tuple(sorted({str(path.parent) for path in loaded_libraries("libtvm")})),
         include_folders=(

@@ -7,12 +7,14 @@ from typing import Any
 import tvm
 from tvm import relax
 
+from tvm_harness.in_tvm.offloading import offload
 from tvm_harness.in_tvm.passes import EVERY_PASS, apply_pass
 from tvm_harness.in_tvm.tracing import Trace
 from tvm_harness.wire.build_spec import DLIGHT, SCHEDULING, Pipeline
 
 # On a GPU, the level replaces these passes of TVM's default pipeline.
 _FOLDING_AND_FUSING = ("AnnotateTIROpPattern", "FoldConstant", "FuseOps", "FuseTIR")
+_LEGALIZE = "LegalizeOps"
 
 
 def optimise(module: Any, pipeline: Pipeline, target: Any, trace: Trace) -> Any:
@@ -23,11 +25,38 @@ def optimise(module: Any, pipeline: Pipeline, target: Any, trace: Trace) -> Any:
             trace.stage = "lowering"
             for dispatch in _gpu_stages(target).library_dispatch_passes(target):
                 module = trace.apply(str(dispatch.info.name), dispatch, module)
-        trace.stage = "passes"
+        # A user's function may legalise too.
+        calls = pipeline.passes
+        first = next(
+            (n for n, c in enumerate(calls) if c.name == _LEGALIZE or ":" in c.name), len(calls)
+        )
         with tvm.transform.PassContext(opt_level=EVERY_PASS):
-            for call in pipeline.passes:
+            trace.stage = "passes"
+            for call in calls[:first]:
+                module = apply_pass(module, call, pipeline, target, trace)
+            module = _before_legalising(module, pipeline, target, trace)
+            trace.stage = "passes"
+            for call in calls[first:]:
                 module = apply_pass(module, call, pipeline, target, trace)
     return module
+
+
+def _before_legalising(module: Any, pipeline: Pipeline, target: Any, trace: Trace) -> Any:
+    """The target's own passes that work on operators, which a level's LegalizeOps would remove."""
+    trace.stage = "lowering"
+    module = offload(module, target, trace)
+    for transform in _split_at_textures(pipeline, target)[0] if "texture" in target.keys else ():
+        module = trace.apply(str(transform.info.name), transform, module)
+    return module
+
+
+def _split_at_textures(pipeline: Pipeline, target: Any) -> tuple[list[Any], list[Any]]:
+    """A GPU's legalisation: the passes that choose Adreno's textures, and the other ones."""
+    passes = _gpu_stages(target).legalize_passes(target)
+    if pipeline.is_stock or "texture" not in target.keys:
+        return [], passes
+    end = 1 + max(n for n, transform in enumerate(passes) if transform.info.name == _LEGALIZE)
+    return passes[:end], passes[end:]
 
 
 def lower(module: Any, pipeline: Pipeline, target: Any, trace: Trace) -> Any:
@@ -76,7 +105,7 @@ def _lowering(pipeline: Pipeline, target: Any) -> Any:
         except (ValueError, AttributeError):
             return relax.get_pipeline("default")
     stages = _gpu_stages(target)
-    schedule = stages.legalize_passes(target)
+    schedule = _split_at_textures(pipeline, target)[1]
     if pipeline.is_stock:
         schedule = stages.library_dispatch_passes(target) + schedule
     else:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import re
 import socket
 import struct
 import time
@@ -120,6 +121,11 @@ def _cannot_load(header: bytes, complaint: str) -> JobError:
     if ours != theirs:
         advice = f"give the device a target or host such as 'llvm -mtriple={theirs}-linux-gnu'"
         text = f"wrong architecture: the library is for {ours}, and the device is {theirs}"
+        return JobError(Cause.DEVICE, text, advice)
+    if missing := re.search(r'(?:cannot locate symbol "|undefined symbol: )(TVMFFI\w+)', complaint):
+        # Android's loader searches the executable and what was preloaded, but not its libraries.
+        text = f"its loader does not find {missing[1]}, which is in the server's libtvm_ffi.so"
+        advice = "start the server with LD_PRELOAD=./libtvm_ffi.so, from the same release of TVM"
         return JobError(Cause.DEVICE, text, advice)
     cause = complaint.strip().splitlines()[-1].partition(".so ")[2] or complaint.strip()[-200:]
     advice = "link with a cross compiler that matches the device's system (cross-compiler)"

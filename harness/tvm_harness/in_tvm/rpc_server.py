@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import multiprocessing
 import os
 import signal
 import socket
@@ -20,6 +21,8 @@ from tvm.rpc import server
 
 
 def supervise(listener: socket.socket, key: str, tracker: tuple[str, int] | None) -> None:
+    # TVM starts a process for each session. Since Python 3.14, that would import TVM again.
+    multiprocessing.set_start_method("fork", force=True)
     port = listener.getsockname()[1]
     lifeline, held = os.pipe()
     while True:
@@ -49,7 +52,7 @@ def _end_with_supervisor(lifeline: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser("serve.py", description=__doc__)
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=9090)
     parser.add_argument("--tracker", metavar="HOST:PORT")

@@ -65,13 +65,17 @@ def identify(job: jobs.Identify) -> jobs.Hardware:
     remote.begin("connect", 60)
     gpu = None if _kind == "llvm" else str(device.device_name)
     hardware = jobs.Hardware(system, _function("runtime.NumThreads")(), gpu, None)
-    if _kind != "cuda":
+    if _kind not in ("cuda", "opencl"):
         return hardware
     limits = {
         "max_threads_per_block": int(device.max_threads_per_block),
         "max_shared_memory_per_block": int(device.max_shared_memory_per_block),
-        "thread_warp_size": int(device.warp_size),
     }
+    if _kind == "opencl":
+        return replace(
+            hardware, limits=limits | {"max_num_threads": limits["max_threads_per_block"]}
+        )
+    limits["thread_warp_size"] = int(device.warp_size)
     arch, memory = f"sm_{device.compute_version.replace('.', '')}", device.total_global_memory
     return replace(hardware, arch=arch, gpu_bytes=int(memory or 0), limits=limits)
 

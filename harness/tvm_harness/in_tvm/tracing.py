@@ -6,6 +6,7 @@ from typing import Any
 import tvm
 import tvm_ffi
 
+from tvm_harness.wire.build_spec import Offloaded
 from tvm_harness.wire.worker_errors import Position
 
 # Called after each pass with its name, and the module before and after it.
@@ -20,6 +21,8 @@ class Trace:
         self.stage = "passes"
         self.changed_by: tuple[str, ...] = ()
         self.latest: Any = None
+        # None if the target names no library.
+        self.offloaded: tuple[Offloaded, ...] | None = None
         self._announce = announce
         self._observer = observer
         self._open: list[tuple[str, Any]] = []

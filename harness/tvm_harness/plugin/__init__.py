@@ -22,6 +22,7 @@ from tvm_harness.plugin.summarising import SummaryPlugin
 from tvm_harness.steps.session import open_session
 from tvm_harness.store.project import load_project
 from tvm_harness.suites.table import SUITES
+from tvm_harness.wire.system import unsupported_system
 from tvm_harness.workers.log import Progress
 
 # Longer than for a command, because each progress line interrupts pytest's row of dots.
@@ -43,6 +44,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[stash.WAS_CONFIGURED] = True
     if config.option.help:
         return
+    if refusal := unsupported_system():
+        raise pytest.UsageError(refusal)
     from_controller = getattr(config, "workerinput", None)
     root, options = root_of(config, config.args), read_options(config.option)
     recording = None if from_controller else begin_recording(config, root, options)

@@ -51,6 +51,11 @@ def _of_the_run(run: Run) -> Iterator[Unchecked]:
         yield interruption(f"stopped before its end{f': {run.error}' if run.error else ''}")
     elif run.tested_nothing:
         yield Unchecked(Part.RUN, "the run", "tested nothing", is_needed=True)
+    offloaded = [case.build.offloaded for case in run.cases if case.build]
+    # A shard may have only models without a convolution or a product.
+    if () in offloaded and not any(offloaded) and run.shard is None:
+        why = "offloaded no layer to the libraries that its target names"
+        yield Unchecked(Part.RUN, "the run", why, is_needed=True)
     for name in run.missing_shards:
         yield Unchecked(Part.RUN, f"shard {name}", "is missing", is_needed=True)
     for test in run.not_run:

@@ -88,6 +88,7 @@ def _facts(case: CaseResult) -> dict[str, str]:
             f"{plural(build.kernels, 'kernel')}, {format_bytes(build.library_bytes)}; compiled in "
             f"{format_seconds(build.compile_seconds)} and {format_bytes(build.peak_memory)}{first}"
         )
+        facts |= {"Offloaded": ", ".join(build.offloaded)} if build.offloaded else {}
     if changed := case.changed_by or (build.changed_by if build else ()):
         facts["Changed by"] = ", ".join(changed)
     if case.error is not None:

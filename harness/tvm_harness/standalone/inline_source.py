@@ -17,10 +17,11 @@ _DIVIDER = "# What follows is the source of tvm-harness itself, so that this fil
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def standalone(source: str, code_if_missing: int | None = None) -> str:
+def standalone(source: str, code_if_missing: int | None = None, set_up: str = "") -> str:
     """The script's docstring, the imports, its own code, the inlined code, then its final `if`.
 
     `code_if_missing` is the exit code for an environment in which one of the imports fails.
+    `set_up` is an import from the harness and a call, which must run before the other imports.
     """
     with _ONE_AT_A_TIME:
         script, inliner = _ParsedModule(source), _Inliner()
@@ -28,6 +29,7 @@ def standalone(source: str, code_if_missing: int | None = None) -> str:
         own = [node for node in statements if not isinstance(node, ast.Import | ast.ImportFrom)]
         for name in {name for node in own for name in _names_bound(node)}:
             inliner.owners[name] = script.bindings[name]
+        first = _inlined_call(inliner, _ParsedModule(set_up)) if set_up else ""
         for node in own:
             inliner.add_used_by(script, node)
     imports = inliner.import_lines()
@@ -35,12 +37,26 @@ def standalone(source: str, code_if_missing: int | None = None) -> str:
         said = ["    import traceback", "", "    traceback.print_exc()"]
         imports = ["try:", *(f"    {line}" for line in imports), "except Exception:", *said]
         imports.append(f"    raise SystemExit({code_if_missing}) from None")
-    imports = ["from __future__ import annotations", "", *imports]
-    parts = [*map(script.text_of, own), _DIVIDER, *inliner.texts, script.text_of(entry)]
+    imports = ["from __future__ import annotations", "", *filter(None, [first]), *imports]
+    inlined = [_DIVIDER, *inliner.texts] if inliner.texts else []
+    parts = [*map(script.text_of, own), *inlined, script.text_of(entry)]
     return (
         "\n\n".join([script.text_of(docstring), "\n".join(imports) + "\n", "\n\n\n".join(parts)])
         + "\n"
     )
+
+
+def _inlined_call(inliner: "_Inliner", module: "_ParsedModule") -> str:
+    inliner.add_used_by(module, call := module.tree.body[-1])
+    parts = ["\n".join(inliner.import_lines()), *inliner.texts, module.text_of(call)]
+    inliner.texts.clear()
+    return "\n\n\n".join(parts) + "\n"
+
+
+def cuda_set_up(other_nvcc: str | None = None) -> str:
+    """The `set_up` of a script that may use CUDA."""
+    argument = repr(other_nvcc) if other_nvcc else ""
+    return f"from tvm_harness.in_tvm.cuda_runtime import set_up_cuda\nset_up_cuda({argument})"
 
 
 class _ParsedModule:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import platform
+import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import jinja2
 
 from tvm_harness.core.case import Case, Level
 from tvm_harness.report import markdown_text
+from tvm_harness.standalone.inline_source import cuda_set_up
 from tvm_harness.steps.build import build_spec_of
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
@@ -22,13 +24,13 @@ from tvm_harness.workers.worker import WorkerFailed
 
 
 def build_context(session: Session, case: Case, model: PreparedModel) -> dict[str, Any]:
-    build_spec, variables = build_spec_of(session, case, model), {}
-    target = dict(build_spec.target)
+    build_spec, variables = build_spec_of(session, case, model), dict[str, str]()
+    target, set_up = dict(build_spec.target), ""
     passes = [
         call for call in build_spec.pipeline.passes if target["kind"] == "llvm" or not call.cpu_only
     ]
     if target["kind"] == "cuda":
-        variables["TVM_CUDA_COMPILE_MODE"] = "nvcc" if find_nvcc() else "nvrtc"
+        set_up = cuda_set_up(None if session.tvm.python == sys.executable else find_nvcc())
         variables |= {} if session.has_fast_math(case) else {NO_FAST_MATH_VARIABLE: "1"}
         if not session.target_of(case).has_arch:
             del target["arch"]  # TVM then takes it from the GPU
@@ -38,6 +40,7 @@ def build_context(session: Session, case: Case, model: PreparedModel) -> dict[st
         "passes": [dataclasses.replace(call, cpu_only=False) for call in passes],
         "has_own_passes": case.level.has_own_passes and target["kind"] == "llvm",
         "variables": variables,
+        "set_up": set_up,
         "target": target,
         "machine": machine if machine != platform.machine() else None,
     }

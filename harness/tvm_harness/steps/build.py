@@ -12,9 +12,10 @@ from tvm_harness.core.record import Record, key_of
 from tvm_harness.core.result import BuildInfo
 from tvm_harness.failures.broadcast import trace_broadcast
 from tvm_harness.steps.failures import Stop, step
+from tvm_harness.steps.offloaded_layers import offloaded_layers
 from tvm_harness.steps.prepare import PreparedModel, trace_graph
 from tvm_harness.steps.session import Session
-from tvm_harness.steps.tooling import Tooling
+from tvm_harness.steps.tooling import Tooling, within_limits
 from tvm_harness.store.tuning_folders import identity_of
 from tvm_harness.wire import jobs
 from tvm_harness.wire.build_spec import FAST_MATH, OWN_PASSES, BuildSpec, PassCall, Pipeline
@@ -40,7 +41,9 @@ def pipeline_of(session: Session, level: Level) -> Pipeline:
 
 def build_spec_of(session: Session, case: Case, model: PreparedModel) -> BuildSpec:
     """For work that generates no code, and so does not need to query the device."""
-    return BuildSpec(model.bound, session.target_of(case).config, pipeline_of(session, case.level))
+    target = session.target_of(case)
+    config = within_limits(target, session.devices.known_hardware(case.device, target))
+    return BuildSpec(model.bound, config, pipeline_of(session, case.level))
 
 
 def importing_worker(
@@ -112,6 +115,7 @@ def build(
         unscheduled=lowered.unscheduled,
         cached=entry.was_cached,
         is_parallel=entry.value.is_parallel,
+        offloaded=offloaded_layers(session, case, model, lowered.offloaded),
     )
     return Build(entry.folder / _LIBRARY, info)
 

@@ -18,6 +18,12 @@ from tvm_harness.steps.compare import Comparison
 from tvm_harness.steps.execute import Execution
 from tvm_harness.steps.failures import Stop
 from tvm_harness.steps.prepare import PreparedModel
+from tvm_harness.wire.words import plural, some_of
+
+_MAX_NAMED_LAYERS = 4
+NOTHING_OFFLOADED = (
+    "nothing was offloaded to the target's libraries, so only TVM's kernels are used"
+)
 
 
 class Observation(Record, frozen=True):
@@ -78,7 +84,13 @@ class Observation(Record, frozen=True):
         return (*self.skipped, *outputs)
 
     def built(self, build: Build) -> "Observation":
-        return replace(self, build=build, changed_by=build.info.changed_by)
+        seen = replace(self, build=build, changed_by=build.info.changed_by)
+        if (layers := build.info.offloaded) is None:
+            return seen
+        if not layers:
+            return seen.with_remarks(warnings=[NOTHING_OFFLOADED])
+        named = some_of(layers, _MAX_NAMED_LAYERS)
+        return seen.with_remarks([f"offloaded {plural(len(layers), 'layer')}: {named}"])
 
     def with_remarks(
         self, notes: Iterable[str] = (), warnings: Iterable[str] = ()

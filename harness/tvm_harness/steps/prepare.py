@@ -73,12 +73,15 @@ def prepare(session: Session, case: Case, log: Log) -> PreparedModel:
 
 
 def for_build(session: Session, case: Case, model: PreparedModel) -> PreparedModel:
-    """Add the importer, and fit the criteria to the precision and the fast math of the case."""
+    """Add the importer, and fit the criteria to the case's precision and arithmetic."""
     bound = dataclasses.replace(model.bound, importer=session.config.importer_of(case.model))
     criteria = narrowed(
         model.criteria, precision_of(case.level, session.config.project.settings.precisions)
     )
-    criteria = dataclasses.replace(criteria, has_fast_math=session.has_fast_math(case))
+    is_opencl = session.target_of(case).kind == "opencl"
+    criteria = dataclasses.replace(
+        criteria, has_fast_math=session.has_fast_math(case), has_opencl_math=is_opencl
+    )
     return replace(model, bound=bound, criteria=criteria)
 
 

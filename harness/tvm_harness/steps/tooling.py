@@ -8,7 +8,7 @@ from tvm_harness.core.record import Record
 from tvm_harness.steps.failures import failure_of, step
 from tvm_harness.steps.session import Session
 from tvm_harness.wire.build_spec import Linking, Nvcc
-from tvm_harness.wire.jobs import Hardware
+from tvm_harness.wire.jobs import Hardware, ResolvedTarget
 from tvm_harness.workers.compiler import cuda_toolkit, toolchain
 from tvm_harness.workers.worker import WorkerFailed
 
@@ -70,15 +70,26 @@ def choose_tooling(session: Session, case: Case, to_run: bool) -> Tooling:
         if to_run:
             raise
         warnings.append(f"not linked: {error}")
-    asks = to_run and (resolved.kind == "cuda" or not case.device.is_local)
+    asks = to_run and (resolved.is_gpu or not case.device.is_local)
     hardware = session.devices.hardware(case.device, resolved) if asks else None
     if resolved.is_gpu and resolved.kind != "cuda" and not to_run:
         warnings.append(
             f"{resolved.kind} kernels are exported as source, which no compiler checked"
         )
     versions = (toolchain.output_of(linker[0], "--version"),) if linker else ()
-    tooling = Tooling(dict(resolved.config), Linking(linker), versions, tuple(warnings))
+    config = within_limits(resolved, hardware)
+    stated = case.target.config if isinstance(case.target.config, dict) else {}
+    if over := [name for name in stated if config.get(name) != resolved.config.get(name)]:
+        cause = f"the device allows {over[0]} = {config[over[0]]}"
+        raise InfrastructureError(f"target {case.target.text}: {cause}; lower it, or leave it out")
+    tooling = Tooling(config, Linking(linker), versions, tuple(warnings))
     return _for_cuda(session, case, tooling, hardware) if resolved.kind == "cuda" else tooling
+
+
+def within_limits(target: ResolvedTarget, device: Hardware | None) -> dict[str, Any]:
+    """TVM's defaults for OpenCL suit most devices, but some phones allow less."""
+    limits = device.limits if device and target.kind == "opencl" else {}
+    return target.config | {name: min(most, target.config[name]) for name, most in limits.items()}
 
 
 def _for_cuda(session: Session, case: Case, tooling: Tooling, gpu: Hardware | None) -> Tooling:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tvm_harness.core.expectation import CaseKey, Expectation, FurtherFailure, Releases, ends_of
 from tvm_harness.core.record import TomlRecord
 from tvm_harness.core.result import CaseResult, Outcome, WrongOutput
-from tvm_harness.failures.expectations import accept, general_first
+from tvm_harness.failures.expectations import accept, borrowed, general_first, status_of
 from tvm_harness.store import files
 from tvm_harness.store.toml_text import as_toml, comments_by_entry
 
@@ -71,7 +71,8 @@ class Expectations:
 
     def of_case(self, result: CaseResult) -> list[Expectation]:
         keys = CaseKey.all_of(result)
-        return [each for key in keys for each in self.of_suite(key.suite).get(key, [])]
+        table = self.of_suite(keys[0].suite)
+        return [each for key in keys for each in table.get(key, [])] + _borrowed(result, table)
 
     def update(self, results: Iterable[CaseResult]) -> list[Path]:
         """Accept these results, and return the files that changed."""
@@ -84,6 +85,13 @@ class Expectations:
             return [path for path, tested in paths.items() if _update(path, tested)]
 
 
+def _borrowed(result: CaseResult, table: ExpectationTable) -> list[Expectation]:
+    if not result.outcome.is_defect:
+        return []
+    keys = (CaseKey.of(result, target) for target in sorted({key.target for key in table}))
+    return borrowed(result, [each for key in keys for each in table.get(key, [])])
+
+
 def _update(path: Path, results: Sequence[CaseResult]) -> bool:
     entries = _entries(path)
     preamble, *comments = (
@@ -92,6 +100,8 @@ def _update(path: Path, results: Sequence[CaseResult]) -> bool:
     before = _known(path.stem, entries, comments)
     known = dict(before)
     for result in results:
+        if (others := _borrowed(result, known)) and not status_of(result, others)[0].fails:
+            continue
         keys = CaseKey.all_of(result)
         accepted = accept(result, [each for key in keys for each in known.get(key, [])])
         known |= {key: [each for each in accepted if each.key == key] for key in keys}

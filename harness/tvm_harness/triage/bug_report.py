@@ -156,7 +156,7 @@ def _write_files(
         "before.txt": before,
         "after.txt": after,
         "ir.diff": diff,
-        REPRODUCER: standalone(script, Exit.CANNOT_TELL.value),
+        REPRODUCER: standalone(script, Exit.CANNOT_TELL.value, str(context["set_up"])),
         "report.md": report,
     }
     for file, content in contents.items():

@@ -20,6 +20,7 @@ from tvm_harness.triage.variations import Variation
 from tvm_harness.wire.build_spec import APPLY_DATABASE, OWN_PASSES, PassCall
 from tvm_harness.wire.jobs import RunTest
 from tvm_harness.wire.worker_errors import WorkerError
+from tvm_harness.workers.compiler.cuda_toolkit import find_nvcc, variables_for
 from tvm_harness.workers.reference.jobs import InlineModel, WriteInline
 from tvm_harness.workers.worker import WorkerFailed
 
@@ -160,6 +161,8 @@ def _wrapped(line: str, indent: int) -> str:
 def _run(session: Session, reduced: Variation, source: str) -> WorkerError | None:
     case = reduced.case
     variables = build_context(session, case, reduced.model)["variables"]
+    if session.target_of(case).kind == "cuda" and (nvcc := find_nvcc()):
+        variables |= variables_for(nvcc, keeps_ptx=case.device.is_emulated_gpu)
     limits = session.config.limits
     if reduced.seen.outcome is Outcome.TIMEOUT:
         limits = replace(limits, seconds=max(limits.seconds, 2 * _HANG_SECONDS))

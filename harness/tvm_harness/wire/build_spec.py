@@ -18,6 +18,7 @@ SCHEDULING = "ApplyDefaultSchedule"
 # On a GPU, a level can leave these out as it does a pass.
 FAST_MATH, DLIGHT = "fast-math", "dlight"
 NO_FAST_MATH_VARIABLE = "TVM_CUDA_NVCC_NO_FAST_MATH"
+OFFLOADING_LIBRARIES = ("cudnn", "cublas")
 # A string is a size that stays symbolic.
 Shapes = dict[str, tuple[int | str, ...]]
 
@@ -73,6 +74,18 @@ class BuildSpec:
     model: BoundModel
     target: dict[str, Any]
     pipeline: Pipeline
+
+
+@dataclass(frozen=True)
+class Offloaded:
+    """A call that goes to a vendor's library."""
+
+    function: str
+    # TVM's name for what it computes, such as `cublas.matmul_bias`.
+    pattern: str
+    # The shape of its result, with None for a symbolic size, and a hash of its operators.
+    shape: tuple[int | None, ...]
+    program: str
 
 
 @dataclass(frozen=True)

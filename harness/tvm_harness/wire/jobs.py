@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tvm_harness.wire.build_spec import BoundModel, BuildSpec, Linking, Pipeline
+from tvm_harness.wire.build_spec import BoundModel, BuildSpec, Linking, Offloaded, Pipeline
 from tvm_harness.wire.calls import CallTimes, KernelCall
 from tvm_harness.wire.job import Job
 from tvm_harness.wire.worker_errors import WorkerError
@@ -106,6 +106,7 @@ class Lowered:
     seconds: float
     # If schedules were computed: the kernels that got none.
     unscheduled: tuple[str, ...] | None = None
+    offloaded: tuple[Offloaded, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -260,7 +261,7 @@ class Hardware:
     gpu: str | None
     arch: str | None
     gpu_bytes: int = 0
-    # Target attributes that tuning needs, and that TVM does not query from a GPU.
+    # Target attributes that TVM does not query from a GPU.
     limits: dict[str, int] = field(default_factory=dict)
 
 

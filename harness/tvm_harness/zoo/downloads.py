@@ -113,7 +113,7 @@ def _from_url(url: str, path: Path) -> None:
 
 
 def _from_hub(source: Source, folder: Path) -> None:
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     for name in (source.file, *source.data_files):
         try:
@@ -130,4 +130,10 @@ def _from_hub(source: Source, folder: Path) -> None:
         except errors.HFValidationError:
             raise
         except Exception as error:  # noqa: BLE001 (each HTTP back end has errors of its own)
-            raise Unavailable(str(error).strip().partition("\n")[0]) from None
+            # With `local_dir`, the client does not look in its own cache when it is offline.
+            cached = try_to_load_from_cache(
+                str(source.huggingface), str(name), revision=source.revision
+            )
+            if not isinstance(cached, str):
+                raise Unavailable(str(error).strip().partition("\n")[0]) from None
+            files.copy_file(Path(cached), folder / str(name))

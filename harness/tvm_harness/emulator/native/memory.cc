@@ -19,6 +19,8 @@ struct Region {
 constexpr u32 kSlots = 1 << 16;
 // Race detection needs three times the size of the allocation.
 constexpr u64 kLargestWatched = 256 << 20;
+// A GPU maps its memory in pages, and gives a block its shared memory in units.
+constexpr u64 kPage = 2 << 20, kSharedUnit = 128, kMostLocal = 512 << 10;
 enum Direction { kToDevice = 1, kToHost = 2 };
 
 Region allocations[kSlots], variables[256];
@@ -26,14 +28,23 @@ std::vector<u32> written_slots;
 u64 used;
 u32 last_slot;
 
-// A GPU allows an access just outside an allocation, so the kernel continues with garbage.
+// How far outside a region memory may still be mapped.
+u64 slack_of(const Region &region) {
+  if (region.space == LOCAL) return kMostLocal;
+  if (region.space != SHARED) return kPage;
+  u64 of_the_block = 0;
+  for (const Region &each : variables) of_the_block += each.data && each.space == SHARED ? each.size : 0;
+  return (of_the_block + kSharedUnit - 1) / kSharedUnit * kSharedUnit - region.size;
+}
+
+// A GPU allows an access that stays in mapped memory, so the kernel continues with garbage.
 __attribute__((noinline, cold)) char *stray(const Region &region, Space space, u64 address,
                                             u32 size, const char *verb) {
   alignas(32) static char garbage[32];
   char what[200];
   s64 offset = address - region.start;
   bool is_its_space = space == GENERIC || space == region.space;
-  if (!region.data || !is_its_space || llabs(offset) > 1ll << 35) {
+  if (!region.data || !is_its_space) {
     snprintf(what, sizeof what, "it %s an address that is not the GPU's, such as %s tensor's", verb,
              address < VARIABLE_START(0) ? "an empty" : "a CPU");
     abandon(kIllegalAddress, what);
@@ -41,6 +52,8 @@ __attribute__((noinline, cold)) char *stray(const Region &region, Space space, u
   snprintf(what, sizeof what, "it %s %u bytes at offset %lld of %s of %llu bytes%s", verb, size,
            offset, region.name, region.size, address % size ? ", which is misaligned" : "");
   if (address % size) abandon(kMisaligned, what);
+  s64 distance = offset < 0 ? -offset : offset + size - region.size;
+  if (static_cast<u64>(distance) > slack_of(region)) abandon(kIllegalAddress, what);
   remark("overrun", what);
   return static_cast<char *>(memset(garbage, kGarbage, sizeof garbage));
 }

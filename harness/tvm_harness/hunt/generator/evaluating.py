@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 
 from tvm_harness.compare.spread import tensors_in
-from tvm_harness.hunt.generator.graph_spec import GraphSpec, InvalidGraph
+from tvm_harness.hunt.generator.graph_spec import GraphSpec, InvalidGraph, NodeSpec, schema_of
 from tvm_harness.hunt.generator.legality import is_legal
 from tvm_harness.in_onnx.runtime import ReferenceFailed, open_session, run_session
 from tvm_harness.wire.tensors import Tensor, Value
@@ -17,6 +18,10 @@ MAX_ELEMENTS = 4096
 _LARGEST, _LARGEST_HALF = 1e4, 200.0
 _DTYPES = {"bool", "float16", "float32", "float64"}
 _DTYPES |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+_MAY_OVERFLOW = {
+    *("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Pow", "PRelu", "MatMul", "Einsum", "CumSum"),
+    *("ReduceSum", "ReduceProd", "ReduceL1", "ReduceSumSquare", "ScatterElements", "ScatterND"),
+}
 
 
 def evaluate(spec: GraphSpec) -> dict[str, Value]:
@@ -36,6 +41,8 @@ def evaluate(spec: GraphSpec) -> dict[str, Value]:
     for call in spec.calls:
         if not is_legal(call, spec.opset, values):
             raise InvalidGraph(f"the specification forbids this {call.op}")
+        if call.op in _MAY_OVERFLOW and _overflows(call, spec.opset, values):
+            raise InvalidGraph(f"this {call.op} overflows an integer, which ONNX does not define")
     held = {"Optional", "SequenceEmpty"}
     names = (n for call in spec.calls if call.op not in held for n in call.outputs if n)
     plain = tuple(name for name in names if isinstance(values[name], np.ndarray))
@@ -60,6 +67,20 @@ def stretched(value: Tensor, axis: int, size: int) -> Tensor:
     if not value.shape[axis]:
         return value
     return np.take(value, np.arange(size), axis, mode="wrap")
+
+
+def _overflows(call: NodeSpec, opset: int, values: dict[str, Any]) -> bool:
+    """Whether the node gives another result in float64. An integer quotient is truncated."""
+    if (result := values[call.outputs[0]]).dtype.kind not in "iu":
+        return False
+    kind = schema_of(call.op, opset).outputs[0].type_str
+    operands = {f"x{n}": (formal, values[name]) for n, formal, name in call.formals(opset)}
+    leaves = {
+        n: v.astype(np.float64) if f.type_str == kind else v for n, (f, v) in operands.items()
+    }
+    inputs = tuple(name and f"x{n}" for n, name in enumerate(call.inputs))
+    wide = GraphSpec(opset, (replace(call, inputs=inputs, outputs=("y",)),), leaves, outputs=("y",))
+    return not np.array_equal(np.trunc(np.asarray(outputs_of(wide)[0])), result)
 
 
 def _check(model: onnx.ModelProto) -> None:

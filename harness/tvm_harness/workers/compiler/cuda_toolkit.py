@@ -2,11 +2,10 @@
 
 import os
 import re
-import shutil
-import sysconfig
 from pathlib import Path
 
 from tvm_harness.core.result import Failure, FailureError, Outcome
+from tvm_harness.wire.nvcc_search import find_nvcc as find_nvcc
 from tvm_harness.workers.compiler.toolchain import output_of
 
 GET_NVCC = "install the CUDA toolkit, or run: pip install 'cuda-toolkit[nvcc,cudart,cccl]==13.*'"
@@ -16,15 +15,14 @@ _FOR_A_NANO = (
     "the preset jetson-nano-cpu or jetson-orin; a Nano's GPU stops at CUDA 10.2, "
     "and TVM's runtime needs 12.8"
 )
-_USUAL_HOME = "/usr/local/cuda"
 
 
-def find_nvcc() -> str | None:
-    """Search PATH, CUDA_PATH and CUDA_HOME, or else the folders of NVIDIA's installer and pip."""
-    homes = [os.environ.get(name) for name in ("CUDA_PATH", "CUDA_HOME")]
-    of_pip = Path(sysconfig.get_path("platlib"), "nvidia", "cu13")
-    folders = [f"{home}/bin" for home in homes if home] or [f"{_USUAL_HOME}/bin", f"{of_pip}/bin"]
-    return shutil.which("nvcc") or shutil.which("nvcc", path=os.pathsep.join(folders))
+def variables_for(nvcc: str, keeps_ptx: bool) -> dict[str, str]:
+    """The variables with which plain TVM uses this nvcc. The emulator needs the PTX to be kept."""
+    path = os.pathsep.join([*os.get_exec_path(), str(Path(nvcc).parent)])
+    flags = f"{os.environ.get('NVCC_APPEND_FLAGS', '')} -lineinfo --no-compress".strip()
+    variables = {"PATH": path, "TVM_CUDA_COMPILE_MODE": "nvcc"}
+    return variables | ({"NVCC_APPEND_FLAGS": flags} if keeps_ptx else {})
 
 
 def identity_of(nvcc: str | None) -> tuple[str, str]:

@@ -6,6 +6,7 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from tvm_harness.core.device import LOCAL, DeviceSpec
@@ -32,8 +33,9 @@ class NativeTools:
         return self._built(_build_probe, linker_for(device, triple), "probe.so")
 
     def model_runner(self, device: DeviceSpec, triple: str, kind: str) -> Path:
-        build = _build_cuda_runner if kind == "cuda" else _build_model_runner
-        return self._built(build, linker_for(device, triple), "tool")
+        """Each kind of GPU has a runtime library of its own."""
+        build = partial(_build_model_runner, names=(*_RUNTIME, f"tvm_runtime_{kind}"))
+        return self._built(build, linker_for(device, triple), f"run-{kind}")
 
     def emulator_variables(self) -> dict[str, str]:
         """The environment variables that make a program load the emulated CUDA driver."""
@@ -65,7 +67,7 @@ class NativeTools:
         name: str,
     ) -> Path:
         installed = self._tvm.installation
-        key = (build.__name__, linker, installed.identity)
+        key = (name, linker, installed.identity)
         entry = self._cache.get(
             "native", key, type(None), lambda folder: build(linker, installed, folder / name)
         )
@@ -82,17 +84,13 @@ def _build_probe(linker: Sequence[str], tvm: Installation, output: Path) -> None
 
 
 def _build_model_runner(
-    linker: Sequence[str], tvm: Installation, output: Path, names: Sequence[str] = _RUNTIME
+    linker: Sequence[str], tvm: Installation, output: Path, names: Sequence[str]
 ) -> None:
     """A program that links only TVM's runtime libraries, not its compiler or Python."""
     folders = [Path(folder) for folder in tvm.runtime_folders]
     names = [name for name in names if any((f / f"lib{name}.so").exists() for f in folders)]
     paths = [f"-Wl,-rpath,{folder}" for folder in folders]
     _link(linker, "run_model.cc", tvm.include_folders, folders, names, paths, output)
-
-
-def _build_cuda_runner(linker: Sequence[str], tvm: Installation, output: Path) -> None:
-    _build_model_runner(linker, tvm, output, (*_RUNTIME, "tvm_runtime_cuda"))
 
 
 def _build_arm_server(linker: Sequence[str], versions: dict[str, str], folder: Path) -> None:

@@ -38,7 +38,7 @@ def test_jobs_is_how_many_cases_run_at_once(project, jobs, patience, outcome):
     project.write("meeting.py", MEETING)
     project.write("patience", str(patience))
     project.settings(meet=["meeting:wait_for_another"])
-    models = [project.model(name) for name in "ab"]
+    models = [project.model("a"), project.model("b", PRODUCT)]
     answer = project.cli("check", *models, "--opt-level=meet", f"--jobs={jobs}", "--json")
     assert [case["outcome"] for case in json.loads(answer.stdout)["cases"]] == [outcome] * 2
 

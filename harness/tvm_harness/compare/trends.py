@@ -39,7 +39,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class _Noise:
+class _NightlyNoise:
     variances: Series
     # How many standard errors a change must be.
     factor: float
@@ -177,7 +177,7 @@ def _is_abrupt(before: Series, after: Series, size: float) -> bool:
     return bool(len(before) * before.var() + len(after) * after.var() < off_a_line)
 
 
-def _noise_of(levels: Series, widths: Series, steps: list[int]) -> _Noise:
+def _noise_of(levels: Series, widths: Series, steps: list[int]) -> _NightlyNoise:
     """The scatter is measured from night to night, so that neither steps nor a slope add to it."""
     jumps = np.delete(np.diff(levels), [night - 1 for night in steps])
     if len(jumps) > 2 * _NIGHTS:
@@ -187,7 +187,9 @@ def _noise_of(levels: Series, widths: Series, steps: list[int]) -> _Noise:
     own = np.maximum(widths / _HALF_WIDTH, 1e-4) ** 2
     # Neighbouring jumps share a night, so they are not independent.
     freedom = max(len(jumps) * 2 / 3, 1) + _CREDIT_FOR_INTERVALS * (scatter <= 4 * np.median(own))
-    return _Noise(np.maximum(own, scatter), -float(stdtrit(freedom, _RISK / 2 / len(levels))), own)
+    return _NightlyNoise(
+        np.maximum(own, scatter), -float(stdtrit(freedom, _RISK / 2 / len(levels))), own
+    )
 
 
 def _without_spikes(levels: Series) -> Series:

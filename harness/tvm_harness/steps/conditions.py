@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tvm_harness.core.case import Case
+from tvm_harness.core.errors import UsageError
 from tvm_harness.core.record import key_of
 from tvm_harness.core.result import Conditions
 from tvm_harness.steps.observation import Observation
@@ -41,7 +42,8 @@ def _pipeline(session: Session, case: Case) -> object:
     if importer and importer.function:
         sources += _sources(importer.root, [importer.function])
     if level.database:
-        return [step.name for step in level.passes], identity_of(Path(level.database)), sources
+        with contextlib.suppress(UsageError):  # the case itself reports a missing database
+            return [step.name for step in level.passes], identity_of(Path(level.database)), sources
     return level.passes, level.without, importer and (importer.options, importer.function), sources
 
 

@@ -108,9 +108,7 @@ def _layers(session: Session, measured: Measured, log: Log) -> tuple[Layer, ...]
         return layers_not_timed(CALLS_VARY)
     if isinstance(graph := summarise_graph(session, measured.build.model, log), Stop):
         return layers_not_timed(graph.failure.message)
-    ours = at_the_median(ours, measured.rounds)
-    # The instrument adds to the time between calls, which matters for a tiny model.
-    ours = replace(ours, overhead=min(ours.overhead, _rest_of(ours, measured.rounds)))
+    ours = at_the_median(ours, measured.rounds).within(_median(measured.rounds))
     if (theirs := measured.onnxruntime_profile) and measured.onnxruntime_rounds:
         theirs = at_the_median(theirs, measured.onnxruntime_rounds)
         theirs = replace(theirs, overhead=_rest_of(theirs, measured.onnxruntime_rounds))

@@ -21,6 +21,11 @@ class Profile(Record, frozen=True):
     # The time between the calls: allocations, checks of shapes, and the virtual machine itself.
     overhead: float = 0.0
 
+    def within(self, whole: float) -> "Profile":
+        """The instrument adds to the time between calls, which matters for a tiny model."""
+        rest = max(whole - sum(self.seconds), 0.0)
+        return Profile(self.calls, self.seconds, min(self.overhead, rest))
+
 
 class LayerKind(StrEnum):
     NODES = "nodes"

@@ -46,6 +46,8 @@ def with_grown_layers(
     if before is None or after is None:
         note(layers_not_timed(CALLS_VARY))
         return measured
+    before = before.within(measured.seconds / (measured.ratio.value if measured.ratio else 1))
+    after = after.within(measured.seconds)
     measured = replace(measured, kernels=_grown_kernels(before, after))
     if isinstance(graph := summarise_graph(pair.session, pair.model, pair.log), Stop):
         note(layers_not_timed(graph.failure.message))

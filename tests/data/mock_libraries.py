@@ -9,7 +9,7 @@ import sys
 def generate(functions, _options, _constants):
     import tvm
     from tvm import relax
-    from tvm.s_tir.transform import DefaultGPUSchedule
+    from tvm.s_tir import dlight
 
     modules = []
     for function in functions:
@@ -22,7 +22,9 @@ def generate(functions, _options, _constants):
         name = str(function.attrs["global_symbol"])
         kernel = module["fused"].with_attr("global_symbol", name)
         with tvm.target.Target.current() as target:
-            scheduled = DefaultGPUSchedule()(tvm.IRModule({name: kernel}))
+            scheduled = dlight.ApplyDefaultSchedule(dlight.gpu.Fallback())(
+                tvm.IRModule({name: kernel})
+            )
             modules.append(tvm.tirx.build(scheduled, target))
     return modules
 

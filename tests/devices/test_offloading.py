@@ -24,7 +24,7 @@ def check(project, monkeypatch):
 @needs_nvcc
 def test_the_build_calls_the_libraries_and_names_their_layers(project, check):
     project.model("network", NETWORK)
-    done = check("network", "--opt-level=0,3,stock", "--json")
+    done = check("network", "--opt-level=0,3,fast,stock", "--json")
     assert done.returncode == 0, done.stdout + done.stderr
     for case in json.loads(done.stdout)["cases"]:
         assert case["build"]["offloaded"] == [

@@ -55,7 +55,7 @@ class Trace:
 
     def finished(self, name: str, before: Any, after: Any) -> None:
         is_new = self.stage == "passes" and name not in self.changed_by
-        if is_new and not (before.same_as(after) or tvm_ffi.structural_equal(before, after)):
+        if is_new and not _is_unchanged(before, after):
             self.changed_by += (name,)
         # A copy, because a user's function may go on to change the module in place.
         self.latest = after.clone() if self.stage == "passes" else after
@@ -79,3 +79,11 @@ class Trace:
         if not self._open:
             self.finished(name, before, module)
             self.announce(outer)
+
+
+def _is_unchanged(before: Any, after: Any) -> bool:
+    if before.same_as(after):
+        return True
+    # The modules of offloaded layers are compiled already, and have no structure to compare.
+    sides = (module.without_attr("external_mods") for module in (before, after))
+    return bool(tvm_ffi.structural_equal(*sides))

@@ -196,7 +196,8 @@ def _timings(timeline: Timeline) -> Iterator[tuple[str, object, SummaryEntry]]:
             text = f"{measured.ratio} against {measured.against}"
             yield _FASTER, number, SummaryEntry(text, "", [case])
         if measured.drift_warning:
-            yield _DRIFT, number, SummaryEntry(measured.drift_warning, "", [case])
+            text = measured.drift_warning.removeprefix("drift: ")
+            yield _DRIFT, number, SummaryEntry(text, "", [case])
         creep = timeline.chains.trends(number, measured.threshold)[1]
         if creep and not gate_status_of(case).is_bad:
             yield _CREEP, number, SummaryEntry(creep_words(timeline, creep), "", [case])

@@ -36,9 +36,9 @@ def cells(measured: Measurement) -> dict[str, str]:
         f"against {measured.against}": "identical library"
         if measured.is_identical
         else f"{ratio or ''}{how}",
-        "verdict": ": ".join(filter(None, [measured.verdict, why])),
         "onnxruntime": format_seconds(theirs) if theirs else "",
         "against onnxruntime": format_factor(measured.seconds / theirs) if theirs else "",
+        "verdict": ": ".join(filter(None, [measured.verdict, why])),
     }
 
 

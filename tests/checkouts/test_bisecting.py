@@ -45,6 +45,7 @@ def test_a_wrong_answer_with_the_reproducer(project, checkout):
     assert bisect(checkout, found["folder"], path, sys.executable, "repro.py") == guilty
 
 
+@pytest.mark.slow
 def test_a_slowdown_with_upgrade(project, checkout):
     project.model("m", MODEL)
     project.settings("latency.threshold = 1.5\ninput-sets = 1")

@@ -32,6 +32,7 @@ def hunt(project, *options):
     return done.returncode, json.loads(done.stdout)["hunts"][0]
 
 
+@pytest.mark.slow
 def test_a_fix_that_breaks_a_neighbour_is_no_fix(project, checkout, known):
     checkout.append(FIX.format("True"))
     before = known.path.read_bytes()

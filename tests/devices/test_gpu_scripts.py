@@ -49,6 +49,7 @@ def test_the_script_of_assess(project, from_pip):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_a_reproducer_and_its_upstream_test(project, from_pip):
     project.shipped("pow_square")
     options = ("--device=emulated-cuda", "--opt-level=0", "--json")

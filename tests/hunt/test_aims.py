@@ -31,7 +31,7 @@ def test_every_graph_has_the_operator_in_some_form(project):
     assert len({model.graph.input[0].type.tensor_type.elem_type for model, _ in found}) >= 3
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_a_fault_in_a_given_model_is_found_although_its_operator_has_a_known_defect(
     project, checkout
 ):

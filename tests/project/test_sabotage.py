@@ -77,6 +77,8 @@ class Scene:
 
     def after_a_check(self, *arguments):
         """The gate and the reports only read a run, so they share one."""
+        # In a project with suites, one case would be a partial run, which is never green.
+        (self.project.root / "conftest.py").unlink()
         if self.sabotage.name not in STORED_RUNS:
             self.cli("check", "m", LEVEL)
             STORED_RUNS[self.sabotage.name] = self.project.results

@@ -264,7 +264,7 @@ def test_a_slowdown_over_rpc_fails_pytest_and_the_gate_and_shows_in_the_report(p
     assert gate.returncode == 1
     assert len(json.loads(gate.stdout)["reasons"]["regressions"]) == 1
     for form in ("markdown", "html"):
-        assert "Regressions" in project.cli("report", f"--format={form}").stdout
+        assert "1 broke" in project.cli("report", f"--format={form}").stdout
 
 
 def test_a_file_with_the_same_name_outside_the_zoo_keeps_its_own_baseline(project):

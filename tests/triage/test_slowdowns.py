@@ -27,7 +27,10 @@ def triage(project, slow, fast, code):
 
 
 @pytest.mark.integration
-@pytest.mark.parametrize("guilty", PLANTED)
+@pytest.mark.parametrize(
+    "guilty",
+    [pytest.param(name, marks=[] if name == "RepeatErf" else pytest.mark.slow) for name in PLANTED],
+)
 def test_a_slow_kernel_among_100_nodes(project, guilty):
     node, passes = PLANTED[guilty]
     project.model("m", with_needles())

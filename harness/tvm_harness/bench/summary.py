@@ -129,7 +129,7 @@ def _does_not_add_up(build: TimedBuild) -> str | None:
 def _not_measured(measured: Measured) -> Iterator[str]:
     device = measured.build.case.device
     if measured.fingerprint.emulated:
-        yield f"{device.name} is emulated: its times predict nothing, and it has no peaks"
+        yield f"{device.name} is emulated, so its times and rates predict nothing"
     elif measured.peaks is None:
         yield f"the peaks of {device.name} could not be measured"
     if measured.not_measured:

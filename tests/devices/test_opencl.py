@@ -6,9 +6,14 @@ import shlex
 import pytest
 from msgspec.structs import replace
 
+from tests.helpers import invented
+from tests.helpers.models import ROOT
+from tvm_harness.core.expectation import Setup
 from tvm_harness.devices.pool import DevicePool
+from tvm_harness.failures.scopes import on_every_target
 from tvm_harness.steps.failures import failure_of
 from tvm_harness.steps.tooling import choose_tooling
+from tvm_harness.store.expectations import Expectations
 from tvm_harness.wire.jobs import Hardware
 from tvm_harness.wire.worker_errors import Position, WorkerError
 
@@ -16,6 +21,8 @@ from tvm_harness.wire.worker_errors import Position, WorkerError
 PYTHON = os.environ.get("TVM_HARNESS_OPENCL_PYTHON")
 needs_opencl = pytest.mark.skipif(not PYTHON, reason="set TVM_HARNESS_OPENCL_PYTHON")
 LOG = "g (float[1000] x) => (float[1000] y) { y = Log(x) }"
+SUM = """g (float[4,512] x) => (float[4] y) <int64[1] axes = {1}>
+    { y = ReduceSum<keepdims=0>(x, axes) }"""
 
 
 def built(lab, target, levels="2", **options):
@@ -39,6 +46,15 @@ def test_a_build_stays_within_the_devices_limits(lab, monkeypatch):
         "the device allows max_num_threads = 64"
         in choose_tooling(session, case, True).failure.message
     )
+
+
+def test_a_schedule_that_ignores_the_limit_is_replaced(lab):
+    """DLight gives this sum 256 threads, which share their partial sums, whatever the limit."""
+    lab.model("sum", SUM)
+    for limit, shares in ((256, True), (64, False)):
+        ((result, build),) = built(lab, f"opencl -max_threads_per_block={limit}")
+        assert result.outcome == "compiled", result.describe()
+        assert (b"barrier(" in build.library.read_bytes()) is shares
 
 
 @pytest.mark.parametrize(
@@ -95,10 +111,18 @@ def test_a_defect_that_no_target_affects_is_known_on_a_new_target(lab):
     assert (lab.results / "expectations/accuracy.toml").read_text() == before
 
 
+def test_a_failure_on_both_shipped_targets_is_known_on_each_of_its_releases():
+    """The `cuda` entry is for TVM 0.27 only, and the `llvm` one for 0.26 too."""
+    known = Expectations(ROOT / "results").of_suite("accuracy")
+    entries = [e for key, found in known.items() if key.model == "dropout_mask" for e in found]
+    seen = replace(invented.case(target="opencl", target_kind="opencl"), tvm_version="0.26.0")
+    assert {e.key.target for e in on_every_target(Setup.of(seen), entries)} == {"llvm"}
+
+
 @needs_opencl
 @pytest.mark.parametrize("suite", ["accuracy", "cpp", "remote"])
 def test_on_a_device_with_small_work_groups(lab, suite):
-    lab.model("log", LOG)
+    lab.model("sum", SUM)
     script = f'#!/bin/sh\nexec env POCL_MAX_WORK_GROUP_SIZE=64 {shlex.quote(PYTHON)} "$@"\n'
     (python := lab.write("python", script)).chmod(0o755)
     result = lab.run(

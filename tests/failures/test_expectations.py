@@ -115,6 +115,7 @@ def test_a_late_failure_is_known_on_a_new_target_only_if_two_others_share_it(
     known = Expectations(tmp_path)
     for seen, wanted in (
         (wrong("opencl"), "known-failure" if is_known else "new-failure"),
+        (replace(wrong("opencl"), tvm_version="0.26.0"), "new-failure"),
         (wrong("opencl", message="something else"), "new-failure"),
         (replace(wrong("opencl"), outcome=Outcome.PASS, failure=None), "ok"),
     ):

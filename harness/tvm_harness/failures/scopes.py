@@ -33,10 +33,13 @@ def on_every_target(setup: Setup, known: Iterable[Expectation]) -> list[Expectat
 
     Such a failure comes before the target's lowering, or is the same on two kinds of target.
     """
-    found = [e for e in known if e.first <= setup.release <= e.last and e.outcome.is_defect]
+    defects = [e for e in known if e.outcome.is_defect]
+    found = [e for e in defects if e.first <= setup.release <= e.last]
 
     def kinds_with(one: Expectation) -> set[str]:
-        alike = (e for e in found if (e.outcome, e.signature) == (one.outcome, one.signature))
+        """The other target may have been tried on only one of this entry's releases."""
+        others = (e for e in defects if e.first <= one.last and one.first <= e.last)
+        alike = (e for e in others if (e.outcome, e.signature) == (one.outcome, one.signature))
         return {e.key.target.partition("-")[0] for e in alike if not e.device}
 
     def is_early(e: Expectation) -> bool:

@@ -10,6 +10,7 @@ from tvm import relax
 from tvm_harness.in_tvm.offloading import offload
 from tvm_harness.in_tvm.passes import EVERY_PASS, apply_pass
 from tvm_harness.in_tvm.tracing import Trace
+from tvm_harness.in_tvm.work_groups import within_work_group
 from tvm_harness.wire.build_spec import DLIGHT, SCHEDULING, Pipeline
 
 # On a GPU, the level replaces these passes of TVM's default pipeline.
@@ -113,6 +114,10 @@ def _lowering(pipeline: Pipeline, target: Any) -> Any:
     if DLIGHT in pipeline.without:
         plain = import_module("tvm.s_tir.transform").DefaultGPUSchedule()
         schedule = [plain if p.info.name == SCHEDULING else p for p in schedule]
+    elif target.kind.name == "opencl":
+        schedule = [
+            within_work_group(p, target) if p.info.name == SCHEDULING else p for p in schedule
+        ]
     rest = stages.dataflow_lower_passes(target) + stages.finalize_passes(target)
     return tvm.transform.Sequential(schedule + rest)
 

@@ -1,0 +1,41 @@
+"""Keeps DLight's kernels within an OpenCL device's largest work group."""
+
+import math
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+from tvm.s_tir import dlight
+
+from tvm_harness.wire.build_spec import SCHEDULING
+
+
+def within_work_group(scheduling: Any, target: Any) -> Any:
+    """Most of DLight's rules choose a size without reading the target. Its fallback reads it."""
+    limit = int(target.attrs["max_threads_per_block"])
+
+    def schedule(module: Any, _: Any) -> Any:
+        scheduled = scheduling(module.clone())
+        too_large = {
+            name: module[name]
+            for name, kernel in scheduled.functions_items()
+            if isinstance(kernel, tirx.PrimFunc) and _work_group_of(kernel) > limit
+        }
+        fallback = dlight.ApplyDefaultSchedule(dlight.gpu.Fallback())
+        scheduled.update(fallback(tvm.IRModule(too_large)))
+        return scheduled
+
+    return tvm.transform.module_pass(schedule, opt_level=0, name=SCHEDULING)
+
+
+def _work_group_of(kernel: Any) -> int:
+    sizes = dict[str, int]()
+
+    def visit(loop: Any) -> None:
+        axis = "" if loop.thread_binding is None else str(loop.thread_binding.thread_tag)
+        if axis.startswith("threadIdx") and isinstance(loop.extent, tirx.IntImm):
+            sizes[axis] = max(sizes.get(axis, 1), int(loop.extent))
+
+    tvm_ffi.structural_walk(kernel.body, (tirx.For, visit))
+    return math.prod(sizes.values())

@@ -43,5 +43,5 @@ lint: .venv/.ready
 $(OLD_TVM)/.ready:
 	$(PYTHON) -m venv $(OLD_TVM)
 	$(OLD_TVM)/bin/python -m pip install --quiet "apache-tvm==0.26.*" apache-tvm-ffi==0.1.14.post1 \
-		"onnx==1.24.*" "ml-dtypes!=0.7.0"
+		"onnx==1.24.*" "ml-dtypes!=0.7.0" "numpy<2.6"
 	touch $@

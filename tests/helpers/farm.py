@@ -16,8 +16,9 @@ from tests.helpers.processes import wait_until
 HOST = "127.0.0.1"
 # One import of TVM serves every process of the farm. Each line on stdin starts one.
 _LAUNCHER = """
-import os, socket, sys
+import multiprocessing, os, socket, sys
 from tvm.rpc import server, tracker
+multiprocessing.set_start_method("fork")
 for line in sys.stdin:
     what, *words = line.split()
     listener = socket.create_server(("127.0.0.1", 0))

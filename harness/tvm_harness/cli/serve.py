@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import tempfile
 
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.matrix.options import add_options, read_options
@@ -27,8 +28,9 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     given = {name: getattr(arguments, name) for name in ("host", "port", "tracker", "key")}
     options = [f"--{name}={value}" for name, value in given.items() if value is not None]
     tvm = TvmEnvironment.at(read_options(arguments).tvm_python)
-    # The server replaces this process, so nothing could remove a temporary file.
-    os.write(file := os.memfd_create("serve.py", 0), script.encode())
-    os.lseek(file, 0, os.SEEK_SET)
-    command = [tvm.python, f"/proc/self/fd/{file}", *options]
-    return os.execve(tvm.python, command, os.environ | tvm.variables)
+    # The server replaces this process, so the file must be one that needs no removing.
+    with tempfile.TemporaryFile(buffering=0) as file:
+        file.write(script.encode())
+        os.set_inheritable(file.fileno(), True)
+        command = [tvm.python, f"/proc/self/fd/{file.fileno()}", *options]
+        return os.execve(tvm.python, command, os.environ | tvm.variables)

@@ -16,12 +16,14 @@ from tvm.target import codegen
 from tvm_harness.in_tvm.private_parts import require_importer
 from tvm_harness.wire import jobs
 from tvm_harness.wire.build_spec import OFFLOADING_LIBRARIES
+from tvm_harness.wire.worker_errors import Cause, JobError
 
 _BACK_ENDS = ("llvm", "cuda", "opencl", "vulkan", "metal", "rocm", "webgpu")
 
 
 def describe(_: jobs.DescribeInstallation) -> jobs.Installation:
     require_importer()
+    _require_suitable_numpy()
     functions = tvm_ffi.registry.list_global_func_names()
     contributed = {name.split(".")[2] for name in functions if name.startswith("tvm.contrib.")}
     offloading = {name for name in OFFLOADING_LIBRARIES if _has(f"relax.ext.{name}")}
@@ -57,6 +59,14 @@ def describe(_: jobs.DescribeInstallation) -> jobs.Installation:
 def serialise_node(_: jobs.SerialiseNode) -> None:
     node = tvm.relax.Var("x", tvm.relax.TensorType([2], "float32"))
     tvm.ir.load_json(tvm.ir.save_json(node))
+
+
+def _require_suitable_numpy() -> None:
+    """Since numpy 2.6, a scalar has `__dlpack__`, and an older tvm-ffi takes it for a tensor."""
+    if isinstance(tvm_ffi.Array([numpy.int64(1)])[0], tvm_ffi.Tensor):
+        pair = f"apache-tvm-ffi {tvm_ffi.__version__} and numpy {numpy.__version__}"
+        cause = f"TVM is broken with {pair}: it takes numpy's integers for tensors"
+        raise JobError(Cause.MACHINE, f"{cause}; run {sys.executable} -m pip install 'numpy<2.6'")
 
 
 def _has(function: str) -> bool:

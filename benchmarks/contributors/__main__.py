@@ -25,12 +25,12 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 INSTALLED = Path(str(find_spec("tvm").origin)).parent  # type: ignore[union-attr]
 GRAPHS, MOST_LINES = 200, 60
-# It gives LeakyRelu another program with the same outputs.
+# It gives an operator another program with the same outputs.
 EDIT = """
-_find = LeakyRelu.get_converter
+_find = {operator}.get_converter
 def _convert(opset, builder, inputs, attributes, params):
     return _find(opset)(builder, inputs, attributes, params) * relax.const(1, inputs[0].ty.dtype)
-LeakyRelu.get_converter = lambda opset: functools.partial(_convert, opset)
+{operator}.get_converter = lambda opset: functools.partial(_convert, opset)
 """
 
 
@@ -105,10 +105,11 @@ class Bench:
             return [seconds, sum(not build.cached for build in builds if build)]
 
         checkout = f"--tvm-python={self.checkout}"
-        runs = {"cold, installed TVM": accuracy("--no-cache"), "cold": accuracy(checkout)}
-        with self.edited_importer(EDIT):
-            runs["after an edit to LeakyRelu's converter"] = accuracy(checkout)
-            runs["again, with no edit"] = accuracy(checkout)
+        runs = {"cold": accuracy(checkout), "again, with no edit": accuracy(checkout)}
+        # Log is in one small case. LeakyRelu is in YOLOv3, which takes a fifth of a cold run.
+        for operator in ("Log", "LeakyRelu"):
+            with self.edited_importer(EDIT.format(operator=operator)):
+                runs[f"after an edit to {operator}'s converter"] = accuracy(checkout)
         rows = [[name, *each, each[0] / runs["cold"][0]] for name, each in runs.items()]
         return tabulate(
             rows, ["accuracy suite", "seconds", "libraries built", "ratio"], floatfmt=".2f"

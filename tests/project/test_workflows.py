@@ -147,10 +147,11 @@ def test_two_nights_with_four_shards_the_first_of_which_records_on_a_branch(gith
 
     shutil.copytree(recorded[0].parents[1], old.parents[1], dirs_exist_ok=True)
     assert all(github.night("plan", "cpu", "gate").values())
-    assert (github.artifacts / "durations/durations.json").exists()
     run = read_run(github.work / "results/runs/latest")
     assert [result.measurement.method for result in run.cases] == ["paired"] * 4
     assert "4 cases: 4 passed" in (github.work / "summary.md").read_text()
+    assert all(github.night("plan").values())
+    assert (github.artifacts / "durations/durations.json").exists()
 
 
 @pytest.mark.slow

@@ -268,7 +268,7 @@ def test_what_assess_and_upgrade_add(lab, open_report, old_python):
     cli(lab.root, "assess", "prelu_per_channel", "--opt-level=0")
     page = open_report()
     expect(page.locator(".headline")).to_contain_text("prelu_per_channel is ready on native")
-    expect(page.locator("#changes")).to_contain_text("Slowest kernels")
+    expect(page.locator("#changes")).to_contain_text("Slowest layers")
     cli(lab.root, "upgrade", "--from=python", f"--to={old_python}", "--opt-level=0")
     page = open_report()
     expect(page.locator(".headline")).to_contain_text("is unsafe: 1 broke")

@@ -34,7 +34,7 @@ def test_a_library_that_cannot_be_loaded(lab):
 @pytest.mark.slow
 def test_the_reproducer_has_the_same_memory_limit(lab):
     lab.misjudged("tiled_grid")
-    found = triage(lab, "1", budget=0.01, memory_limit="600M")
+    found = triage(lab, "1", budget=0.01, memory_limit="560M")
     assert found.outcome == "crash"
     assert "Out of memory" in (done := reproduce(found)).stderr
     assert done.returncode == 1

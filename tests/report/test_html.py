@@ -173,7 +173,7 @@ def test_ticks_units_factors_and_a_regression_by_size(tmp_path, open_report):
     expect(page.locator("#latency tbody tr").first).to_contain_text("regressed: the library grew")
     behind = timed(seconds=0.29, onnxruntime_seconds=0.001)
     invented.store(tmp_path / "results", invented.run(behind, day=1))
-    expect(open_report().locator("#latency tbody td").last).to_have_text("290×")
+    expect(open_report().locator("#latency tbody").get_by_text("290×", exact=True)).to_have_count(1)
 
 
 def test_a_phone_shows_the_failing_cells_and_room_for_a_chart(lab, open_report):

@@ -158,6 +158,7 @@ def test_a_slower_level_is_not_shipped_and_a_tie_is_called_one(lab):
     assert [each.was_tried for each in found.advice if "CPU" in each.text] == [True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["local", "loopback"])
 def test_the_memory_of_a_run_is_measured(lab, device):
     graph = """g (float[4096,1] a, float[1,4096] b) => (float y)

@@ -77,6 +77,7 @@ def test_a_function_of_the_runtime_counts_for_its_node(project):
     assert "NonZero" in max(build["layers"], key=lambda layer: layer["seconds"])["operators"]
 
 
+@pytest.mark.slow
 def test_every_combination_is_timed_with_its_own_threads_and_sizes(project):
     project.model("m", "g (float[N,64] a, float[64,64] b) => (float[N,64] y) { y = MatMul(a, b) }")
     found = bench(project, "m", "--threads=1,2", "--sizes=N=2", "--sizes=N=512")
@@ -87,6 +88,7 @@ def test_every_combination_is_timed_with_its_own_threads_and_sizes(project):
     assert len({build["onnxruntime_seconds"] for build in builds.values()}) == 4
 
 
+@pytest.mark.slow
 def test_percentiles_need_enough_runs(project):
     project.model("product", PRODUCT)
     project.settings(slow="slow_kernel")

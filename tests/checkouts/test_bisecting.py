@@ -35,6 +35,7 @@ def bisect(checkout, folder, *command):
         checkout.git("bisect", "reset")
 
 
+@pytest.mark.slow
 def test_a_wrong_answer_with_the_reproducer(project, checkout):
     project.model("m", MODEL)
     guilty = history(checkout, converting("Erf", "y + y"))

@@ -42,6 +42,7 @@ def test_a_fix_that_breaks_a_neighbour_is_no_fix(project, checkout, known):
     assert known.path.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_fix_in_a_checkout_leaves_the_defect_known_in_the_wheel(project, checkout, known):
     checkout.append(FIX.format("not has_axes"))
     commit = checkout.commit("the fix")

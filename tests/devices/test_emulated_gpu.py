@@ -85,6 +85,7 @@ def test_the_allowance_holds_on_a_gpu_that_errs_as_far_as_it_may(lab, monkeypatc
     assert functions.error > 2e-4
 
 
+@pytest.mark.slow
 def test_the_device_suites_go_by_what_is_known_of_the_target(project):
     project.shipped("pow_square")
     project.model("relu")
@@ -117,6 +118,7 @@ def test_a_real_gpus_result_overrules_the_emulators_and_keeps_it(lab):
     assert found == ["known-failure", "ok", "new-failure"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("graph", "fault", "level", "node"),
     [

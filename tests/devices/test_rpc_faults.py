@@ -104,7 +104,7 @@ def test_a_server_killed_during_a_run_is_dead_for_the_remaining_cases(lab, farm)
 
 
 @pytest.mark.usefixtures("short_wait")
-@pytest.mark.integration
+@pytest.mark.slow
 def test_a_server_killed_during_an_upload(lab, farm):
     model = parse("g (float[1] x) => (float[25000000] y) { y = Add(x, w) }")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(25_000_000, "f"), "w"))
@@ -125,7 +125,7 @@ def test_a_server_killed_during_an_upload(lab, farm):
     assert "lost during upload" in failure.message
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_a_lost_connection_is_retried_on_another_board_and_recorded(lab, farm):
     tracker = farm.tracker()
     servers = [farm.server(tracker), farm.server(tracker)]
@@ -268,6 +268,7 @@ def test_a_session_that_expires_without_a_word_is_not_the_models_crash(lab, farm
     assert_device_error(lab, run(lab, "sleeping"), "exceeded its timeout of 2 s", "session-timeout")
 
 
+@pytest.mark.slow
 def test_a_loopback_address_that_leads_to_another_cpu_is_not_this_machine(lab, farm, monkeypatch):
     board(lab, server=farm.server().address)
     session, (case,) = lab.open(device=["board"])

@@ -117,7 +117,7 @@ def test_a_batch_of_stored_matrices_is_packed(lab):
     assert "PackWeights" in check(lab, text, target=["native"]).build.changed_by
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_kernels_that_are_hard_to_lower(lab):
     assert "VectorizeActivations" in check(lab, HARD_TO_LOWER, target=["native"]).build.changed_by
 

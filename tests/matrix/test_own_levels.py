@@ -77,7 +77,7 @@ def test_the_latency_suite_adds_fast_only_to_the_default_levels(lab):
     assert ids_of(lab, "latency") == ["m-llvm-O2"]
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_fast_is_guarded_only_once_it_has_a_baseline(project):
     def latency(*options):
         project.pytest("suites/test_latency.py", "-k", "fast", *options)

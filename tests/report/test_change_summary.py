@@ -24,6 +24,7 @@ def with_terms(lab, terms):
     lab.write("terms", str(terms))
 
 
+@pytest.mark.slow
 def test_a_slowdown_is_red_from_its_first_night_and_a_new_baseline_hides_none(lab, open_report):
     with_terms(lab, 128)
     lab.night(update_baseline=True, **LATENCY)

@@ -17,7 +17,7 @@ def run(lab):
     return run
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_a_case_runs_as_given_and_with_constants(run):
     given, constant = run("reshape_one_dim", "reshape_one_dim.const")
     assert given.outcome == "import-error"
@@ -26,6 +26,7 @@ def test_a_case_runs_as_given_and_with_constants(run):
     assert constant.operator == "Reshape"
 
 
+@pytest.mark.slow
 def test_the_harnesss_limits_are_not_blamed_on_tvm(run):
     for result in run("cast_FLOAT_to_INT4", "bernoulli", "identity_sequence"):
         assert result.outcome == "unsupported"

@@ -235,7 +235,7 @@ def test_a_baseline_of_format_1_still_opens(tmp_path):
     assert baseline.fingerprint.machine == "x86_64"
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_a_slowdown_over_rpc_fails_pytest_and_the_gate_and_shows_in_the_report(project, farm):
     tracker = farm.tracker()
     farm.server(tracker)

@@ -197,7 +197,7 @@ def test_a_folder_of_format_1_still_opens(tmp_path):
     assert [trial.cause for trial in store.open_journal(folder)] == [None, "timeout"]
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_the_command_and_the_opt_in_suite(project):
     project.suite("tuning")
     project.model("two", TWO_TASKS, 'tags = ["tuning"]')

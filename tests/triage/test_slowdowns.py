@@ -48,7 +48,7 @@ def test_a_slow_kernel_among_100_nodes(project, guilty):
     assert any(node in label for label in found["reduced_nodes"])
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_the_reproducer_has_the_exit_codes_of_git_bisect(project):
     project.model("m", SMALL)
     project.settings(WIDE, slow=PLANTED["RepeatErf"][1])

@@ -65,6 +65,7 @@ def test_a_fix_and_a_shared_failure_are_safe_whatever_was_expected(project, old_
     assert project.cli("gate", found["run"]).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_slowdown_is_unsafe_and_more_kernels_are_a_note(project, old_python):
     project.model("product", PRODUCT)
     project.write("releases.py", BY_RELEASE)
@@ -167,6 +168,7 @@ def test_an_interrupted_upgrade_says_so(project, monkeypatch):
     assert "is unverified: it was interrupted" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_checkout_that_both_sides_load_is_not_safe(project, old_python, monkeypatch):
     installed = Path(find_spec("tvm").origin).parent
     shutil.copytree(installed, project.root / "checkout/tvm", copy_function=os.symlink)

@@ -44,6 +44,9 @@ OTHER_RANKS = """g (float[1,3,20] x, float[4,3,3] v, float[1,2,4,5,6] u)
     c = Conv(u, w9x2x2x2x2) }"""
 SORTED = """g (float[64,500] x) => (float[64,3] y, int64[64,3] i) <int64[1] k = {3}>
     { r = Tanh(x) y, i = TopK(r, k) }"""
+DIVIDED = """g (float[64,500] x) => (float[64,3] y, int64[64,3] q, int64[64,3] r)
+        <int64[1] k = {3}, int64 one = {1}, int64 n = {9000}>
+    { y, i = TopK(x, k) j = Add(i, one) d, e = TopK(j, k) q = Div(n, d) r = Mod(n, d) }"""
 # TVM fails to lower each of these if it is vectorized, analysed or folded in the obvious way.
 HARD_TO_LOWER = """g (float[2,16] x, int64[1,2] i,
         int64[1] start, int64[1] end)
@@ -197,6 +200,10 @@ def test_the_time_in_unscheduled_kernels_is_reported(lab):
     result = check(lab, SORTED)
     assert result.build.unscheduled == ("topk",)
     assert 0 < result.unscheduled_share < 1
+
+
+def test_kernels_that_divide_by_integers_are_timed_too(lab):
+    assert 0 < check(lab, DIVIDED).unscheduled_share < 1
 
 
 @pytest.mark.slow

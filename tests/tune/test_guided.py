@@ -16,6 +16,9 @@ from tvm_harness.tune.tuning import tune
 pytestmark = pytest.mark.integration
 OTHER = """g (float[32,64] a, float[64,32] b) => (float[32,32] y, float[32,64] z)
     { m = MatMul(a, b) y = Relu(m) z = Softmax(a) }"""
+DIVIDED = """g (float[64,512] x) => (int32[64,512] q, int32[64,512] d)
+    <int32 n = {9000}, int32 two = {2}>
+    { s = Sign(x) i = Cast<to=6>(s) d = Add(i, two) q = Div(n, d) }"""
 
 
 def guided(lab, trials, model="m", search="guided", **options):
@@ -96,6 +99,15 @@ def test_it_resumes_and_shares_trials_between_models(lab):
     _, other = guided(lab, 1, "other")
     assert other.notes == ["It reused the trials of m for 1 kernel."]
     assert sorted(task.trials for task in other.tasks) == [1, 3]
+
+
+@pytest.mark.parametrize("search", ["guided", pytest.param("random", marks=pytest.mark.slow)])
+def test_a_kernel_that_divides_by_integers_is_tuned(lab, search):
+    lab.model("m", DIVIDED)
+    _, done = guided(lab, 6, search=search)
+    assert done.search == search
+    assert findings_of(done.tasks) == []
+    assert [task.valid for task in done.tasks] == [task.trials for task in done.tasks]
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from tvm_harness.in_tvm.fast.blocks import Choices
 from tvm_harness.in_tvm.fast.neighbours import changes_to_try
 from tvm_harness.in_tvm.fast.registers import vector_unit_of
 from tvm_harness.in_tvm.fast.schedules import schedule_kernel
-from tvm_harness.in_tvm.kernels import arguments_at, list_kernels
+from tvm_harness.in_tvm.kernels import arguments_at, divides_by_integer_data, list_kernels
 from tvm_harness.in_tvm.pipeline import optimise
 from tvm_harness.in_tvm.tracing import Trace
 from tvm_harness.wire import jobs
@@ -60,7 +60,8 @@ def schedule_candidate(job: jobs.ScheduleCandidate) -> jobs.Candidate | None:
     if (schedule := kernel.schedule(job.changes)) is None:
         return None
     job.file.write_text(tvm.ir.save_json(vectorize_activations(schedule.mod, kernel.target)))
-    return jobs.Candidate(hash_of(schedule.mod), kernel.dtypes, kernel.shapes)
+    divides = divides_by_integer_data(kernel.module["main"])
+    return jobs.Candidate(hash_of(schedule.mod), kernel.dtypes, kernel.shapes, divides)
 
 
 def commit_schedules(job: jobs.CommitSchedules) -> None:

@@ -3,9 +3,13 @@
 from typing import Any
 
 import tvm
-from tvm import relax
+import tvm_ffi
+from tvm import relax, tirx
 
 from tvm_harness.in_tvm.relax_types import describe_size, size_at
+
+# TVM 0.27 renamed this class.
+_LOAD = getattr(tvm.ir, "TensorLoad", tirx.BufferLoad)
 
 
 def list_kernels(module: Any) -> dict[str, dict[str, Any]]:
@@ -24,7 +28,21 @@ def list_kernels(module: Any) -> dict[str, dict[str, Any]]:
     for function in module.functions.values():
         if isinstance(function, relax.Function):
             relax.analysis.post_order_visit(function, visit)
+    for name, kernel in kernels.items():
+        kernel["divides"] = divides_by_integer_data(module[name])
     return kernels
+
+
+def divides_by_integer_data(kernel: Any) -> bool:
+    """Such a kernel crashes if it is timed on zeros. A slice with a computed step is one."""
+    divisions: list[Any] = []
+    loads: list[Any] = []
+    kinds = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
+    tvm_ffi.structural_walk(kernel.body, (kinds, divisions.append))
+    for division in divisions:
+        if "int" in str(division.ty):
+            tvm_ffi.structural_walk(division.b, (_LOAD, loads.append))
+    return bool(loads)
 
 
 def arguments_at(

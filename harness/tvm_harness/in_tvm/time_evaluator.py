@@ -24,20 +24,23 @@ def time_kernels(job: jobs.TimeKernels) -> dict[str, float]:
         library = remote.session.get_function("ffi.ArrayGetItem")(imports, 0)
     for kernel, listed in json.loads(job.listing.read_text()).items():
         if (arguments := arguments_at(listed, job.dims)) is not None:
-            seconds[kernel] = listed["calls"] * _time_kernel(library, kernel, *arguments)
+            # The listing of an older baseline has no such field.
+            described = jobs.Candidate("", *arguments, listed.get("divides", False))
+            seconds[kernel] = listed["calls"] * _time_kernel(library, kernel, described)
     return seconds
 
 
 def time_candidate(job: jobs.TimeCandidate) -> float:
     library = running.load_library(job.library)
-    return _time_kernel(library, "main", job.candidate.dtypes, job.candidate.shapes)
+    return _time_kernel(library, "main", job.candidate)
 
 
 def compare_candidates(job: jobs.CompareCandidates) -> float | None:
     """Both are timed in turn, so that a change in the machine's load affects them alike."""
     libraries = [running.load_library(path) for path in (job.library, job.best_library)]
     remote.begin("run", None)
-    values, results = list(map(_random_argument, job.candidate.dtypes, job.candidate.shapes)), []
+    pairs, results = zip(job.candidate.dtypes, job.candidate.shapes, strict=True), []
+    values = [_random_argument(*pair, _safe_integer(job.candidate)) for pair in pairs]
     for library in libraries:
         arguments = [tvm.runtime.tensor(value, running.device) for value in values]
         library["main"](*arguments)
@@ -55,12 +58,17 @@ def compare_candidates(job: jobs.CompareCandidates) -> float | None:
     return float(np.median(ratios))
 
 
-def _random_argument(dtype_name: str, shape: Sequence[int]) -> Any:
+def _safe_integer(kernel: jobs.Candidate) -> int:
+    """An integer may be an index, and only zero is sure to be valid. But it is no valid divisor."""
+    return 1 if kernel.divides else 0
+
+
+def _random_argument(dtype_name: str, shape: Sequence[int], safe_integer: int) -> Any:
     dtype, random = tensors.dtype_named(dtype_name), np.random.default_rng(len(shape))
     if "float" in dtype.name:
         return np.asarray(random.uniform(0.25, 1, shape)).astype(dtype)
-    # A wide integer may be an index, and zero is the only one that is sure to be valid.
-    low, high = (1, 16) if dtype.itemsize < 4 else (0, 1)
+    # Narrow integers are quantized data, and not indices.
+    low, high = (1, 16) if dtype.itemsize < 4 else (safe_integer, safe_integer + 1)
     return np.asarray(random.integers(low, high, shape)).astype(dtype)
 
 
@@ -73,15 +81,17 @@ def _are_alike(first: Any, second: Any) -> bool:
     return bool(np.allclose(first, second, rtol=0, atol=_ROUNDING * scale, equal_nan=True))
 
 
-def _time_kernel(library: Any, kernel: str, dtypes: Sequence[str], shapes: Sequence[Any]) -> float:
+def _time_kernel(library: Any, name: str, kernel: jobs.Candidate) -> float:
     remote.begin("run", None)
-    # Zero is a valid index. 0.5 is safe to divide by, and is not slow to compute with.
-    pairs = zip(map(tensors.dtype_named, dtypes), shapes, strict=True)
-    values = [np.full(shape, 0.5 if "float" in dtype.name else 0, dtype) for dtype, shape in pairs]
+    # 0.5 is safe to divide by, and is not slow to compute with.
+    values = [
+        np.full(shape, 0.5 if "float" in dtype.name else _safe_integer(kernel), dtype)
+        for dtype, shape in zip(map(tensors.dtype_named, kernel.dtypes), kernel.shapes, strict=True)
+    ]
     arguments = [tvm.runtime.tensor(value, running.device) for value in values]
 
     def best_of(count: int) -> float:
-        evaluator = library.time_evaluator(kernel, running.device, 1, count, min_repeat_ms=1)
+        evaluator = library.time_evaluator(name, running.device, 1, count, min_repeat_ms=1)
         return float(min(evaluator(*arguments).results))
 
     # One interruption can multiply a short time, but hardly affects a long one.

@@ -11,6 +11,7 @@ from tvm.s_tir.transform import RemoveWeightLayoutRewriteBlock
 from tvm_harness.in_tvm import device_code, exporting
 from tvm_harness.in_tvm.building import hash_of, module_of
 from tvm_harness.in_tvm.database import check_target, open_database, with_intrinsics
+from tvm_harness.in_tvm.kernels import divides_by_integer_data
 from tvm_harness.in_tvm.pipeline import optimise
 from tvm_harness.in_tvm.tracing import Trace
 from tvm_harness.wire import jobs
@@ -82,7 +83,8 @@ class _TaskSet:
                 file.write_text(tvm.ir.save_json(candidate.sch.mod))
                 arguments = [argument.as_json() for argument in candidate.args_info]
                 dtypes, shapes = (tuple(each[part] for each in arguments) for part in (1, 2))
-                return jobs.Candidate(schedule, dtypes, shapes)
+                divides = divides_by_integer_data(candidate.sch.mod["main"])
+                return jobs.Candidate(schedule, dtypes, shapes, divides)
         return None
 
     def commit(self, workload: str, seconds: float) -> None:

@@ -474,6 +474,8 @@ class Candidate:
     schedule: str
     dtypes: tuple[str, ...]
     shapes: tuple[tuple[int, ...], ...]
+    # Whether it divides by integers from its arguments, which must then not be zero.
+    divides: bool = False
 
 
 @dataclass(frozen=True)

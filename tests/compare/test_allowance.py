@@ -70,6 +70,10 @@ WRONG = {
         "g (int64[2] x) => (int64[2] y) <int64 k = {10000000000000000}> { y = Mul(x, k) }",
         "R.add(y, relax.const([1, 0], 'int64'))",
     ),
+    "an index among elements that do not saturate": (
+        "g (float[16,9] x) => (int64[16,1] y) { t = Tanh(x) y = ArgMax<axis=1>(t) }",
+        "R.zeros_like(y)",
+    ),
     "every step": (FLOORED, "R.add(y, c(1))"),
     "one step": (FLOORED, "R.add(y, c(np.arange(32000).reshape(500, 64) == 7))"),
     "whole numbers after a step": (
@@ -156,6 +160,20 @@ def test_exact_ties_still_count(lab):
     lab.model("m", graph, "inputs.x.values = [0.25, 0.75, 1.25, 0.3]")
     lab.plant(x="R.add(y, c([1, 0, 1, 0]))")
     assert [r.outcome for r in lab.run_all(levels="0,planted")] == ["pass", "wrong-values"]
+
+
+@pytest.mark.parametrize(
+    ("opset", "pick"),
+    [(18, "i = ArgMax<axis=1>(t)"), (23, "v, i = TopK<largest=0>(t, k)")],
+    ids=["highest", "lowest"],
+)
+def test_the_first_of_many_saturated_elements_may_be_picked(lab, opset, pick):
+    """onnxruntime's Tanh exceeds 1 just before it saturates, so it picks a later element."""
+    graph = f"""g (float[16,2000] x) => (int64[16,1] y)
+        <float s = {{20}}, int64[1] k = {{1}}, int64 n = {{9000}}>
+        {{ a = Mul(x, s) t = Tanh(a) {pick} j = Add(i, k) y = Div(n, j) }}"""
+    lab.model("m", onnx.parser.parse_model(HEADER.replace("18]", f"{opset}]") + graph))
+    assert [result.outcome for result in lab.run_all(levels="0,fast")] == ["pass", "pass"]
 
 
 def test_a_float16_overflow_is_a_warning_and_excuses_only_its_own_elements(lab):

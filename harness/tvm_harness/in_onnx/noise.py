@@ -14,7 +14,15 @@ from onnx import helper, numpy_helper
 from tvm_harness.compare.rules import Criteria, magnitudes_of
 from tvm_harness.in_onnx.fast_math import with_fast_math, with_opencl_math
 from tvm_harness.in_onnx.graphs import all_nodes, dtype_name, fed_inputs, reads, subgraphs
-from tvm_harness.in_onnx.roundings import UNITS, NoiseSize, TensorFacts, picks_a_step, rounding_of
+from tvm_harness.in_onnx.roundings import (
+    UNITS,
+    NoiseSize,
+    TensorFacts,
+    picks_a_step,
+    ranks,
+    rounding_of,
+    saturates,
+)
 from tvm_harness.in_onnx.upgrading import opset_of
 from tvm_harness.wire.tensors import Value
 
@@ -43,7 +51,8 @@ def add_noise(model: onnx.ModelProto, values: Mapping[str, Value], criteria: Cri
             known[name] = TensorFacts(value.dtype.name, value.shape, value)
     for name in (value.name for value in fed_inputs(model.graph)):
         known[name] = replace(known.get(name, TensorFacts()), is_live=True)
-    _NoiseInserter(criteria, opset_of(model)).rewrite(model.graph, known)
+    ties_matter = any(map(ranks, all_nodes(model.graph)))
+    _NoiseInserter(criteria, opset_of(model), ties_matter).rewrite(model.graph, known)
     return max(each.steps for each in known.values())
 
 
@@ -76,8 +85,8 @@ def amplify_noise(model: onnx.ModelProto, factor: float) -> None:
 
 
 class _NoiseInserter:
-    def __init__(self, criteria: Criteria, opset: int) -> None:
-        self._opset = opset
+    def __init__(self, criteria: Criteria, opset: int, ties_matter: bool) -> None:
+        self._opset, self._ties_matter = opset, ties_matter
         self._narrowed_to, self._has_fast_math = criteria.narrowed_to, criteria.has_fast_math
         self._has_opencl_math = criteria.has_opencl_math
         self._numbers = itertools.count()
@@ -143,7 +152,8 @@ class _NoiseInserter:
             is_shaken = rounding.results is not None and result.dtype in UNITS
             if rounding.results is not None and is_shaken:
                 node.output[list(node.output).index(name)] = exact = self._name()
-                self._with_noise(nodes, exact, result, rounding.results, name)
+                is_capped = self._ties_matter and saturates(node)
+                self._with_noise(nodes, exact, result, rounding.results, name, is_capped)
             # A discontinuous operator removes small noise, but TopK's values keep their input's
             # noise.
             keeps_noise = is_noisy and (not is_step or node.op_type == "TopK")
@@ -161,6 +171,7 @@ class _NoiseInserter:
         tensor: TensorFacts,
         shake: NoiseSize,
         output: str | None = None,
+        is_capped: bool = False,
     ) -> str:
         def op(kind: str, *operands: str, **attributes: Any) -> str:
             made = self._name()
@@ -172,12 +183,12 @@ class _NoiseInserter:
             value = numpy_helper.from_array(np.array(number, dtype))
             return op("Constant", value=value, doc_string=mark)
 
-        def uniform(size: float) -> str:
+        def uniform(size: float, like: str = name) -> str:
             if self._opset < _OPSET_WITHOUT_UNIFORM:
-                return op("RandomUniformLike", name, low=-size, high=size, seed=0.0)
+                return op("RandomUniformLike", like, low=-size, high=size, seed=0.0)
             # Three random bits give eight uniform values. Each Dropout returns twice its input, or
             # zero.
-            shape, trains = op("Shape", name), op("Constant", value=_TRUE)
+            shape, trains = op("Shape", like), op("Constant", value=_TRUE)
             parts = (op("Expand", constant(size * bit / 7, _SIZE), shape) for bit in (1, 2, 4))
             tosses = [op("Dropout", part, constant(0.5), trains, seed=0) for part in parts]
             return op("Sub", op("Sum", *tosses), constant(size, _SIZE))
@@ -196,6 +207,13 @@ class _NoiseInserter:
             shaken = op(
                 "Add", shaken, added if shake.amount else op("Mul", added, op("Sign", name))
             )
+        if is_capped:
+            # Saturated elements tie in a real build, so that the first of them wins a ranking.
+            # Separate noise for each would never show that, so they share one noisy limit.
+            one = constant(1)
+            cap = op("Add", one, uniform(shake.share + shake.amount, one))
+            is_beyond = op("Greater", op("Abs", shaken), cap)
+            shaken = op("Where", is_beyond, op("Mul", op("Sign", shaken), cap), shaken)
         nodes[-1].output[0] = output or shaken
         return output or shaken
 

@@ -55,6 +55,9 @@ _CANCELLING = {
 _POLYNOMIAL = {"Sigmoid": 1, "Sin": 1, "Cos": 1, "Log": 1, "Swish": 16}
 # In float16, the exponential inside these overflows once the sigmoid is below 2^-16.
 _HALF_CUTOFF = {"Sigmoid": 2.0**-16, "Swish": 2.0**-12}
+# Each library reaches a magnitude of 1 at its own input, and may miss or exceed it by a rounding.
+_SATURATING = _words("Tanh Erf Sigmoid")
+_RANKING = _words("TopK ArgMax ArgMin Hardmax NonMaxSuppression")
 _PRODUCTS = _words("Conv ConvTranspose MatMul Gemm Einsum")
 _ALONG_AXES = re.compile(r"Reduce\w+|\w+Pool|CumSum|\w+Normalization|(Log)?Softmax|Sum|Mean")
 # ONNX specifies that these accumulate in float32, whatever their input type is.
@@ -98,6 +101,14 @@ def picks_a_step(node: onnx.NodeProto, result: TensorFacts) -> bool:
     """Whether it is discontinuous: the last bit of an input can change its result by a lot."""
     is_whole = result.dtype not in UNITS and node.op_type not in ("Shape", "Size")
     return is_whole or node.op_type in _STEPS or bool(_QUANTISING.fullmatch(node.op_type))
+
+
+def saturates(node: onnx.NodeProto) -> bool:
+    return node.op_type in _SATURATING
+
+
+def ranks(node: onnx.NodeProto) -> bool:
+    return node.op_type in _RANKING
 
 
 def rounding_of(

@@ -74,10 +74,10 @@ def test_a_candidate_with_wrong_outputs_never_wins(lab, monkeypatch):
     """The candidate is swapped for another model's kernel, which has the same arguments."""
     compare, time_alone, first = Lease.compare_candidates, Lease.time_candidate, lab.root / "a.so"
 
-    def keep_the_first(lease, library, candidate):
+    def keep_the_first(lease, library, arguments):
         if not first.exists():
             shutil.copy(library, first)
-        return time_alone(lease, library, candidate)
+        return time_alone(lease, library, arguments)
 
     monkeypatch.setattr(Lease, "time_candidate", keep_the_first)
     lab.model("other", PRODUCT.replace("Relu", "Neg"))

@@ -7,7 +7,7 @@ from tvm_harness.steps.execute import on_device
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.session import Session
 from tvm_harness.steps.tooling import choose_tooling
-from tvm_harness.wire.jobs import BuildCandidate, Candidate, Peaks, WritePeakKernel
+from tvm_harness.wire.jobs import BuildCandidate, KernelArguments, Peaks, WritePeakKernel
 from tvm_harness.workers.log import Log
 
 # More than a GPU's cache holds, and enough arithmetic to hide reading and writing it.
@@ -39,5 +39,5 @@ def _time_kernel(
 
     key = (session.tvm.installation.identity, tooling, elements, multiply_adds)
     library = session.cache.get("native", key, type(None), build).folder / "kernel.so"
-    arguments = Candidate("", ("float32",) * 2, ((elements,),) * 2)
+    arguments = KernelArguments(("float32",) * 2, ((elements,),) * 2)
     return on_device(session, case, log, lambda lease: lease.time_candidate(library, arguments))

@@ -111,8 +111,8 @@ class Lease:
     def time_kernels(self, name: str, listing: Path, dims: dict[str, int]) -> dict[str, float]:
         return self._worker.call(jobs.TimeKernels(name, listing, dims, self._remote_probe))
 
-    def time_candidate(self, library: Path, candidate: jobs.Candidate) -> float:
-        return self._worker.call(jobs.TimeCandidate(library, candidate))
+    def time_candidate(self, library: Path, arguments: jobs.KernelArguments) -> float:
+        return self._worker.call(jobs.TimeCandidate(library, arguments))
 
     def compare_candidates(self, job: jobs.CompareCandidates) -> float | None:
         return self._worker.call(job)

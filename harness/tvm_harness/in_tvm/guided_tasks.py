@@ -13,7 +13,7 @@ from tvm_harness.in_tvm.fast.blocks import Choices
 from tvm_harness.in_tvm.fast.neighbours import changes_to_try
 from tvm_harness.in_tvm.fast.registers import vector_unit_of
 from tvm_harness.in_tvm.fast.schedules import schedule_kernel
-from tvm_harness.in_tvm.kernels import arguments_at, divides_by_integer_data, list_kernels
+from tvm_harness.in_tvm.kernels import arguments_at, list_kernels
 from tvm_harness.in_tvm.pipeline import optimise
 from tvm_harness.in_tvm.tracing import Trace
 from tvm_harness.wire import jobs
@@ -25,8 +25,7 @@ from tvm_harness.wire.worker_errors import Position
 class _Kernel:
     module: Any
     target: Any
-    dtypes: tuple[str, ...]
-    shapes: tuple[tuple[int, ...], ...]
+    arguments: jobs.KernelArguments
 
     def schedule(self, changes: dict[str, Any]) -> Any:
         return schedule_kernel(self.module["main"], vector_unit_of(self.target), Choices(**changes))
@@ -46,7 +45,7 @@ def open_guided_tuner(job: jobs.OpenGuidedTuner) -> list[tuple[jobs.Task, list[j
     for task in meta_schedule.relax_integration.extract_tasks(module, target):
         if (arguments := arguments_at(listed[str(task.task_name)], job.dims)) is None:
             continue
-        kernel = _Kernel(task.dispatched[0], target, *arguments)
+        kernel = _Kernel(task.dispatched[0], target, arguments)
         if kernel.schedule({}) is not None:
             _kernels[workload := hash_of(kernel.module)] = kernel
             changes = changes_to_try(kernel.module["main"], vector_unit_of(target))
@@ -60,8 +59,7 @@ def schedule_candidate(job: jobs.ScheduleCandidate) -> jobs.Candidate | None:
     if (schedule := kernel.schedule(job.changes)) is None:
         return None
     job.file.write_text(tvm.ir.save_json(vectorize_activations(schedule.mod, kernel.target)))
-    divides = divides_by_integer_data(kernel.module["main"])
-    return jobs.Candidate(hash_of(schedule.mod), kernel.dtypes, kernel.shapes, divides)
+    return jobs.Candidate(hash_of(schedule.mod), kernel.arguments)
 
 
 def commit_schedules(job: jobs.CommitSchedules) -> None:

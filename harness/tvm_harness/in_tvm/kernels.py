@@ -7,6 +7,7 @@ import tvm_ffi
 from tvm import relax, tirx
 
 from tvm_harness.in_tvm.relax_types import describe_size, size_at
+from tvm_harness.wire.jobs import KernelArguments
 
 # TVM 0.27 renamed this class.
 _LOAD = getattr(tvm.ir, "TensorLoad", tirx.BufferLoad)
@@ -45,16 +46,16 @@ def divides_by_integer_data(kernel: Any) -> bool:
     return bool(loads)
 
 
-def arguments_at(
-    listed: dict[str, Any], dims: dict[str, int]
-) -> tuple[tuple[str, ...], tuple[tuple[int, ...], ...]] | None:
-    """The types and shapes of a listed kernel's arguments, if they are all known."""
+def arguments_at(listed: dict[str, Any], dims: dict[str, int]) -> KernelArguments | None:
+    """A listed kernel's arguments, if their types and shapes are all known."""
     if None in listed["arguments"]:
         return None
     shapes: Any = [tuple(size_at(size, dims) for size in sizes) for _, sizes in listed["arguments"]]
     if any(None in shape for shape in shapes):
         return None
-    return tuple(dtype for dtype, _ in listed["arguments"]), tuple(shapes)
+    dtypes = tuple(dtype for dtype, _ in listed["arguments"])
+    # The listing of an older baseline does not say whether a kernel divides.
+    return KernelArguments(dtypes, tuple(shapes), listed.get("divides", False))
 
 
 def _argument(ty: Any) -> list[Any] | None:

@@ -24,23 +24,21 @@ def time_kernels(job: jobs.TimeKernels) -> dict[str, float]:
         library = remote.session.get_function("ffi.ArrayGetItem")(imports, 0)
     for kernel, listed in json.loads(job.listing.read_text()).items():
         if (arguments := arguments_at(listed, job.dims)) is not None:
-            # The listing of an older baseline has no such field.
-            described = jobs.Candidate("", *arguments, listed.get("divides", False))
-            seconds[kernel] = listed["calls"] * _time_kernel(library, kernel, described)
+            seconds[kernel] = listed["calls"] * _time_kernel(library, kernel, arguments)
     return seconds
 
 
 def time_candidate(job: jobs.TimeCandidate) -> float:
     library = running.load_library(job.library)
-    return _time_kernel(library, "main", job.candidate)
+    return _time_kernel(library, "main", job.arguments)
 
 
 def compare_candidates(job: jobs.CompareCandidates) -> float | None:
     """Both are timed in turn, so that a change in the machine's load affects them alike."""
     libraries = [running.load_library(path) for path in (job.library, job.best_library)]
     remote.begin("run", None)
-    pairs, results = zip(job.candidate.dtypes, job.candidate.shapes, strict=True), []
-    values = [_random_argument(*pair, _safe_integer(job.candidate)) for pair in pairs]
+    pairs, results = zip(job.arguments.dtypes, job.arguments.shapes, strict=True), []
+    values = [_random_argument(*pair, _safe_integer(job.arguments)) for pair in pairs]
     for library in libraries:
         arguments = [tvm.runtime.tensor(value, running.device) for value in values]
         library["main"](*arguments)
@@ -58,9 +56,9 @@ def compare_candidates(job: jobs.CompareCandidates) -> float | None:
     return float(np.median(ratios))
 
 
-def _safe_integer(kernel: jobs.Candidate) -> int:
+def _safe_integer(arguments: jobs.KernelArguments) -> int:
     """An integer may be an index, and only zero is sure to be valid. But it is no valid divisor."""
-    return 1 if kernel.divides else 0
+    return 1 if arguments.has_divisor else 0
 
 
 def _random_argument(dtype_name: str, shape: Sequence[int], safe_integer: int) -> Any:
@@ -81,12 +79,12 @@ def _are_alike(first: Any, second: Any) -> bool:
     return bool(np.allclose(first, second, rtol=0, atol=_ROUNDING * scale, equal_nan=True))
 
 
-def _time_kernel(library: Any, name: str, kernel: jobs.Candidate) -> float:
+def _time_kernel(library: Any, name: str, wanted: jobs.KernelArguments) -> float:
     remote.begin("run", None)
     # 0.5 is safe to divide by, and is not slow to compute with.
     values = [
-        np.full(shape, 0.5 if "float" in dtype.name else _safe_integer(kernel), dtype)
-        for dtype, shape in zip(map(tensors.dtype_named, kernel.dtypes), kernel.shapes, strict=True)
+        np.full(shape, 0.5 if "float" in dtype.name else _safe_integer(wanted), dtype)
+        for dtype, shape in zip(map(tensors.dtype_named, wanted.dtypes), wanted.shapes, strict=True)
     ]
     arguments = [tvm.runtime.tensor(value, running.device) for value in values]
 

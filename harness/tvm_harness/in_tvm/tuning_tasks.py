@@ -84,7 +84,7 @@ class _TaskSet:
                 arguments = [argument.as_json() for argument in candidate.args_info]
                 dtypes, shapes = (tuple(each[part] for each in arguments) for part in (1, 2))
                 divides = divides_by_integer_data(candidate.sch.mod["main"])
-                return jobs.Candidate(schedule, dtypes, shapes, divides)
+                return jobs.Candidate(schedule, jobs.KernelArguments(dtypes, shapes, divides))
         return None
 
     def commit(self, workload: str, seconds: float) -> None:

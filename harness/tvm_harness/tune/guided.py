@@ -193,10 +193,10 @@ class GuidedTuner(TuningRun):
         """Its seconds, or None if its outputs differ from those of the best schedule."""
         if (best := self._best(entry.task)) is None:
             return self._on_device(
-                lambda lease: lease.time_candidate(entry.library, entry.candidate)
+                lambda lease: lease.time_candidate(entry.library, entry.candidate.arguments)
             )
         leader = self._leaders[entry.task.workload]
-        job = jobs.CompareCandidates(entry.library, leader.library, entry.candidate)
+        job = jobs.CompareCandidates(entry.library, leader.library, entry.candidate.arguments)
         ratio = self._on_device(lambda lease: lease.compare_candidates(job))
         # Scaling the best time keeps the records in order, although the machine's speed drifts.
         return ratio * best if isinstance(ratio, float) else ratio

@@ -470,12 +470,19 @@ class OpenTuner(Job[list[Task]]):
 
 
 @dataclass(frozen=True)
-class Candidate:
-    schedule: str
+class KernelArguments:
+    """What is needed to make up inputs for a kernel, so that it can be timed alone."""
+
     dtypes: tuple[str, ...]
     shapes: tuple[tuple[int, ...], ...]
-    # Whether it divides by integers from its arguments, which must then not be zero.
-    divides: bool = False
+    # Whether the kernel divides by integers from its arguments, which must then not be zero.
+    has_divisor: bool = False
+
+
+@dataclass(frozen=True)
+class Candidate:
+    schedule: str
+    arguments: KernelArguments
 
 
 @dataclass(frozen=True)
@@ -498,7 +505,7 @@ class BuildCandidate(Job[None]):
 @dataclass(frozen=True)
 class TimeCandidate(Job[float]):
     library: Path
-    candidate: Candidate
+    arguments: KernelArguments
 
 
 @dataclass(frozen=True)
@@ -543,7 +550,7 @@ class CompareCandidates(Job[float | None]):
 
     library: Path
     best_library: Path
-    candidate: Candidate
+    arguments: KernelArguments
 
 
 # Bug reports

@@ -107,7 +107,9 @@ class Tuner(TuningRun):
             job = jobs.BuildCandidate(file, build_spec.target, file.with_suffix(".so"), linking)
             if stop := self._build(job):
                 return failed_trial(workload, candidate.schedule, stop), stop
-            timed = self._on_device(lambda lease: lease.time_candidate(job.library, candidate))
+            timed = self._on_device(
+                lambda lease: lease.time_candidate(job.library, candidate.arguments)
+            )
             if isinstance(timed, Stop):
                 return failed_trial(workload, candidate.schedule, timed), timed
             worker.call(jobs.CommitCandidate(workload, timed))

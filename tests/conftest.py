@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,9 @@ def _shared_resources(tmp_path_factory, worker_id):
         patch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
         for name in ("TVM_TRACKER_HOST", "TVM_TRACKER_PORT", "TVM_TRACKER_KEY"):
             patch.delenv(name, raising=False)
+        # The harness's locks are there, so tests in other processes need not take turns to time.
+        patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("temporary")))
+        patch.setattr(tempfile, "tempdir", None)
         # Otherwise every process that a test starts compiles the whole package again.
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         patch.setattr(SysModulesSnapshot, "restore", lambda _: _forget_modules_in(base))

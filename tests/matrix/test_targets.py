@@ -65,3 +65,7 @@ def test_an_incomplete_target_is_refused(text, reason):
 def test_a_host_is_a_target_too():
     host = parse_target("cuda -host='llvm -mcpu=haswell'").config["host"]
     assert host == {"kind": "llvm", "mcpu": "haswell"}
+
+
+def test_native_after_a_list_of_features_is_a_target_of_its_own():
+    assert split_targets("llvm -mattr=+avx2,+fma,native") == ["llvm -mattr=+avx2,+fma", "native"]

@@ -25,6 +25,7 @@ from tvm_harness.in_tvm.calling import Caller
 from tvm_harness.in_tvm.cuda_runtime import load_from_pip
 from tvm_harness.in_tvm.threads import allow_several_threads, set_threads
 from tvm_harness.in_tvm.values import device_kind
+from tvm_harness.wire.cpu_features import why_this_cpu_cannot_run
 from tvm_harness.wire.runs import ModelRun, each_run
 from tvm_harness.wire.tensors import read, write
 
@@ -37,6 +38,8 @@ def run_case(case: dict[str, Any], budget: float, answer: dict[str, Any], folder
         _write_json(folder / "answer.json", answer)
 
     try:
+        if why := why_this_cpu_cannot_run(case["cpu_features"]):
+            raise RuntimeError(why)
         _load_runtime_libraries(case["kind"])
         allow_several_threads()
         device = tvm.device(device_kind(case["kind"]), 0)

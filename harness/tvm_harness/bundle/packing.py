@@ -57,7 +57,7 @@ def pack(
     bundle = Bundle(
         format=FORMAT,
         cases=tuple(
-            _pack_case(case, by_id[case.id], folder, f"{number}-{slug(case.id)[:80]}")
+            _pack_case(session, case, by_id[case.id], folder, f"{number}-{slug(case.id)[:80]}")
             for number, case in enumerate(cases)
             if case.id in by_id
         ),
@@ -73,7 +73,9 @@ def pack(
     return bundle
 
 
-def _pack_case(case: Case, finished: Finished, folder: Path, name: str) -> BundledCase:
+def _pack_case(
+    session: Session, case: Case, finished: Finished, folder: Path, name: str
+) -> BundledCase:
     result, seen = finished.result, finished.observation
     result = replace(result, device="bundle" if result.device == "local" else result.device)
     if result.outcome is not Outcome.COMPILED or seen.model is None or seen.build is None:
@@ -112,6 +114,7 @@ def _pack_case(case: Case, finished: Finished, folder: Path, name: str) -> Bundl
         narrowed_to=criteria.narrowed_to,
         has_fast_math=criteria.has_fast_math,
         has_opencl_math=criteria.has_opencl_math,
+        cpu_features=session.target_of(case).cpu_features,
     )
 
 
@@ -159,6 +162,7 @@ def _judged(packed: CaseResult, observed: Observation) -> CaseResult:
 
 
 def _observed(session: Session, bundle: Bundle, case: BundledCase, folder: Path) -> Observation:
+    folder = folder.absolute()  # a worker may have another working directory
     answers, count = folder / "answers" / case.folder, len(case.inputs)
     names = case.input_set_names or [f"set {n}" for n in range(count)]
     parts = zip(case.inputs, case.references, names, case.is_added or [False] * count, strict=True)

@@ -43,6 +43,7 @@ class BundledCase(Record, frozen=True):
     narrowed_to: str | None = None
     has_fast_math: bool = False
     has_opencl_math: bool = False
+    cpu_features: tuple[str, ...] = ()
 
 
 class Bundle(Record, frozen=True, kw_only=True):

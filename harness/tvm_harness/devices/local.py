@@ -10,6 +10,7 @@ from tvm_harness.core.device import DeviceSpec
 from tvm_harness.devices import gpu_queue
 from tvm_harness.devices.lease import Lease, LeaseRequest
 from tvm_harness.failures.gpu_errors import machine_fault
+from tvm_harness.wire.jobs import RestartIfCudaIsLost
 from tvm_harness.workers.compiler.environment import TvmEnvironment
 from tvm_harness.workers.worker import WorkerFailed
 
@@ -26,6 +27,8 @@ class LocalDevice:
     @contextlib.contextmanager
     def hold(self, request: LeaseRequest) -> Iterator[Lease]:
         with request.spare or self._tvm.worker(request.log, request.limits) as worker:
+            if request.kind == "cuda":
+                worker.call(RestartIfCudaIsLost())
             yield Lease(worker, self._spec, request)
 
     def use(self, request: LeaseRequest, work: Callable[[Lease], T]) -> T:

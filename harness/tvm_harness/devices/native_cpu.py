@@ -3,14 +3,8 @@
 import re
 
 from tvm_harness.core.record import Record
+from tvm_harness.wire.cpu_features import CPU_FEATURES, cpu_flags, lacking_features
 
-# LLVM's name for each feature, and Linux's. A hypervisor or a vendor may turn any of them off.
-_X86_FEATURES = {
-    **{name: name for name in ("avx", "avx2", "fma", "f16c", "avx512f")},
-    "avxvnni": "avx_vnni",
-    **{f"avx512{name}": f"avx512_{name}" for name in ("vnni", "bf16", "fp16")},
-}
-_ARM_FEATURES = {"sve": "sve", "dotprod": "asimddp", "fullfp16": "asimdhp", "i8mm": "i8mm"}
 _X86_LEVELS = {
     "x86-64-v4": {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"},
     "x86-64-v3": {"avx2", "fma", "f16c", "bmi1", "bmi2", "movbe", "abm"},
@@ -23,7 +17,9 @@ _ARM_CORES = {
     **{0xD0C: "neoverse-n1", 0xD0D: "cortex-a77", 0xD40: "neoverse-v1", 0xD41: "cortex-a78"},
     **{0xD42: "cortex-a78ae", 0xD44: "cortex-x1", 0xD46: "cortex-a510", 0xD47: "cortex-a710"},
     **{0xD48: "cortex-x2", 0xD49: "neoverse-n2", 0xD4D: "cortex-a715", 0xD4E: "cortex-x3"},
-    0xD4F: "neoverse-v2",
+    **{0xD4B: "cortex-a78c", 0xD4C: "cortex-x1c", 0xD4F: "neoverse-v2", 0xD80: "cortex-a520"},
+    **{0xD81: "cortex-a720", 0xD82: "cortex-x4", 0xD83: "neoverse-v3ae", 0xD84: "neoverse-v3"},
+    **{0xD85: "cortex-x925", 0xD87: "cortex-a725", 0xD8E: "neoverse-n3"},
 }
 _ARM_LIMITED = 0x41
 
@@ -39,17 +35,13 @@ def native_cpu(system: str, llvm_name: str | None) -> NativeCpu:
     """`system` is the machine's name and its cpuinfo. LLVM can name only this machine's CPU."""
     machine, _, text = system.partition("\n")
     name = None if llvm_name == "generic" else llvm_name
-    listed = re.findall(r"^(?:flags|Features)\s*:(.*)", text, re.MULTILINE)
-    # A thread can move to any core, so only the features of all the cores count.
-    flags = set.intersection(*(set(line.split()) for line in listed)) if listed else set()
     if machine == "x86_64":
+        flags = cpu_flags(system)
         name = name or next((level for level, needs in _X86_LEVELS.items() if needs <= flags), None)
-        features = _X86_FEATURES
     elif machine == "aarch64":
-        name, features = name or _biggest_arm_core(text), _ARM_FEATURES
-    else:
-        return NativeCpu(name)
-    return NativeCpu(name, tuple(ours for ours, theirs in features.items() if theirs not in flags))
+        name = name or _biggest_arm_core(text)
+    # A hypervisor or a vendor may turn any feature off.
+    return NativeCpu(name, tuple(lacking_features(system, list(CPU_FEATURES.get(machine, ())))))
 
 
 def _biggest_arm_core(text: str) -> str | None:

@@ -8,6 +8,7 @@ import tvm
 from tvm.target import Target, codegen
 
 from tvm_harness.wire import jobs
+from tvm_harness.wire.cpu_features import CPU_FEATURES
 from tvm_harness.wire.words import nearest
 from tvm_harness.wire.worker_errors import Cause, JobError
 
@@ -28,14 +29,18 @@ def resolve(job: jobs.ResolveTarget) -> jobs.ResolvedTarget:
     if off := [f"-{name}" for name in job.absent if codegen.target_has_features(name, cpu)]:
         target = Target(_plain(target) | {"mattr": [*map(str, cpu.attrs.get("mattr", [])), *off]})
     is_tag = "tag" in stated or (isinstance(config, str) and "/" in config)
+    cpu = target if target.kind.name == "llvm" else target.host
+    triple = str(cpu.attrs.get("mtriple", codegen.llvm_get_system_triple()))
+    optional = CPU_FEATURES.get(_family(triple), ()) if cpu.kind.name == "llvm" else ()
     return jobs.ResolvedTarget(
         config=_plain(target),
         kind=target.kind.name,
         is_gpu="gpu" in target.keys,
         # Without a GPU to query, TVM defaults to sm_50.
         has_arch=is_tag or "arch" in stated,
-        triple=str(cpu.attrs.get("mtriple", codegen.llvm_get_system_triple())),
+        triple=triple,
         libraries=tuple(str(name) for name in target.attrs.get("libs", [])),
+        cpu_features=tuple(name for name in optional if codegen.target_has_features(name, cpu)),
     )
 
 

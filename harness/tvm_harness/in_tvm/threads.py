@@ -7,6 +7,7 @@ from typing import Any
 
 import tvm
 
+from tvm_harness.wire.cores import keep_tvm_within_limits
 from tvm_harness.wire.runs import THREADS_VARIABLE
 
 
@@ -15,6 +16,7 @@ def allow_several_threads() -> None:
 
     TVM's default is half of the cores, so on two cores no race could ever show.
     """
+    keep_tvm_within_limits()
     stated = os.environ.get(THREADS_VARIABLE) or os.environ.get("OMP_NUM_THREADS") or ""
     if (int(stated) if stated.isdecimal() else (os.cpu_count() or 1) // 2) < 2:
         os.environ[THREADS_VARIABLE] = "2"

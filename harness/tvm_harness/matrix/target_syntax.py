@@ -5,7 +5,7 @@ import re
 import shlex
 from typing import Any
 
-from tvm_harness.core.case import Target
+from tvm_harness.core.case import NATIVE, Target
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.units import slug
 
@@ -14,6 +14,7 @@ _LISTS = {"mattr", "keys", "libs", "cl-opt"}
 _TEXT = {"mcpu", "model", "device", "arch", "mabi"}
 # These chose Relay's executor and runtime, and mean nothing to Relax.
 _OBSOLETE = {"system-lib", "link-params", "runtime", "executor", "unpacked-api", "interface-api"}
+_NEW_TARGET = re.compile(rf"\s*({NATIVE}|llvm|cuda|opencl|vulkan|metal|rocm|webgpu|\w+/|\{{)")
 
 
 def split_targets(text: str) -> list[str]:
@@ -22,9 +23,7 @@ def split_targets(text: str) -> list[str]:
     for piece in text.split(","):
         last = parts[-1] if parts else ""
         in_json = last.count("{") > last.count("}")
-        in_list = re.search(rf"-({'|'.join(_LISTS)})=\S*$", last) and not re.match(
-            r"\s*(llvm|cuda|opencl|vulkan|metal|rocm|webgpu|\w+/|\{)", piece
-        )
+        in_list = re.search(rf"-({'|'.join(_LISTS)})=\S*$", last) and not _NEW_TARGET.match(piece)
         if in_json or in_list:
             parts[-1] += f",{piece}"
         else:

@@ -46,8 +46,16 @@ class SerialiseNode(Job[None]):
 
 
 @dataclass(frozen=True)
-class ExamineCuda(Job[dict[str, str | None]]):
-    """For the driver and for the runtime: what is wrong with it, and the remedy."""
+class CudaParts:
+    # For the driver and for the runtime: what is wrong with it, and the remedy.
+    problems: dict[str, str | None]
+    # Whether the machine has an NVIDIA GPU, usable or not.
+    has_gpu: bool
+
+
+@dataclass(frozen=True)
+class ExamineCuda(Job[CudaParts]):
+    pass
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,8 @@ class ResolvedTarget:
     has_arch: bool
     triple: str
     libraries: tuple[str, ...]
+    # LLVM's names of the optional instructions that its CPU code may use.
+    cpu_features: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -89,6 +99,11 @@ class Import(Job[None]):
     """The worker keeps the module, for later jobs and for the workers that are forked from it."""
 
     model: BoundModel
+
+
+@dataclass(frozen=True)
+class IsSafeToFork(Job[bool]):
+    """False if this worker has initialised CUDA, which its children could then not use."""
 
 
 @dataclass(frozen=True)
@@ -237,6 +252,11 @@ class ListPipelineFiles(Job[None]):
 
 
 @dataclass(frozen=True)
+class RestartIfCudaIsLost(Job[None]):
+    """If a parent had initialised CUDA, the worker becomes a new process and loses its state."""
+
+
+@dataclass(frozen=True)
 class OpenDevice(Job[None]):
     kind: str
     threads: int | None
@@ -280,7 +300,10 @@ class Memory:
 
 @dataclass(frozen=True)
 class ReadMemory(Job[Memory | None]):
-    """The bytes in use: the process's resident memory or, on CUDA, the whole GPU's memory."""
+    """The bytes in use: the process's resident memory or, on CUDA, what it allocated on the GPU.
+
+    A GPU's allocations are counted from the first call of this job.
+    """
 
     probe: Path
 
@@ -332,6 +355,8 @@ class Sampled:
     waited_seconds: float
     # How many of the system's threads were running or waiting at the end, including the model's.
     runnable: int
+    # How many processes compute on the GPU, including the model's. Zero if that is unknown.
+    gpu_processes: int = 0
 
 
 @dataclass(frozen=True)
@@ -462,11 +487,23 @@ class Task:
 
 
 @dataclass(frozen=True)
+class CheckDatabase(Job[None]):
+    """Reject a tuning database that is damaged, or is for another target."""
+
+    folder: Path
+    target: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class OpenTuner(Job[list[Task]]):
     build_spec: BuildSpec
     folder: Path
     search: str
     seed: int
+
+
+# In place of a dtype: the argument is a symbolic size, whose value is the one entry of its shape.
+SIZE = "size"
 
 
 @dataclass(frozen=True)
@@ -519,9 +556,15 @@ Changes = dict[str, int | bool]
 
 
 @dataclass(frozen=True)
-class OpenGuidedTuner(Job[list[tuple[Task, list[Changes]]]]):
-    """List the kernels that have a computed schedule, each with the changes to try."""
+class GuidedTasks:
+    # The kernels that have a computed schedule, each with the changes to try.
+    tasks: list[tuple[Task, list[Changes]]]
+    # The kernels that cannot be timed alone, because their sizes depend on the data.
+    untimed: list[str]
 
+
+@dataclass(frozen=True)
+class OpenGuidedTuner(Job[GuidedTasks]):
     build_spec: BuildSpec
     folder: Path
     dims: dict[str, int]

@@ -1,29 +1,27 @@
 """How much this machine can do at once."""
 
 import contextlib
-import math
-import os
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 
 import psutil
 
-_CGROUP = Path("/sys/fs/cgroup")
+from tvm_harness.wire.cores import cgroup_folders, cgroup_numbers, usable_cores
+
 # The peak memory of a case: TVM with a large graph, and several copies of the weights.
 _BYTES_FOR_A_CASE, _COPIES_OF_WEIGHTS = 2**30, 5
 
 
 def cases_at_once() -> int:
     """As many as the cores and the memory allow. It respects a container's limits."""
-    cores = len(os.sched_getaffinity(0))
-    if quota := _cgroup_limit("cpu.max"):
-        cores = min(cores, math.ceil(quota[0] / quota[1]))
-    return max(min(cores, free_memory() // _BYTES_FOR_A_CASE), 1)
+    return max(min(usable_cores(), free_memory() // _BYTES_FOR_A_CASE), 1)
 
 
 def free_memory() -> int:
-    return min([psutil.virtual_memory().available, *_cgroup_limit("memory.max")])
+    limits = [psutil.virtual_memory().available]
+    for folder in cgroup_folders("memory"):
+        limits += cgroup_numbers(folder, "memory.max", "memory.limit_in_bytes")
+    return min(limits)
 
 
 class MemoryBudget:
@@ -47,11 +45,3 @@ class MemoryBudget:
             with self._changed:
                 self._taken -= needed
                 self._changed.notify_all()
-
-
-def _cgroup_limit(name: str) -> list[int]:
-    """Empty if the file does not exist, or says `max`."""
-    try:
-        return [int(word) for word in (_CGROUP / name).read_text().split()]
-    except (OSError, ValueError):
-        return []

@@ -19,7 +19,7 @@ from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.observe import observe
 from tvm_harness.steps.session import Session
 from tvm_harness.steps.tooling import CannotRunHere, check_runs_here
-from tvm_harness.wire.jobs import ExamineCuda, ListQueues, Queue
+from tvm_harness.wire.jobs import CudaParts, ExamineCuda, ListQueues, Queue
 from tvm_harness.workers.compiler.cuda_toolkit import GET_NVCC, architectures, find_nvcc
 
 _TOOLS = {
@@ -109,7 +109,12 @@ def diagnose(session: Session) -> Diagnosis:
             abilities.append(Capability(f"run on {kind} here", fault is None, fault or ""))
     if not all(ability.works for ability in abilities[:2]):
         problems.append(f"a tiny model does not run on llvm: {abilities[1].detail}")
-    abilities += _of_cuda(session) if "cuda" in installed.generators else []
+    cuda = session.tvm.ask(ExamineCuda())
+    if cuda.has_gpu and (cause := _why_the_gpu_is_unusable(abilities)):
+        problems.append(
+            f"this machine has an NVIDIA GPU, but a tiny model does not run on it: {cause}"
+        )
+    abilities += _of_cuda(session, cuda) if "cuda" in installed.generators else []
     for library in ("cudnn", "cublas"):
         has_it = library in installed.libraries
         advice = "" if has_it else f"build TVM with USE_{library.upper()}=ON"
@@ -120,10 +125,15 @@ def diagnose(session: Session) -> Diagnosis:
     return Diagnosis(session.versions, abilities, problems)
 
 
-def _of_cuda(session: Session) -> list[Capability]:
+def _why_the_gpu_is_unusable(abilities: list[Capability]) -> str | None:
+    needed = [each for each in abilities if each.what in ("compile for cuda", "run on cuda here")]
+    return next((each.detail for each in needed if not each.works), None)
+
+
+def _of_cuda(session: Session, cuda: CudaParts) -> list[Capability]:
     abilities = [
         Capability(f"load CUDA's {part}", problem is None, problem or "")
-        for part, problem in session.tvm.ask(ExamineCuda()).items()
+        for part, problem in cuda.problems.items()
     ]
     if (nvcc := find_nvcc()) is None:
         return [*abilities, Capability("build CUDA device code", False, GET_NVCC)]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 # The name that the driver reports.
 GPU_NAME = "Emulated GPU"
+RUNTIME = "libcudart.so.13"
 REPORTS = "TVM_HARNESS_EMULATOR_REPORTS"
 
 
@@ -41,6 +42,8 @@ def variables(compiler: Sequence[str], driver: Path, kept: Path) -> dict[str, st
     paths = filter(None, (str(driver), os.environ.get("LD_LIBRARY_PATH")))
     return {
         "LD_LIBRARY_PATH": os.pathsep.join(paths),
+        # PyTorch would otherwise load NVIDIA's runtime from its own folder, for TVM too.
+        "LD_PRELOAD": os.pathsep.join(filter(None, (os.environ.get("LD_PRELOAD"), RUNTIME))),
         "TVM_HARNESS_EMULATOR_TRANSLATOR": shlex.join(command),
     }
 

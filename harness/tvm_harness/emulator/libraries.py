@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tvm_harness.emulator.images import read_image
+from tvm_harness.emulator.interface import RUNTIME
 from tvm_harness.emulator.translation import translate
 
 _SOURCES = Path(__file__).with_name("native")
-# TVM's wheel links the first library with this symbol version, and the second with none.
-_RUNTIME, _DRIVER = "libcudart.so.13", "libcuda.so.1"
+# TVM's wheel links the runtime with a symbol version, and the driver with none. The last is NVML.
+_ALIASES = ("libcuda.so.1", "libnvidia-ml.so.1")
 _LIBRARY = ("-shared", "-fPIC", "-fno-strict-aliasing", "-fwrapv")
 # Only the multiplies and adds that the PTX fuses are fused. ptxas also fuses others, but which
 # ones is its own choice.
@@ -25,15 +26,25 @@ class NotCompiled(Exception):
     pass
 
 
-def build_driver(compiler: Sequence[str], folder: Path) -> None:
+def build_driver(compiler: Sequence[str], folder: Path, real_runtime: Path | None) -> None:
     """The folder then serves as LD_LIBRARY_PATH."""
+    (stubs := folder / "stubs.c").write_text(_stubs_for(real_runtime) if real_runtime else "")
     whole = "".join(f'#include "{path.name}"\n' for path in sorted(_SOURCES.glob("*.cc")))
-    names = [f"-Wl,-soname,{_RUNTIME}", "-Wl,-Bsymbolic-functions"]
+    names = [f"-Wl,-soname,{RUNTIME}", "-Wl,-Bsymbolic-functions"]
     names += ["-Xlinker", f"--version-script={_SOURCES / 'exports.map'}"]
     options = ["-std=c++17", "-O2", "-fno-semantic-interposition", "-x", "c++", "-", *names]
-    _compile(compiler, whole, options, folder / _RUNTIME)
-    alias = ["-x", "c", "-", "-x", "none", "-Wl,--no-as-needed", str(folder / _RUNTIME)]
-    _compile(compiler, "", [*alias, f"-Wl,-soname,{_DRIVER}"], folder / _DRIVER)
+    options += ["-w", "-x", "c", str(stubs)]
+    _compile(compiler, whole, options, folder / RUNTIME)
+    alias = ["-x", "c", "-", "-x", "none", "-Wl,--no-as-needed", str(folder / RUNTIME)]
+    for name in _ALIASES:
+        _compile(compiler, "", [*alias, f"-Wl,-soname,{name}"], folder / name)
+
+
+def _stubs_for(real_runtime: Path) -> str:
+    """The runtime's other functions return "not supported", so that PyTorch can be imported."""
+    names = re.findall(rb"(?<=\0)(?:__)?cuda[A-Z]\w+(?=\0)", real_runtime.read_bytes())
+    stub = "__attribute__((weak)) int {}() {{ return 801; }}\n"
+    return "".join(stub.format(name.decode()) for name in sorted(set(names)))
 
 
 def library_for(content: bytes, compiler: Sequence[str], driver: Path, kept: Path) -> Path:
@@ -46,7 +57,7 @@ def library_for(content: bytes, compiler: Sequence[str], driver: Path, kept: Pat
     if not library.exists():
         folder.mkdir(parents=True, exist_ok=True)
         partial = Path(tempfile.mkdtemp(dir=kept, suffix=".partial"))
-        options = [*_FOR_KERNELS, "-x", "c", "-", "-x", "none", str(driver / _RUNTIME)]
+        options = [*_FOR_KERNELS, "-x", "c", "-", "-x", "none", str(driver / RUNTIME)]
         options += ["-nodefaultlibs", "-lm", "-lc", "-lgcc"]
         try:
             _compile(compiler, translate(image), options, partial / library.name)

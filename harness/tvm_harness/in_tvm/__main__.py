@@ -13,10 +13,17 @@ if __name__ == "__main__":
     package.__path__ = [str(here.parent)]
 
     from tvm_harness.in_tvm import cuda_runtime
-    from tvm_harness.wire import forking, releases
+    from tvm_harness.wire import cores, forking, releases
 
+    cores.keep_tvm_within_limits()
     cuda_runtime.load_from_pip()
+    # tvm-ffi imports PyTorch if it can, which would cost every command seconds and every worker
+    # memory. A user's own code can still import it.
+    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     import tvm
+
+    if sys.modules["torch"] is None:
+        del sys.modules["torch"]
 
     remark = releases.unsupported(tvm.__version__)
     if releases.release_of(tvm.__version__) < releases.OLDEST:

@@ -10,12 +10,20 @@ import sys
 from pathlib import Path
 
 from tvm_harness.wire import jobs
+from tvm_harness.wire.cuda_driver import (
+    DRIVER,
+    FULL_PRECISION,
+    NOT_INITIALISED,
+    WITHOUT_INITIALISING,
+)
 from tvm_harness.wire.nvcc_search import find_nvcc
 from tvm_harness.wire.worker_errors import Cause, JobError
 
 # What TVM's wheel is linked against, and the first driver that supports it.
-_RUNTIME, _DRIVER, _MIN_DRIVER = "libcudart.so.13", "libcuda.so.1", 580
-_OLD_DRIVER, _NO_DEVICE = 35, 100
+_RUNTIME, _MIN_DRIVER = "libcudart.so.13", 580
+_STUB_DRIVER, _OLD_DRIVER, _NO_DEVICE = 34, 35, 100
+# The device files of a discrete GPU, and of a Jetson's.
+_GPU_FILES = ("nvidia[0-9]*", "nvgpu", "nvhost-gpu")
 
 
 def load_from_pip() -> None:
@@ -30,15 +38,24 @@ def set_up_cuda(other_nvcc: str = "") -> None:
 
     `other_nvcc` is the one that the harness found, if the script runs in another Python.
     """
+    os.environ.update({**FULL_PRECISION, **os.environ, **WITHOUT_INITIALISING})
     load_from_pip()
     if nvcc := find_nvcc() or shutil.which(other_nvcc):
         os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), str(Path(nvcc).parent)])
         os.environ.setdefault("TVM_CUDA_COMPILE_MODE", "nvcc")
 
 
-def examine(_: jobs.ExamineCuda) -> dict[str, str | None]:
+def examine(_: jobs.ExamineCuda) -> jobs.CudaParts:
     problems = {"driver": _driver_problem(), "runtime": _runtime_problem()}
-    return {part: f"{p}; {p.hint}" if p else None for part, p in problems.items()}
+    texts = {part: f"{p}; {p.hint}" if p else None for part, p in problems.items()}
+    return jobs.CudaParts(texts, _has_gpu())
+
+
+def _has_gpu() -> bool:
+    """A GPU that CUDA_VISIBLE_DEVICES hides does not count."""
+    if (driver := _loaded(DRIVER)) is not None and (code := driver.cuInit(0)) != _STUB_DRIVER:
+        return bool(code != _NO_DEVICE)
+    return any(next(Path("/dev").glob(pattern), None) for pattern in _GPU_FILES)
 
 
 def first_problem() -> JobError | None:
@@ -46,8 +63,8 @@ def first_problem() -> JobError | None:
 
 
 def _driver_problem() -> JobError | None:
-    if (driver := _loaded(_DRIVER)) is None:
-        text = f"there is no NVIDIA driver ({_DRIVER}), so there is no GPU to use"
+    if (driver := _loaded(DRIVER)) is None:
+        text = f"there is no NVIDIA driver ({DRIVER}), so there is no GPU to use"
         advice = f"install NVIDIA's driver, {_MIN_DRIVER} or later, or give a container --gpus=all"
         return JobError(Cause.DEVICE, text, advice)
     version = ctypes.c_int()
@@ -77,6 +94,10 @@ def _device_problem() -> JobError | None:
     if code == _NO_DEVICE:
         advice = "check that nvidia-smi lists one, and that CUDA_VISIBLE_DEVICES does not hide it"
         return JobError(Cause.DEVICE, "NVIDIA's driver finds no GPU", advice)
+    if code == NOT_INITIALISED:
+        text = "CUDA does not start (error 3), as happens in a process that forked after using it"
+        advice = "move any use of CUDA out of start-up modules, such as sitecustomize"
+        return JobError(Cause.DEVICE, text, advice)
     runtime.cudaGetErrorString.restype = ctypes.c_char_p
     text = f"CUDA does not start: {runtime.cudaGetErrorString(code).decode()} (error {code})"
     return JobError(Cause.DEVICE, text, "check the output of nvidia-smi") if code else None

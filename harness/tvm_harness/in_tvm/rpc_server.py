@@ -1,6 +1,6 @@
 """TVM's RPC server under a supervisor, since it otherwise stops serving after one segfault.
 
-This file is self-contained: copy it to a board that has TVM's Python runtime. The server runs any
+This script needs only TVM's Python runtime, so it can be copied to a board. The server runs any
 code that is sent to it, so it listens on loopback unless --host says otherwise.
 """
 
@@ -19,10 +19,14 @@ import traceback
 
 from tvm.rpc import server
 
+from tvm_harness.wire.cores import keep_tvm_within_limits
+from tvm_harness.wire.cuda_driver import has_initialised_cuda
+
 
 def supervise(listener: socket.socket, key: str, tracker: tuple[str, int] | None) -> None:
-    # TVM starts a process for each session. Since Python 3.14, that would import TVM again.
-    multiprocessing.set_start_method("fork", force=True)
+    # TVM starts a process for each session. Forking saves importing TVM again, but it loses the
+    # GPU if a start-up module has initialised CUDA.
+    multiprocessing.set_start_method("spawn" if has_initialised_cuda() else "fork", force=True)
     port = listener.getsockname()[1]
     lifeline, held = os.pipe()
     while True:
@@ -69,6 +73,7 @@ def main() -> None:
         parser.error(f"cannot listen on {options.host}:{options.port}: {error.strerror}")
     print(f"listening on {options.host}:{listener.getsockname()[1]}", flush=True)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    keep_tvm_within_limits()
     supervise(listener, options.key, (host, int(port)) if options.tracker else None)
 
 

@@ -7,8 +7,10 @@ from tvm_harness.core.errors import InfrastructureError, UsageError
 from tvm_harness.core.record import Record
 from tvm_harness.steps.failures import failure_of, step
 from tvm_harness.steps.session import Session
-from tvm_harness.wire.build_spec import Linking, Nvcc
+from tvm_harness.wire.build_spec import DLIGHT, Linking, Nvcc
+from tvm_harness.wire.cpu_features import describe_lack, lacking_features
 from tvm_harness.wire.jobs import Hardware, ResolvedTarget
+from tvm_harness.wire.system import this_system
 from tvm_harness.workers.compiler import cuda_toolkit, toolchain
 from tvm_harness.workers.worker import WorkerFailed
 
@@ -72,6 +74,8 @@ def choose_tooling(session: Session, case: Case, to_run: bool) -> Tooling:
         warnings.append(f"not linked: {error}")
     asks = to_run and (resolved.is_gpu or not case.device.is_local)
     hardware = session.devices.hardware(case.device, resolved) if asks else None
+    if to_run:
+        _check_instructions(case, resolved, hardware.system if hardware else this_system())
     if resolved.is_gpu and resolved.kind != "cuda" and not to_run:
         warnings.append(
             f"{resolved.kind} kernels are exported as source, which no compiler checked"
@@ -84,6 +88,13 @@ def choose_tooling(session: Session, case: Case, to_run: bool) -> Tooling:
         raise InfrastructureError(f"target {case.target.text}: {cause}; lower it, or leave it out")
     tooling = Tooling(config, Linking(linker), versions, tuple(warnings))
     return _for_cuda(session, case, tooling, hardware) if resolved.kind == "cuda" else tooling
+
+
+def _check_instructions(case: Case, target: ResolvedTarget, system: str) -> None:
+    """Such a build would crash, or silently compute something else, through no fault of TVM's."""
+    if lacking := lacking_features(system, target.cpu_features):
+        advice = f"use --target=native, or add -mattr={','.join(f'-{name}' for name in lacking)}"
+        raise InfrastructureError(f"target {case.target.text}: {describe_lack(lacking)}; {advice}")
 
 
 def within_limits(target: ResolvedTarget, device: Hardware | None) -> dict[str, Any]:
@@ -105,6 +116,13 @@ def _for_cuda(session: Session, case: Case, tooling: Tooling, gpu: Hardware | No
                 f"built for {target['arch']}, since there is no GPU to query; {stating}"
             )
     cuda_toolkit.check_architecture(target["arch"], arch, nvcc)
+    if (plain := target["arch"].rstrip("af")) != target[
+        "arch"
+    ] and DLIGHT not in case.level.without:
+        warnings.append(
+            f"DLight does not know {target['arch']}, so it uses no tensor cores; "
+            f"use --target='cuda -arch={plain}'"
+        )
     if nvcc is None and gpu is None:
         warnings.append("there is no nvcc, so the CUDA source was not compiled")
     elif nvcc is None and (lack := _why_nvcc_is_needed(session, case)):

@@ -21,11 +21,14 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from tvm_harness.wire.job import Handler
+from tvm_harness.wire.serving import connection as connection_of_worker
 from tvm_harness.wire.serving import serve_calls
 
 NUMBER = struct.Struct("<i")
+_RESTARTED = "--restarted-worker"
 _PR_SET_PDEATHSIG = 1
 _SIGNAL_STACK_BYTES = 4 * 2**20
 
@@ -81,6 +84,8 @@ def serve(control: socket.socket, handlers: Sequence[Handler]) -> None:
 
 def main(handlers: Sequence[Handler]) -> None:
     """Serve the socket named on the command line, then remove the scratch folder given with it."""
+    if sys.argv[1] == _RESTARTED:
+        _serve_as_worker(_socket(int(sys.argv[2])), handlers, is_restarted=True)
     control, scratch = _socket(int(sys.argv[1])), sys.argv[2]
     tempfile.tempdir = os.environ["TMPDIR"] = scratch
     try:
@@ -88,6 +93,13 @@ def main(handlers: Sequence[Handler]) -> None:
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)
+
+
+def restart_worker() -> NoReturn:
+    """Replace this worker with a new Python, which inherits no state and answers this job."""
+    descriptor = connection_of_worker().fileno()
+    os.set_inheritable(descriptor, True)
+    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:-2], _RESTARTED, str(descriptor)])
 
 
 def _socket(descriptor: int) -> socket.socket:
@@ -131,10 +143,19 @@ def _become_worker(
         os.dup2(log, 1)
         os.dup2(log, 2)
         os.close(log)
+        _serve_as_worker(_socket(connection), handlers)
+    finally:
+        os._exit(1)
+
+
+def _serve_as_worker(
+    caller: socket.socket, handlers: Sequence[Handler], is_restarted: bool = False
+) -> NoReturn:
+    try:
         faulthandler.enable()
-        _enlarge_signal_stack(libc)
+        _enlarge_signal_stack(ctypes.CDLL(None))
         faulthandler.register(signal.SIGUSR1)
-        serve_calls(_socket(connection), handlers)
+        serve_calls(caller, handlers, owes_an_answer=is_restarted)
     finally:
         os._exit(1)
 

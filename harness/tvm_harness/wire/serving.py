@@ -38,10 +38,13 @@ def connection() -> socket.socket:
     return _connection
 
 
-def serve_calls(caller: socket.socket, handlers: Sequence[Handler]) -> None:
+def serve_calls(caller: socket.socket, handlers: Sequence[Handler], owes_an_answer: bool) -> None:
+    """A worker that has restarted owes the answer to the job that restarted it."""
     global _connection, _position
     _connection, _position = caller, Position()
     functions, requests = dict(handlers), caller.makefile("rb")
+    if owes_an_answer:
+        _answer({"result": None})
     while requests.peek(1):
         job, JobError.latest = pickle.load(requests), None
         try:

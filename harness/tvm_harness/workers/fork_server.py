@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tvm_harness.core.errors import InfrastructureError
+from tvm_harness.wire.cuda_driver import FULL_PRECISION, WITHOUT_INITIALISING
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.worker import Limits, Worker
 
@@ -43,7 +44,8 @@ class ForkServer:
             self._control, theirs = socket.socketpair()
             self._output = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as the process)
             self._scratch = Path(tempfile.mkdtemp(prefix="tvm-harness-"))
-            environment = {**os.environ, "PYTHONUNBUFFERED": "1", **_NO_THREADS, **self._variables}
+            environment = {**FULL_PRECISION, **os.environ, "PYTHONUNBUFFERED": "1", **_NO_THREADS}
+            environment |= {**WITHOUT_INITIALISING, **self._variables}
             with theirs:
                 self._process = subprocess.Popen(
                     [*self._command, str(theirs.fileno()), str(self._scratch)],

@@ -28,10 +28,6 @@ struct Properties {
   u64 memory;
 };
 
-Error start_error() {
-  return is_planted("old-driver") ? kOldDriver : is_planted("no-device") ? kNoDevice : kSuccess;
-}
-
 Error lack(const char *call) {
   report("lack", "", "the call %s", call);
   return kNotSupported;
@@ -46,6 +42,18 @@ Error empty_handle(void **handle) {
 extern "C" {
 Error cuDriverGetVersion(int *version) {
   *version = is_planted("old-driver") ? 12040 : 13000;
+  return kSuccess;
+}
+
+Error cuInit(u32) { return start_error(); }
+
+Error cuDeviceGetCount(int *count) {
+  *count = 1;
+  return is_initialised() ? start_error() : kNotInitialised;
+}
+
+Error cuDeviceGetPCIBusId(char *bus, int size, int) {
+  snprintf(bus, size, "0000:00:00.0");
   return kSuccess;
 }
 

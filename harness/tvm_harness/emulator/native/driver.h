@@ -11,6 +11,7 @@ enum Error {
   kSuccess = 0,
   kInvalidValue = 1,
   kOutOfMemory = 2,
+  kNotInitialised = 3,
   kOldDriver = 35,
   kBusy = 46,
   kNoDevice = 100,
@@ -38,7 +39,10 @@ bool is_planted(const char *fault);
 FORMATTED(3) void report(const char *kind, const char *kernel, const char *format, ...);
 // As on a GPU, a kernel's error is returned by a later call, and by all calls after it.
 extern Error sticky;
+// These two initialise the driver. As on a GPU, a child that is forked after that cannot use it.
+Error start_error();
 Error context_error();
+bool is_initialised();
 
 // memory.cc
 

@@ -16,6 +16,7 @@ const Wording kWordings[] = {
     {kSuccess, "CUDA_SUCCESS", "no error"},
     {kInvalidValue, "CUDA_ERROR_INVALID_VALUE", "invalid argument"},
     {kOutOfMemory, "CUDA_ERROR_OUT_OF_MEMORY", "out of memory"},
+    {kNotInitialised, "cudaErrorInitializationError", "initialization error"},
     {kOldDriver, "cudaErrorInsufficientDriver",
      "CUDA driver version is insufficient for CUDA runtime version"},
     {kBusy, "CUDA_ERROR_DEVICE_UNAVAILABLE", "CUDA-capable device(s) is/are busy or unavailable"},
@@ -40,6 +41,7 @@ const Wording &wording_of(Error error) {
 }  // namespace
 
 Error sticky = kSuccess;
+static pid_t initialised_by;
 
 const char *setting(const char *name) {
   const char *value = getenv((std::string("TVM_HARNESS_EMULATOR_") + name).c_str());
@@ -51,7 +53,15 @@ bool is_planted(const char *fault) {
   return planted == fault;
 }
 
-Error context_error() { return is_planted("busy") ? kBusy : sticky; }
+Error start_error() {
+  if (!initialised_by) initialised_by = getpid();
+  if (initialised_by != getpid()) return kNotInitialised;
+  return is_planted("old-driver") ? kOldDriver : is_planted("no-device") ? kNoDevice : kSuccess;
+}
+
+bool is_initialised() { return initialised_by == getpid(); }
+
+Error context_error() { return start_error() ? start_error() : is_planted("busy") ? kBusy : sticky; }
 
 void report(const char *kind, const char *kernel, const char *format, ...) {
   static std::set<std::string> told;

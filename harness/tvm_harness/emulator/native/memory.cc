@@ -222,7 +222,10 @@ Error cudaFreeHost(void *pointer) {
 
 Error cudaMemGetInfo(u64 *left, u64 *all) {
   *all = memory_size();
-  *left = *all - used;
+  // The other program takes more memory each time.
+  static u64 of_another_program;
+  if (is_planted("shared")) of_another_program += 100 << 20;
+  *left = *all - used - of_another_program;
   return context_error();
 }
 }

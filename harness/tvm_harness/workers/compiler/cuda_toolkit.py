@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 
 from tvm_harness.core.result import Failure, FailureError, Outcome
+from tvm_harness.emulator.interface import RUNTIME
+from tvm_harness.wire.nvcc_search import cuda_toolkits
 from tvm_harness.wire.nvcc_search import find_nvcc as find_nvcc
 from tvm_harness.workers.compiler.toolchain import output_of
 
@@ -23,6 +25,13 @@ def variables_for(nvcc: str, keeps_ptx: bool) -> dict[str, str]:
     flags = f"{os.environ.get('NVCC_APPEND_FLAGS', '')} -lineinfo --no-compress".strip()
     variables = {"PATH": path, "TVM_CUDA_COMPILE_MODE": "nvcc"}
     return variables | ({"NVCC_APPEND_FLAGS": flags} if keeps_ptx else {})
+
+
+def find_cuda_runtime() -> Path | None:
+    """NVIDIA's own runtime library."""
+    beside_nvcc = [Path(nvcc).resolve().parents[1]] if (nvcc := find_nvcc()) else []
+    toolkits = [*beside_nvcc, *map(Path, cuda_toolkits())]
+    return next((path for each in toolkits for path in each.glob(f"lib*/{RUNTIME}")), None)
 
 
 def identity_of(nvcc: str | None) -> tuple[str, str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from tvm_harness.core.errors import InfrastructureError
 from tvm_harness.core.record import to_json
 from tvm_harness.wire.build_spec import BoundModel
-from tvm_harness.wire.jobs import Import
+from tvm_harness.wire.jobs import Import, IsSafeToFork
 from tvm_harness.workers.compiler.environment import TvmEnvironment
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.worker import Limits, Worker, WorkerFailed
@@ -25,6 +25,8 @@ class _Holder:
     worker: Worker | None = None
     # Closing a holder kills its children, so it is not closed while it is in use.
     users: int = 0
+    # False once a user's importer has initialised CUDA in it.
+    can_fork: bool = True
     forking: threading.Lock = field(default_factory=threading.Lock)
 
     def close(self) -> None:
@@ -76,10 +78,16 @@ class ImportedModules:
 
     def _fork(self, holder: _Holder, log: Log, model: BoundModel) -> Worker | None:
         with holder.forking:
+            if not holder.can_fork:
+                return None
             try:
                 if holder.worker is None:
                     holder.worker = self._tvm.worker(log, self._limits)
                     holder.worker.call(Import(model))
+                    holder.can_fork = holder.worker.call(IsSafeToFork())
+                    if not holder.can_fork:
+                        holder.close()
+                        return None
                     holder.worker.become_fork_server()
                 return holder.worker.fork(log)
             except WorkerFailed as failed:

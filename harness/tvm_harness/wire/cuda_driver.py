@@ -1,0 +1,34 @@
+"""Sets up CUDA's driver, which the child of a process that has initialised it cannot use."""
+
+import ctypes
+import os
+
+DRIVER = "libcuda.so.1"
+NOT_INITIALISED = 3
+# TVM lets cuDNN and cuBLAS compute float32 in TF32, whose error no allowance includes.
+FULL_PRECISION = {"NVIDIA_TF32_OVERRIDE": "0"}
+# Without these, importing TVM beside PyTorch initialises the driver, and so does asking PyTorch
+# whether there is a GPU.
+WITHOUT_INITIALISING = {"TVM_FFI_DISABLE_TORCH_C_DLPACK": "1", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+_was_initialised = False
+
+
+def loaded_driver() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL(DRIVER, os.RTLD_NOLOAD)
+    except OSError:
+        return None
+
+
+def has_initialised_cuda() -> bool:
+    """Asking does not initialise it. A child inherits a yes from a parent that has asked."""
+    global _was_initialised
+    if not _was_initialised and (driver := loaded_driver()) is not None:
+        _was_initialised = driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0
+    return _was_initialised
+
+
+def was_forked_after_cuda() -> bool:
+    """Asking initialises the driver, if that is possible."""
+    driver = loaded_driver()
+    return driver is not None and driver.cuInit(0) == NOT_INITIALISED

@@ -1,6 +1,7 @@
 """Plain `--target=cuda` on a machine whose GPU is the emulated driver, with planted faults."""
 
 import json
+import math
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,9 @@ from tests.helpers.gpu import machine
 from tests.helpers.models import PRODUCT
 from tests.helpers.tools import needs_nvcc
 from tvm_harness.core.errors import UsageError
+from tvm_harness.devices.lease import Lease
 from tvm_harness.store.expectations import Expectations
+from tvm_harness.workers import locks
 from tvm_harness.workers.compiler import cuda_toolkit
 
 pytestmark = needs_nvcc
@@ -158,3 +161,50 @@ def test_bench_maps_a_gpus_kernels_to_nodes_beside_a_cpus(project, monkeypatch):
             ["a"],
             ["y"],
         ]
+
+
+# The input and the output. Over RPC, TVM's virtual machine also copies the input.
+@pytest.mark.parametrize(("device", "tensors"), [("local", 2), ("loopback", 3)])
+def test_a_shared_gpu_is_named_and_the_memory_is_the_runs_own(lab, device, tensors):
+    """The other program takes 100 MiB more whenever CUDA is asked for the free memory."""
+    lab.model("m", "g (float[1024,256] x) => (float[1024,256] y) { y = Relu(x) }")
+    lab.settings("latency.budget = 0.05")
+    result = lab.run(suite="latency", device=[device], **planted(lab, "shared"))
+    assert result.measurement.run_memory == tensors * 2**20
+    assert any("another program was using the GPU" in text for text in result.warnings)
+
+
+def test_timing_reserves_the_whole_gpu(lab, monkeypatch):
+    lab.model("relu")
+    lab.settings("latency.budget = 0.05")
+    sample, was_free = Lease.sample, []
+
+    def watching(*arguments):
+        parts = (f"gpu-0-{number}" for number in range(32))
+        was_free.append(not all(locks.was_held_since(name, math.inf) for name in parts))
+        return sample(*arguments)
+
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(Lease, "sample", watching)
+    result = lab.run(suite="latency", **machine(lab))
+    assert set(was_free) == {False}
+    assert not any("another program" in text for text in result.warnings)
+
+
+def test_an_architecture_that_dlight_does_not_know_gets_a_warning(lab):
+    lab.model("relu")
+    result = lab.run(target=["cuda -arch=sm_90a"], compile_only=True)
+    assert any("uses no tensor cores" in text for text in result.warnings)
+
+
+@pytest.mark.slow
+def test_a_float16_product_without_a_record_is_left_to_dlight(project):
+    """DLight imports TVM's tensor intrinsics, after the database was applied without them."""
+    project.model("relu", "g (float[4,64] x) => (float[4,64] y) { y = Relu(x) }")
+    graph = """g (float[4,64] x, float16[128,128] a) => (float[4,64] y, float16[128,128] z)
+        { y = Relu(x) z = MatMul(a, a) }"""
+    project.model("both", graph)
+    how = ("--target=cuda", f"--tvm-python={machine(project)['tvm_python']}", "--tuning-db=db")
+    assert project.cli("tune", "relu", "--trials=1", *how).returncode == 0
+    done = project.cli("check", "both", "--opt-level=tuned", "--compile-only", *how)
+    assert done.returncode == 0, done.stdout

@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 from collections.abc import Iterator
+from contextvars import ContextVar
 
 from tvm_harness.core.units import slug
 from tvm_harness.workers import locks
@@ -11,6 +12,7 @@ from tvm_harness.workers import locks
 _PARTS = 32
 # The memory of a process's CUDA context, and of the weights plus the tensors computed from them.
 _CONTEXT_BYTES, _COPIES_OF_WEIGHTS = 2**30, 4
+_has_whole_gpu = ContextVar("has_whole_gpu", default=False)
 
 
 def share_needed(weight_bytes: int, gpu_bytes: int) -> float:
@@ -20,6 +22,15 @@ def share_needed(weight_bytes: int, gpu_bytes: int) -> float:
 
 @contextlib.contextmanager
 def share_of_the_gpu(share: float) -> Iterator[None]:
-    name = f"gpu-{slug(os.environ.get('CUDA_VISIBLE_DEVICES', '0').partition(',')[0])}"
-    with locks.some_of(name, min(max(math.ceil(share * _PARTS), 1), _PARTS), _PARTS):
+    """A thread that has the whole GPU already takes its shares from that."""
+    if _has_whole_gpu.get():
         yield
+        return
+    name = f"gpu-{slug(os.environ.get('CUDA_VISIBLE_DEVICES', '0').partition(',')[0])}"
+    wanted = min(max(math.ceil(share * _PARTS), 1), _PARTS)
+    with locks.some_of(name, wanted, _PARTS):
+        token = _has_whole_gpu.set(wanted == _PARTS)
+        try:
+            yield
+        finally:
+            _has_whole_gpu.reset(token)

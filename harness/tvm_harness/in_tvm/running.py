@@ -81,9 +81,9 @@ def identify(job: jobs.Identify) -> jobs.Hardware:
 
 
 def read_memory(job: jobs.ReadMemory) -> jobs.Memory | None:
-    if _kind == "cuda" and (free := device.available_global_memory):
-        used = int(device.total_global_memory - free)
-        return jobs.Memory(used, used, used)  # TVM's pool never releases memory
+    if _kind == "cuda":
+        counted = [int(word) for word in str(load_probe(job.probe)["gpu_memory"]()).split()]
+        return jobs.Memory(counted[0], counted[1], counted[0]) if counted else None
     if _kind != "llvm":
         return None
     status = str(load_probe(job.probe)["status"]())
@@ -161,10 +161,12 @@ def _why_no_gpu(has_back_end: bool) -> JobError:
     if is_here and _kind == "cuda" and (problem := cuda_runtime.first_problem()):
         return problem
     if has_back_end:
-        text = f"its runtime finds no {_kind} device"
-        return JobError(
-            Cause.DEVICE, text, "check that its GPU's driver is compatible with that runtime"
-        )
+        advice = "check that its GPU's driver is compatible with that runtime"
+        if _kind == "cuda":
+            advice += (
+                ", and use `tvm-harness serve`, since TVM's own server loses the GPU beside PyTorch"
+            )
+        return JobError(Cause.DEVICE, f"its runtime finds no {_kind} device", advice)
     if is_here:
         # TVM hides the reason at import time, so load the library again to see it.
         try:

@@ -24,9 +24,9 @@ def sample(job: jobs.Sample) -> jobs.Sampled:
     measure = running.load_probe(job.probe)["sample"]
     remote.begin("run", None)
     answer = measure(*_timed[job.name], job.warm_up_runs, job.runs, job.count)
-    *samples, waited, runnable = map(int, str(answer).split())
+    *samples, waited, runnable, gpu_processes = map(int, str(answer).split())
     seconds = [max(taken, 1) * _NANOSECOND / job.runs for taken in samples]
-    return jobs.Sampled(seconds, waited * _NANOSECOND, runnable)
+    return jobs.Sampled(seconds, waited * _NANOSECOND, runnable, gpu_processes)
 
 
 def wait_until_idle(job: jobs.WaitUntilIdle) -> None:

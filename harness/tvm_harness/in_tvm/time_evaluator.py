@@ -1,7 +1,8 @@
 """Times single kernels with TVM's evaluator, which runs on the device and synchronises it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -37,12 +38,12 @@ def compare_candidates(job: jobs.CompareCandidates) -> float | None:
     """Both are timed in turn, so that a change in the machine's load affects them alike."""
     libraries = [running.load_library(path) for path in (job.library, job.best_library)]
     remote.begin("run", None)
-    pairs, results = zip(job.arguments.dtypes, job.arguments.shapes, strict=True), []
-    values = [_random_argument(*pair, _safe_integer(job.arguments)) for pair in pairs]
+    random = partial(_random_argument, safe_integer=_safe_integer(job.arguments))
+    results = []
     for library in libraries:
-        arguments = [tvm.runtime.tensor(value, running.device) for value in values]
+        arguments = _arguments_for(job.arguments, random)
         library["main"](*arguments)
-        results.append([argument.numpy() for argument in arguments])
+        results.append([each.numpy() for each in arguments if not isinstance(each, int)])
     if not all(map(_are_alike, *results)):
         return None
     evaluators = [
@@ -54,6 +55,15 @@ def compare_candidates(job: jobs.CompareCandidates) -> float | None:
         new, old = [min(each(*arguments).results) for each in evaluators[::step]][::step]
         ratios.append(new / old)
     return float(np.median(ratios))
+
+
+def _arguments_for(
+    wanted: jobs.KernelArguments, make: Callable[[str, Sequence[int]], Any]
+) -> list[Any]:
+    return [
+        shape[0] if dtype == jobs.SIZE else tvm.runtime.tensor(make(dtype, shape), running.device)
+        for dtype, shape in zip(wanted.dtypes, wanted.shapes, strict=True)
+    ]
 
 
 def _safe_integer(arguments: jobs.KernelArguments) -> int:
@@ -81,12 +91,13 @@ def _are_alike(first: Any, second: Any) -> bool:
 
 def _time_kernel(library: Any, name: str, wanted: jobs.KernelArguments) -> float:
     remote.begin("run", None)
-    # 0.5 is safe to divide by, and is not slow to compute with.
-    values = [
-        np.full(shape, 0.5 if "float" in dtype.name else _safe_integer(wanted), dtype)
-        for dtype, shape in zip(map(tensors.dtype_named, wanted.dtypes), wanted.shapes, strict=True)
-    ]
-    arguments = [tvm.runtime.tensor(value, running.device) for value in values]
+
+    def uniform(dtype_name: str, shape: Sequence[int]) -> Any:
+        # 0.5 is safe to divide by, and is not slow to compute with.
+        value = 0.5 if "float" in dtype_name else _safe_integer(wanted)
+        return np.full(shape, value, tensors.dtype_named(dtype_name))
+
+    arguments = _arguments_for(wanted, uniform)
 
     def best_of(count: int) -> float:
         evaluator = library.time_evaluator(name, running.device, 1, count, min_repeat_ms=1)

@@ -6,7 +6,6 @@ from tvm_harness.core.case import Case
 from tvm_harness.core.evidence import Part, Unchecked
 from tvm_harness.core.measurement import Baseline
 from tvm_harness.core.result import DEFAULT_SUITE, Failure, Outcome
-from tvm_harness.core.settings import Settings
 from tvm_harness.devices.emulated import NO_TIMINGS
 from tvm_harness.failures.gate_status import NOT_TVM_FAULTS
 from tvm_harness.matrix.levels import FAST
@@ -24,8 +23,7 @@ from tvm_harness.workers.log import Log
 
 def _select(session: Session, matrix: Matrix, usual: Selection) -> Selection:
     """Add `fast` to the default levels, since it is the build that a user would ship."""
-    has_defaults = session.config.project.settings.opt_levels == Settings().opt_levels
-    if matrix.has_stated_levels or not has_defaults:
+    if matrix.has_stated_levels or session.config.project.settings.opt_levels is not None:
         return usual
     return replace(usual, implicit_levels=matrix.find_levels([FAST]))
 

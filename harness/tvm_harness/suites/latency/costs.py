@@ -55,7 +55,7 @@ def with_run_memory(
     pair: BuildPair, measured: Measurement, note: Callable[[str], None]
 ) -> Measurement:
     """Add the memory of a run, and its growth since the old build."""
-    if measured.fingerprint.emulated:
+    if measured.fingerprint.emulated and not measured.fingerprint.gpu:
         return measured  # the figure would include the emulator's own memory
     session, old = pair.session, pair.old
 
@@ -75,7 +75,7 @@ def with_run_memory(
     if was is None or now is None:
         note("the memory of a run was not compared, because one build's is unknown")
     elif _memory_growth(was, now, threshold):
-        # A GPU's figure includes other programs, so a growth must show twice.
+        # A process's resident memory varies a little, so a growth must show twice.
         now = min(now, memory_of(pair.library, device) or now)
     growth = tuple(filter(None, [_memory_growth(was, now, threshold)]))
     return replace(measured, run_memory=now, growth=growth)

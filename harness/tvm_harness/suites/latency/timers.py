@@ -12,6 +12,8 @@ from tvm_harness.wire.words import plural
 _WARM_UP_SECONDS, _WARM_UP_SAMPLES = 0.05, 5
 # The machine is busy if a model waits for a core, or other threads occupy its cores, this much.
 _BUSY_WAITING, _BUSY_CORES = 0.1, 0.25
+# For less of the time than this, the other process may be an earlier worker that is still exiting.
+_SHARED_GPU = 0.2
 
 
 class MachineLoad:
@@ -20,7 +22,7 @@ class MachineLoad:
     def __init__(self, leases: int = 1) -> None:
         """The idle threads of each further lease keep spinning, and are not other programs."""
         self._leases = leases
-        self._seconds = self._waited = self._others = 0.0
+        self._seconds = self._waited = self._others = self._gpu_shared = 0.0
 
     def add(self, sampled: Sampled, runs: int, threads: int) -> None:
         seconds = sum(sampled.seconds) * runs
@@ -28,10 +30,17 @@ class MachineLoad:
         self._waited += min(sampled.waited_seconds, seconds)
         own = 1 + self._leases * (threads - 1)
         self._others += max(sampled.runnable - own, 0) * seconds
+        if sampled.gpu_processes > self._leases:
+            self._gpu_shared += seconds
 
     def warning(self, device: DeviceFingerprint) -> str | None:
         if not self._seconds:
             return None
+        if self._gpu_shared >= _SHARED_GPU * self._seconds:
+            return (
+                "another program was using the GPU, so its times may be too long; "
+                "nvidia-smi lists the programs"
+            )
         waiting, others = self._waited / self._seconds, self._others / self._seconds
         if waiting >= _BUSY_WAITING:
             cause = f"the model waited for a core about {round(waiting, 1):.0%} of the time"

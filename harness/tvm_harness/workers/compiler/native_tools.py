@@ -15,6 +15,7 @@ from tvm_harness.emulator import interface
 from tvm_harness.emulator.libraries import NotCompiled, build_driver
 from tvm_harness.store.cache import Cache
 from tvm_harness.wire.jobs import Installation
+from tvm_harness.workers.compiler.cuda_toolkit import find_cuda_runtime
 from tvm_harness.workers.compiler.environment import TvmEnvironment
 from tvm_harness.workers.compiler.toolchain import linker_for, output_of
 
@@ -40,14 +41,15 @@ class NativeTools:
     def emulator_variables(self) -> dict[str, str]:
         """The environment variables that make a program load the emulated CUDA driver."""
         compiler = linker_for(LOCAL, platform.machine())
+        real_runtime = find_cuda_runtime()
 
         def build(folder: Path) -> None:
             try:
-                build_driver(compiler, folder)
+                build_driver(compiler, folder, real_runtime)
             except NotCompiled as error:
                 raise InfrastructureError(f"the emulated GPU cannot be built: {error}") from None
 
-        key = ("emulator", compiler, output_of(*compiler, "--version"))
+        key = ("emulator", real_runtime, compiler, output_of(*compiler, "--version"))
         driver = self._cache.get("native", key, type(None), build).folder
         return interface.variables(compiler, driver, self._cache.folder_of("translations"))
 
@@ -80,7 +82,7 @@ def _build_probe(linker: Sequence[str], tvm: Installation, output: Path) -> None
     files = sorted(_SOURCES.glob("probe/*.c"))
     sources = [word for file in files for word in ("-x", "c", str(file))]
     options = ["-shared", "-fPIC", "-O2", "-ffp-contract=fast"]
-    _run([*linker, *options, *includes, *sources, "-o", str(output)])
+    _run([*linker, *options, *includes, *sources, "-ldl", "-o", str(output)])
 
 
 def _build_model_runner(

@@ -23,5 +23,8 @@ SHARED int wait_for_device(TVMFFIAny device);
 SHARED int find_function(TVMFFIAny module, const char* name, TVMFFIAny* function);
 SHARED void release(TVMFFIAny object);
 
+// How many processes compute on this CUDA device, including this one. Zero if that is unknown.
+SHARED unsigned gpu_processes(int device);
+
 // The name under which a virtual machine holds its model with the inputs bound.
 #define TIMED "timed"

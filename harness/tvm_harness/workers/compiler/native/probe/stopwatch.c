@@ -29,7 +29,7 @@ static int run(TVMFFIAny model, TVMFFIAny device, int64_t runs) {
 
 // Takes the virtual machine, the device, the warm-up runs, the runs in a sample, and the number of
 // samples. Gives the nanoseconds of each sample, the nanoseconds that this thread waited for a
-// core, and how many of the system's threads were runnable at the end.
+// core, how many of the system's threads were runnable at the end, and the GPU's processes.
 EXPORTED(sample) {
   TVMFFIAny model, device = arguments[1];
   int error = find_function(arguments[0], TIMED, &model);
@@ -42,7 +42,8 @@ EXPORTED(sample) {
     append("%lld ", (long long)(nanoseconds() - start));
   }
   append("%lld ", waited_for_a_core() - waited);
-  append("%lld", number_in("/proc/loadavg", "%*s %*s %*s %lld"));
+  append("%lld ", number_in("/proc/loadavg", "%*s %*s %*s %lld"));
+  append("%u", device.v_device.device_type == kDLCUDA ? gpu_processes(device.v_device.device_id) : 0);
   release(model);
   if (error) discard_text();
   return error ? error : give_text(result);

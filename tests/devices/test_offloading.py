@@ -12,6 +12,15 @@ TARGET = "--target=cuda -libs=cudnn,cublas"
 NETWORK = """g (float[1,2,4,4] x, float[3,2,1,1] w, float[48,5] v) => (float[1,5] y) {
     [stem] c = Conv(x, w) t = Tanh(c) f = Flatten(t) [head] y = MatMul(f, v) }"""
 
+MISHANDLED = """g (float[1,2,4,4] x, float[N,2,4,4] batch, float[2,2,3,3] w, float[1,2,4,4] r,
+        float[1,2,1,1] b, float[4,8] p, float[8,8] q, float one)
+        => (float[1,2,4,4] a, float[?,?,?,?] u, float[?,?,?,?] s, float[4,8] m, float[?,?,?,?] ok) {
+    [residual] c = Conv<pads=[1,1,1,1]>(x, w) a = Add(c, r)
+    [uneven] u = Conv<pads=[0,0,1,1]>(x, w)
+    [symbolic] s = Conv(batch, w)
+    [scalar] t = MatMul(p, q) m = Add(t, one)
+    [biased] d = Conv(x, w) ok = Add(d, b) }"""
+
 
 @pytest.fixture
 def check(project, monkeypatch):
@@ -33,6 +42,15 @@ def test_the_build_calls_the_libraries_and_names_their_layers(project, check):
         ]
         assert "offloaded 2 layers" in case["notes"][0]
         assert not case["build"].get("needs")
+
+
+@needs_nvcc
+def test_what_the_libraries_runtimes_mishandle_is_left_to_tvm(project, check):
+    project.model("m", MISHANDLED)
+    (case,) = json.loads(check("m", "--opt-level=2", "--json").stdout)["cases"]
+    assert case["outcome"] == "pass", case["failure"]
+    patterns = sorted(layer.rpartition(" as ")[2] for layer in case["build"]["offloaded"])
+    assert patterns == ["cublas.matmul", "cudnn.conv2d.nhwc_ohwi", "cudnn.conv2d.nhwc_ohwi_bias"]
 
 
 @needs_nvcc

@@ -21,8 +21,8 @@ and their errors. A row with no cause shows the failure's message instead.
 "Plain" says whether `tvm.compile` meets the defect with no optional pass. It is empty if no short
 test could show that. `tvm-harness triage NAME` writes a report for any row.
 
-The CUDA defects come from [the emulated GPU](cuda.md#the-emulated-gpu), at levels 0 and 2. None has
-been seen on a real GPU.
+The CUDA defects come from [the emulated GPU](cuda.md#the-emulated-gpu), at levels 0 and 2. These
+graphs have not been run on a real GPU.
 """
 _SECTIONS = _IN_PASSES, _IN_MORE_PASSES, _WRONG, _NOT_IMPORTED, _NOT_BUILT, _ON_CUDA = (
     "In the passes of levels 1 to 3",

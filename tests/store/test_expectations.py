@@ -55,7 +55,7 @@ def test_what_is_not_tvms_fault_is_never_expected(tmp_path):
     [
         ("format = 1\n[[expect", "not valid TOML"),
         ("format = 1\n<<<<<<< HEAD\n=======\n>>>>>>> other\n", "merge-conflict"),
-        ("format = 4\nnovelty = 1\n", "newer"),
+        ("format = 5\nnovelty = 1\n", "newer"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_not_overwritten(lab, text, cause):
@@ -152,3 +152,20 @@ def test_format_2_still_opens(tmp_path):
         Status.KNOWN,
         Status.DIFFERENT,
     ]
+
+
+@pytest.mark.parametrize(
+    ("arch", "expected"),
+    [("sm_87", "known-failure"), ("sm_90a", "new-failure"), ("sm_120", "new-failure")],
+)
+def test_an_entry_of_format_4_applies_to_its_architectures(arch, expected):
+    seen = result(target="cuda", target_kind="cuda", arch=arch)
+    assert status(DATA / "format-4", seen) == expected
+
+
+def test_accepting_a_result_keeps_the_entry_of_other_architectures(tmp_path):
+    shutil.copytree(DATA / "format-4/expectations", tmp_path / "expectations")
+    on_a_gpu = {"target": "cuda", "target_kind": "cuda"}
+    Expectations(tmp_path).update([newer := result("crash", arch="sm_90", **on_a_gpu)])
+    assert status(tmp_path, newer) == "known-failure"
+    assert status(tmp_path, result(arch="sm_80", **on_a_gpu)) == "known-failure"

@@ -1,5 +1,6 @@
 """A known failure, and the case that it applies to."""
 
+import re
 from typing import Annotated
 
 from msgspec import Meta
@@ -12,6 +13,18 @@ from tvm_harness.wire.releases import Release, release_of
 LATEST: Release = (10**6, 0)
 # One release, or a range such as `0.26..0.27` or `0.26..`.
 Releases = Annotated[str, Meta(pattern=r"^\d+\.\d+(\.\.(\d+\.\d+)?)?$")]
+
+
+# One CUDA architecture, or a range such as `sm_75..sm_87` or `sm_89..`.
+Architectures = Annotated[str, Meta(pattern=r"^(sm_\d+(\.\.(sm_\d+)?)?)?$")]
+
+
+def includes_arch(architectures: str, arch: str) -> bool:
+    """An empty range includes every target."""
+    if not (architectures and arch):
+        return not architectures
+    number, first, *last = map(int, re.findall(r"\d+", f"{arch} {architectures}"))
+    return number >= first and (architectures.endswith("..") or number <= max([first, *last]))
 
 
 def ends_of(releases: str) -> tuple[Release, Release]:
@@ -28,11 +41,12 @@ class Setup(Record, frozen=True):
     target: str
     device: str
     is_emulated_gpu: bool
+    arch: str = ""
 
     @staticmethod
     def of(result: CaseResult) -> "Setup":
         where = (result.target_kind, result.target, result.device, result.is_of_emulated_gpu)
-        return Setup(release_of(result.tvm_version), *where)
+        return Setup(release_of(result.tvm_version), *where, result.arch)
 
     @property
     def named_device(self) -> str:
@@ -85,6 +99,8 @@ class Expectation(Record, frozen=True):
     # The input set on which it stops, if that is not the first. A mismatch has it in `outputs`.
     input_set: str = ""
     then: tuple[FurtherFailure, ...] = ()
+    # The CUDA architectures that it is limited to, if any.
+    arch: str = ""
 
     @property
     def releases(self) -> str:

@@ -26,7 +26,7 @@ def status_of(result: CaseResult, known: Sequence[Expectation]) -> tuple[Status,
     if expected is None or expected.outcome is Outcome.PASS:
         if result.outcome is Outcome.PASS:
             return Status.OK, None
-        elsewhere = [e.releases for e in known if _is_met(e, result) and not e.device]
+        elsewhere = [e.releases for e in known if _is_met(e, result) and not (e.device or e.arch)]
         if elsewhere and expected is None:
             return Status.NEW, f"new failure on this TVM; it is known on {', '.join(elsewhere)}"
         return Status.NEW, "new failure"
@@ -85,6 +85,7 @@ def accept(result: CaseResult, known: Sequence[Expectation]) -> list[Expectation
         device,
         outputs=outputs,
         emulated=result.is_of_emulated_gpu,
+        arch=old.arch if old else "",
         input_set=failure.input_set if failure and not failure.outputs else "",
         then=tuple(
             dict.fromkeys(

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from tvm_harness.core.expectation import Expectation, Setup
+from tvm_harness.core.expectation import Expectation, Setup, includes_arch
 from tvm_harness.core.result import Outcome
 from tvm_harness.wire.releases import Release
 
@@ -12,18 +12,20 @@ _BEFORE_LOWERING = ("import |", "passes |")
 
 
 def applicable(setup: Setup, known: Iterable[Expectation]) -> Expectation | None:
-    """The most specific wins: by device, by whether the GPU is emulated, then by target."""
+    """The most specific wins: by device, architecture, whether the GPU is emulated, and target."""
     found = [
         e
         for e in known
         if e.first <= setup.release <= e.last
         if e.key.target in (setup.target_kind, setup.target) and e.device in ("", setup.device)
+        if includes_arch(e.arch, setup.arch)
         # For a real GPU, only the emulator's failures count as expectations.
         if setup.is_emulated_gpu or not e.emulated or e.outcome.is_defect
     ]
 
-    def closeness(e: Expectation) -> tuple[str, bool, bool]:
-        return e.device, e.emulated == setup.is_emulated_gpu, e.key.target == setup.target
+    def closeness(e: Expectation) -> tuple[str, bool, bool, bool]:
+        is_alike = e.emulated == setup.is_emulated_gpu
+        return e.device, bool(e.arch), is_alike, e.key.target == setup.target
 
     return max(found, key=closeness, default=None)
 
@@ -33,7 +35,7 @@ def on_every_target(setup: Setup, known: Iterable[Expectation]) -> list[Expectat
 
     Such a failure comes before the target's lowering, or is the same on two kinds of target.
     """
-    defects = [e for e in known if e.outcome.is_defect]
+    defects = [e for e in known if e.outcome.is_defect and not e.arch]
     found = [e for e in defects if e.first <= setup.release <= e.last]
 
     def kinds_with(one: Expectation) -> set[str]:

@@ -7,7 +7,14 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from tvm_harness.core.expectation import CaseKey, Expectation, FurtherFailure, Releases, ends_of
+from tvm_harness.core.expectation import (
+    Architectures,
+    CaseKey,
+    Expectation,
+    FurtherFailure,
+    Releases,
+    ends_of,
+)
 from tvm_harness.core.record import TomlRecord
 from tvm_harness.core.result import CaseResult, Outcome, WrongOutput
 from tvm_harness.failures.expectations import accept, borrowed, general_first, status_of
@@ -15,7 +22,7 @@ from tvm_harness.store import files
 from tvm_harness.store.toml_text import as_toml, comments_by_entry
 
 # A file is written in the oldest format that can hold it: see `_format_for`.
-FORMAT = 3
+FORMAT = 4
 _UNJUDGED = (Outcome.NO_REFERENCE, Outcome.UNSUPPORTED)
 ExpectationTable = dict[CaseKey, list[Expectation]]
 
@@ -30,6 +37,7 @@ class _ExpectationEntry(TomlRecord, frozen=True, kw_only=True, omit_defaults=Tru
     sizes: str = ""
     prepare: str = ""
     device: str = ""
+    arch: Architectures = ""
     emulated: bool = False
     tvm: Releases
     outcome: Outcome
@@ -136,6 +144,7 @@ def _known(
             entry.emulated,
             entry.input_set,
             entry.then,
+            entry.arch,
         )
         for model in entry.models:
             for level in map(str, entry.levels):
@@ -162,6 +171,8 @@ def _render(preamble: str, known: ExpectationTable) -> str:
 
 
 def _format_for(entry: Expectation) -> int:
+    if entry.arch:
+        return 4
     has_extent = entry.input_set or entry.then or any(each.elements for each in entry.outputs)
     if has_extent or entry.outcome is Outcome.NONDETERMINISTIC:
         return 3
@@ -176,6 +187,7 @@ def _block(expectation: Expectation, models: list[str], levels: tuple[str, ...])
         sizes=expectation.key.sizes,
         prepare=expectation.key.prepare,
         device=expectation.device,
+        arch=expectation.arch,
         emulated=expectation.emulated,
         tvm=expectation.releases,
         outcome=expectation.outcome,

@@ -14,7 +14,7 @@ FUNCTIONS = {"Exp": np.exp, "Sigmoid": special.expit, "Tanh": np.tanh, "Erf": sp
 LARGEST_ERRORS = {"Exp": 2, "Sigmoid": 4, "Tanh": 7, "Erf": 8}
 
 
-@pytest.mark.parametrize("target", [pytest.param("llvm", marks=pytest.mark.slow), "native"])
+@pytest.mark.parametrize("target", [pytest.param("llvm", marks=pytest.mark.integration), "native"])
 def test_errors_and_special_values(lab, target):
     outputs = ", ".join(f"float[{len(INPUTS)}] {name}_" for name in FUNCTIONS)
     nodes = " ".join(f"{name}_ = {name}(x)" for name in FUNCTIONS)

@@ -64,10 +64,14 @@ SIZES_THAT_ARE_SUMS = [
         <int64 axis = {0}> { y = Conv(x, v) z = CumSum(u, axis) }""",
     "g (float[2,N,4,4] x, float[4,N,1,N] v) => (float[?,?,?,?] y) { y = Conv(x, v) }",
 ]
-NOT_REWRITTEN = """g (float[1,1,3,3] x) => (float[1,1,3,3] a, float[1,1,5,5] b, float[1,1,5,5] c) {
+NOT_REWRITTEN = """g (float[1,1,3,3] x) => (float[1,1,3,3] a, float[1,1,5,5] b) {
     a = LeakyRelu<alpha=2.0>(x)
-    b = ConvTranspose<dilations=[2,2]>(x, w1x1x2x2)
-    c = ConvTranspose<strides=[2,2]>(x, w1x1x1x1) }"""
+    b = ConvTranspose<dilations=[2,2]>(x, w1x1x2x2) }"""
+# The stride is larger than the window, divides it along one axis, and leaves a remainder.
+WINDOWS = """g (float[2,4,3,4] x) => (float[?,?,?,?] a, float[?,?,?,?] b, float[?,?,?,?] c) {
+    a = ConvTranspose<strides=[2,3], output_padding=[1,2], group=2>(x, w4x3x1x2)
+    b = ConvTranspose<strides=[2,3], pads=[3,0,2,4], group=4>(x, w4x1x4x5)
+    c = ConvTranspose<strides=[4,4], pads=[3,3,3,3], output_padding=[1,1]>(x, w4x1x9x9) }"""
 WHOLE = "every kernel has a schedule, so 0% of the time is in unscheduled kernels"
 
 
@@ -101,6 +105,13 @@ def test_a_rewrite_is_left_out_where_it_would_not_be_exact(lab):
     assert {"ConvTransposeToConv", "ActivationsToMinMax"}.isdisjoint(changed_by)
 
 
+def test_an_infinite_pixel_of_a_transposed_convolution_reaches_only_its_window(lab):
+    pixels = np.ones((2, 4, 3, 4), np.float32)
+    pixels[0, 1, 1, 2] = np.inf
+    np.savez(lab.root / "models/m.inputs.npz", x=pixels)
+    assert "ConvTransposeToConv" in check(lab, WINDOWS, target=["native"]).build.changed_by
+
+
 def test_a_clip_whose_bounds_are_attributes(lab):
     model = parse("g (float[64] x) => (float[64] y) { y = Clip<min=-0.25, max=0.5>(x) }")
     model.opset_import[0].version = 10
@@ -120,17 +131,17 @@ def test_a_batch_of_stored_matrices_is_packed(lab):
     assert "PackWeights" in check(lab, text, target=["native"]).build.changed_by
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 def test_kernels_that_are_hard_to_lower(lab):
     assert "VectorizeActivations" in check(lab, HARD_TO_LOWER, target=["native"]).build.changed_by
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 def test_a_size_that_is_an_expression(lab):
     assert WHOLE in check(lab, SHRINKING, dim=["N=7"]).notes
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 @pytest.mark.parametrize("text", SIZES_THAT_ARE_SUMS, ids=["transposed", "fused"])
 def test_a_size_that_is_a_sum(lab, text):
     check(lab, text, target=["native"], dim=["N=3"])
@@ -145,38 +156,38 @@ def test_one_and_three_dimensions(lab):
     assert WHOLE in check(lab, OTHER_RANKS).notes
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 @pytest.mark.parametrize("text", [CONVOLUTIONS, ATTENTION, QUANTIZED], ids=range(3))
 def test_with_sse2(lab, text):
     assert WHOLE in check(lab, text).notes
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 def test_a_fixed_size_that_no_tile_divides(lab):
     result = check(lab, ATTENTION, target=["native"], dim=["B=1", "T=197"], prepare="bind")
     assert result.threads >= 2
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 def test_one_symbolic_build_is_right_at_every_size(lab):
     lab.model("m", with_weights(ATTENTION))
     assert lab.run(levels="fast", suite="sizes").outcome == "pass"
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 @pytest.mark.parametrize("name", ["ConvertLayout", "PackWeights", "ScheduleKernels"])
 def test_any_pass_can_be_left_out(lab, name):
     assert name not in check(lab, CONVOLUTIONS, f"fast-no-{name}").build.changed_by
 
 
 @needs_arm_tools
-@pytest.mark.slow
+@pytest.mark.integration
 @pytest.mark.parametrize("text", [CONVOLUTIONS, ATTENTION, QUANTIZED], ids=range(3))
 def test_on_aarch64(lab, text):
     assert check(lab, text, device=["qemu-aarch64"], target=["native"]).emulated
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 @pytest.mark.parametrize("text", [CONVOLUTIONS, ATTENTION, QUANTIZED], ids=range(3))
 def test_under_the_previous_tvm(lab, old_python, text):
     assert WHOLE in check(lab, text, tvm_python=old_python).notes
@@ -189,7 +200,7 @@ def test_it_builds_for_avx512_without_such_a_cpu(lab):
     assert result.build.unscheduled == ()
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 def test_it_is_deterministic(lab):
     first, second = (check(lab, QUANTIZED, no_cache=True).build for _ in range(2))
     assert not second.cached
@@ -206,13 +217,13 @@ def test_kernels_that_divide_by_integers_are_timed_too(lab):
     assert 0 < check(lab, DIVIDED).unscheduled_share < 1
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 def test_an_activation_of_a_bfloat16_input(lab):
     session, (case,) = lab.open("onnx.geglu_bfloat16_expanded", "fast", select=CONFORMANCE)
     assert lab.results_of(session, [case], "conformance")[0].outcome == "pass"
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 @needs_nvcc
 def test_on_a_gpu_it_is_level_two_and_says_so(lab):
     lab.model("m")

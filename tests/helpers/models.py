@@ -18,6 +18,12 @@ NO_REFERENCE = onnx.parser.parse_model(
     '<ir_version: 10, opset_import: ["" : 18, "z" : 1]> g (float x) => (float y) {y = z.Foo(x)}'
 )
 NON_ZERO = "g (float[6] x) => (int64[1,?] y) { r = Relu(x) y = NonZero(r) }"
+# It rounds to whole numbers, unless a compiler simplifies it to `y = x`.
+ROUNDING = """g (float[64] x) => (float[64] y) <float c = {12582912}>
+    { a = Add(x, c) y = Sub(a, c) }"""
+# Generated inputs never have this token, so its output is empty.
+NO_MASK_TOKEN = """g (int64[8] ids) => (int64[1,?] y) <int64 token = {103}>
+    { a = Equal(ids, token) y = NonZero(a) }"""
 SIGMOID = "g (float[4] x) => (float[4] y) { y = Sigmoid(x) }"
 CLAMPED = "g (float[4] x) => (float[4] y) <float top = {TOP}> { r = Relu(x) y = Min(r, top) }"
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import tvm
 from tvm import relax
 
+from tvm_harness.in_tvm.fast.barriers import with_barriers
 from tvm_harness.wire.build_spec import IS_SCHEDULED
 from tvm_harness.wire.worker_errors import Cause, JobError
 
@@ -24,19 +25,23 @@ _FAILED_SECONDS = 1e9
 
 def with_intrinsics(action: Callable[[], T]) -> T:
     """Importing TVM's tensor intrinsics takes half a minute, so it is done only on demand."""
-    stand_in = types.ModuleType(_INTRINSICS)
-    sys.modules.setdefault(_INTRINSICS, stand_in)
+    if _INTRINSICS in sys.modules:
+        return action()
+    sys.modules[_INTRINSICS] = types.ModuleType(_INTRINSICS)
     try:
         return action()
     except (ValueError, RuntimeError) as error:
-        if "TensorIntrin" not in str(error) or hasattr(sys.modules[_INTRINSICS], "__file__"):
+        if "TensorIntrin" not in str(error):
             raise
-    del sys.modules[_INTRINSICS]
+    finally:
+        # DLight imports parts of the real package later.
+        del sys.modules[_INTRINSICS]
     importlib.import_module(_INTRINSICS)
     return action()
 
 
-def apply_database(module: Any, target: Any, folder: str) -> Any:
+def apply_database(module: Any, target: Any, folder: str, is_fast: bool) -> Any:
+    """`is_fast` says that the records are for the kernels of `fast`."""
     from tvm.s_tir import meta_schedule
 
     with tempfile.TemporaryDirectory() as copy:
@@ -44,7 +49,9 @@ def apply_database(module: Any, target: Any, folder: str) -> Any:
         before = scheduled_kernels(module)
 
         def apply() -> Any:
-            with meta_schedule.database.JSONDatabase(work_dir=copy):
+            with meta_schedule.database.JSONDatabase(work_dir=copy) as database:
+                if is_fast:
+                    return _replay_with_barriers(module, database, target)
                 return relax.transform.MetaScheduleApplyDatabase()(module)
 
         try:
@@ -57,9 +64,24 @@ def apply_database(module: Any, target: Any, folder: str) -> Any:
     return module
 
 
+def _replay_with_barriers(module: Any, database: Any, target: Any) -> Any:
+    """A record names the plain kernel, but its schedule inlines operators into each other."""
+    from tvm.s_tir.meta_schedule.tune_context import _normalize_mod
+
+    module = module.clone()
+    for name, kernel in module.functions_items():
+        if not isinstance(kernel, tvm.tirx.PrimFunc):
+            continue
+        if record := database.query_tuning_record(_normalize_mod(kernel), target, name.name_hint):
+            schedule = tvm.s_tir.Schedule(with_barriers(kernel))
+            record.trace.apply_to_schedule(schedule, remove_postproc=False)
+            module[name] = schedule.mod["main"].with_attr(IS_SCHEDULED, True)
+    return module
+
+
 def check_target(folder: Path, target: Any) -> None:
     wanted = json.loads(str(target))
-    for record in _json_lines(folder / _RECORDS):
+    for record in _json_lines(folder / _RECORDS, _is_record):
         if record[1][2] and not _are_same_targets(record[1][2], wanted):
             theirs, ours = _target_identity(record[1][2]), _target_identity(wanted)
             text = f"{folder}: the database was tuned for another target: {theirs}, not {ours}"
@@ -83,26 +105,54 @@ def _copy_valid_records(folder: Path, copy: Path, target: Any) -> int:
         text = f"{folder}: there is no tuning database"
         raise JobError(Cause.BAD_INPUT, text, "make one with `tvm-harness tune`")
     records = [
-        r for r in _json_lines(folder / _RECORDS) if r[1][1] and max(r[1][1]) < _FAILED_SECONDS
+        r
+        for r in _json_lines(folder / _RECORDS, _is_record)
+        if r[1][1] and max(r[1][1]) < _FAILED_SECONDS
     ]
     if not records:
         text = f"{folder}: the database has no valid record, so every trial of its tuning failed"
         raise JobError(Cause.BAD_INPUT, text, "`tvm-harness tune` shows why")
-    for name, lines in ((_WORKLOADS, _json_lines(folder / _WORKLOADS)), (_RECORDS, records)):
+    workloads = _json_lines(folder / _WORKLOADS, _is_workload)
+    for name, lines in ((_WORKLOADS, workloads), (_RECORDS, records)):
         (copy / name).write_text("".join(json.dumps(line) + "\n" for line in lines))
     return len({record[0] for record in records})
 
 
-def _json_lines(path: Path) -> list[Any]:
+def _json_lines(path: Path, is_valid: Callable[[Any], bool]) -> list[Any]:
     """It ignores a last line that an interruption truncated."""
     lines, parsed = path.read_bytes().splitlines() if path.exists() else [], []
     for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
         try:
-            parsed += [json.loads(line)] if line.strip() else []
+            value = json.loads(line)
         except ValueError:
-            if number < len(lines):
-                raise JobError(Cause.BAD_INPUT, f"{path}: line {number} is damaged") from None
+            if number == len(lines):
+                break
+            value = None
+        if not is_valid(value):
+            text = f"{path}: line {number} is damaged"
+            raise JobError(
+                Cause.BAD_INPUT, text, "restore the file, or move it away and tune again"
+            )
+        parsed.append(value)
     return parsed
+
+
+def _is_record(value: Any) -> bool:
+    """The index of its workload, then its trace, its times, its target and its arguments."""
+    match value:
+        case [int(), [list(), list() | None as seconds, dict() | None, _]]:
+            return all(isinstance(each, int | float) for each in seconds or ())
+    return False
+
+
+def _is_workload(value: Any) -> bool:
+    """A hash, and the serialised kernel."""
+    match value:
+        case [str(), str()]:
+            return True
+    return False
 
 
 def _are_same_targets(first: dict[str, Any], second: dict[str, Any]) -> bool:
@@ -116,7 +166,9 @@ def _are_same_targets(first: dict[str, Any], second: dict[str, Any]) -> bool:
 def _target_identity(target: dict[str, Any]) -> str:
     machine = str(target.get("mtriple", "")).split("-")[0]
     parts = (target.get("kind"), machine, target.get("mcpu"), target.get("arch"))
-    return " ".join(str(part) for part in (*parts, *sorted(target.get("mattr", []))) if part)
+    # `native` turns off the features that a CPU hides. A schedule is valid without them too.
+    added = sorted(name for name in target.get("mattr", []) if not name.startswith("-"))
+    return " ".join(str(part) for part in (*parts, *added) if part)
 
 
 def scheduled_kernels(module: Any) -> set[str]:

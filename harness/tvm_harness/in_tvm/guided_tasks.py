@@ -1,5 +1,6 @@
 """Makes the candidates of the guided search, and stores the winners as MetaSchedule's records."""
 
+import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import tvm
 from tvm.s_tir import meta_schedule
 
 from tvm_harness.in_tvm.building import hash_of, module_of
-from tvm_harness.in_tvm.database import check_target, open_database
+from tvm_harness.in_tvm.database import open_database
 from tvm_harness.in_tvm.fast.activations import vectorize_activations
 from tvm_harness.in_tvm.fast.blocks import Choices
 from tvm_harness.in_tvm.fast.neighbours import changes_to_try
@@ -34,23 +35,29 @@ class _Kernel:
 _kernels: dict[str, _Kernel] = {}
 
 
-def open_guided_tuner(job: jobs.OpenGuidedTuner) -> list[tuple[jobs.Task, list[jobs.Changes]]]:
-    spec, tasks = job.build_spec, []
+def open_guided_tuner(job: jobs.OpenGuidedTuner) -> jobs.GuidedTasks:
+    spec, found = job.build_spec, jobs.GuidedTasks([], [])
     target = tvm.target.Target(spec.target)
-    check_target(job.folder, target)
     open_database(job.folder)
     module = optimise(module_of(spec.model), spec.pipeline, target, Trace(announce))
     announce(Position("tune"))
     listed = list_kernels(module)
     for task in meta_schedule.relax_integration.extract_tasks(module, target):
-        if (arguments := arguments_at(listed[str(task.task_name)], job.dims)) is None:
+        name = str(task.task_name)
+        if (arguments := arguments_at(listed[name], job.dims)) is None:
+            found.untimed.append(name)
             continue
         kernel = _Kernel(task.dispatched[0], target, arguments)
-        if kernel.schedule({}) is not None:
-            _kernels[workload := hash_of(kernel.module)] = kernel
-            changes = changes_to_try(kernel.module["main"], vector_unit_of(target))
-            tasks.append((jobs.Task(str(task.task_name), workload, int(task.weight)), changes))
-    return tasks
+        if kernel.schedule({}) is None:
+            continue
+        workload = hash_of(kernel.module)
+        if arguments_at(listed[name], {}) is None:
+            # A symbolic kernel's trials hold only at the sizes at which they were timed.
+            workload += f"-{zlib.crc32(repr(arguments.shapes).encode()):08x}"
+        _kernels[workload] = kernel
+        changes = changes_to_try(kernel.module["main"], vector_unit_of(target))
+        found.tasks.append((jobs.Task(name, workload, int(task.weight)), changes))
+    return found
 
 
 def schedule_candidate(job: jobs.ScheduleCandidate) -> jobs.Candidate | None:

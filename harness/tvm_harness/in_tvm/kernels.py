@@ -6,11 +6,9 @@ import tvm
 import tvm_ffi
 from tvm import relax, tirx
 
+from tvm_harness.in_tvm.fast.blocks import LOAD
 from tvm_harness.in_tvm.relax_types import describe_size, size_at
-from tvm_harness.wire.jobs import KernelArguments
-
-# TVM 0.27 renamed this class.
-_LOAD = getattr(tvm.ir, "TensorLoad", tirx.BufferLoad)
+from tvm_harness.wire.jobs import SIZE, KernelArguments
 
 
 def list_kernels(module: Any) -> dict[str, dict[str, Any]]:
@@ -21,8 +19,9 @@ def list_kernels(module: Any) -> dict[str, dict[str, Any]]:
     def visit(expr: Any) -> None:
         if isinstance(expr, relax.Call) and expr.op.same_as(call_tir):
             name, results = expr.args[0].name_hint, getattr(expr.ty, "fields", [expr.ty])
-            types = [*(argument.ty for argument in expr.args[1].fields), *results]
-            arguments = [_argument(ty) for ty in types] if len(expr.args) == 2 else [None]
+            arguments = [*map(_argument, expr.args[1].fields), *map(_tensor, results)]
+            if len(expr.args) > 2:
+                arguments = [None]
             kernel = kernels.setdefault(name, {"calls": 0, "arguments": arguments})
             kernel["calls"] += 1
 
@@ -42,7 +41,7 @@ def divides_by_integer_data(kernel: Any) -> bool:
     tvm_ffi.structural_walk(kernel.body, (kinds, divisions.append))
     for division in divisions:
         if "int" in str(division.ty):
-            tvm_ffi.structural_walk(division.b, (_LOAD, loads.append))
+            tvm_ffi.structural_walk(division.b, (LOAD, loads.append))
     return bool(loads)
 
 
@@ -58,6 +57,11 @@ def arguments_at(listed: dict[str, Any], dims: dict[str, int]) -> KernelArgument
     return KernelArguments(dtypes, tuple(shapes), listed.get("divides", False))
 
 
-def _argument(ty: Any) -> list[Any] | None:
+def _argument(value: Any) -> list[Any] | None:
+    is_size = isinstance(value.ty, tvm.ir.PrimType)
+    return [SIZE, [describe_size(value)]] if is_size else _tensor(value.ty)
+
+
+def _tensor(ty: Any) -> list[Any] | None:
     sizes = getattr(getattr(ty, "shape", None), "values", None)
     return None if sizes is None else [str(ty.dtype), [describe_size(size) for size in sizes]]

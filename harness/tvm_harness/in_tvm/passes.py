@@ -12,7 +12,7 @@ from tvm import relax
 
 from tvm_harness.in_tvm.database import apply_database
 from tvm_harness.in_tvm.tracing import Trace
-from tvm_harness.wire.build_spec import APPLY_DATABASE, PassCall, Pipeline
+from tvm_harness.wire.build_spec import APPLY_DATABASE, SCHEDULE_KERNELS, PassCall, Pipeline
 from tvm_harness.wire.words import nearest
 from tvm_harness.wire.worker_errors import Cause, JobError
 
@@ -31,8 +31,9 @@ def apply_pass(module: Any, call: PassCall, pipeline: Pipeline, target: Any, tra
         return _apply_function(module, call, pipeline, target, trace)
     if call.name == APPLY_DATABASE:
         folder = str(pipeline.root / call.args[0])
+        is_fast = any(each.name == SCHEDULE_KERNELS for each in pipeline.passes)
         transform = tvm.transform.module_pass(
-            lambda module, _: apply_database(module, target, folder), 0, call.name
+            lambda module, _: apply_database(module, target, folder, is_fast), 0, call.name
         )
         return trace.apply(call.name, transform, module)
     return trace.apply(call.name, make_pass(call), module)

@@ -24,12 +24,15 @@ _ENDLESS = 2**30
 _opened: list["_TaskSet"] = []
 
 
+def check_database(job: jobs.CheckDatabase) -> None:
+    check_target(job.folder, tvm.target.Target(job.target))
+
+
 def open_tuner(job: jobs.OpenTuner) -> list[jobs.Task]:
     if job.search == "evolutionary" and importlib.util.find_spec("xgboost") is None:
         text = "the evolutionary search needs xgboost: install apache-tvm[meta-schedule]"
         raise JobError(Cause.BAD_INPUT, text)
     target = tvm.target.Target(job.build_spec.target)
-    check_target(job.folder, target)
     module = optimise(
         module_of(job.build_spec.model), job.build_spec.pipeline, target, Trace(announce)
     )

@@ -37,19 +37,19 @@ _EXP_LOWEST, _EXP_HIGHEST, _ERF_LIMIT, _TANH_LIMIT = -104.0, 89.0, 3.9, 9.0
 _LN2_HIGH, _LN2_LOW, _LOG2_E = 0.693359375, -2.12194440e-4, 1.4426950408889634
 # Adding this rounds a float to a whole number, which is left in its lowest bits.
 _ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
-_SMALL_POWERS = (3, 4)
+POWER, _SMALL_POWERS = "tirx.pow", (3, 4)
 _EMULATED_FLOATS = ("bfloat", "float8_", "float6_", "float4_")
 
 
 def vectorize_activations(module: Any, _target: Any) -> Any:
     def replace(call: Any) -> Any:
         name = str(getattr(call.op, "name", ""))
-        if name not in (*_FORMULAS, "tirx.pow") or str(call.ty.dtype) != "float32":
+        if name not in (*POLYNOMIALS, POWER) or str(call.ty.dtype) != "float32":
             return call
         if _has_emulated_floats(call):
             return call
-        if name in _FORMULAS:
-            return _let(call.args[0], _FORMULAS[name])
+        if name in POLYNOMIALS:
+            return _let(call.args[0], POLYNOMIALS[name])
         base, power = call.args
         if not isinstance(power, tirx.FloatImm) or power.value not in _SMALL_POWERS:
             return call
@@ -127,7 +127,7 @@ def _odd_fraction(x: Any, above: Sequence[float], below: Sequence[float], limit:
     return _let(tirx.min(x * x, _float32(limit**2)), fraction)
 
 
-_FORMULAS: dict[str, Callable[[Any], Any]] = {
+POLYNOMIALS: dict[str, Callable[[Any], Any]] = {
     "tirx.exp": _exp,
     "tirx.sigmoid": _sigmoid,
     "tirx.erf": lambda x: _odd_fraction(x, _ERF_ABOVE, _ERF_BELOW, _ERF_LIMIT),

@@ -19,7 +19,10 @@ _VECTOR_TYPES = ("float32", "int32", "int16", "int8", "uint8")
 _VECTOR_FUNCTIONS = (
     *("exp", "sigmoid", "tanh", "erf", "pow", "log", "sqrt", "rsqrt", "fabs", "isnan"),
     *("floor", "ceil", "round", "nearbyint", "if_then_else"),
+    *("reinterpret", "bitwise_or", "call_llvm_pure_intrin"),
 )
+# TVM 0.27 renamed this class.
+LOAD = getattr(tvm.ir, "TensorLoad", tirx.BufferLoad)
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from tvm_harness.in_tvm.fast.calls import stored_values
 _KERNEL_HEAD = """
 @T.prim_func(s_tir=True)
 def products(
-    A: T.Buffer((2,), "int16", offset_factor=1),
-    B: T.Buffer(({lanes}, 2), "int16", offset_factor=1),
-    C: T.Buffer(({lanes},), "int32", offset_factor=1, scope="local"),
+    A: T.Buffer((2,), "int16", align=1, offset_factor=1),
+    B: T.Buffer(({lanes}, 2), "int16", align=1, offset_factor=1),
+    C: T.Buffer(({lanes},), "int32", align=1, offset_factor=1, scope="local"),
 ):
     with T.sblock("root"):
         T.reads(C[0:{lanes}], A[0:2], B[0:{lanes}, 0:2])

@@ -4,35 +4,48 @@ import contextlib
 from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import relax, s_tir, tirx
 
+from tvm_harness.in_tvm.fast.barriers import with_barriers
 from tvm_harness.in_tvm.fast.blocks import (
     Choices,
-    are_same_sizes,
     blocks_of,
-    is_reduction,
     is_simple_nest,
-    spatial_sizes,
-    work_of,
 )
+from tvm_harness.in_tvm.fast.inlining import is_worth_inlining
 from tvm_harness.in_tvm.fast.loop_nests import schedule_nests
 from tvm_harness.in_tvm.fast.registers import VectorUnit, vector_unit_of
-from tvm_harness.in_tvm.fast.tiled_sums import STAGED, TILING
+from tvm_harness.in_tvm.fast.tiled_sums import TILING
 from tvm_harness.in_tvm.fast.tiling import schedule_tiles
 from tvm_harness.wire.build_spec import IS_SCHEDULED
-
-# A block is computed once and stored if its consumer has this many times as many elements.
-_REUSE_WORTH_STORING = 4
 
 
 def schedule_kernels(module: Any, target: Any) -> Any:
     unit, module = vector_unit_of(target), module.clone()
-    for name, function in module.functions_items():
-        if not isinstance(function, tirx.PrimFunc) or IS_SCHEDULED in function.attrs:
+    for name, kernel in module.functions_items():
+        if not isinstance(kernel, tirx.PrimFunc):
             continue
-        if (schedule := schedule_kernel(function, unit, Choices())) is not None:
-            module[name] = schedule.mod["main"].with_attr(IS_SCHEDULED, True)
+        is_tuned = IS_SCHEDULED in kernel.attrs
+        if not is_tuned and (schedule := schedule_kernel(kernel, unit, Choices())) is not None:
+            kernel = schedule.mod["main"].with_attr(IS_SCHEDULED, True)
+        module[name] = _for_any_alignment(kernel)
     return module
+
+
+def _for_any_alignment(kernel: Any) -> Any:
+    """TVM assumes that arguments are aligned to 64 bytes, so a numpy array would crash a vector."""
+    blocks: list[Any] = []
+    if hasattr(kernel.body, "block"):
+        tvm_ffi.structural_walk(kernel.body, (type(kernel.body.block), blocks.append))
+    if any(view.buffer.data_alignment > 1 for block in blocks for view in block.match_buffers):
+        return kernel  # one of TVM's tensor intrinsics, or a user's kernel, needs the alignment
+    unaligned = {
+        old: tirx.decl_buffer(old.shape, old.dtype, old.name, data_alignment=1, layout=old.layout)
+        for old in kernel.params
+        if isinstance(old.ty, tirx.buffer.BufferType) and not old.strides
+    }
+    return tvm_ffi.structural_map(kernel, (tvm.ir.Var, lambda var: unaligned.get(var, var)))
 
 
 def schedule_kernel(function: Any, unit: VectorUnit, choices: Choices) -> Any:
@@ -57,12 +70,12 @@ def _is_reshape(function: Any) -> bool | None:
 
 
 def _schedule_with(function: Any, unit: VectorUnit, choices: Choices, needs_copy: bool) -> Any:
-    schedule = s_tir.Schedule(function, error_render_level="none")
+    schedule = s_tir.Schedule(with_barriers(function), error_render_level="none")
     blocks = blocks_of(schedule)
     if not blocks or not all(is_simple_nest(schedule, block) for block in blocks):
         return None
     for block in reversed(blocks):
-        if _is_worth_inlining(schedule, block):
+        if is_worth_inlining(schedule, block):
             with contextlib.suppress(s_tir.ScheduleError):
                 schedule.compute_inline(block)
     if needs_copy:
@@ -81,17 +94,3 @@ def _schedule_blocks(schedule: Any, unit: VectorUnit, choices: Choices) -> None:
         schedule_tiles(schedule, sums, result, unit, choices)
     for group in [[block] for block in blocks.values()] if tiled else [list(blocks.values())]:
         schedule_nests(schedule, group, unit, choices)
-
-
-def _is_worth_inlining(schedule: Any, block: Any) -> bool:
-    body = schedule.get(block)
-    consumers = [schedule.get(each) for each in schedule.get_consumers(block)]
-    if is_reduction(body) or STAGED in body.annotations or not consumers:
-        return False
-    if any(TILING in schedule.get(each).annotations for each in schedule.get_producers(block)):
-        # A tile of sums needs one consumer, with the same shape.
-        sizes = [spatial_sizes(each) for each in (body, *consumers)]
-        return len(sizes) == 2 and are_same_sizes(*sizes) and not is_reduction(consumers[0])
-    if any(map(is_reduction, consumers)):
-        return len(consumers) == 1
-    return all(work_of(each) < _REUSE_WORTH_STORING * work_of(body) for each in consumers)

@@ -1,0 +1,176 @@
+"""Replaces a ConvTranspose with one or two convolutions and a depth-to-space.
+
+TVM inserts zeros between the pixels, so at stride 4 it wastes 15 of every 16 products. Instead, a
+convolution computes one channel for each position within the stride, which is called a phase.
+
+If the stride does not divide the window, padding the window would multiply an infinite pixel by
+zero. So a second convolution multiplies each pixel by the weights that remain.
+"""
+
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+from tvm import relax, te, tirx
+
+from tvm_harness.in_tvm.fast.calls import (
+    digits_of,
+    flat_index,
+    rewrite_calls,
+    sizes_of,
+    static_sizes,
+)
+
+# The index of a stride within the window, along each axis.
+Tap = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class _WindowAxis:
+    window: int
+    stride: int
+    # The elements that the ConvTranspose crops from each end of its result.
+    cropped_before: int
+    cropped_after: int
+
+    @property
+    def taps(self) -> int:
+        """How many whole strides the window has."""
+        return self.window // self.stride
+
+    @property
+    def skipped(self) -> int:
+        """The leading pixels that would only be cropped, and so are not computed."""
+        return min(self.cropped_before // self.stride, self.taps - 1)
+
+    @property
+    def padding(self) -> tuple[int, int]:
+        after = max((self.window - self.cropped_after - 1) // self.stride, 0)
+        return self.taps - 1 - self.skipped, after
+
+    def weights_of(self, tap: int) -> range:
+        return range(tap * self.stride, min((tap + 1) * self.stride, self.window))
+
+
+def conv_transpose_to_conv(module: Any, _target: Any) -> Any:
+    names = (f"relax.nn.conv{rank}d_transpose" for rank in (1, 2, 3))
+    return rewrite_calls(module, dict.fromkeys(names, _as_convolutions))
+
+
+def _as_convolutions(builder: Any, call: Any) -> Any:
+    (data, weight), attrs = call.args, call.attrs
+    weight_sizes = static_sizes(sizes_of(weight))
+    is_plain = str(attrs.data_layout).startswith("NC") and str(attrs.kernel_layout).startswith("IO")
+    if not (weight_sizes and sizes_of(data) and sizes_of(call) and is_plain):
+        return None
+    if str(call.ty.dtype) != "float32" or any(step != 1 for step in attrs.dilation):
+        return None
+    if min(map(int, attrs.padding)) < 0:
+        return None
+    _, outputs, *window = weight_sizes
+    groups, axes = int(attrs.groups), _axes_of(window, attrs)
+    convolve = partial(getattr(relax.op.nn, f"conv{len(axes)}d"), data, groups=groups)
+    results, terms = [], []
+    if all(axis.taps for axis in axes):
+        split = partial(_split_phases, axes, groups)
+        weights = builder.emit_te(split, weight, primfunc_name_hint="split_phases")
+        before, after = zip(*(axis.padding for axis in axes), strict=True)
+        results.append(builder.emit(convolve(weights, padding=[*before, *after])))
+        terms.append(partial(_whole_term, axes, outputs))
+    if taps := _remaining_taps(axes):
+        places = np.array([place for tap in taps for place in _places_of(axes, tap)], np.int64)
+        gather = partial(_gather_places, groups)
+        weights = builder.emit_te(gather, weight, relax.const(places), primfunc_name_hint="gather")
+        results.append(builder.emit(convolve(weights)))
+        terms.append(partial(_remaining_terms, axes, outputs, taps))
+
+    def depth_to_space(sources: list[Any], sizes: Any) -> Any:
+        def element(*at: Any) -> Any:
+            pairs = zip(terms, sources, strict=True)
+            return reduce(operator.add, (term(source, at) for term, source in pairs))
+
+        return te.compute(list(sizes), element, name="depth_to_space")
+
+    return builder.call_te(depth_to_space, results, call.ty.shape)
+
+
+def _axes_of(window: list[int], attrs: Any) -> list[_WindowAxis]:
+    padding, rank = list(map(int, attrs.padding)), len(window)
+    after = [padding[rank + i] - int(attrs.output_padding[i]) for i in range(rank)]
+    return list(map(_WindowAxis, window, map(int, attrs.strides), padding[:rank], after))
+
+
+def _split_phases(axes: Sequence[_WindowAxis], groups: int, source: Any) -> Any:
+    """The weights of the convolution for the whole strides."""
+    inputs, outputs = int(source.shape[0]) // groups, int(source.shape[1])
+    strides = [axis.stride for axis in axes]
+    phases = math.prod(strides)
+
+    def element(channel: Any, within: Any, *taps: Any) -> Any:
+        digits = digits_of(channel // outputs % phases, strides)
+        at = [
+            (axis.taps - 1 - tap) * axis.stride + phase
+            for axis, tap, phase in zip(axes, taps, digits, strict=True)
+        ]
+        return source(channel // (outputs * phases) * inputs + within, channel % outputs, *at)
+
+    sizes = (groups * phases * outputs, inputs, *(axis.taps for axis in axes))
+    return te.compute(sizes, element, name="split_phases")
+
+
+def _whole_term(axes: Sequence[_WindowAxis], outputs: int, source: Any, at: Sequence[Any]) -> Any:
+    batch, channel, *place = at
+    phase, pixel = channel // outputs, []
+    for axis, index in zip(axes, place, strict=True):
+        shifted = index + axis.cropped_before
+        phase = phase * axis.stride + shifted % axis.stride
+        pixel.append(shifted // axis.stride - axis.skipped)
+    return source(batch, phase * outputs + channel % outputs, *pixel)
+
+
+def _remaining_taps(axes: Sequence[_WindowAxis]) -> list[Tap]:
+    """Those that lie beyond the whole strides along some axis."""
+    every = itertools.product(*(range(-(-axis.window // axis.stride)) for axis in axes))
+    return [tap for tap in every if any(n == a.taps for n, a in zip(tap, axes, strict=True))]
+
+
+def _places_of(axes: Sequence[_WindowAxis], tap: Tap) -> list[tuple[int, ...]]:
+    """Where the weights of this tap are in the window."""
+    return list(itertools.product(*map(_WindowAxis.weights_of, axes, tap)))
+
+
+def _gather_places(groups: int, source: Any, places: Any) -> Any:
+    """The weights of a pointwise convolution, with one channel for each place and output."""
+    inputs, outputs = int(source.shape[0]) // groups, int(source.shape[1])
+    count, rank = map(int, places.shape)
+
+    def element(channel: Any, within: Any, *_: Any) -> Any:
+        at = [places(channel // outputs % count, axis) for axis in range(rank)]
+        return source(channel // (outputs * count) * inputs + within, channel % outputs, *at)
+
+    return te.compute((groups * count * outputs, inputs, *[1] * rank), element, name="gather")
+
+
+def _remaining_terms(
+    axes: Sequence[_WindowAxis], outputs: int, taps: Sequence[Tap], source: Any, at: Sequence[Any]
+) -> Any:
+    batch, channel, *place = at
+    shifted = [index + axis.cropped_before for axis, index in zip(axes, place, strict=True)]
+    phases = [index % axis.stride for axis, index in zip(axes, shifted, strict=True)]
+    first = channel // outputs * sum(len(_places_of(axes, tap)) for tap in taps)
+    terms = []
+    for tap in taps:
+        counts = [len(axis.weights_of(n)) for axis, n in zip(axes, tap, strict=True)]
+        pixel = [i // axis.stride - n for axis, i, n in zip(axes, shifted, tap, strict=True)]
+        is_inside = [phase < count for phase, count in zip(phases, counts, strict=True)]
+        for index, size in zip(pixel, list(source.shape)[2:], strict=True):
+            is_inside += [index >= 0, index < size]
+        inner = (first + flat_index(phases, counts)) * outputs + channel % outputs
+        terms.append(tirx.if_then_else(tirx.all(*is_inside), source(batch, inner, *pixel), 0.0))
+        first += math.prod(counts)
+    return reduce(operator.add, terms)

@@ -1,0 +1,75 @@
+"""Decides which blocks of a kernel are computed where they are used, and which are stored."""
+
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+from tvm_harness.in_tvm.fast.activations import POLYNOMIALS, POWER
+from tvm_harness.in_tvm.fast.barriers import BARRIER_CALL, can_be_inlined
+from tvm_harness.in_tvm.fast.blocks import (
+    LOAD,
+    are_same_sizes,
+    buffer_of,
+    is_reduction,
+    spatial_sizes,
+    work_of,
+)
+from tvm_harness.in_tvm.fast.tiled_sums import TILING
+
+# A block is computed once and stored if its consumer has this many times as many elements.
+_REUSE_WORTH_STORING = 4
+# Inlining copies a block into each of its uses, and TVM's time for simplifying an expression grows
+# exponentially with the nesting of some nodes. So each expression has a limited weight. A load and
+# an operator weigh 1. There is room for one polynomial, or for three comparisons or remainders.
+_MOST_WEIGHT, _BRANCHING_WEIGHT, _INTEGER_CAST_WEIGHT = 64, 16, 8
+_WEIGHTS_OF_CALLS = {**dict.fromkeys(POLYNOMIALS, 32), POWER: 8, BARRIER_CALL: 1}
+_BRANCHING = (tirx.LT, tirx.LE, tirx.GT, tirx.GE, tirx.EQ, tirx.NE, tirx.FloorMod, tirx.FloorDiv)
+
+
+def is_worth_inlining(schedule: Any, block: Any) -> bool:
+    body = schedule.get(block)
+    consumers = [schedule.get(each) for each in schedule.get_consumers(block)]
+    if not consumers or not can_be_inlined(body):
+        return False
+    if any(_weight_with(body, consumer) > _MOST_WEIGHT for consumer in consumers):
+        return False
+    if any(TILING in schedule.get(each).annotations for each in schedule.get_producers(block)):
+        # A tile of sums needs one consumer, with the same shape.
+        sizes = [spatial_sizes(each) for each in (body, *consumers)]
+        return len(sizes) == 2 and are_same_sizes(*sizes) and not is_reduction(consumers[0])
+    if any(map(is_reduction, consumers)):
+        return len(consumers) == 1
+    return all(work_of(each) < _REUSE_WORTH_STORING * work_of(body) for each in consumers)
+
+
+def _weight_with(body: Any, consumer: Any) -> int:
+    """The consumer's weight, once the block has replaced each load of its result."""
+    written = buffer_of(body.writes[0])
+    copies = sum(buffer_of(load).same_as(written) for load in _nodes_in(consumer.body, LOAD))
+    return _weight_of(consumer.body) + copies * (_weight_of(body.body) - 1)
+
+
+def _weight_of(statement: Any) -> int:
+    return sum(
+        map(_weight_of_node, _nodes_in(statement, (LOAD, tvm.ir.Call, tirx.Cast, *_BRANCHING)))
+    )
+
+
+def _weight_of_node(node: Any) -> int:
+    if isinstance(node, LOAD):
+        return 1
+    if isinstance(node, tvm.ir.Call):
+        return _WEIGHTS_OF_CALLS.get(node.op.name, 0)
+    if not _nodes_in(node, LOAD):
+        return 0  # arithmetic on indices alone does not nest
+    if isinstance(node, tirx.Cast):
+        return 0 if "float" in str(node.ty.dtype) else _INTEGER_CAST_WEIGHT
+    return _BRANCHING_WEIGHT
+
+
+def _nodes_in(root: Any, kinds: Any) -> list[Any]:
+    nodes: list[Any] = []
+    tvm_ffi.structural_walk(root, (kinds, nodes.append))
+    return nodes

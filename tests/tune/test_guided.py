@@ -1,5 +1,6 @@
 """The guided search, with real kernels and real timings."""
 
+import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -146,3 +147,65 @@ def test_a_folder_of_format_2_still_opens(tmp_path):
     folder = shutil.copytree(DATA / "format-2/tuning", tmp_path / "tuning")
     assert store.read_info(folder).level == "fast"
     assert store.open_journal(folder)[0].has_won
+
+
+def test_a_folder_of_format_3_opens():
+    assert store.read_info(DATA / "format-3/tuning").dims == {"N": 50}
+
+
+@pytest.mark.parametrize("is_shared", [False, True], ids=["another folder", "the same folder"])
+def test_trials_at_other_sizes_are_not_reused(lab, is_shared):
+    lab.model("m", PRODUCT.replace("[32,64] a", "[N,64] a").replace("[32,32]", "[N,32]"))
+    options = {"tuning_db": "db"} if is_shared else {}
+    _, small = guided(lab, 1, dim=["N=1"], **options)
+    folder, large = guided(lab, 1, dim=["N=4096"], **options)
+    assert large.tasks[0].best_seconds != small.tasks[0].best_seconds
+    assert not any("reused" in note for note in large.notes)
+    assert json.loads((folder / store.DATABASE[1]).read_text())[1][1] == [
+        pytest.approx(large.tasks[0].best_seconds)
+    ]
+
+
+@pytest.mark.parametrize("search", ["guided", pytest.param("random", marks=pytest.mark.slow)])
+def test_trials_with_other_threads_are_set_aside(lab, search):
+    guided(lab, 1, search=search, threads=["1"], tuning_db="db")
+    first = store.open_journal(lab.root / "db")
+    folder, done = guided(lab, 1, search=search, threads=["2"], tuning_db="db")
+    assert "were moved to db/earlier-1" in done.notes[-1]
+    assert store.open_journal(folder / "earlier-1") == first
+    assert len(store.open_journal(folder)) == 1
+    assert store.open_journal(folder) != first
+
+
+def test_it_says_that_it_had_no_time_to_search(lab):
+    lab.model("m", PRODUCT)
+    lab.settings("latency.budget = 0.1")
+    session, (case,) = lab.open("m", "tuned")
+    done = tune(session, case, Budget(seconds=1), "guided", lambda _: None)
+    assert "no time to search" in done.notes[0]
+
+
+def test_a_kernel_that_takes_its_symbolic_sizes_as_arguments_is_tuned(lab):
+    graph = """g (float[1,1,h,w] x, float[4,1,3,3] a, float[8,4,3,3] b) => (float[1,8,?,?] y)
+        { small = Conv(x, a) y = Conv(small, b) }"""
+    lab.model("m", graph, "tuning.min-share = 0.99\n[dims]\nh = 16\nw = 16")
+    guided(lab, 1)
+    result = lab.run(levels="tuned")
+    assert result.outcome == "pass"
+    assert result.build.tuned["conv2d1"]
+
+
+def test_a_damaged_record_is_bad_input_that_names_its_file(lab):
+    folder, _ = guided(lab, 1)
+    (folder / store.DATABASE[1]).write_text("{}\n")
+    for failure in (guided(lab, 2)[1].failure, lab.run(levels="tuned").failure):
+        assert failure.outcome == "bad-input"
+        assert "database_tuning_record.json: line 1 is damaged" in failure.message
+
+
+@pytest.mark.slow
+def test_it_says_that_it_stops_using_the_records_of_a_users_database(lab):
+    folder, _ = guided(lab, 1, search="random")
+    for name in ("tuning.json", "trials.jsonl"):
+        (folder / name).unlink()
+    assert "are kept, but are not used" in guided(lab, 1)[1].notes[0]

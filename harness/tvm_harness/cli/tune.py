@@ -13,7 +13,6 @@ from tvm_harness.cli.context import (
     refuse_to_time,
     say,
     session_of,
-    warn_if_given,
 )
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.errors import UsageError
@@ -21,10 +20,11 @@ from tvm_harness.core.result import Outcome
 from tvm_harness.core.tuning_records import TaskReport
 from tvm_harness.core.units import format_seconds
 from tvm_harness.inputs.sizes import dim_option
-from tvm_harness.matrix.options import FOR_STORED_RUNS, add_options, positive
-from tvm_harness.report.terminal import printable
+from tvm_harness.matrix.options import FOR_STORED_RUNS, add_options, all_but, positive
+from tvm_harness.report.terminal import describe_warnings, printable
 from tvm_harness.report.verdict import Exit, exit_code_of
 from tvm_harness.runner.commands import repeat_command
+from tvm_harness.runner.recording import project_warnings
 from tvm_harness.store.files import shown
 from tvm_harness.suites.tuning.tuning_run import Budget, findings_of
 from tvm_harness.tune.tuning import GUIDED, SEARCHES, tune
@@ -43,12 +43,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--time", type=positive, metavar="SECONDS", help="the time limit of this run")
     add("--trial-timeout", type=positive, default=30, metavar="SECONDS", help="default 30")
-    add("--search", choices=SEARCHES, default=GUIDED, help="default guided, which starts from fast")
-    add_options(add)
+    add("--search", choices=SEARCHES, help="default guided on a CPU, and random on a GPU")
+    add_options(add, all_but(*FOR_STORED_RUNS, "opt_level", "compile_only"))
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:
-    warn_if_given(arguments, "tune", (*FOR_STORED_RUNS, "opt_level", "compile_only"))
     config = config_of(arguments, opt_level=("tuned",))
     trials = arguments.trials or (None if arguments.time else _DEFAULT_TRIALS)
     budget = Budget(trials and max(int(trials), 1), None, arguments.time, arguments.trial_timeout)
@@ -58,8 +57,11 @@ def run(arguments: argparse.Namespace) -> CommandResult:
             choices = " or ".join(dim_option(c.sizes.dims, "--sizes") for c in (case, *others))
             raise UsageError(f"tune takes one set of sizes; give {choices}")
         refuse_to_time([case])
+        if arguments.search == GUIDED and session.target_of(case).kind != "llvm":
+            raise UsageError(f"--search=guided is for CPUs, not {case.target.text}; leave it out")
         folder = Path(str(case.level.database))
-        done = tune(ready_for(session, [case]), case, budget, arguments.search, say)
+        done = tune(ready_for(session, [case]), case, budget, arguments.search or GUIDED, say)
+        warnings = [*project_warnings(session), *done.warnings]
     tasks, failure, was_interrupted = done.tasks, done.failure, done.was_interrupted
     findings = findings_of(
         [task for task in tasks if task.trials or not (failure or was_interrupted)]
@@ -67,7 +69,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     lines = (
         [_table(tasks, done.processors), *findings] if any(task.trials for task in tasks) else []
     )
-    lines += done.remarks
+    lines += filter(None, [describe_warnings((), warnings), *done.remarks])
     outcome = Outcome.TUNING_ERROR if findings else Outcome.PASS
     if failure is not None:
         outcome = failure.outcome
@@ -88,6 +90,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
         "was_interrupted": was_interrupted,
         "search": done.search,
         "notes": done.notes,
+        "warnings": warnings,
         "check": done.check,
     }
     return CommandResult(

@@ -23,21 +23,25 @@ class TunedCoverage(Record, frozen=True):
 def tuned_coverage(
     used: Mapping[str, bool], seconds: Mapping[str, float], least: float
 ) -> TunedCoverage:
-    """`seconds` is empty if the kernels were not timed."""
+    """`seconds` lacks the kernels that could not be timed. Their share is unknown, not zero."""
     total = sum(seconds.get(name, 0) for name in used)
-    shares = {name: seconds.get(name, 0) / total if total else None for name in used}
-    kernels = sorted(
-        (TunedKernel(n, used[n], shares[n]) for n in used), key=lambda k: -(k.share or 0)
-    )
+    is_known = total > 0 and seconds.keys() >= used.keys()
+    kernels = [
+        TunedKernel(name, has_record, seconds[name] / total if is_known else None)
+        for name, has_record in used.items()
+    ]
+    kernels.sort(key=lambda kernel: -(kernel.share or 0))
     share = sum(kernel.share or 0 for kernel in kernels if kernel.has_record)
+    rest = [k.name + (f" ({k.share:.0%})" if is_known else "") for k in kernels if not k.has_record]
     text = f"{sum(used.values())} of {len(used)} kernels used a tuning record"
-    text += f" ({share:.0%} of the run time)" if total else ""
-    rest = [k.name + (f" ({k.share:.0%})" if total else "") for k in kernels if not k.has_record]
-    text += (
-        f"; fell back: {', '.join(rest[:_MAX_NAMED])}{', ...' if len(rest) > _MAX_NAMED else ''}"
-        if rest
-        else ""
-    )
+    if is_known:
+        text += f" ({share:.0%} of the run time)"
+    elif seconds and rest:
+        untimed = some_of([name for name in used if name not in seconds], _MAX_NAMED)
+        text += f" (an unknown share of the run time, since {untimed} cannot be timed alone)"
+    if rest:
+        text += f"; fell back: {', '.join(rest[:_MAX_NAMED])}"
+        text += ", ..." if len(rest) > _MAX_NAMED else ""
     failure = None
     if rest and share < least:
         message = f"{text}\nthe manifest requires {least:.0%} (tuning.min-share)"

@@ -50,6 +50,8 @@ class TuningInfo(Record, frozen=True, kw_only=True):
     level: str = SAMPLED_LEVEL
     # A hash of the target, the hardware and TVM. Trials are reused only if it is the same.
     conditions: str = ""
+    # The values of the model's symbolic sizes in its trials.
+    dims: dict[str, int] = {}
 
 
 class TunedKernel(Record, frozen=True):

@@ -1,6 +1,7 @@
 """Stores a tuning database with its journal of trials, and repairs them after an interruption."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from tvm_harness.core.tuning_records import TunedKernel, TuningInfo, TuningTrial
 from tvm_harness.store import files
 from tvm_harness.store.journal import Journal
 
-FORMAT = 2
+FORMAT = 3
 DATABASE = ("database_workload.json", "database_tuning_record.json")
 _INFO, _JOURNAL = "tuning.json", "trials.jsonl"
 
@@ -52,6 +53,24 @@ def check_still_fits(folder: Path, kernels: Sequence[TunedKernel], tvm: str) -> 
             f"it was tuned with TVM {info.tvm}, and under {tvm} no longer fits {', '.join(lost)}"
         )
         raise UsageError(f"{files.shown(folder)}: the database is stale: {cause}; tune it again")
+
+
+def has_records(folder: Path) -> bool:
+    path = folder / DATABASE[1]
+    return path.is_file() and path.stat().st_size > 0
+
+
+def set_aside(folder: Path) -> Path:
+    """Move the records and the trials to a new subfolder, which is a database of its own."""
+    candidates = (folder / f"earlier-{number}" for number in itertools.count(1))
+    earlier = next(path for path in candidates if not path.exists())
+    with files.writing(earlier):
+        earlier.mkdir()
+        # The conditions go last, so that an interruption leaves no trial without them.
+        for name in (_JOURNAL, *reversed(DATABASE), _INFO):
+            if (folder / name).exists():
+                (folder / name).rename(earlier / name)
+    return earlier
 
 
 def open_journal(folder: Path) -> list[TuningTrial]:

@@ -25,12 +25,13 @@ from tvm_harness.tune.whole_model import WholeModelCheck, check_whole_model
 from tvm_harness.wire import jobs
 from tvm_harness.wire.build_spec import BuildSpec, Linking
 from tvm_harness.wire.jobs import Changes, Task
+from tvm_harness.wire.words import some_of
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.threads import as_finished
 
 # A candidate must take at most this share of the best time, since a smaller gain may be noise.
 _WINNING_RATIO = 0.985
-_CANDIDATES_PER_CORE = 3
+_CANDIDATES_PER_CORE, _MAX_NAMED = 3, 6
 # Time is kept for the last check: for its build, this many runs of the model, and these seconds.
 _TIMED_RUNS, _CHECK_SECONDS = 160, 10
 
@@ -91,8 +92,11 @@ class GuidedTuner(TuningRun):
             BuildSpec(model.bound, target, pipeline), self._folder, model.dims
         )
         listed = self._worker.call(job)
-        self._tasks = [task for task, _ in listed]
-        self._changes = {task.workload: changes for task, changes in listed}
+        self._tasks = [task for task, _ in listed.tasks]
+        self._changes = {task.workload: changes for task, changes in listed.tasks}
+        if listed.untimed:
+            names = some_of(listed.untimed, _MAX_NAMED)
+            self.notes.append(f"Not tuned, because their sizes depend on the data: {names}.")
         self._resume(journal)
 
         self._try(

@@ -14,7 +14,7 @@ from tvm_harness.failures.gate_status import NOT_TVM_FAULTS
 from tvm_harness.matrix.levels import FAST, find_level
 from tvm_harness.steps.observe import observe
 from tvm_harness.steps.session import Session
-from tvm_harness.store.tuning_folders import read_info
+from tvm_harness.store.tuning_folders import has_records, read_info
 from tvm_harness.suites.tuning.tuner import Tuner
 from tvm_harness.suites.tuning.tuning_run import Budget, tuning_case
 from tvm_harness.triage.variations import Variation
@@ -36,11 +36,13 @@ class Tuned(Record, frozen=True):
     check: WholeModelCheck | None = None
     failure: Failure | None = None
     was_interrupted: bool = False
+    # Those that `check` gives for the model.
+    warnings: tuple[str, ...] = ()
 
     @property
     def remarks(self) -> list[str]:
-        """The notes, then the result of checking the whole model."""
-        return [*self.notes, self.check.text] if self.check else self.notes
+        """The result of checking the whole model, then the notes."""
+        return [self.check.text, *self.notes] if self.check else self.notes
 
 
 def tune(
@@ -53,24 +55,29 @@ def tune(
 ) -> Tuned:
     """`case` is at level `tuned`. `start` is a passing form of `fast`, if one is known."""
     folder, notes, started = Path(str(case.level.database)), list[str](), time.monotonic()
-    earlier = read_info(folder)
+    # A database that was made without the harness applies to the kernels of the sampled level.
+    earlier_level = None
+    if has_records(folder):
+        earlier_level = info.level if (info := read_info(folder)) else SAMPLED_LEVEL
     if search == GUIDED and session.target_of(case).kind != "llvm":
         notes.append("The guided search is for CPUs, so the random search was used.")
         start = None
     elif search == GUIDED and start is None:
         start = _starting_point(session, case, notes, say)
         if start and start.seen.failure:
-            return Tuned(search, [], "", notes, failure=start.seen.failure)
+            seen = start.seen
+            return Tuned(search, [], "", notes, failure=seen.failure, warnings=seen.warnings)
     if budget.seconds:
         budget = replace(budget, seconds=max(budget.seconds - (time.monotonic() - started), 1e-3))
     done = _search(session, case, budget, search, say, start)
     if start and not (done.tasks or done.failure or done.was_interrupted):
         notes.append("No kernel has a computed schedule, so the random search was used.")
         done = _search(session, case, budget, search, say, None)
-    if earlier and (now := read_info(folder)) and now.level != earlier.level:
-        kept = f"The records for those of level {earlier.level} are kept, but are not used."
+    if earlier_level and (now := read_info(folder)) and now.level != earlier_level:
+        kept = f"The records for those of level {earlier_level} are kept, but are not used."
         notes.append(f"`tuned` now builds the kernels of level {now.level}. {kept}")
-    return replace(done, notes=[*notes, *done.notes])
+    warnings = start.seen.warnings if start else done.warnings
+    return replace(done, notes=[*notes, *done.notes], warnings=warnings)
 
 
 def _search(
@@ -97,8 +104,10 @@ def _search(
     notes = [
         f"It reused the trials of {name} for {plural(n, 'kernel')}." for name, n in reused.items()
     ]
+    notes += tuner.notes
     failure = failure or (check.failure if check else None)
-    return Tuned(search, tuner.reports(), tuner.processors, notes, check, failure, was_interrupted)
+    found = Tuned(search, tuner.reports(), tuner.processors, notes, check, failure, was_interrupted)
+    return replace(found, warnings=tuner.warnings)
 
 
 def _starting_point(

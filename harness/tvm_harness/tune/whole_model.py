@@ -53,7 +53,7 @@ def check_whole_model(
     if compare_ratio(ratio, threshold_of(session, case)) == "undecided":
         text += ", which leaves the gain undecided"
     text += "." if is_accepted else ", so they were not stored."
-    text = text if has_changed else f"No schedule beat those of {name}."
+    text = text if has_changed else f"The schedules are those of {name}."
     text += (
         f" The model is correct, and takes {format_seconds(seconds)} on {fingerprint.processors}"
     )

@@ -35,8 +35,10 @@ from tvm_harness.steps.session import Session
 from tvm_harness.steps.tooling import Tooling, choose_tooling
 from tvm_harness.store import files
 from tvm_harness.store import tuning_folders as store
+from tvm_harness.suites.latency.conditions import turn_to_time
 from tvm_harness.wire import jobs
 from tvm_harness.wire.build_spec import Linking
+from tvm_harness.wire.job import Job
 from tvm_harness.wire.jobs import Task
 from tvm_harness.wire.worker_errors import Cause
 from tvm_harness.workers.log import Log
@@ -100,6 +102,11 @@ class TuningRun(ABC):
         self._started, self._is_checked, self._conditions = time.monotonic(), False, ""
         # What the candidates were timed on, once the device has been asked.
         self.processors = ""
+        self.notes: list[str] = []
+        self.warnings: tuple[str, ...] = ()
+        # Whether the time limit ended it, and whether it had tried a second schedule of any kernel.
+        self._was_out_of_time = self._has_searched = False
+        self._dims: dict[str, int] = {}
 
     def run(self) -> Stop | None:
         """It stops early if the first trial shows that none can work, or if the device dies."""
@@ -110,6 +117,7 @@ class TuningRun(ABC):
         model = prepare(session, case, self._log)
         if isinstance(model, Stop):
             return model
+        self.warnings = tooling.warnings + model.warnings
         stop = self._tune(model, tooling)
         return stop and explain(session, model, stop, self._log)
 
@@ -149,15 +157,37 @@ class TuningRun(ABC):
         target = ({"num-cores": hardware.threads} if is_cpu else hardware.limits) | tooling.target
         self.processors = fingerprint.processors
         self._conditions = key_of(target, fingerprint, session.tvm.version)
+        self._dims = model.dims if model.is_symbolic else {}
         with self._owning_folder(), contextlib.ExitStack() as stack:
             stack.callback(self._close)
+            self._call(jobs.CheckDatabase(self._folder, target))
+            self._set_aside_other_trials()
             self._search(model, target, tooling.linking)
+        if self._was_out_of_time and not self._has_searched:
+            self.notes.append(
+                "There was no time to search, so no kernel was tried with another schedule. "
+                "Raise the time limit."
+            )
+
+    def _set_aside_other_trials(self) -> None:
+        """Times from other conditions can neither be resumed nor ranked against new ones."""
+        if (info := store.read_info(self._folder)) is None:
+            return
+        has_other_sizes = info.model == self._case.model.name and info.dims != self._dims
+        if info.conditions == self._conditions and not has_other_sizes:
+            return
+        earlier = files.shown(store.set_aside(self._folder))
+        what = "sizes" if info.conditions == self._conditions else "threads, hardware or TVM"
+        self.notes.append(
+            f"The earlier trials were not timed with these {what}, so they were moved to {earlier}."
+        )
 
     def _is_spent(self, reserved_seconds: float = 0) -> bool:
-        budget, seconds = self._budget, time.monotonic() - self._started + reserved_seconds
-        return self._count() >= (budget.trials or math.inf) or seconds >= (
-            budget.seconds or math.inf
-        )
+        if self._count() >= (self._budget.trials or math.inf):
+            return True
+        seconds = time.monotonic() - self._started + reserved_seconds
+        self._was_out_of_time = seconds >= (self._budget.seconds or math.inf)
+        return self._was_out_of_time
 
     def _count(self) -> int:
         return sum(len(self._trials[task.workload]) for task in self._tasks)
@@ -182,13 +212,17 @@ class TuningRun(ABC):
 
     @step
     def _build(self, job: jobs.BuildCandidate) -> None:
-        with self._session.tvm.worker(self._log, self._trial_limits) as builder:
-            builder.call(job)
+        self._call(job)
+
+    def _call(self, job: Job[None]) -> None:
+        with self._session.tvm.worker(self._log, self._trial_limits) as worker:
+            worker.call(job)
 
     def _on_device(self, work: Callable[[Lease], T]) -> T | Stop:
         session, device = self._session, self._session.devices.device(self._case.device)
         request = replace(request_for(session, self._case, self._log), limits=self._trial_limits)
-        result = step(device.use)(request, work)
+        with turn_to_time(session, self._case):
+            result = step(device.use)(request, work)
         device.raise_if_dead()
         return result
 
@@ -212,6 +246,7 @@ class TuningRun(ABC):
 
     def _record(self, task: Task, trial: TuningTrial, stop: Stop | None = None) -> None:
         self._is_checked = self._is_checked or self._check(trial, stop)
+        self._has_searched |= bool(self._trials[task.workload])
         store.add_trial(self._folder, trial)
         self._trials[task.workload].append(trial)
         total = f"/{max(self._budget.trials, len(self._tasks))}" if self._budget.trials else ""
@@ -230,6 +265,7 @@ class TuningRun(ABC):
             tuned=tuned,
             level=level,
             conditions=self._conditions,
+            dims=self._dims,
         )
         store.write_info(folder, info)
 

@@ -97,3 +97,21 @@ def test_a_cast_that_overflows_is_not_compared(lab):
 def test_a_sigmoid_that_underflows_in_float16_is_rounding(lab, body):
     lab.model("m", f"g (float16[8,64] x) => (float16[8,64] y) {{ {body} }}")
     assert lab.run().outcome == "pass"
+
+
+def test_an_overflow_that_onnxruntime_hides_in_float32_is_not_tvms_fault(lab):
+    lab.misjudged("half_tan_mean")
+    result = lab.run()
+    assert result.outcome == "pass", result.describe()
+    assert any("Tan 't' (its result is not finite in float16" in text for text in result.warnings)
+
+
+def test_such_an_overflow_excuses_no_other_error(lab):
+    lab.misjudged("half_tan_mean")
+    lab.plant(a="R.multiply(y, relax.const(1.5, 'float16'))")
+    assert lab.run(levels="planted").outcome == "wrong-values"
+
+
+def test_a_valid_model_that_onnxruntime_refuses_for_any_input_has_no_reference(lab):
+    lab.misjudged("row_zero_points")
+    assert lab.run().outcome == "no-reference"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.helpers.models import SIGMOID
+from tests.helpers.models import DYNAMIC, SIGMOID
 from tests.helpers.triages import run_reproducer
 
 SCRIPTED = """
@@ -107,3 +107,19 @@ def test_a_mistake_in_the_importer_is_not_blamed_on_tvm(project, setting, source
     done = project.cli("check", "m", "--opt-level=0")
     assert done.returncode == 2
     assert said in done.stdout + done.stderr
+
+
+def test_inputs_are_generated_at_the_importers_shapes(lab):
+    lab.model("m", DYNAMIC, "importer = { shape_dict = { x = [2, 4], other = [1] } }")
+    assert lab.run().outcome == "pass"
+
+
+@pytest.mark.parametrize(
+    ("option", "dims"),
+    [("shape_dict = { x = [2, 4] }", ["N=5"]), ('dtype_dict = { x = "float16" }', [])],
+)
+def test_inputs_that_the_importers_options_rule_out_are_not_blamed_on_tvm(lab, option, dims):
+    lab.model("m", DYNAMIC, f"importer = {{ {option} }}")
+    result = lab.run(dim=dims)
+    assert result.outcome == "bad-input"
+    assert option.partition(" ")[0] in result.failure.message

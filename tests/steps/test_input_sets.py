@@ -116,3 +116,11 @@ def test_what_is_accepted_of_a_slow_model_holds_when_there_is_time_for_every_set
     Expectations(lab.results).update([lab.run(levels="planted", update_expectations=True)])
     lab.settings(planted=slow_and_wrong)
     assert lab.run(levels="planted").status is Status.KNOWN
+
+
+def test_renaming_a_models_folder_does_not_change_its_inputs(lab):
+    lab.model("one/m")
+    lab.write("models/one/m.inputs.json", '{"x": [[1, 2, 3], [4, 5, -6]]}')
+    before = lab.run().conditions
+    (lab.root / "models/one").rename(lab.root / "models/other")
+    assert lab.run().conditions == before

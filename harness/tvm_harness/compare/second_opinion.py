@@ -112,7 +112,9 @@ def _without_undefined(found: Judgement, criteria: Criteria, opinion: Opinion) -
                 f"{part}output {name} could not be compared, because ONNX does not define "
                 f"{opinion.undefined_at}; give the inputs a `range` that avoids this"
             )
-    is_empty = all(mask.all() for mask in masks[: len(criteria.names)])
+    without_values = {*found.uncompared, *found.without_values}
+    pairs = zip(criteria.names, masks, strict=False)
+    is_empty = all(mask.all() or name in without_values for name, mask in pairs)
     return replace(found, uncompared=uncompared, is_empty=found.is_empty or is_empty)
 
 

@@ -12,6 +12,7 @@ import onnx
 
 from tvm_harness.compare.rules import TOLERANCES, distances, magnitudes_of, widened
 from tvm_harness.in_onnx.node_runs import NamedValues, NodeRunner, label_of
+from tvm_harness.in_onnx.overflows import hidden_overflow
 from tvm_harness.in_onnx.runtime import ReferenceFailed
 from tvm_harness.wire.tensors import Value
 from tvm_harness.wire.words import format_shape, plural
@@ -58,6 +59,8 @@ class Disputes:
                     )
                     found.append((where, values))
                 choices.pop(0)
+            with contextlib.suppress(ReferenceFailed):
+                found += filter(None, [hidden_overflow(self._runner)])
         if choices:
             where = next(iter(self._found.values()))
             self.unasked = (

@@ -35,13 +35,13 @@ def fold_constants(model: onnx.ModelProto, folder: Path) -> bool:
 
 
 def _dequantise_packed(model: onnx.ModelProto, folder: Path) -> bool:
-    """onnxruntime never folds DequantizeLinear, and TVM cannot import weights of under a byte."""
+    """onnxruntime never folds DequantizeLinear, and TVM cannot import it for these weights."""
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
     nodes = [
         node
         for node in model.graph.node
         if node.op_type == "DequantizeLinear" and weights.keys() >= set(filter(None, node.input))
-        if is_packed_type(dtype_name(weights[node.input[0]].data_type))
+        if _is_tiny(dtype_name(weights[node.input[0]].data_type))
     ]
     for node in nodes:
         operands = [weights[name] for name in dict.fromkeys(filter(None, node.input))]
@@ -59,6 +59,10 @@ def _dequantise_packed(model: onnx.ModelProto, folder: Path) -> bool:
     if nodes:
         drop_unused(model.graph)
     return bool(nodes)
+
+
+def _is_tiny(dtype: str) -> bool:
+    return is_packed_type(dtype) or dtype.startswith("float8")
 
 
 def _constants(model: onnx.ModelProto, folder: Path) -> onnx.GraphProto:

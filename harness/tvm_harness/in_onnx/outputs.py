@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from tvm_harness.compare.outputs import about_random
@@ -62,7 +63,7 @@ def compute(job: jobs.ComputeReference) -> Reference:
             tried, was_searched = _try(job, model, runner, given, found), was_searched or not index
         plans[index], inputs, outputs = tried.plan, list(tried.feeds.values()), tried.outputs
         if tried.refused and not (tried.refused.lacks_kernel and can_use_stored):
-            raise _explained(tried.refused, job, given, plan)
+            raise _explained(tried.refused, job, given, plan, _blames_values(tried, runner))
         refusal = str(tried.refused or runner.refusal)
         random |= random_outputs(model, tried.feeds)
         seconds.append(tried.seconds)
@@ -131,8 +132,28 @@ def _may_be_the_guess(tried: _ReferenceRun, info: ModelInfo) -> bool:
     return bool(tried.plan.guessed) and is_emptied(tried.outputs) and not has_loose_shapes(info)
 
 
+def _blames_values(tried: _ReferenceRun, runner: ReferenceRunner) -> bool:
+    """False if onnxruntime refuses inputs of zeros and of ones in the very same words."""
+    for number in (0, 1):
+        feeds = {
+            name: np.full_like(value, number) if isinstance(value, np.ndarray) else value
+            for name, value in tried.feeds.items()
+        }
+        try:
+            runner.run(feeds)
+        except ReferenceFailed as refused:
+            if str(refused) == str(tried.refused):
+                continue
+        return True
+    return False
+
+
 def _explained(
-    error: ReferenceFailed, job: jobs.ComputeReference, given: Given, plan: SizePlan
+    error: ReferenceFailed,
+    job: jobs.ComputeReference,
+    given: Given,
+    plan: SizePlan,
+    blames_values: bool,
 ) -> Exception:
     """Blame the model or its inputs if they are invalid, and onnxruntime only otherwise."""
     spec, inputs, where = job.spec, job.info.inputs, shown(job.spec.path)
@@ -140,16 +161,16 @@ def _explained(
         return InfrastructureError(f"there is not enough memory for the reference: {error}")
     if cause := _why_invalid(job.file):
         return UsageError(f"{where}: not a valid ONNX model: {cause}")
-    if error.lacks_kernel:
+    has_fixed_sizes = not plan.dims and all(each.dims is not None for each in inputs)
+    if error.lacks_kernel or (has_fixed_sizes and not blames_values):
         return error
     causes, advice = [], []
     if plan.guessed and error.node is not None:
         guesses = ", ".join(f"{name}={plan.dims[name]}" for name in plan.guessed)
         causes.append(f"the guess {guesses} and the sizes around it")
         advice.append(f"give the real sizes in {dim_option(dict.fromkeys(plan.guessed, 'N'))}")
-    if whole := [
-        repr(each.name) for each in inputs if "int" in each.dtype and each.name not in given
-    ]:
+    whole = [repr(each.name) for each in inputs if "int" in each.dtype and each.name not in given]
+    if whole and blames_values:
         file = f"{spec.path.stem}.inputs.json"
         causes.append("the generated inputs")
         advice.append(f"give {', '.join(whole)} a range in a manifest, or values in {file}")

@@ -30,13 +30,18 @@ from tvm_harness.in_tvm import (
     tuning_tasks,
 )
 from tvm_harness.in_tvm.fast.table import register_own_passes
-from tvm_harness.wire import forking, jobs
+from tvm_harness.wire import cuda_driver, forking, jobs
 from tvm_harness.wire.serving import connection
 
 
 def serve_forks(_: jobs.ServeForks) -> None:
     forking.serve(connection(), HANDLERS)
     os._exit(0)
+
+
+def restart_if_cuda_is_lost(_: jobs.RestartIfCudaIsLost) -> None:
+    if cuda_driver.was_forked_after_cuda():
+        forking.restart_worker()
 
 
 HANDLERS = (
@@ -47,6 +52,8 @@ HANDLERS = (
     jobs.ResolveTarget.handled_by(targets.resolve),
     jobs.CheckPipeline.handled_by(inspecting.check_pipeline),
     jobs.Import.handled_by(building.hold_import),
+    jobs.IsSafeToFork.handled_by(lambda _: not cuda_driver.has_initialised_cuda()),
+    jobs.RestartIfCudaIsLost.handled_by(restart_if_cuda_is_lost),
     jobs.ServeForks.handled_by(serve_forks),
     jobs.Lower.handled_by(building.lower_model),
     jobs.ShareFolding.handled_by(folding.share_folding),
@@ -83,6 +90,7 @@ HANDLERS = (
     jobs.Disconnect.handled_by(remote.disconnect),
     jobs.HostTracker.handled_by(hosting.host_tracker),
     jobs.HostServer.handled_by(hosting.host_server),
+    jobs.CheckDatabase.handled_by(tuning_tasks.check_database),
     jobs.OpenTuner.handled_by(tuning_tasks.open_tuner),
     jobs.SampleCandidate.handled_by(tuning_tasks.sample_candidate),
     jobs.BuildCandidate.handled_by(tuning_tasks.build_candidate),
@@ -101,3 +109,4 @@ def warm_up() -> None:
     with contextlib.suppress(Exception):  # a case that hits the same error will report it
         tvm.compile(inspecting.tiny_module(), "llvm")
         importlib.import_module("tvm.contrib.tvmjs")
+    cuda_driver.has_initialised_cuda()  # so that a server that a worker hosts knows it too

@@ -21,6 +21,7 @@ from tvm_harness.inputs.sizes import applied, symbols
 from tvm_harness.matrix.levels import precision_of
 from tvm_harness.steps.extra_inputs import added_input_sets
 from tvm_harness.steps.failures import step
+from tvm_harness.steps.importer_inputs import check_importers_inputs, with_importers_shapes
 from tvm_harness.steps.model_files import MODEL, ModelFile, open_model
 from tvm_harness.steps.session import Session
 from tvm_harness.store.files import file_digest, shown
@@ -90,10 +91,13 @@ def _for_any_build(session: Session, case: Case, log: Log) -> PreparedModel:
         if case.model.test is not None:
             return _operator_test(session, case.model.path, case.model.test, worker)
         original = open_model(session, case.model, worker, log)
+        importer = session.config.importer_of(case.model)
+        case = replace(case, model=with_importers_shapes(case.model, importer, original.info))
         given = given_inputs(case.model)
         original = _without_overridden_defaults(session, case.model, given, original, worker)
         _check_names(session, case, original.info)
         model = _with_reference(session, case, given, original, worker)
+        check_importers_inputs(case.model, importer, original.info, model.input_sets)
         if case.prepare in ("bind", "fold"):
             model = _with_shapes_bound(model, case.prepare)
         if case.prepare in ("inline", "fold"):
@@ -122,8 +126,13 @@ def correct_graph(
 
 def given_inputs(spec: ModelSpec) -> object:
     """All the input values that the user supplies for a model, for use in a cache key."""
-    files = [(path.parent.name, path.name, file_digest(path)) for path in input_files(spec)]
-    return repr(spec.manifest.inputs), [path.name for path in input_set_paths(spec)], files
+    sets = input_set_paths(spec)
+    files = [
+        # Only the folder of an input set says something about the inputs.
+        (path.parent.name if path.parent in sets else "", path.name, file_digest(path))
+        for path in input_files(spec)
+    ]
+    return repr(spec.manifest.inputs), [path.name for path in sets], files
 
 
 def _without_overridden_defaults(

@@ -100,3 +100,32 @@ def test_the_script_knows_that_the_reference_is_wrong(project):
     project.settings(QUICK)
     project.misjudged("pool_same_dilated")
     assert exit_code_of(assess(project, "pool_same_dilated", *HOW)["script"]) == 0
+
+
+@pytest.mark.parametrize("command", ["assess good --no-timing", "triage bad --budget=0.01"])
+def test_hidden_and_private_files_are_left_out_and_the_others_are_listed(project, command):
+    read = [".env", ".config/token", "key.pem", "vault/token", "link", "table.txt"]
+    for name in set(read) - {"link"}:
+        project.write(name, "public" if name == "table.txt" else "s3cret")
+    (project.root / "link").symlink_to(".env")
+    (project.root / "key.pem").chmod(0o600)
+    (project.root / "vault").chmod(0o700)
+    reading = f"for name in {read}:\n    (Path(__file__).parent / name).read_text()"
+    importing = "from tvm.relax.frontend.onnx import from_onnx as load"
+    project.write("mine.py", f"from pathlib import Path\n{reading}\n{importing}\n")
+    project.settings('importer = "mine:load"')
+    project.model("good")
+    project.model("bad", "g (float[4] x) => (float[4] y) <float z = {0}> { y = Div(x, z) }")
+    lines = project.cli(*command.split(), "--opt-level=0", "--out=out").stdout.splitlines()
+    files = [path for path in (project.root / "out").rglob("*") if path.is_file()]
+    assert [path for path in files if b"s3cret" in path.read_bytes()] == []
+    assert any(line.split() == ["copied", "mine.py,", "table.txt"] for line in lines)
+    assert any(".config/token, .env, key.pem, link, vault/token (hidden" in line for line in lines)
+
+
+def test_an_edited_file_in_the_default_folder_is_kept(project):
+    project.model("m")
+    script = Path(assess(project, "m", "--no-timing", *HOW)["script"])
+    script.write_text("edited")
+    assert assess(project, "m", "--no-timing", *HOW)["verdict"] == "ready"
+    assert script.read_text() == "edited"

@@ -15,11 +15,11 @@ from tvm_harness.core.assessment import Assessment
 from tvm_harness.core.case import Level
 from tvm_harness.core.errors import InfrastructureError, UsageError
 from tvm_harness.core.model import ModelSpec
-from tvm_harness.core.record import key_of
 from tvm_harness.core.reference import InputSet
 from tvm_harness.core.units import slug
 from tvm_harness.standalone.inline_source import standalone
-from tvm_harness.standalone.rendering import build_context, pipeline_files, render
+from tvm_harness.standalone.pipeline_files import pipeline_files
+from tvm_harness.standalone.rendering import build_context, render
 from tvm_harness.steps.compare import noise_of, opinion_on
 from tvm_harness.steps.execute import execute
 from tvm_harness.steps.prepare import PreparedModel
@@ -54,17 +54,15 @@ def export_name(spec: ModelSpec) -> str:
 
 def export_folder(spec: ModelSpec, results: Path, out: Path | None) -> OutputFolder:
     """Refuse before the work starts, if the export would replace a file of the user's."""
+    own = (export_name(spec) + suffix for suffix in (".onnx", ".toml", ".inputs.npz"))
+    names = [_SCRIPT, _CHECKER, _CHECKS, *own]
     if out is None:
         path = files.ignored_folder(results / "assess") / slug(spec.name)
-        folder = OutputFolder(path, is_ours=True, subject=spec.key)
-        if not folder.holds_another_subject:
-            return folder
-        return OutputFolder(path.with_name(f"{path.name}-{key_of(spec.key)[:6]}"), True, spec.key)
+        return OutputFolder.first_free(path, names, spec.key)
     if any(path.parent.resolve() == out.resolve() for path in owners_of_inputs(spec)):
         raise UsageError(f"--out={out}: the model itself is there; give a separate folder")
-    folder = OutputFolder(out, subject=spec.key)
-    own = (export_name(spec) + suffix for suffix in (".onnx", ".toml", ".inputs.npz"))
-    folder.check([_SCRIPT, _CHECKER, _CHECKS, *own])
+    folder = OutputFolder(out, spec.key)
+    folder.check(names)
     return folder
 
 
@@ -73,9 +71,8 @@ def export_build(
 ) -> Assessment:
     """`part` is the subfolder for this set of sizes."""
     model, level, name = best.model, best.case.level, f"{export_name(best.case.model)}.onnx"
-    own_folder, own_files = pipeline_files(
-        session, best.case, model, (_SCRIPT, _CHECKER, _CHECKS, name)
-    )
+    own = pipeline_files(session, best.case, model, (_SCRIPT, _CHECKER, _CHECKS, name))
+    own_folder = own.folder
     target, changed_by = session.target_of(best.case), best.seen.changed_by
     is_own = level.has_functions or level.has_own_passes or level.applies_database
     is_plain = not (target.is_gpu or is_own or level.is_stock or model.bound.importer)
@@ -97,15 +94,15 @@ def export_build(
         checks = dict(_checks(session, best, log))
         with session.reference_worker(log) as worker:
             worker.call(WriteBound(model.bound, model.input_sets[0].expected, Path(scratch, name)))
-        about = {"criteria": model.criteria, "dtypes": foreign_dtypes(checks)}
+        about: dict[str, object] = {"criteria": model.criteria, "dtypes": foreign_dtypes(checks)}
+        about["cpu_features"] = target.cpu_features
         contents: dict[str, str | Path] = {
-            **own_files,
+            **own.paths,
             **records,
             **{path.name: path for path in Path(scratch).iterdir()},
             _SCRIPT: script if is_plain else standalone(script, set_up=context["set_up"]),
             _CHECKER: standalone(render(_PACKAGE, _CHECKER, about)),
         }
-        folder.check(str(part / file) for file in (*contents, _CHECKS) if file not in own_files)
         for file, content in contents.items():
             folder.write(str(part / file), content)
     with folder.replacing(str(part / _CHECKS)) as archive:
@@ -115,6 +112,7 @@ def export_build(
         model=str(folder.path / part / name),
         script=str(folder.path / part / _SCRIPT),
         records=str(folder.path / part / own_folder / RECORDS) if records else None,
+        own_files=own.listing,
     )
 
 

@@ -22,8 +22,10 @@ def run(arguments: argparse.Namespace) -> CommandResult:
             DeviceSpec("NAME", cross_compiler=arguments.cross_compiler)
         )
         folder = OutputFolder(arguments.folder)
-        for path in built.parent.glob("*tvm*"):
-            folder.write(path.name, path).chmod(0o755)
+        copies = [folder.write(path.name, path) for path in built.parent.glob("*tvm*")]
+        folder.commit()
+        for copy in copies:
+            copy.chmod(0o755)
     server = arguments.folder / built.name
     text = f"Copy {arguments.folder} to the board, and run there:\n"
     text += "  ./tvm-rpc-server --host=ADDRESS [--tracker=HOST:PORT --key=KEY]\n"

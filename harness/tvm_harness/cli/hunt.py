@@ -10,8 +10,9 @@ from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.evidence import Evidence
 from tvm_harness.matrix.options import ONE_BUILD, add_options, positive, split_words
 from tvm_harness.report.hunt import describe_hunts
-from tvm_harness.report.terminal import printable
+from tvm_harness.report.terminal import describe_warnings, printable
 from tvm_harness.report.verdict import Exit, exit_code_for
+from tvm_harness.runner.recording import project_warnings
 from tvm_harness.store.files import shown
 from tvm_harness.store.known_defects import KnownDefects
 
@@ -92,7 +93,8 @@ def run(arguments: argparse.Namespace) -> CommandResult:
             hunts = hunt_on_all_targets(session, hunt_options, timed_say())
         finally:
             session.machine.forget()
-    parts = describe_hunts(hunts, with_operators=True)
+        warnings = describe_warnings((), project_warnings(session))
+    parts = [*filter(None, [warnings]), *describe_hunts(hunts, with_operators=True)]
     has_news = any(hunt.new for hunt in hunts) and not config.options.update_expectations
     evidence = Evidence().with_unchecked(each for hunt in hunts for each in hunt.unchecked)
     code = exit_code_for(evidence, has_news)

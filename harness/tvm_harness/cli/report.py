@@ -1,7 +1,6 @@
 """Render a stored run for the terminal, or as Markdown, JSON, CSV or one HTML file."""
 
 import argparse
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +9,6 @@ import msgspec
 from tvm_harness.cli.context import config_of
 from tvm_harness.cli.project_cases import default_cases, has_suites
 from tvm_harness.cli.result import CommandResult
-from tvm_harness.core.errors import UsageError
 from tvm_harness.core.record import to_json
 from tvm_harness.core.run import Run
 from tvm_harness.matrix.config import Config
@@ -20,17 +18,12 @@ from tvm_harness.report.banner import banner_of
 from tvm_harness.report.change_summary import summarise_changes
 from tvm_harness.report.timeline import Timeline
 from tvm_harness.report.verdict import GateRequirements, decide
-from tvm_harness.store.files import shown, write_file
 from tvm_harness.store.history import history_before
 from tvm_harness.store.merging import gather, merge
+from tvm_harness.store.output_folders import OutputFolder
 from tvm_harness.store.runs import run_folders, suite_runs
 
 _SUFFIXES = {".txt": "terminal", ".md": "markdown", ".json": "json", ".csv": "csv", ".html": "html"}
-# How a report starts in JSON, CSV, Markdown and HTML, and how one for the terminal ends.
-_A_REPORT = re.compile(
-    rb'\A(\{"gate":|id,suite,model,|## \S+ tvm-harness: |<!doctype html>[^$]{,300} tvm-harness )'
-    rb"|[( ]seed -?\d+\)(\n[^`\n]*){,5}\Z"
-)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -68,10 +61,14 @@ def run(arguments: argparse.Namespace) -> CommandResult:
 
 
 def check_report_file(out: Path | None) -> None:
-    """Only an earlier report or an empty file is replaced."""
-    if out and out.is_file() and (content := out.read_bytes()) and not _A_REPORT.search(content):
-        advice = "remove it, or give another name"
-        raise UsageError(f"{shown(out)}: it is not a report of tvm-harness; {advice}")
+    """Refuse before the work starts, if the report would replace a file of the user's."""
+    if out is not None and not _is_empty_file(out):
+        OutputFolder(out.parent).check([out.name])
+
+
+def _is_empty_file(path: Path) -> bool:
+    """Such as the one that `mktemp` makes. Replacing it loses nothing."""
+    return path.is_file() and path.stat().st_size == 0
 
 
 def rendered(
@@ -106,5 +103,9 @@ def rendered(
         text = {"terminal": terminal, "markdown": markdown}[form].render(whole, summary, gate)
     if out is None:
         return CommandResult(text.rstrip("\r\n"), data)
-    write_file(out, text)
+    folder = OutputFolder(out.parent, subject="report")
+    folder.write(out.name, text)
+    if _is_empty_file(out):
+        out.unlink()
+    folder.commit()
     return CommandResult(f"Wrote {out}", {"report": out})

@@ -12,18 +12,19 @@ from tvm_harness.cli.context import (
     one_model,
     ready_for,
     refuse_to_time,
+    refuse_unused_database,
     session_of,
     timed_say,
-    warn_if_given,
 )
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.case import Case
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.units import slug
 from tvm_harness.matrix.config import Config
-from tvm_harness.matrix.options import FOR_STORED_RUNS, add_options, positive
+from tvm_harness.matrix.options import FOR_STORED_RUNS, add_options, all_but, positive
 from tvm_harness.report.terminal import printable
 from tvm_harness.report.verdict import Exit
+from tvm_harness.runner.recording import project_warnings
 from tvm_harness.steps.session import Session
 
 if TYPE_CHECKING:
@@ -43,8 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--slower-than", metavar="LEVEL", help="find why --opt-level is slower than this level")
     add("--out", type=Path, metavar="DIR", help="default results/triage/CASE/")
     add("--add", nargs="?", const="", metavar="NAME", help="copy the reduced model into models/")
-    add_options(add)
-    add_options(add, ["jobs"])
+    add_options(add, [*all_but(*FOR_STORED_RUNS), "jobs"])
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:
@@ -52,14 +52,15 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     from tvm_harness.triage.findings import describe
     from tvm_harness.triage.investigation import investigate
 
-    warn_if_given(arguments, "triage", FOR_STORED_RUNS)
     check_report_folder(arguments.out)
     config, tell = config_of(arguments), timed_say()
     with session_of(config) as session:
         cases = one_model("triage", session)
         if arguments.slower_than is not None:
             return _slowdown(arguments, session, cases)
+        refuse_unused_database(session, cases)
         found = investigate(ready_for(session, cases), cases, arguments.budget, arguments.out, tell)
+        found = replace(found, warnings=project_warnings(session) + found.warnings)
     found = _added(arguments, config, cases[0], found)
     code = Exit.FINDINGS if found.failure else Exit.OK
     return CommandResult(
@@ -80,10 +81,12 @@ def _slowdown(arguments: argparse.Namespace, session: Session, cases: list[Case]
         example = "--opt-level=3 --slower-than=2"
         raise UsageError(f"--slower-than compares two levels at one set of sizes, as in: {example}")
     refuse_to_time(cases)
+    refuse_unused_database(session, [*cases, *others])
     session = ready_for(session, [*cases, *others])
     found = investigate_slowdown(
         session, cases[0], others[0], arguments.budget, arguments.out, timed_say()
     )
+    found = replace(found, warnings=project_warnings(session) + found.warnings)
     found = replace(found, findings=_added(arguments, config, cases[0], found.findings))
     code = {SLOWER: Exit.FINDINGS, UNDECIDED: Exit.INFRASTRUCTURE}.get(found.outcome, Exit.OK)
     code = Exit.INTERRUPTED if found.findings.was_interrupted else code

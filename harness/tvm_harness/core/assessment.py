@@ -7,6 +7,7 @@ from tvm_harness.core.evidence import Unchecked
 from tvm_harness.core.graph import LostShape
 from tvm_harness.core.layers import Layer
 from tvm_harness.core.measurement import Ratio
+from tvm_harness.core.own_files import OwnFiles
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Outcome
 
@@ -95,3 +96,4 @@ class Assessment(Record, frozen=True, kw_only=True):
     manifest: str | None = None
     # The folder of the exported tuning records.
     records: str | None = None
+    own_files: OwnFiles = OwnFiles()

@@ -30,10 +30,11 @@ from tvm_harness.hunt.standing import Standing
 from tvm_harness.hunt.stats import HuntStats
 from tvm_harness.matrix.sharding import parse_shard
 from tvm_harness.report.hunt import headline_of
-from tvm_harness.standalone.rendering import own_modules
+from tvm_harness.standalone.pipeline_files import own_modules
 from tvm_harness.steps.session import Session
 from tvm_harness.store.cache import code_digest
 from tvm_harness.store.files import shown
+from tvm_harness.store.output_folders import OutputFolder
 from tvm_harness.triage.bug_report import triage_folder
 from tvm_harness.wire.words import plural
 from tvm_harness.workers.threads import as_finished, in_order
@@ -177,8 +178,8 @@ class _Campaign:
             for graph in graphs:
                 tried = stats.settle(graph, self._spent, self._search.seed)
                 if folder := self._options.graphs_folder:
-                    name = f"graph-{self._search.seed}-{graph.number:05}.onnx"
-                    copy_graph(graph.generated, folder / name)
+                    name = f"graph-{self._search.seed}-{graph.number:05}"
+                    copy_graph(graph.generated, OutputFolder(folder), name)
                 self._journal.append(tried)
                 self._count(tried)
                 self._tell(tried.defects)
@@ -273,7 +274,7 @@ class _Campaign:
         known.
         """
         name = f"hunt-graph-{self._search.seed}-{graph.number}"
-        copy_graph(graph.generated, path := triage_folder(self._session, name) / "drawn.onnx")
+        path = copy_graph(graph.generated, triage_folder(self._session, name))
         outcomes = dict.fromkeys(seen.failure.outcome for seen in graph.seen if seen.failure)
         failures = " and ".join(outcomes)
         return f"graph {graph.number} has an undiagnosed {failures}; triage {shown(path)}"

@@ -6,9 +6,14 @@ from tvm_harness.core.hunt import ReportedDefect
 from tvm_harness.failures.defects import Defect
 from tvm_harness.hunt.jobs import GeneratedGraph
 from tvm_harness.steps.session import Session
-from tvm_harness.store import files
 from tvm_harness.store.output_folders import OutputFolder
-from tvm_harness.triage.bug_report import MODEL, REPRODUCER, triage_folder, write_bug_report
+from tvm_harness.triage.bug_report import (
+    GENERATED,
+    MODEL,
+    REPRODUCER,
+    triage_folder,
+    write_bug_report,
+)
 from tvm_harness.triage.findings import Findings
 from tvm_harness.triage.upstream_test import UPSTREAM_TEST
 from tvm_harness.triage.variations import Variation
@@ -16,7 +21,11 @@ from tvm_harness.workers.reference.jobs import PrintModel
 
 
 def folder_of(session: Session, defect: Defect) -> Path:
-    return triage_folder(session, f"hunt-{defect.name}").absolute()
+    return output_folder(session, defect).path
+
+
+def output_folder(session: Session, defect: Defect) -> OutputFolder:
+    return triage_folder(session, f"hunt-{defect.name}")
 
 
 def has_folder(session: Session, defect: Defect) -> bool:
@@ -24,9 +33,12 @@ def has_folder(session: Session, defect: Defect) -> bool:
     return model.exists() and model.with_suffix(".inputs.npz").exists()
 
 
-def copy_graph(generated: GeneratedGraph, path: Path) -> None:
-    for suffix in (".inputs.npz", ".onnx"):
-        files.copy_file(generated.beside(suffix), path.with_suffix(suffix))
+def copy_graph(generated: GeneratedGraph, folder: OutputFolder, stem: str = GENERATED) -> Path:
+    """Return the path of the model."""
+    folder.write(f"{stem}.inputs.npz", generated.beside(".inputs.npz"))
+    path = folder.write(f"{stem}.onnx", generated.beside(".onnx"))
+    folder.commit()
+    return path
 
 
 def write_folder(
@@ -56,7 +68,7 @@ def write_folder(
         emulated=reduced.case.device.is_emulated_gpu and not is_only_built,
     )
     text = session.onnx.ask(PrintModel(Path(generated.file)))
-    folder = OutputFolder(folder_of(session, defect), is_ours=True)
+    folder = output_folder(session, defect)
     real_types = generated.graph if is_type_failure else None
     return write_bug_report(
         session, reduced, text, generated.graph.nodes, found, folder, real_types

@@ -14,7 +14,7 @@ from tvm_harness.core.versions import COMMIT
 from tvm_harness.failures.defects import SHUFFLED, Defect
 from tvm_harness.failures.origin import ReducedFailure
 from tvm_harness.hunt.checker import LevelResult
-from tvm_harness.hunt.defect_folders import copy_graph, folder_of, write_folder
+from tvm_harness.hunt.defect_folders import copy_graph, output_folder, write_folder
 from tvm_harness.hunt.diagnosis import WITHIN_TOLERANCE, TracedFailure
 from tvm_harness.hunt.feedback import FeedbackCollector
 from tvm_harness.hunt.records import FailurePattern, GraphRecord
@@ -153,13 +153,13 @@ class HuntStats:
         names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
         defect = replace(defect, name=next(name for name in names if name not in self._taken))
         self._taken.add(defect.name)
-        shrunk, folder = traced.shrunk, folder_of(self._session, defect)
+        shrunk = traced.shrunk
         found = write_folder(
             self._session, defect, traced.confirmed, shrunk.generated, shrunk.seen.is_type_failure
         )
         self.collector.add([defect := replace(defect, plain=found.is_plain)], ())
         self.sources[defect.name] = found.source
-        copy_graph(graph.generated, folder / "drawn.onnx")
+        copy_graph(graph.generated, output_folder(self._session, defect))
         return defect
 
 

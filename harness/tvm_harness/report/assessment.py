@@ -62,9 +62,8 @@ def describe_assessment(found: Assessment) -> str:
     parts += [_levels(found) if found.levels else "", _next_steps(found)]
     paths = {"model": found.model, "script": found.script, "manifest": found.manifest}
     paths["records"] = found.records
-    parts.append(
-        "\n".join(f"{name:<9} {shown(Path(path))}" for name, path in paths.items() if path)
-    )
+    rows = {name: shown(Path(path)) for name, path in paths.items() if path} | found.own_files.rows
+    parts.append("\n".join(f"{name:<9} {text}" for name, text in rows.items()))
     return "\n\n".join(filter(None, parts))
 
 

@@ -1,26 +1,21 @@
 """Shared code for rendering the scripts that build a model without the harness."""
 
-import contextlib
 import dataclasses
-import os
 import platform
 import sys
-from collections.abc import Collection, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import jinja2
 
-from tvm_harness.core.case import Case, Level
+from tvm_harness.core.case import Case
 from tvm_harness.report import markdown_text
 from tvm_harness.standalone.inline_source import cuda_set_up
 from tvm_harness.steps.build import build_spec_of
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
-from tvm_harness.wire.build_spec import NO_FAST_MATH_VARIABLE, Importer, module_file
-from tvm_harness.wire.jobs import ListPipelineFiles
+from tvm_harness.wire.build_spec import NO_FAST_MATH_VARIABLE, Importer
 from tvm_harness.workers.compiler.cuda_toolkit import find_nvcc
-from tvm_harness.workers.worker import WorkerFailed
 
 
 def build_context(session: Session, case: Case, model: PreparedModel) -> dict[str, Any]:
@@ -42,40 +37,9 @@ def build_context(session: Session, case: Case, model: PreparedModel) -> dict[st
         "variables": variables,
         "set_up": set_up,
         "target": target,
+        "cpu_features": session.target_of(case).cpu_features,
         "machine": machine if machine != platform.machine() else None,
     }
-
-
-def own_modules(session: Session, level: Level) -> dict[str, bytes]:
-    """The files that define a user's pipeline functions, which the script needs."""
-    names = {module_file(step.name) for step in level.passes if ":" in step.name}
-    root = session.config.project.root
-    return {name: (root / name).read_bytes() for name in names if (root / name).is_file()}
-
-
-def pipeline_files(
-    session: Session, case: Case, model: PreparedModel, taken: Collection[str]
-) -> tuple[str, dict[str, Path]]:
-    """The subfolder for the project's files that the importer and the level need, and those files.
-
-    They go beside the script, unless one of them has a name that is `taken`.
-    """
-    roots, importer = [session.config.project.root], model.bound.importer
-    found = {name: roots[0] / name for name in own_modules(session, case.level)}
-    if importer and importer.function:
-        roots.insert(0, importer.root)
-    if case.level.has_functions or model.bound.has_function:
-        with session.log_for(case) as log, session.tvm.worker(log, session.config.limits) as worker:
-            (listing := worker.scratch / "listing").touch()
-            with contextlib.suppress(WorkerFailed):  # the script may be meant to reproduce this
-                worker.call(ListPipelineFiles(build_spec_of(session, case, model), listing))
-            read = {Path(os.fsdecode(name)) for name in listing.read_bytes().split(b"\0")}
-        for path in read - {model.bound.file}:
-            root = next((root for root in roots if path.is_relative_to(root)), None)
-            if root and ".." not in path.parts and path.is_file():
-                found[str(path.relative_to(root))] = path
-    folder = "" if found.keys().isdisjoint(taken) else "pipeline"
-    return folder, {str(Path(folder, name)): path for name, path in found.items()}
 
 
 def _importer_argument(importer: Importer | None, folder: str) -> str:

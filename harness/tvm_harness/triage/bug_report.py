@@ -14,12 +14,14 @@ from tvm_harness.core.case import Level
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.graph import Graph, Node
 from tvm_harness.core.model import ImporterSetting
+from tvm_harness.core.own_files import OwnFiles
 from tvm_harness.core.result import Outcome
 from tvm_harness.core.units import slug
 from tvm_harness.failures.origin import COMPARE_STAGE
 from tvm_harness.report.verdict import Exit
 from tvm_harness.standalone.inline_source import standalone
-from tvm_harness.standalone.rendering import build_context, pipeline_files, render
+from tvm_harness.standalone.pipeline_files import pipeline_files
+from tvm_harness.standalone.rendering import build_context, render
 from tvm_harness.steps.build import build_spec_of
 from tvm_harness.steps.session import Session
 from tvm_harness.store import files
@@ -34,6 +36,8 @@ from tvm_harness.wire.words import shortened, some_of
 from tvm_harness.workers.worker import OUT_OF_MEMORY, WorkerFailed
 
 MODEL, _INPUTS, REPRODUCER = "reduced.onnx", "reduced.inputs.npz", "repro.py"
+# The stem of the whole graph, which a hunt adds to its reports.
+GENERATED = "drawn"
 _PACKAGE = "tvm_harness.triage"
 _FILES = (
     *(MODEL, _INPUTS, REPRODUCER, UPSTREAM_TEST),
@@ -42,8 +46,9 @@ _FILES = (
 _MAX_TITLE_LENGTH, _MAX_OPERATORS = 100, 4
 
 
-def triage_folder(session: Session, name: str) -> Path:
-    return files.ignored_folder(session.config.results / "triage") / slug(name)
+def triage_folder(session: Session, name: str) -> OutputFolder:
+    path = files.ignored_folder(session.config.results / "triage") / slug(name)
+    return OutputFolder.first_free(path, [*_FILES, f"{GENERATED}.onnx", f"{GENERATED}.inputs.npz"])
 
 
 def check_report_folder(out: Path | None) -> None:
@@ -69,10 +74,11 @@ def write_bug_report(
         no_upstream_test=test.why_not,
         is_plain=test.is_plain,
     )
-    own_folder, own_files = pipeline_files(session, reduced.case, reduced.model, _FILES)
+    own = pipeline_files(session, reduced.case, reduced.model, _FILES)
+    found = replace(found, own_files=own.listing)
     needs_memory = failure is not None and failure.signature.endswith(OUT_OF_MEMORY)
     context = build_context(session, reduced.case, reduced.model) | {
-        "own_folder": own_folder,
+        "own_folder": own.folder,
         "memory_limit": session.config.limits.memory if needs_memory else 0,
         "failure": failure,
         "place": failure
@@ -92,7 +98,7 @@ def write_bug_report(
         "traceback": test.traceback or (failure and failure.traceback),
     }
     extra: dict[str, Path | str] = {
-        **own_files,
+        **own.paths,
         **({UPSTREAM_TEST: test.source} if test.source else {}),
     }
     return _write_files(session, reduced, text, found, folder, "", context, extra)
@@ -116,15 +122,17 @@ def write_slowdown_report(
 ) -> Slowdown:
     """The reproducer counts a ratio above `limit` as the slowdown."""
     cases, own_files = (reduced.case, replace(reduced.case, level=fast_level)), dict[str, Path]()
-    sides = []
+    sides, left_out = [], dict[str, None]()
     for case in cases:
-        own_folder, needed = pipeline_files(session, case, reduced.model, _FILES)
-        sides.append(build_context(session, case, reduced.model) | {"own_folder": own_folder})
-        own_files |= needed
+        own = pipeline_files(session, case, reduced.model, _FILES)
+        sides.append(build_context(session, case, reduced.model) | {"own_folder": own.folder})
+        own_files |= own.paths
+        left_out |= dict.fromkeys(own.left_out)
     context = sides[0] | {"sides": sides, "slowdown": slowdown, "limit": limit}
     # A pass that the slow level lacks shows its work only at the fast level.
     shown = Variation(cases[slowdown.findings.fault == "missing-pass"], reduced.seen)
     found = with_source_lines(session, shown, (), slowdown.findings)
+    found = replace(found, own_files=OwnFiles(tuple(own_files), tuple(left_out)))
     found = _write_files(session, shown, text, found, folder, "slow_", context, own_files)
     return replace(slowdown, findings=found)
 
@@ -161,7 +169,7 @@ def _write_files(
     }
     for file, content in contents.items():
         folder.write(file, content)
-    folder.remove_stale()
+    folder.commit(removes_stale=True)
     paths = {"reduced_model": MODEL, "reproducer": REPRODUCER, "report": "report.md", "folder": ""}
     return replace(found, **{key: str(folder.path / file) for key, file in paths.items()})
 

@@ -5,9 +5,11 @@ from shlex import quote
 
 from tvm_harness.core.case import Level, Pass, level_label
 from tvm_harness.core.graph import LostShape
+from tvm_harness.core.own_files import OwnFiles
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Failure, Outcome
 from tvm_harness.report.culprits import culprit_of
+from tvm_harness.report.terminal import describe_warnings
 from tvm_harness.store.files import shown
 from tvm_harness.store.toml_text import as_toml
 from tvm_harness.triage.first_wrong import FirstWrong
@@ -55,6 +57,8 @@ class Findings(Record, frozen=True, kw_only=True):
     # Whether `tvm.compile` meets the defect with no optional pass. None if that is unknown.
     is_plain: bool | None = None
     added: str | None = None
+    own_files: OwnFiles = OwnFiles()
+    warnings: tuple[str, ...] = ()
 
     @property
     def culprit(self) -> str:
@@ -72,6 +76,10 @@ class Findings(Record, frozen=True, kw_only=True):
 
 
 def describe(found: Findings) -> str:
+    return "\n\n".join(filter(None, [_describe(found), describe_warnings((), found.warnings)]))
+
+
+def _describe(found: Findings) -> str:
     verb = (
         "compiles" if Outcome.COMPILED in found.levels.values() or found.compile_only else "passes"
     )
@@ -115,6 +123,7 @@ def describe_reduction(found: Findings) -> dict[str, str]:
         "test": found.upstream_test and shown(Path(found.upstream_test)),
         "no test": found.no_upstream_test,
         "bug report": found.report and shown(Path(found.report)),
+        **found.own_files.rows,
         "added": found.added,
     }
     return {label: str(text) for label, text in rows.items() if text}

@@ -36,12 +36,16 @@ def investigate(
 ) -> Findings:
     """`cases` are the requested levels and sizes of one model and target."""
     session = replace(session, repeats=PATIENT_REPEATS)
+    warnings = dict[str, None]()
     for _, sized in itertools.groupby(cases, lambda case: case.sizes):
         variations = _inside_functions(session, run_levels(session, list(sized), say), say)
+        warnings |= {text: None for each in variations for text in each.seen.warnings}
         if not all(variation.passed for variation in variations):
-            return trace_failure(session, variations, budget, out, say)
+            found = trace_failure(session, variations, budget, out, say)
+            return replace(found, warnings=tuple(warnings))
     outcomes = {variation.case.level.name: variation.seen.outcome for variation in variations}
-    return Findings(model=cases[0].model.name, outcome=variations[0].seen.outcome, levels=outcomes)
+    found = Findings(model=cases[0].model.name, outcome=variations[0].seen.outcome, levels=outcomes)
+    return replace(found, warnings=tuple(warnings))
 
 
 def trace_failure(
@@ -109,7 +113,7 @@ def trace_failure(
             compile_only=is_only_built,
             emulated=failing.case.device.is_emulated_gpu and not is_only_built,
         )
-        folder = OutputFolder(out or triage_folder(session, failing.case.id), is_ours=out is None)
+        folder = OutputFolder(out) if out else triage_folder(session, failing.case.id)
         text = subgraphs.text_of(reduced.case)
         return write_bug_report(subgraphs.session, reduced, text, nodes, findings, folder)
 

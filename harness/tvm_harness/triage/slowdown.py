@@ -16,6 +16,7 @@ from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.session import Session
 from tvm_harness.store.output_folders import OutputFolder
 from tvm_harness.suites.latency.comparison import BuildComparison, Confirmation
+from tvm_harness.suites.latency.conditions import machine_for_timing
 from tvm_harness.suites.latency.pairs import BuildPair, OldBuild
 from tvm_harness.triage.bug_report import triage_folder, write_slowdown_report
 from tvm_harness.triage.findings import Findings
@@ -76,12 +77,13 @@ def _correct(session: Session, case: Case, say: Say) -> Variation:
 def _compared(session: Session, slow: Variation, fast: Variation, findings: Findings) -> Slowdown:
     assert slow.seen.build is not None
     assert fast.seen.build is not None
-    with session.log_for(slow.case) as log:
+    with machine_for_timing(session, slow.case), session.log_for(slow.case) as log:
         library, old = slow.seen.build.library, OldBuild(fast.seen.build.library)
         comparison = BuildComparison(BuildPair(session, slow.case, slow.model, library, old, log))
         measured, _ = comparison.measure(Confirmation.TWICE)
     outcomes = {Verdict.REGRESSED: SLOWER, Verdict.INCONCLUSIVE: UNDECIDED}
-    remarks = (*comparison.notes, *comparison.warnings)
+    warnings = (*slow.seen.warnings, *fast.seen.warnings, *comparison.warnings)
+    remarks = tuple(dict.fromkeys((*comparison.notes, *warnings)))
     return Slowdown(outcomes.get(measured.verdict, Outcome.PASS), findings, measured, remarks)
 
 
@@ -146,7 +148,7 @@ def _reduced(
         ratio = ratios.get(reduced.case.model.path, measured.ratio)
         assert ratio is not None
         found = replace(found, findings=findings, reduced_ratio=ratio)
-        folder = OutputFolder(out or triage_folder(session, slow.case.id), is_ours=out is None)
+        folder = OutputFolder(out) if out else triage_folder(session, slow.case.id)
         # Halfway between no change and this slowdown, so that noise is least likely to cross it.
         limit = round(math.sqrt(ratio.value), 3)
         text = subgraphs.text_of(reduced.case)

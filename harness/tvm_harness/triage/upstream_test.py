@@ -18,7 +18,7 @@ from tvm_harness.steps.session import Session
 from tvm_harness.triage.findings import Findings
 from tvm_harness.triage.variations import Variation
 from tvm_harness.wire.build_spec import APPLY_DATABASE, OWN_PASSES, PassCall
-from tvm_harness.wire.jobs import RunTest
+from tvm_harness.wire.jobs import RestartIfCudaIsLost, RunTest
 from tvm_harness.wire.worker_errors import WorkerError
 from tvm_harness.workers.compiler.cuda_toolkit import find_nvcc, variables_for
 from tvm_harness.workers.reference.jobs import InlineModel, WriteInline
@@ -169,6 +169,8 @@ def _run(session: Session, reduced: Variation, source: str) -> WorkerError | Non
     tvm = session.devices.local_tvm_for(case.device)
     with session.log_for(case) as log, tvm.worker(log, limits) as worker:
         try:
+            if session.target_of(case).kind == "cuda":
+                worker.call(RestartIfCudaIsLost())
             worker.call(RunTest(source, variables))
         except WorkerFailed as failed:
             return failed.worker_error

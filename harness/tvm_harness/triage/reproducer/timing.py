@@ -17,6 +17,7 @@ from tvm_harness.in_tvm.threads import set_threads
 from tvm_harness.in_tvm.values import device_kind, to_tvm
 from tvm_harness.triage.reproducer.checks import feeds_beside
 from tvm_harness.triage.reproducer.exit_codes import CANNOT_TELL, STILL_SLOWER
+from tvm_harness.wire.cores import keep_tvm_within_limits
 
 _PAIR_COUNTS, _TIMING_SECONDS = (12, 24, 48, 96, 192, 384, 768), 60
 # The standard deviations of a sign test that give a wrong answer about once in a thousand.
@@ -29,6 +30,7 @@ def check_speed(
     """Return only if the first build surely takes less than `limit` times as long as the second."""
     device = tvm.device(device_kind(target.kind.name), 0)
     inputs = [to_tvm(value, device) for value in feeds_beside(file, onnx.load(file)).values()]
+    keep_tvm_within_limits()
     set_threads(threads, pool_size=threads)
     functions = [relax.VirtualMachine(each, device)["main"] for each in executables]
 

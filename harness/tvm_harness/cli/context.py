@@ -58,12 +58,17 @@ def recorded_session(arguments: argparse.Namespace) -> Iterator[tuple[Session, R
         raise
 
 
-def warn_if_given(arguments: argparse.Namespace, command: str, ignored: Iterable[str]) -> None:
-    """These options are accepted because earlier releases accepted them."""
+def refuse_options(arguments: argparse.Namespace, command: str, names: Iterable[str]) -> None:
+    """For options that only another form of the command takes."""
     options, unset = read_options(arguments), Options()
-    for name in ignored:
+    for name in names:
         if getattr(options, name) != getattr(unset, name):
-            say(f"warning: {command} ignores {flag_of(name)}")
+            raise UsageError(f"{command} does not take {flag_of(name)}")
+
+
+def refuse_unused_database(session: Session, cases: list[Case]) -> None:
+    if session.config.options.tuning_db and not any(case.level.database for case in cases):
+        raise UsageError("--tuning-db has no effect at these levels; add --opt-level=tuned")
 
 
 def say(text: str) -> None:

@@ -8,7 +8,7 @@ from tvm_harness.cli.project_cases import default_cases
 from tvm_harness.cli.report import add_runs
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.units import parse_duration
-from tvm_harness.report.terminal import printable
+from tvm_harness.report.terminal import describe_warnings, printable
 from tvm_harness.report.verdict import GateRequirements, decide, describe_gate, exit_code
 from tvm_harness.store.merging import gather, merge
 
@@ -29,5 +29,6 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     cases = default_cases(config.project.root)
     requirements = GateRequirements(cases, arguments.complete, most_seconds, datetime.now(UTC))
     gate = decide(whole, requirements)
-    text = "\n".join([describe_gate(gate), *(f"Warning: {each}" for each in whole.warnings)])
+    parts = (describe_gate(gate), describe_warnings(whole.cases, whole.warnings))
+    text = "\n\n".join(filter(None, parts))
     return CommandResult(printable(text), gate, exit_code(whole, "gate", requirements))

@@ -32,5 +32,5 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     with tempfile.TemporaryFile(buffering=0) as file:
         file.write(script.encode())
         os.set_inheritable(file.fileno(), True)
-        command = [tvm.python, f"/proc/self/fd/{file.fileno()}", *options]
+        command = [tvm.python, f"/proc/{os.getpid()}/fd/{file.fileno()}", *options]
         return os.execve(tvm.python, command, os.environ | tvm.variables)

@@ -10,6 +10,7 @@ from tvm_harness.core.model import ImporterSetting, check_importer
 from tvm_harness.core.record import TomlRecord
 
 MAX_INPUT_SETS = 100
+DEFAULT_MODELS, DEFAULT_TARGETS, DEFAULT_LEVELS = ("models",), ("llvm",), (0, 1, 2, 3)
 
 
 class LatencySettings(TomlRecord, frozen=True):
@@ -28,10 +29,11 @@ class HuntSettings(TomlRecord, frozen=True):
 
 
 class Settings(TomlRecord, frozen=True):
-    models: tuple[str, ...] = ("models",)
+    # These three are None unless they are stated, because some commands have other defaults.
+    models: tuple[str, ...] | None = None
+    targets: tuple[str | dict[str, Any], ...] | None = None
+    opt_levels: tuple[int | str, ...] | None = None
     results: str = "results"
-    targets: tuple[str | dict[str, Any], ...] = ("llvm",)
-    opt_levels: tuple[int | str, ...] = (0, 1, 2, 3)
     importer: ImporterSetting | None = None
     pipelines: dict[str, str | tuple[str | Pass, ...]] = {}
     precisions: dict[str, Literal["float16", "bfloat16"]] = {}

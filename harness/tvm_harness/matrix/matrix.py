@@ -15,7 +15,7 @@ from tvm_harness.core.device import LOCAL, DeviceSpec
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.model import Manifest, ModelSpec
 from tvm_harness.core.record import Record, to_json
-from tvm_harness.core.settings import Settings
+from tvm_harness.core.settings import DEFAULT_LEVELS, DEFAULT_TARGETS
 from tvm_harness.core.tuning_records import SAMPLED_LEVEL
 from tvm_harness.core.units import slug
 from tvm_harness.devices.choosing import choose_devices, find_device
@@ -61,6 +61,8 @@ class Matrix:
         self._size_sets = [parse_dims([text], "--sizes") if text else {} for text in options.sizes]
         if options.rpc_tracker and options.rpc_server:
             raise UsageError("give --rpc-tracker or --rpc-server, not both")
+        if options.update_baseline and options.compile_only:
+            raise UsageError("--update-baseline needs timings, so drop --compile-only")
         given = DeviceSpec(
             tracker=options.rpc_tracker, key=options.rpc_key, server=options.rpc_server
         )
@@ -73,7 +75,8 @@ class Matrix:
         # A known defect may bring a pipeline of its own.
         self._pipelines = dict(settings.pipelines)
         self._named = self._find_named() if options.model else None
-        self.levels = self.find_levels(split_words(options.opt_level) or settings.opt_levels)
+        levels = DEFAULT_LEVELS if settings.opt_levels is None else settings.opt_levels
+        self.levels = self.find_levels(split_words(options.opt_level) or levels)
         self.places = self._places_of()
 
     def parts(self) -> list["Matrix"]:
@@ -167,7 +170,7 @@ class Matrix:
     @cached_property
     def _zoo(self) -> list[ModelSpec]:
         folders = self._project.model_folders
-        is_stated = self._project.settings.models != Settings().models
+        is_stated = self._project.settings.models is not None
         for folder in folders:
             if not is_stated or folder.is_dir():
                 continue
@@ -227,7 +230,8 @@ class Matrix:
         """Each device with each of its targets."""
         places = {}
         for device in self.devices:
-            usual = self.own.targets or self._project.settings.targets
+            stated = self.own.targets or self._project.settings.targets
+            usual = DEFAULT_TARGETS if stated is None else stated
             own = [device.target] if device.target else usual
             if over_rpc and device.is_local:
                 twin = "emulated-cuda-loopback" if device.is_emulated_gpu else "loopback"

@@ -123,6 +123,11 @@ ONE_BUILD = (
 FOR_STORED_RUNS = ("update_expectations", "update_baseline", "baseline_python", "shard")
 
 
+def all_but(*names: str) -> list[str]:
+    """The usual options, for a command that cannot honour these."""
+    return [name for name in _USUAL if name not in names]
+
+
 def flag_of(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 

@@ -7,7 +7,7 @@ from typing import Any
 import platformdirs
 
 from tvm_harness.core.record import Record
-from tvm_harness.core.settings import Settings
+from tvm_harness.core.settings import DEFAULT_MODELS, Settings
 from tvm_harness.store.files import read_toml, validate
 
 PACKAGE = Path(__file__).parents[1]
@@ -19,7 +19,8 @@ class Project(Record, frozen=True):
 
     @property
     def model_folders(self) -> list[Path]:
-        return [self.root / folder for folder in self.settings.models]
+        stated = self.settings.models
+        return [self.root / folder for folder in (DEFAULT_MODELS if stated is None else stated)]
 
     @property
     def cache_folder(self) -> Path:

@@ -8,7 +8,6 @@ from tvm_harness.core.errors import UsageError
 from tvm_harness.core.record import Record
 from tvm_harness.store.files import shown, write_file
 from tvm_harness.store.project import shipped_project
-from tvm_harness.store.toml_text import as_toml
 
 _COPIED = (
     "conftest.py",
@@ -18,10 +17,16 @@ _COPIED = (
     ".github/workflows/nightly.yml",
 )
 _NOT_BARE = ("models/", "results/", "suites/test_conformance.py")
-_SETTINGS = {
-    "tvm-harness": {"targets": ["llvm"], "opt-levels": [0, 1, 2, 3]},
-    "pytest": {"ini_options": {"testpaths": ["suites"]}},
-}
+_SETTINGS = """\
+[tool.tvm-harness]
+# These are the suites' defaults. Once stated, they also apply to `assess` and `bench`, which
+# otherwise build `fast` for `native`.
+# targets = ["llvm"]
+# opt-levels = [0, 1, 2, 3]
+
+[tool.pytest.ini_options]
+testpaths = ["suites"]
+"""
 
 
 class Scaffold(Record, frozen=True):
@@ -43,9 +48,11 @@ def scaffold(folder: Path, is_bare: bool = False) -> Scaffold:
     if is_bare:
         contents = {name: text for name, text in contents.items() if not name.startswith(_NOT_BARE)}
         contents["models/.gitkeep"] = b""
-    contents["pyproject.toml"] = as_toml({"tool": _SETTINGS}).encode()
+    contents["pyproject.toml"] = _SETTINGS.encode()
     contents["requirements.txt"] = _requirement().encode()
-    contents[".gitignore"] = b"__pycache__/\n.pytest_cache/\n.benchmarks/\n"
+    contents[".gitignore"] = (
+        b"__pycache__/\n.pytest_cache/\n.benchmarks/\n.tvm-harness-files.jsonl\n"
+    )
     for name, content in contents.items():
         if not (folder / name).exists():
             write_file(folder / name, content)

@@ -14,7 +14,7 @@ import pytest
 from tests.helpers.models import DATA, DYNAMIC, PRODUCT
 from tests.helpers.projects import cli, cli_process
 from tests.helpers.tools import needs_nvcc
-from tvm_harness.assess.assessment import AssessOptions
+from tvm_harness.assess.assessment import AssessOptions, Listener
 from tvm_harness.assess.assessment import assess as assess_cases
 from tvm_harness.core.assessment import Assessment, LevelTrial
 from tvm_harness.core.measurement import Ratio
@@ -34,9 +34,10 @@ def assess(lab, levels="0", models="*", budget=300, **options):
     if not (lab.root / "pyproject.toml").exists():
         lab.settings(QUICK)
     session, cases = lab.open(models, levels, jobs=2, **options)
-    return assess_cases(
-        session, cases, AssessOptions(budget), OutputFolder(lab.root / "out"), lambda _: None
-    ).assessment
+    out, silent = OutputFolder(lab.root / "out"), Listener(lambda _: None, lambda *_: None)
+    found = assess_cases(session, cases, AssessOptions(budget), out, silent).assessment
+    out.commit()
+    return found
 
 
 def run_script(script):

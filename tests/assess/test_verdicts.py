@@ -2,7 +2,10 @@
 
 import json
 
-from tests.helpers.models import DYNAMIC, SIGMOID
+import onnx
+import pytest
+
+from tests.helpers.models import DYNAMIC, NO_MASK_TOKEN, SIGMOID, parse
 
 QUICK = "latency.budget = 0.05"
 
@@ -64,3 +67,40 @@ def test_a_missing_operator_is_named_before_anything_runs_and_has_a_next_step(pr
     done = project.cli("assess", "lstm_step")
     assert done.stderr.splitlines()[0].endswith("TVM's importer has no LSTM")
     assert "Next\n  a guess  export the model without LSTM" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("graph", "manifest", "options"),
+    [
+        (DYNAMIC, None, ["--dim=N=0"]),
+        (SIGMOID, "outputs.y.tolerance = 1000", []),
+        (NO_MASK_TOKEN.replace("] y)", "] y, bool[8] a)"), None, []),
+    ],
+    ids=["no rows", "any value is within the tolerance", "one of two outputs finds nothing"],
+)
+def test_it_is_unverified_if_an_output_shows_no_value(project, graph, manifest, options):
+    project.model("m", graph, manifest)
+    code, found = assess(project, "m", "--no-timing", *options)
+    assert found["verdict"] == "unverified"
+    assert code == 1
+    assert [each["name"] for each in found["unchecked"]] == ["y"]
+
+
+def test_one_input_set_with_a_result_is_enough(project):
+    project.model("m", NO_MASK_TOKEN)
+    project.write("models/m.inputs.json", '{"ids": [1, 2, 103, 4, 5, 6, 7, 8]}')
+    assert assess(project, "m", "--no-timing")[1]["verdict"] == "ready"
+
+
+@pytest.mark.parametrize("dtype", ["float8e4m3fn", "float8e5m2"])
+def test_weights_in_float8_are_folded(project, dtype):
+    model = parse("""g (float[4] x) => (float[4] y) <float s = {0.5}>
+        { d = DequantizeLinear(w, s, z) y = Mul(x, d) }""")
+    model.opset_import[0].version = 21
+    element = getattr(onnx.TensorProto, dtype.upper())
+    model.graph.initializer.append(onnx.helper.make_tensor("w", element, [4], [1, 2, -3, 4]))
+    model.graph.initializer.append(onnx.helper.make_tensor("z", element, [], [0]))
+    project.model("m", model)
+    _, found = assess(project, "m", "--no-timing")
+    assert found["verdict"] == "ready"
+    assert found["prepare"] == "fold"

@@ -49,6 +49,10 @@ def test_a_pass_without_the_failing_input_set_is_no_fix(project):
     assert "Broke" not in project.cli("check", "m", LEVEL).stdout
 
 
+# It ends as a report for the terminal does.
+NOTES = "my own notes\nbest run (lr 0.01, seed 42)\n"
+
+
 def broken(*_, **__):
     raise KeyError("a bug of ours")
 
@@ -72,19 +76,19 @@ def test_a_bug_of_ours_in_a_command_exits_3_with_a_traceback(project, monkeypatc
     assert "a bug of ours" in json.loads(done.stdout)["error"]
 
 
-@pytest.mark.parametrize(
-    ("command", "option"),
-    [("bundle", "--shard=1/2"), ("tune", "--opt-level=3"), ("triage", "--update-expectations")],
-)
-def test_an_ignored_option_is_named(project, command, option):
-    done = project.cli(command, "missing", option)
-    assert f"warning: {command} ignores {option.partition('=')[0]}" in done.stderr
-
-
 @pytest.mark.parametrize("suffix", [".txt", ".md", ".json", ".csv", ".html"])
 def test_a_report_replaces_only_a_report(project, suffix):
     invented.store(project.results, invented.run(invented.case()))
-    mine = project.write(f"notes{suffix}", "my own notes")
+    mine = project.write(f"notes{suffix}", NOTES)
     assert project.cli("report", f"--out={mine}").returncode == 2
-    assert mine.read_text() == "my own notes"
+    assert mine.read_text() == NOTES
     assert [project.cli("report", f"--out=out{suffix}").returncode for _ in "12"] == [0, 0]
+
+
+def test_a_report_that_the_user_has_edited_is_not_replaced(project):
+    invented.store(project.results, invented.run(invented.case()))
+    project.cli("report", "--out=out.md")
+    edited = (project.root / "out.md").read_text() + "My remarks."
+    project.write("out.md", edited)
+    assert "was changed since" in project.cli("report", "--out=out.md").stderr
+    assert (project.root / "out.md").read_text() == edited

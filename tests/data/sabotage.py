@@ -166,3 +166,8 @@ def empty_constant(builder, x, y):
     """TVM runs such a build from memory, but cannot save or load it."""
     nothing = relax.op.matmul(_constant(np.zeros((1, 0)), y), _constant(np.zeros((0, 1)), y))
     return relax.op.add(y, relax.op.sum(nothing))
+
+
+def simplified_away(builder, x, y):
+    """What algebra makes of a model that adds and subtracts one large number."""
+    return relax.op.add(x, _constant(0.01, x))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.helpers.models import NO_MASK_TOKEN, ROUNDING
 from tests.helpers.sabotage import ABSOLUTE, LEVEL, masked_logits, plant, set_up
 from tests.helpers.tools import OLD_PYTHON
 
@@ -79,10 +80,10 @@ class Scene:
         """The gate and the reports only read a run, so they share one."""
         # In a project with suites, one case would be a partial run, which is never green.
         (self.project.root / "conftest.py").unlink()
-        if self.sabotage.name not in STORED_RUNS:
+        if (key := (self.sabotage.name, str(self.sabotage.model))) not in STORED_RUNS:
             self.cli("check", "m", LEVEL)
-            STORED_RUNS[self.sabotage.name] = self.project.results
-        return self.cli(*arguments, f"--results={STORED_RUNS[self.sabotage.name]}")
+            STORED_RUNS[key] = self.project.results
+        return self.cli(*arguments, f"--results={STORED_RUNS[key]}")
 
     def report(self, form, is_green):
         _, text = self.after_a_check("report", f"--format={form}")
@@ -149,3 +150,45 @@ def test_the_verdict(project, sabotage, entry_point):
     assert code == int(sabotage is not CONTROL), text
     if text is not None and sabotage is not CONTROL:
         assert sabotage.outcome in text
+
+
+def without_a_result(project):
+    """Every output is empty, so any build agrees with onnxruntime."""
+    return Scene(project, Sabotage(None, "pass", NO_MASK_TOKEN))
+
+
+def within_rounding(project):
+    """The build is wrong, but rounding alone could move every element as far."""
+    return Scene(project, Sabotage("simplified_away", "pass", ROUNDING, "input-sets = 1"))
+
+
+BLIND_SPOTS = {
+    without_a_result: "is empty for every",
+    within_rounding: "allowed to differ, in every",
+}
+# These give a verdict that needs compared values. The others must say what was not checked.
+NEEDING_VALUES = ("assess", "upgrade")
+LISTING = ("pytest", "check", "gate", "bench", "bundle", "terminal", "markdown", "json")
+
+
+@pytest.mark.parametrize("entry_point", [*NEEDING_VALUES, *LISTING])
+@pytest.mark.parametrize("scene", BLIND_SPOTS, ids=lambda each: each.__name__)
+def test_a_lack_of_evidence(project, scene, entry_point):
+    code, text = ENTRY_POINTS[entry_point](scene(project))
+    assert BLIND_SPOTS[scene] in text
+    if entry_point in NEEDING_VALUES:
+        assert code == 1
+        assert "unverified" in text.lower()
+
+
+@pytest.mark.parametrize("command", ["check", "assess", "bench"])
+def test_an_unknown_share_of_the_time_does_not_meet_the_least_tuned_share(project, command):
+    """The kernel after NonZero has sizes that depend on the data, so it is not tuned or timed."""
+    graph = """g (float[64,64] x) => (float[64,64] y, int64[2,?] z) <int64 k = {3}>
+        { y = MatMul(x, x) n = NonZero(x) z = Mul(n, k) }"""
+    project.model("m", graph, "tuning.min-share = 0.01")
+    project.settings("latency.budget = 0.05")
+    assert "Not tuned, because" in project.cli("tune", "m", "--trials=1").stdout
+    done = project.cli(command, "m", "--opt-level=tuned", "--target=llvm")
+    assert done.returncode == 1
+    assert "an unknown share of the run time" in done.stdout

@@ -38,6 +38,12 @@ _SYMBOLIC_SHARE = 0.1
 _EMULATED = "times on an emulator do not predict those of the real device"
 
 
+class Listener(Record, frozen=True):
+    say: Say
+    # It gets each result with its log at once, so that a killed run loses none.
+    keep: Callable[[CaseResult, str | None], None]
+
+
 class Attempt(Record, frozen=True):
     variation: Variation
     finished: Finished
@@ -63,20 +69,20 @@ def assess(
     cases: Sequence[Case],
     options: AssessOptions,
     out: OutputFolder,
-    say: Say,
+    listener: Listener,
     part: Path = Path(),
 ) -> Assessed:
     """`cases` are the requested levels of one model, target and set of sizes.
 
     The build is exported to the subfolder `part`.
     """
-    budget = options.budget
+    budget, say = options.budget, listener.say
     session = replace(session, input_sets_deadline=time.monotonic() + budget)
     if missing := _missing_operators(session, cases[0]):
         say(f"TVM's importer has no {', '.join(missing)}")
-    modes = list(_prepare_modes(session, cases, say))
+    modes = list(_prepare_modes(session, cases, listener))
     last, case = modes[-1], cases[0]
-    notes = _add_fast_builds(session, last, options, say)
+    notes = _add_fast_builds(session, last, options, listener)
     passing = [each.variation for each in last if each.variation.passed]
     found = Assessment(
         verdict="ready" if passing else "blocked",
@@ -102,6 +108,7 @@ def assess(
         found = _with_evidence(export_build(session, found, best, out, part), best)
         found = _with_limits(session, found, best, modes, budget * _SYMBOLIC_SHARE, say)
     else:
+        found = replace(found, warnings=last[0].variation.seen.warnings)
         found = replace(found, advice=advice_when_blocked(session, found, last[0].variation))
     results = [
         (_with_status(each.finished.result, mode is last and not passing), each.finished.log)
@@ -112,11 +119,12 @@ def assess(
 
 
 def _add_fast_builds(
-    session: Session, tried: list[Attempt], options: AssessOptions, say: Say
+    session: Session, tried: list[Attempt], options: AssessOptions, listener: Listener
 ) -> list[str]:
     """Add `fast` without its defect, and the tuned build. Return the notes about them."""
+    say = listener.say
     cases, notes = fast_without_its_defect(session, [each.variation for each in tried], say)
-    tried += _run(session, cases, say)
+    tried += _run(session, cases, listener)
     passing = [each.variation for each in tried if each.variation.passed]
     if not (options.tuning_seconds and passing):
         return notes
@@ -128,7 +136,7 @@ def _add_fast_builds(
     )
     cases, more = tuned_case(later, passing, options.tuning_seconds, say)
     tried[:] = [each for each in tried if each.variation.case.id not in {c.id for c in cases}]
-    tried += _run(later, cases, say)
+    tried += _run(later, cases, listener)
     return notes + more
 
 
@@ -176,38 +184,41 @@ def _with_limits(
     return replace(found, limits=(*limits, *filter(None, [model.growth])))
 
 
-def _prepare_modes(session: Session, cases: Sequence[Case], say: Say) -> Iterator[list[Attempt]]:
+def _prepare_modes(
+    session: Session, cases: Sequence[Case], listener: Listener
+) -> Iterator[list[Attempt]]:
     """The attempts for each mode, until a level passes.
 
     If the user chose a mode, only that is tried.
     """
-    tried = _levels(session, cases, say)
+    tried = _levels(session, cases, listener)
     yield tried
     model = tried[0].variation.seen.model
     if model is None or cases[0].prepare or any(each.variation.passed for each in tried):
         return
     for mode in other_prepare_modes(session, cases[0], model):
-        yield (tried := _levels(session, [replace(case, prepare=mode) for case in cases], say))
+        yield (tried := _levels(session, [replace(case, prepare=mode) for case in cases], listener))
         if any(each.variation.passed for each in tried):
             return
 
 
-def _run(session: Session, cases: Sequence[Case], say: Say) -> list[Attempt]:
+def _run(session: Session, cases: Sequence[Case], listener: Listener) -> list[Attempt]:
     planned, done = [PlannedCase(ACCURACY, case, wants_hint=False) for case in cases], {}
     for finished in run_cases(session, planned):
         raise_unless_judged(finished.observation.failure)
-        say(f"{finished.result.id}: {finished.result.outcome}")
+        listener.keep(_with_status(finished.result, blocks=True), finished.log)
+        listener.say(f"{finished.result.id}: {finished.result.outcome}")
         done[finished.result.id] = finished
     return [Attempt(Variation(case, done[case.id].observation), done[case.id]) for case in cases]
 
 
-def _levels(session: Session, cases: Sequence[Case], say: Say) -> list[Attempt]:
+def _levels(session: Session, cases: Sequence[Case], listener: Listener) -> list[Attempt]:
     # An import error affects every level, so the other levels are skipped after one.
-    tried = _run(session, cases[: session.config.at_once], say)
+    tried = _run(session, cases[: session.config.at_once], listener)
     failure = tried[0].variation.seen.failure
     if failure and failure.stage in ("import", "reference"):
         return tried[:1]
-    tried += _run(session, cases[session.config.at_once :], say)
+    tried += _run(session, cases[session.config.at_once :], listener)
     remedies = [[DLIGHT]] if session.target_of(cases[0]).is_gpu else []
     remedies = (
         [[FAST_MATH], *remedies, [FAST_MATH, DLIGHT]]
@@ -218,7 +229,7 @@ def _levels(session: Session, cases: Sequence[Case], say: Say) -> list[Attempt]:
         if not any(each.variation.passed for each in tried):
             others = [case for case in cases if set(names).isdisjoint(case.level.without)]
             remedied = [replace(c, level=reduce(without, names, c.level)) for c in others]
-            tried += _run(session, remedied, say)
+            tried += _run(session, remedied, listener)
     return tried
 
 

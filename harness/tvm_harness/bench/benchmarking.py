@@ -22,9 +22,16 @@ _MIN_ROUNDS = 6
 
 
 def benchmark(
-    session: Session, planned: Sequence[PlannedCase], budget: float, say: Callable[[str], None]
-) -> Iterator[tuple[Benchmark, list[tuple[CaseResult, str | None]]]]:
-    """After each model and device, yield all that is measured so far, and its cases with logs."""
+    session: Session,
+    planned: Sequence[PlannedCase],
+    budget: float,
+    say: Callable[[str], None],
+    keep: Callable[[CaseResult, str | None], None],
+) -> Iterator[Benchmark]:
+    """After each model and device, yield all that is measured so far.
+
+    `keep` gets each result with its log, and again if the timing changes that result.
+    """
     groups = defaultdict[tuple[str, str], list[PlannedCase]](list)
     for each in planned:
         groups[each.case.model.key, each.case.device.name].append(each)
@@ -32,6 +39,7 @@ def benchmark(
     for group in groups.values():
         done = dict[str, Finished]()
         for finished in run_cases(session, group):
+            keep(_without_expectations(finished.result), finished.log)
             say(f"{finished.result.id}: {finished.result.outcome}")
             done[finished.result.id] = finished
         builds = []
@@ -43,6 +51,8 @@ def benchmark(
         part = _timed(session, builds, budget, say) if builds else Benchmark()
         if isinstance(part, Stop):
             results = [_not_timed(result, part) for result in results]
+            for result in results:
+                keep(result, done[result.id].log)
             part = Benchmark()
         whole = Benchmark(
             builds=whole.builds + part.builds,
@@ -50,7 +60,7 @@ def benchmark(
             not_measured=tuple(dict.fromkeys(whole.not_measured + part.not_measured)),
             warnings=tuple(dict.fromkeys(whole.warnings + part.warnings)),
         )
-        yield whole, [(result, done[result.id].log) for result in results]
+        yield whole
 
 
 @step

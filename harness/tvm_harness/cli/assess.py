@@ -6,17 +6,24 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from tvm_harness.cli.context import add_one_model, one_model, recorded_session, timed_say
+from tvm_harness.cli.context import (
+    add_one_model,
+    one_model,
+    recorded_session,
+    refuse_to_time,
+    refuse_unused_database,
+    timed_say,
+)
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.assessment import INTERRUPTED
 from tvm_harness.core.case import NATIVE, Case
 from tvm_harness.core.errors import UsageError
-from tvm_harness.core.settings import Settings
+from tvm_harness.core.settings import DEFAULT_LEVELS
 from tvm_harness.matrix.levels import FAST
 from tvm_harness.matrix.options import ONE_BUILD, add_options, positive
 from tvm_harness.report.assessment import describe_assessment
 from tvm_harness.report.evidence import evidence_of
-from tvm_harness.report.terminal import printable
+from tvm_harness.report.terminal import describe_warnings, printable
 from tvm_harness.report.verdict import Exit, exit_code_for
 from tvm_harness.runner.planning import Plan, PlannedCase
 from tvm_harness.runner.readiness import get_ready
@@ -40,7 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:
-    from tvm_harness.assess.assessment import AssessOptions, assess
+    from tvm_harness.assess.assessment import AssessOptions, Listener, assess
     from tvm_harness.assess.export import export_folder
     from tvm_harness.assess.manifest import write_manifest
 
@@ -49,13 +56,18 @@ def run(arguments: argparse.Namespace) -> CommandResult:
         options = AssessOptions(arguments.budget, arguments.tune, not arguments.no_timing)
         if (spec := cases[0].model).test is not None:
             raise UsageError(f"{spec.name} is one of ONNX's tests; use: tvm-harness check")
+        if arguments.tune:
+            refuse_to_time(cases)
+        else:
+            refuse_unused_database(session, cases)
         out = export_folder(spec, session.config.results, arguments.out)
         session = get_ready(session, Plan([PlannedCase(ACCURACY, case) for case in cases]))
         recording.begin(header_of(session, Plan([])))
+        listener = Listener(say, recording.add)
         sets = [list(sized) for _, sized in itertools.groupby(cases, lambda case: case.sizes)]
         for sized in sets:
             part = Path(file_name(sized[0].sizes.label.replace(",", "-")) if sets[1:] else "")
-            done.append(assess(session, sized, options, out, say, part))
+            done.append(assess(session, sized, options, out, listener, part))
             for result in done[-1].results:
                 recording.add(*result)
             if was_interrupted := done[-1].assessment.unexamined == INTERRUPTED:
@@ -65,14 +77,14 @@ def run(arguments: argparse.Namespace) -> CommandResult:
         if len(passed) == len(sets):
             manifest = str(write_manifest(passed, out))
             found = [replace(each, manifest=manifest) for each in found]
-        if passed or arguments.out is None:
-            out.remove_stale()
+        out.commit(removes_stale=bool(passed) or arguments.out is None)
         recording.note(assessments=tuple(found))
         whole = recording.finish(session, complete=not was_interrupted)
     first = min(found, key=lambda each: ("blocked", "unverified", "ready").index(each.verdict))
     code = exit_code_for(evidence_of(whole), has_findings=first.verdict == "blocked")
     code = Exit.INTERRUPTED if was_interrupted else code
-    text = printable("\n\n\n".join(map(describe_assessment, found)))
+    parts = [*map(describe_assessment, found), describe_warnings((), whole.warnings)]
+    text = printable("\n\n\n".join(filter(None, parts)))
     return CommandResult(text, asdict(first) | {"sets": found, "run": whole.id}, code)
 
 
@@ -80,9 +92,8 @@ def _with_defaults(session: Session) -> list[Case]:
     """Unless the user has chosen, the target is `native` and the levels include `fast`."""
     first, config = one_model("assess", session)[0], session.config
     options, settings, manifest = config.options, config.project.settings, first.model.manifest
-    is_usual = settings.targets == Settings().targets
-    if is_usual and not (options.target or manifest.targets or first.device.target):
+    if not (options.target or manifest.targets or first.device.target or settings.targets):
         options = replace(options, target=(NATIVE,))
-    if not (options.opt_level or manifest.opt_levels):
-        options = replace(options, opt_level=(*map(str, settings.opt_levels), FAST))
+    if not (options.opt_level or manifest.opt_levels or settings.opt_levels):
+        options = replace(options, opt_level=(*map(str, DEFAULT_LEVELS), FAST))
     return one_model("assess", replace(session, config=replace(config, options=options)))

@@ -5,17 +5,22 @@ import contextlib
 
 from msgspec.structs import asdict, replace
 
-from tvm_harness.cli.context import named_cases, recorded_session, refuse_to_time, timed_say
+from tvm_harness.cli.context import (
+    named_cases,
+    recorded_session,
+    refuse_to_time,
+    refuse_unused_database,
+    timed_say,
+)
 from tvm_harness.cli.report import add_forms, check_report_file, rendered
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.benchmark import Benchmark
 from tvm_harness.core.case import NATIVE, Case
 from tvm_harness.core.errors import UsageError
-from tvm_harness.core.settings import Settings
 from tvm_harness.matrix.levels import FAST
 from tvm_harness.matrix.options import ONE_BUILD, add_options, positive
 from tvm_harness.report.benchmark import describe_benchmark
-from tvm_harness.report.terminal import describe_failures, printable
+from tvm_harness.report.terminal import describe_failures, describe_limits, printable
 from tvm_harness.report.verdict import Exit, exit_code
 from tvm_harness.runner.planning import Plan, PlannedCase
 from tvm_harness.runner.readiness import get_ready
@@ -42,19 +47,18 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     check_report_file(arguments.out)
     with recorded_session(arguments) as (session, recording):
         refuse_to_time(cases := _with_defaults(session))
+        refuse_unused_database(session, cases)
         plan, config = Plan([PlannedCase(output_suite(c), c) for c in cases]), session.config
         session = get_ready(session, plan)
         recording.begin(header_of(session, plan))
         budget = arguments.budget or config.project.settings.latency.budget
         found, is_complete = Benchmark(), False
         with contextlib.suppress(KeyboardInterrupt):
-            for found, results in benchmark(session, plan.cases, budget, timed_say()):
+            for found in benchmark(session, plan.cases, budget, timed_say(), recording.add):
                 recording.note(benchmark=found)
-                for result in results:
-                    recording.add(*result)
             is_complete = True
         whole = recording.finish(session, complete=is_complete)
-    parts = [*describe_failures(whole), *(f"Warning: {text}" for text in whole.warnings)]
+    parts = [*describe_failures(whole), *describe_limits(whole)]
     parts += [f"Stored in {shown(recording.folder)}", describe_benchmark(found)]
     text = printable("\n\n".join(parts))
     if arguments.format or arguments.out:
@@ -66,11 +70,10 @@ def run(arguments: argparse.Namespace) -> CommandResult:
 
 def _with_defaults(session: Session) -> list[Case]:
     """Unless the user has chosen, each model is timed at `fast`, for its device's own CPU."""
-    config, usual = session.config, Settings()
-    settings = config.project.settings
-    if settings.targets == usual.targets:
+    config, settings = session.config, session.config.project.settings
+    if settings.targets is None:
         settings = replace(settings, targets=(NATIVE,))
-    if settings.opt_levels == usual.opt_levels:
+    if settings.opt_levels is None:
         settings = replace(settings, opt_levels=(FAST,))
     project = replace(config.project, settings=settings)
     return named_cases(replace(session, config=replace(config, project=project)))

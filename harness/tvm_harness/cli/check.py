@@ -4,7 +4,13 @@ import argparse
 
 import msgspec
 
-from tvm_harness.cli.context import named_cases, recorded_session, refuse_to_time, run_with_progress
+from tvm_harness.cli.context import (
+    named_cases,
+    recorded_session,
+    refuse_to_time,
+    refuse_unused_database,
+    run_with_progress,
+)
 from tvm_harness.cli.operator_advice import OperatorAdvice, advise_on
 from tvm_harness.cli.result import CommandResult, result_of_run
 from tvm_harness.core.errors import UsageError
@@ -34,6 +40,9 @@ def run(arguments: argparse.Namespace) -> CommandResult:
         if config.options.operator and not cases:
             raise UsageError(f"no model has the operator {' or '.join(config.options.operator)}")
         refuse_to_time(cases if is_timed else [])
+        refuse_unused_database(session, cases)
+        if config.options.baseline_python and not is_timed:
+            raise UsageError("--baseline-python has no effect without timings; add --latency")
         plan = plan_run(
             config, [PlannedCase(LATENCY if is_timed else output_suite(c), c) for c in cases]
         )

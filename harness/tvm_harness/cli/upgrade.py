@@ -6,13 +6,13 @@ import math
 
 from msgspec.structs import asdict, replace
 
-from tvm_harness.cli.context import recorded_session, timed_say
+from tvm_harness.cli.context import recorded_session, refuse_unused_database, timed_say
 from tvm_harness.cli.report import add_forms, check_report_file, rendered
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.errors import HarnessError, UsageError
 from tvm_harness.core.upgrade import UNDECIDED_TIMING
 from tvm_harness.matrix.options import ONE_BUILD, add_options, positive
-from tvm_harness.report.terminal import printable
+from tvm_harness.report.terminal import describe_warnings, printable
 from tvm_harness.report.upgrade import describe_upgrade
 from tvm_harness.report.verdict import Exit, exit_code
 from tvm_harness.runner.planning import Plan
@@ -75,6 +75,7 @@ def _compare(arguments: argparse.Namespace) -> CommandResult:
             raise UsageError(
                 "there is no project here; name a model, as in: tvm-harness upgrade a.onnx"
             )
+        refuse_unused_database(new, [each.case for each in planned])
         plan, say = Plan(planned, timed_cases=len(planned)), timed_say()
         done, upgrade = list[Compared](), None
         old, new = get_ready(old, plan), get_ready(new, plan)
@@ -97,8 +98,8 @@ def _compare(arguments: argparse.Namespace) -> CommandResult:
         recording.note(upgrade=upgrade)
         whole = recording.finish(new, complete=not was_interrupted)
     code = exit_code(whole, "command")
-    lines = [describe_upgrade(upgrade), *(f"Warning: {text}" for text in whole.warnings)]
-    text = printable("\n".join([*lines, f"Stored in {shown(recording.folder)}"]))
+    lines = [describe_upgrade(upgrade), describe_warnings(whole.cases, whole.warnings)]
+    text = printable("\n".join([*filter(None, lines), f"Stored in {shown(recording.folder)}"]))
     if arguments.format or arguments.out:
         report = rendered(arguments, config, [(recording.folder, whole)])
         text = f"{text}\n{report.text}" if arguments.out else report.text

@@ -49,6 +49,15 @@ class Fault:
 
 
 @dataclass(frozen=True)
+class NoValues:
+    """Why an output that agrees has shown nothing about its values."""
+
+    reason: str
+    # False for an output that may be empty for every input, and so have no values to get wrong.
+    is_needed: bool = True
+
+
+@dataclass(frozen=True)
 class Judgement:
     # The first aspect in which any output differs, or None if all are correct.
     aspect: Aspect | None = None
@@ -65,6 +74,7 @@ class Judgement:
     subject: str = ""
     # For each output that was not compared in full: a sentence that says why.
     uncompared: dict[str, str] = field(default_factory=dict)
+    without_values: dict[str, NoValues] = field(default_factory=dict)
     # Whether no value of any output was compared.
     is_empty: bool = False
     # Where the references disagree, and which one TVM matches.
@@ -94,7 +104,7 @@ def judge_outputs(
     grouped = {name for group in criteria.groups for name in group.outputs}
     subjects: list[str | UnorderedGroup] = [n for n in criteria.names if n not in settled | grouped]
     subjects += [group for group in criteria.groups if settled.isdisjoint(group.outputs)]
-    notes, errors = list[str](), dict[str, float]()
+    notes, errors, without_values = list[str](), dict[str, float](), dict[str, NoValues]()
     for subject in subjects:
         names = (subject,) if isinstance(subject, str) else subject.outputs
         name, found, basis = (
@@ -102,7 +112,9 @@ def judge_outputs(
             *_settle(subject, criteria, actual, expected, measure),
         )
         ours, theirs = ([pairs[each][side] for each in names] for side in (0, 1))
-        errors[name] = found.error
+        errors[name], size = found.error, sum(tensor.size for tensor in tensors_in(theirs))
+        if lack := _lack_of_values(criteria, names, size, found, basis):
+            without_values[name] = lack
         if found.message is not None:
             text = found.message
             if isinstance(basis, str):
@@ -114,7 +126,7 @@ def judge_outputs(
             rule = " or ".join(_bases(names, criteria, expected, basis))
             remark = f"output {name} may differ by {rule}; its allowance could not be measured"
             (notes if criteria.is_definitive else warnings).append(f"{remark}: {basis}")
-        elif basis and found.free > _MUCH * (size := sum(t.size for t in tensors_in(theirs))):
+        elif basis and found.free > _MUCH * size:
             free = f"{found.free} of the {size} elements of output {name} were allowed to differ"
             warnings.append(f"{free}, since rounding alone moves them far")
         elif basis and (share := _looseness(names, criteria, expected, basis)) > _LOOSE:
@@ -124,7 +136,26 @@ def judge_outputs(
         return _mismatch(faults, errors)
     error = max(errors.values(), default=None)
     found_nothing = Judgement(error=error, notes=tuple(notes), warnings=tuple(warnings))
-    return replace(found_nothing, uncompared=uncompared, is_empty=not subjects)
+    is_empty = len(without_values) == len(subjects)
+    return replace(
+        found_nothing, uncompared=uncompared, without_values=without_values, is_empty=is_empty
+    )
+
+
+def _lack_of_values(
+    criteria: Criteria, names: Sequence[str], size: int, found: ValueDifference, basis: Basis
+) -> NoValues | None:
+    if criteria.is_definitive:
+        return None  # one of ONNX's tests, whose point may be an empty output
+    output = f"output {', '.join(names)}"
+    if size == 0:
+        reason = f"{output} is empty for every input set; give it an input that has a result"
+        return NoValues(reason, is_needed=criteria.has_loose_shapes)
+    if all((criteria.rules[name].tolerance or 0) >= 1 for name in names):
+        return NoValues(f"the tolerance of {output} is as large as its values")
+    if isinstance(basis, Noise) and found.free == size:
+        return NoValues(f"every element of {output} was allowed to differ, in every input set")
+    return None
 
 
 def about_random(name: str) -> str:

@@ -183,6 +183,8 @@ class CaseResult(Record, frozen=True, kw_only=True):
     device: str = "local"
     # Whether the device is an emulator.
     emulated: bool = False
+    # The CUDA architecture that it was built for, such as sm_90.
+    arch: str = ""
     sizes: str = ""
     prepare: str | None = None
     outcome: Outcome

@@ -15,7 +15,7 @@ from tvm_harness.report.evidence import NOT_CHECKED, describe_unchecked
 from tvm_harness.report.grouping import by_origin, grids, tally
 from tvm_harness.report.hunt import describe_hunts
 from tvm_harness.report.markdown_text import block, code
-from tvm_harness.report.terminal import cell_text
+from tvm_harness.report.terminal import cell_text, describe_warnings
 from tvm_harness.report.timeline import Timeline
 from tvm_harness.report.verdict import Gate, decide
 from tvm_harness.store.history import History
@@ -65,6 +65,8 @@ def render(run: Run, summary: ChangeSummary | None = None, gate: Gate | None = N
         parts.append(summary.all_clear)
     if lines := describe_unchecked(gate.unchecked):
         parts += [f"### {NOT_CHECKED}", block("\n".join(lines))]
+    if warnings := describe_warnings(run.cases, run.warnings):
+        parts.append(_folded("Warnings", block(warnings.partition("\n")[2])))
     for text in describe_hunts(run.hunts):
         parts += ["### Hunt", block(shortened(text, _MAX_CHARACTERS // 4))]
     failing = [cause for cause in by_origin(run.cases) if cause.standing.is_bad]

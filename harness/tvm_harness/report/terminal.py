@@ -47,7 +47,7 @@ def render(run: Run, summary: ChangeSummary | None = None, gate: Gate | None = N
     parts += [
         _coverage(run.cases),
         _remarks("Notes", run.cases, "notes", ()),
-        _remarks("Warnings", run.cases, "warnings", run.warnings),
+        describe_warnings(run.cases, run.warnings),
         unchecked_section(unchecked_in(run.cases)) if run.is_of_the_suites else "",
         _remarks("Retries", run.cases, "retries", ()),
         _brief("Skipped", [cause for cause in quiet if cause.first.status is Status.SKIPPED]),
@@ -65,6 +65,17 @@ def render(run: Run, summary: ChangeSummary | None = None, gate: Gate | None = N
 def describe_failures(run: Run) -> list[str]:
     """Each cause that fails the run, in full."""
     return [_in_full(cause) for cause in by_origin(run.cases) if cause.standing.is_bad]
+
+
+def describe_warnings(results: Sequence[CaseResult], general: Sequence[str]) -> str:
+    """Every command shows its warnings through this."""
+    return _remarks("Warnings", results, "warnings", general)
+
+
+def describe_limits(run: Run) -> list[str]:
+    """The warnings and what was not checked, for a command that has a report of its own."""
+    parts = (describe_warnings(run.cases, run.warnings), unchecked_section(unchecked_in(run.cases)))
+    return [part for part in parts if part]
 
 
 def printable(text: str) -> str:

@@ -38,12 +38,17 @@ class RunHeader(Record, frozen=True):
     tvm_folder: str | None = None
 
 
+def project_warnings(session: Session) -> tuple[str, ...]:
+    """The warnings that belong to no case."""
+    return (*session.tvm.problems, *unused_files(session))
+
+
 def header_of(session: Session, plan: Plan) -> RunHeader:
-    warnings = [*session.tvm.problems, *unused_files(session)]
+    warnings = project_warnings(session)
     planned = tuple(each.name for each in plan.cases)
     folder = None if session.tvm.is_installed else session.tvm.installation.location
     seed = session.config.seed
-    return RunHeader(session.versions, seed, planned, tuple(warnings), plan.shard, folder)
+    return RunHeader(session.versions, seed, planned, warnings, plan.shard, folder)
 
 
 class Recording:

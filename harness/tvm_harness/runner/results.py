@@ -40,6 +40,7 @@ def result_of(
         opt_level=case.level.short,
         device=case.device.name,
         emulated=session.devices.is_emulated(case.device, session.target_of(case)),
+        arch=seen.arch,
         sizes=as_run.sizes.label,
         prepare=case.prepare,
         outcome=seen.outcome,

@@ -30,6 +30,7 @@ class Observation(Record, frozen=True):
     # In the order in which they happened. The first one gives the outcome.
     failures: tuple[Failure, ...] = ()
     model: PreparedModel | None = None
+    arch: str = ""
     build: Build | None = None
     # The passes that changed the module, as far as the build got.
     changed_by: tuple[str, ...] = ()
@@ -81,7 +82,12 @@ class Observation(Record, frozen=True):
         is_empty = all(each.is_empty for each in judgements)
         reasons = {n: why for each in reversed(judgements) for n, why in each.uncompared.items()}
         outputs = (Unchecked(Part.OUTPUT, name, why, is_empty) for name, why in reasons.items())
-        return (*self.skipped, *outputs)
+        never_compared = (
+            Unchecked(Part.OUTPUT, name, lack.reason, lack.is_needed or is_empty)
+            for name, lack in (judgements[0].without_values if judgements else {}).items()
+            if all(name in each.without_values or name in each.uncompared for each in judgements)
+        )
+        return (*self.skipped, *outputs, *never_compared)
 
     def built(self, build: Build) -> "Observation":
         seen = replace(self, build=build, changed_by=build.info.changed_by)

@@ -30,6 +30,7 @@ def observe(session: Session, case: Case, log: Log, only_build: bool = False) ->
     tooling = choose_tooling(session, case, to_run)
     if isinstance(tooling, Stop):
         return seen.stopped(tooling)
+    seen = replace(seen, arch=tooling.target.get("arch", ""))
     seen = seen.with_remarks(warnings=tooling.warnings)
 
     model = prepare(session, case, log)

@@ -73,7 +73,9 @@ class RunWriter:
     def finish(self, run: Run, ran: Set[str]) -> Run:
         """`ran` has the tests that ran and record no result. Results go in the planned order."""
         order = {test: position for position, test in enumerate(run.planned)}
-        cases = sorted(self._journal.read(), key=lambda c: order.get(c.test or c.id, len(order)))
+        cases = sorted(
+            _results_in(self._journal), key=lambda c: order.get(c.test or c.id, len(order))
+        )
         run = replace(run, cases=tuple(cases))
         self.write(replace(run, planned=tuple(test for test in run.not_run if test not in ran)))
         self._journal.remove()
@@ -132,7 +134,14 @@ def read_run(path: Path) -> Run:
     run = files.read_json(path, Run, FORMAT)
     if run.cases or run.complete:
         return run
-    return replace(run, cases=tuple(_journal(path.parent).read()))
+    return replace(run, cases=tuple(_results_in(_journal(path.parent))))
+
+
+def _results_in(journal: Journal[CaseResult]) -> list[CaseResult]:
+    """A command may revise a result that it has stored."""
+    return list(
+        {(each.suite, each.id, each.model_key, each.test): each for each in journal.read()}.values()
+    )
 
 
 def _journal(folder: Path) -> Journal[CaseResult]:

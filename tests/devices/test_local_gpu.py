@@ -131,6 +131,8 @@ def test_doctor_checks_each_part(project):
         answer = project.cli("doctor", "--json", f"--tvm-python={options['tvm_python']}")
         return {each["what"]: each for each in json.loads(answer.stdout)["abilities"]}
 
+    working = abilities(machine(project, TVM_HARNESS_EMULATOR_FAULT="old-driver"))
+    assert working["build CUDA device code"]["works"]
     found = abilities(machine(project, TVM_HARNESS_EMULATOR_FAULT="old-driver", NVCC_CCBIN="/no"))
     assert found["load CUDA's runtime"]["works"]
     assert "install driver 580 or later" in found["load CUDA's driver"]["detail"]

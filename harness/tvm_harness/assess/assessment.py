@@ -217,7 +217,7 @@ def _levels(session: Session, cases: Sequence[Case], listener: Listener) -> list
     tried = _run(session, cases[: session.config.at_once], listener)
     failure = tried[0].variation.seen.failure
     if failure and failure.stage in ("import", "reference"):
-        return tried[:1]
+        return tried
     tried += _run(session, cases[session.config.at_once :], listener)
     remedies = [[DLIGHT]] if session.target_of(cases[0]).is_gpu else []
     remedies = (

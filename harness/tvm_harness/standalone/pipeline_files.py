@@ -2,8 +2,8 @@
 
 import contextlib
 import os
-import re
 import stat
+import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
@@ -80,7 +80,9 @@ def _is_private(root: Path, name: str) -> bool:
     """
     needed = stat.S_IROTH
     if name.endswith(".py"):
-        umask = re.findall(r"Umask:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-        needed = (stat.S_IRGRP | stat.S_IROTH) & ~int(umask, 8)
+        # Python can read the umask only by changing it, which would affect other threads.
+        with tempfile.TemporaryDirectory() as scratch:
+            (new_file := Path(scratch, "new")).touch()
+            needed = (stat.S_IRGRP | stat.S_IROTH) & new_file.stat().st_mode
     inner = (Path(name), *Path(name).parents[:-1])
     return any((root / each).stat().st_mode & needed != needed for each in inner)

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.integration
 
 
 def assess(project, *words):
-    project.settings(f"{QUICK}\nopt-levels = [2]")
+    project.settings(f"{QUICK}\nopt-levels = [2, 'fast']")
     answer = project.cli("assess", *words, "--out=out", "--json")
     assert answer.returncode == 0, answer.stderr
     return json.loads(answer.stdout)

@@ -21,6 +21,7 @@ def with_an_empty_driver(lab):
     symbols = re.findall(
         r"U (cu[A-Z]\w+)", subprocess.check_output(["nm", "-D", runtime], text=True)
     )
+    symbols = {*symbols, "cuInit", "cuDeviceGetCount"}
     lab.write("driver.c", "".join(f"int {name}(void) {{ return 100; }}\n" for name in symbols))
     subprocess.run(["gcc", "-shared", "-fPIC", "driver.c", "-o", "libcuda.so.1"], check=True)
     script = (

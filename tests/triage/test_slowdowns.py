@@ -1,6 +1,8 @@
 """Triage of a level that is slower than another. The planted slowdowns are severalfold."""
 
+import itertools
 import json
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -84,8 +86,11 @@ def test_a_level_that_is_not_slower(project):
 
 
 def test_noise_is_undecided_and_not_a_pass(project, monkeypatch):
-    noise = iter([1e-3, 9e-3, 3e-3] * 10**4)
-    monkeypatch.setattr("tvm_harness.suites.latency.timers.Timer.sample", lambda *_: [next(noise)])
+    # Each build wins every other pair, whichever of the two is timed first.
+    patterns = itertools.cycle([(1e-3, 9e-3), (9e-3, 1e-3)])
+    noise = defaultdict(lambda: itertools.cycle(next(patterns)))
+    sample = "tvm_harness.suites.latency.timers.Timer.sample"
+    monkeypatch.setattr(sample, lambda timer, *_: [next(noise[timer])])
     project.model("m", SMALL)
     project.settings("latency = { budget = 1e-6, threshold = 0 }")
     assert triage(project, 0, 2, code=3)["outcome"] == "undecided"

@@ -1,23 +1,20 @@
 """The conditions under which a case is timed: its key, its threshold and the machine."""
 
 import contextlib
-import math
 from collections.abc import Iterator
 
 from tvm_harness.core.case import Case
 from tvm_harness.core.device import DeviceFingerprint
 from tvm_harness.core.record import key_of
-from tvm_harness.devices.gpu_queue import share_of_the_gpu
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
-from tvm_harness.workers import locks
+from tvm_harness.steps.timing_turns import turn_to_time
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.reference.jobs import OnnxruntimeRun, TimeOnnxruntime
 from tvm_harness.workers.worker import WorkerFailed
 
 # The overhead of calling a model varies by about this much each time that it is loaded.
 _MIN_CHANGE_SECONDS = 5e-7
-_TIMING_LOCK = "timing"
 
 
 def baseline_key(model: PreparedModel) -> str:
@@ -33,23 +30,6 @@ def machine_for_timing(session: Session, case: Case) -> Iterator[None]:
         session.machine.alone() if is_here else contextlib.nullcontext(),
         turn_to_time(session, case),
     ):
-        yield
-
-
-@contextlib.contextmanager
-def turn_to_time(session: Session, case: Case) -> Iterator[None]:
-    """No other command times on this machine meanwhile, or runs anything on its GPU.
-
-    A remote device needs no lock, because its server gives one lease at a time.
-    """
-    target = session.target_of(case)
-    with contextlib.ExitStack() as stack:
-        if session.devices.is_this_machine(case.device, target):
-            if session.progress and locks.was_held_since(_TIMING_LOCK, math.inf):
-                session.progress.say(f"{case.id}: waiting for another command to finish timing")
-            stack.enter_context(locks.held(_TIMING_LOCK))
-            if target.kind == "cuda":
-                stack.enter_context(share_of_the_gpu(1.0))
         yield
 
 

@@ -3,10 +3,9 @@
 from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import relax, tirx
 
-from tvm_harness.in_tvm.fast.blocks import LOAD
+from tvm_harness.in_tvm.fast.blocks import LOAD, nodes_in
 from tvm_harness.in_tvm.relax_types import describe_size, size_at
 from tvm_harness.wire.jobs import SIZE, KernelArguments
 
@@ -35,14 +34,8 @@ def list_kernels(module: Any) -> dict[str, dict[str, Any]]:
 
 def divides_by_integer_data(kernel: Any) -> bool:
     """Such a kernel crashes if it is timed on zeros. A slice with a computed step is one."""
-    divisions: list[Any] = []
-    loads: list[Any] = []
-    kinds = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
-    tvm_ffi.structural_walk(kernel.body, (kinds, divisions.append))
-    for division in divisions:
-        if "int" in str(division.ty):
-            tvm_ffi.structural_walk(division.b, (LOAD, loads.append))
-    return bool(loads)
+    divisions = nodes_in(kernel.body, (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod))
+    return any("int" in str(each.ty) and nodes_in(each.b, LOAD) for each in divisions)
 
 
 def arguments_at(listed: dict[str, Any], dims: dict[str, int]) -> KernelArguments | None:

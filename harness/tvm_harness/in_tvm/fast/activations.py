@@ -11,6 +11,8 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
+from tvm_harness.in_tvm.fast.blocks import nodes_in
+
 # Minimax coefficients, highest power first. Exp's are from Cephes, and the others from Eigen.
 _EXP = (1.98756915e-4, 1.3981999507e-3, 8.3334519073e-3, 4.1665795894e-2, 0.16666665459, 0.5, 1, 1)
 _ERF_ABOVE = (
@@ -65,8 +67,7 @@ def vectorize_activations(module: Any, _target: Any) -> Any:
 
 def _has_emulated_floats(expression: Any) -> bool:
     """TVM's passes for bfloat16 and float8 give wrong results inside a Let."""
-    casts: list[Any] = []
-    tvm_ffi.structural_walk(expression, (tirx.Cast, casts.append))
+    casts = nodes_in(expression, tirx.Cast)
     return any(str(cast.value.ty.dtype).startswith(_EMULATED_FLOATS) for cast in casts)
 
 

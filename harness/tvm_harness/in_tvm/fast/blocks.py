@@ -92,10 +92,16 @@ def is_simple_nest(schedule: Any, block: Any) -> bool:
     return sum(value.same_as(loop.loop_var) for value, loop in pairs) == len(loops) == len(kinds)
 
 
+def nodes_in(root: Any, kinds: Any) -> list[Any]:
+    """The nodes of one class, or of a tuple of classes, in a statement or an expression."""
+    nodes: list[Any] = []
+    tvm_ffi.structural_walk(root, (kinds, nodes.append))
+    return nodes
+
+
 def can_be_vectorized(body: Any) -> bool:
     """TVM cannot lower every function or type as a vector. The rest is left to LLVM."""
-    calls: list[Any] = []
-    tvm_ffi.structural_walk(body.body, (tvm.ir.Call, calls.append))
+    calls = nodes_in(body.body, tvm.ir.Call)
     if not all(call.op.name.rpartition(".")[2] in _VECTOR_FUNCTIONS for call in calls):
         return False
     return all(str(buffer_of(region).dtype) in _VECTOR_TYPES for region in body.writes)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import tirx
 
 from tvm_harness.in_tvm.fast.activations import POLYNOMIALS, POWER
@@ -13,6 +12,7 @@ from tvm_harness.in_tvm.fast.blocks import (
     are_same_sizes,
     buffer_of,
     is_reduction,
+    nodes_in,
     spatial_sizes,
     work_of,
 )
@@ -47,13 +47,13 @@ def is_worth_inlining(schedule: Any, block: Any) -> bool:
 def _weight_with(body: Any, consumer: Any) -> int:
     """The consumer's weight, once the block has replaced each load of its result."""
     written = buffer_of(body.writes[0])
-    copies = sum(buffer_of(load).same_as(written) for load in _nodes_in(consumer.body, LOAD))
+    copies = sum(buffer_of(load).same_as(written) for load in nodes_in(consumer.body, LOAD))
     return _weight_of(consumer.body) + copies * (_weight_of(body.body) - 1)
 
 
 def _weight_of(statement: Any) -> int:
     return sum(
-        map(_weight_of_node, _nodes_in(statement, (LOAD, tvm.ir.Call, tirx.Cast, *_BRANCHING)))
+        map(_weight_of_node, nodes_in(statement, (LOAD, tvm.ir.Call, tirx.Cast, *_BRANCHING)))
     )
 
 
@@ -62,14 +62,8 @@ def _weight_of_node(node: Any) -> int:
         return 1
     if isinstance(node, tvm.ir.Call):
         return _WEIGHTS_OF_CALLS.get(node.op.name, 0)
-    if not _nodes_in(node, LOAD):
+    if not nodes_in(node, LOAD):
         return 0  # arithmetic on indices alone does not nest
     if isinstance(node, tirx.Cast):
         return 0 if "float" in str(node.ty.dtype) else _INTEGER_CAST_WEIGHT
     return _BRANCHING_WEIGHT
-
-
-def _nodes_in(root: Any, kinds: Any) -> list[Any]:
-    nodes: list[Any] = []
-    tvm_ffi.structural_walk(root, (kinds, nodes.append))
-    return nodes

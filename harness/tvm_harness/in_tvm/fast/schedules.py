@@ -12,6 +12,7 @@ from tvm_harness.in_tvm.fast.blocks import (
     Choices,
     blocks_of,
     is_simple_nest,
+    nodes_in,
 )
 from tvm_harness.in_tvm.fast.inlining import is_worth_inlining
 from tvm_harness.in_tvm.fast.loop_nests import schedule_nests
@@ -35,9 +36,7 @@ def schedule_kernels(module: Any, target: Any) -> Any:
 
 def _for_any_alignment(kernel: Any) -> Any:
     """TVM assumes that arguments are aligned to 64 bytes, so a numpy array would crash a vector."""
-    blocks: list[Any] = []
-    if hasattr(kernel.body, "block"):
-        tvm_ffi.structural_walk(kernel.body, (type(kernel.body.block), blocks.append))
+    blocks = nodes_in(kernel.body, type(kernel.body.block)) if hasattr(kernel.body, "block") else []
     if any(view.buffer.data_alignment > 1 for block in blocks for view in block.match_buffers):
         return kernel  # one of TVM's tensor intrinsics, or a user's kernel, needs the alignment
     unaligned = {

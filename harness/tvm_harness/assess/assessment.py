@@ -1,5 +1,6 @@
 """Tries the `--prepare` modes, least intrusive first, and continues with the first that passes."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
@@ -51,8 +52,6 @@ class Attempt(Record, frozen=True):
 
 class Assessed(Record, frozen=True):
     assessment: Assessment
-    # Each case that was run, with its log.
-    results: list[tuple[CaseResult, str | None]]
     # The build that is exported.
     best: Variation | None
 
@@ -110,12 +109,11 @@ def assess(
     else:
         found = replace(found, warnings=last[0].variation.seen.warnings)
         found = replace(found, advice=advice_when_blocked(session, found, last[0].variation))
-    results = [
-        (_with_status(each.finished.result, mode is last and not passing), each.finished.log)
-        for mode in modes
-        for each in mode
-    ]
-    return Assessed(found, results, best)
+    # Each failure was stored as a blocker, before it was known whether another way works.
+    for each in itertools.chain(*(modes if passing else modes[:-1])):
+        if each.finished.result.outcome is not Outcome.PASS:
+            listener.keep(_with_status(each.finished.result, blocks=False), each.finished.log)
+    return Assessed(found, best)
 
 
 def _add_fast_builds(

@@ -68,8 +68,6 @@ def run(arguments: argparse.Namespace) -> CommandResult:
         for sized in sets:
             part = Path(file_name(sized[0].sizes.label.replace(",", "-")) if sets[1:] else "")
             done.append(assess(session, sized, options, out, listener, part))
-            for result in done[-1].results:
-                recording.add(*result)
             if was_interrupted := done[-1].assessment.unexamined == INTERRUPTED:
                 break
         found = [each.assessment for each in done]

@@ -1,6 +1,7 @@
 """Finds the project's files that a script needs, and leaves out those that must not be shared."""
 
 import contextlib
+import functools
 import os
 import stat
 import tempfile
@@ -80,9 +81,14 @@ def _is_private(root: Path, name: str) -> bool:
     """
     needed = stat.S_IROTH
     if name.endswith(".py"):
-        # Python can read the umask only by changing it, which would affect other threads.
-        with tempfile.TemporaryDirectory() as scratch:
-            (new_file := Path(scratch, "new")).touch()
-            needed = (stat.S_IRGRP | stat.S_IROTH) & new_file.stat().st_mode
+        needed = (stat.S_IRGRP | stat.S_IROTH) & _mode_of_new_files()
     inner = (Path(name), *Path(name).parents[:-1])
     return any((root / each).stat().st_mode & needed != needed for each in inner)
+
+
+@functools.cache
+def _mode_of_new_files() -> int:
+    """Python can read the umask only by changing it, which would affect other threads."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (new_file := Path(scratch, "new")).touch()
+        return new_file.stat().st_mode

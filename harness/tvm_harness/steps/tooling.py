@@ -116,9 +116,8 @@ def _for_cuda(session: Session, case: Case, tooling: Tooling, gpu: Hardware | No
                 f"built for {target['arch']}, since there is no GPU to query; {stating}"
             )
     cuda_toolkit.check_architecture(target["arch"], arch, nvcc)
-    if (plain := target["arch"].rstrip("af")) != target[
-        "arch"
-    ] and DLIGHT not in case.level.without:
+    plain = target["arch"].rstrip("af")
+    if plain != target["arch"] and DLIGHT not in case.level.without:
         warnings.append(
             f"DLight does not know {target['arch']}, so it uses no tensor cores; "
             f"use --target='cuda -arch={plain}'"

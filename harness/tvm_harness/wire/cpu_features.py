@@ -3,6 +3,7 @@
 import importlib
 import re
 from collections.abc import Sequence
+from functools import cache
 
 from tvm_harness.wire.system import this_system
 
@@ -20,13 +21,14 @@ CPU_FEATURES = {
 }
 
 
-def cpu_flags(system: str) -> set[str]:
+@cache
+def cpu_flags(system: str) -> frozenset[str]:
     """`system` is the machine's name and its cpuinfo. It is empty if that lists no features."""
     machine, _, text = system.partition("\n")
     field = "flags" if machine == "x86_64" else "Features"
     lists = [set(line.split()) for line in re.findall(rf"^{field}\s*:(.*)", text, re.MULTILINE)]
     # A thread can move to any core, so only the features of all the cores count.
-    return set.intersection(*lists) if lists else set()
+    return frozenset(set.intersection(*lists) if lists else ())
 
 
 def lacking_features(system: str, needed: Sequence[str]) -> list[str]:

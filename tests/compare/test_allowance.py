@@ -243,10 +243,9 @@ def test_it_is_measured_only_when_needed_and_once_for_all_levels(lab):
         assert measured() == once
 
 
-@pytest.mark.parametrize("setting", ["allowance-timeout", "float64-timeout"])
-def test_where_noise_cannot_be_run_the_rule_is_named(lab, setting):
+def test_where_noise_cannot_be_run_the_rule_is_named(lab):
     lab.model("relu")
-    lab.settings(f"{setting} = 1e-9", bad="wrong_value")
+    lab.settings("allowance-timeout = 1e-9", bad="wrong_value")
     lab.write("factor", "1.00001")
     slight = lab.run(levels="bad")
     assert slight.outcome == "pass"

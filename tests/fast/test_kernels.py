@@ -230,9 +230,3 @@ def test_on_a_gpu_it_is_level_two_and_says_so(lab):
     two, fast = (lab.run(levels=name, device=["emulated-cuda"]) for name in ("2", "fast"))
     assert fast.build.program == two.build.program
     assert any("fast is level 2" in note for note in fast.notes)
-
-
-def test_a_projects_own_pipeline_of_that_name_wins(lab):
-    lab.model("m")
-    lab.settings(fast="wrong_value")
-    assert lab.run(levels="fast").outcome == "wrong-values"

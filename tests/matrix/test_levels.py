@@ -48,6 +48,13 @@ def test_a_misspelt_setting(lab):
         lab.run()
 
 
+@pytest.mark.parametrize("name", ["fast", "stock", "tuned"])
+def test_a_pipeline_cannot_replace_a_built_in_level(lab, name):
+    lab.settings(**{name: ["LegalizeOps"]})
+    with pytest.raises(UsageError, match="differ from the built-in levels"):
+        lab.run()
+
+
 def test_another_name_for_stock_is_stock_on_a_gpu(lab):
     lab.shipped("spatial_gate")
     lab.settings('pipelines.mine = "stock"')

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.helpers.models import DATA, DYNAMIC, PRODUCT
+from tests.helpers.models import CASES, DATA, DYNAMIC, PRODUCT
 from tvm_harness.matrix.config import configure
 from tvm_harness.matrix.matrix import Matrix
 from tvm_harness.matrix.options import Options
@@ -88,7 +88,7 @@ def test_fast_is_guarded_only_once_it_has_a_baseline(project):
     assert not any(latency().values())
     assert latency("--opt-level=fast")["unsettled"] != []
     latency("--update-baseline")
-    project.settings(fast="wrong_value")
+    project.write("models/m.onnxtxt", (CASES / "max_after_conv.onnxtxt").read_text())
     assert latency()["new_failures"] != []
     shutil.rmtree(project.results / "baselines")
     assert latency()["new_failures"] == []

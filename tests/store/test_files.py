@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from tvm_harness.core.errors import InfrastructureError
-from tvm_harness.store.files import write_file
+from tvm_harness.core.errors import InfrastructureError, UsageError
+from tvm_harness.store.files import read_toml, write_file
 
 
 @pytest.mark.parametrize("ending", ["the file grows too large", "a kill"])
@@ -37,3 +37,10 @@ def test_a_full_disk_is_named(tmp_path, monkeypatch):
     with pytest.raises(InfrastructureError, match=r"a\.json: No space left"):
         write_file(tmp_path / "a.json", "{}")
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32", "latin-1"])
+def test_a_file_in_another_encoding_is_refused_by_name(tmp_path, encoding):
+    (path := tmp_path / "model.toml").write_text('note = "é"', encoding)
+    with pytest.raises(UsageError, match=r"model\.toml: not UTF-8 text .* save it as UTF-8"):
+        read_toml(path)

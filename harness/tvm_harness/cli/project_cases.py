@@ -9,18 +9,14 @@ from pathlib import Path
 import msgspec
 
 from tvm_harness.core.run import ProjectCase
+from tvm_harness.store.project import loads_plugin
 
 _TIMEOUT_SECONDS = 300
 
 
-def has_suites(root: Path) -> bool:
-    conftest = root / "conftest.py"
-    return conftest.is_file() and b"tvm_harness.plugin" in conftest.read_bytes()
-
-
 def default_cases(root: Path) -> list[ProjectCase] | str:
     """The cases of `pytest suites/` with no options, or the reason why they cannot be listed."""
-    if not has_suites(root):
+    if not loads_plugin(root):
         return f"{root} has no conftest.py that loads tvm_harness.plugin"
     # These variables would shorten the list, or select another device.
     ambient = ("PYTEST_ADDOPTS", "TVM_TRACKER_HOST")

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from tvm_harness.cli.context import config_of
-from tvm_harness.cli.project_cases import default_cases, has_suites
+from tvm_harness.cli.project_cases import default_cases
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.record import to_json
 from tvm_harness.core.run import Run
@@ -21,6 +21,7 @@ from tvm_harness.report.verdict import GateRequirements, decide
 from tvm_harness.store.history import history_before
 from tvm_harness.store.merging import gather, merge
 from tvm_harness.store.output_folders import OutputFolder
+from tvm_harness.store.project import loads_plugin
 from tvm_harness.store.runs import run_folders, suite_runs
 
 _SUFFIXES = {".txt": "terminal", ".md": "markdown", ".json": "json", ".csv": "csv", ".html": "html"}
@@ -35,9 +36,7 @@ def add_forms(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format", choices=list(_SUFFIXES.values()), help="default: by --out, or terminal"
     )
-    parser.add_argument(
-        "--out", "--output", "-o", type=Path, metavar="FILE", help="default: print it"
-    )
+    parser.add_argument("--out", "-o", type=Path, metavar="FILE", help="default: print it")
 
 
 def add_runs(parser: argparse.ArgumentParser) -> None:
@@ -53,9 +52,8 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     results = config.results
     names = arguments.runs
     if not names and next(suite_runs(results), None) is None:
-        names = [
-            str(folder) for folder in run_folders(results)[-1:]
-        ]  # of a command, such as `bench`
+        # The newest run is then that of a command, such as `bench`.
+        names = [str(folder) for folder in run_folders(results)[-1:]]
     check_report_file(arguments.out)
     return rendered(arguments, config, gather(results, names))
 
@@ -82,7 +80,7 @@ def rendered(
     timeline = Timeline(whole, history_before(own, whole))
     summary = summarise_changes(timeline)
     root = config.project.root
-    cases = default_cases(root) if whole.is_of_the_suites and has_suites(root) else ()
+    cases = default_cases(root) if whole.is_of_the_suites and loads_plugin(root) else ()
     gate = decide(whole, GateRequirements(cases))
     banner = banner_of(whole, gate, summary)
     data = {

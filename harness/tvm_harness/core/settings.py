@@ -42,9 +42,7 @@ class Settings(TomlRecord, frozen=True):
     hunt: HuntSettings = HuntSettings()
     case_timeout: Seconds = 600
     memory_limit: str | None = None
-    allowance_timeout: Seconds | None = None
-    # The old name of `allowance-timeout`, which is still accepted.
-    float64_timeout: Seconds = 60
+    allowance_timeout: Seconds = 60
     input_sets: Annotated[int, Meta(ge=1, le=MAX_INPUT_SETS)] = 3
     input_sets_budget: Annotated[float, Meta(ge=0)] = 10
     input_seed: Annotated[int, Meta(ge=0)] = 0
@@ -53,7 +51,3 @@ class Settings(TomlRecord, frozen=True):
 
     def __post_init__(self) -> None:
         check_importer(self.importer)
-
-    @property
-    def allowance_seconds(self) -> float:
-        return self.allowance_timeout or self.float64_timeout

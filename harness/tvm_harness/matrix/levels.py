@@ -88,9 +88,7 @@ def check_names(pipelines: UserPipelines, with_precision: Iterable[str]) -> None
         if name not in pipelines:
             raise UsageError(f"`precisions` names no pipeline {name!r}; {nearest(name, pipelines)}")
     for name, definition in pipelines.items():
-        # `fast` is newer than some projects' own pipelines of that name.
-        is_taken = name in BUILT_IN and name != FAST
-        if is_taken or not re.fullmatch(r"[A-Za-z][\w.-]*", name) or _WITHOUT in name:
+        if name in BUILT_IN or not re.fullmatch(r"[A-Za-z][\w.-]*", name) or _WITHOUT in name:
             rule = "start with a letter, hold no '-no-' and differ from the built-in levels"
             raise UsageError(f"the pipeline name {name!r} must {rule}")
         if isinstance(definition, str) and ":" not in definition:

@@ -29,7 +29,7 @@ def get_ready(session: Session, plan: Plan) -> Session:
             check_runs_here(session, planned.case)
     cases = [planned.case for planned in plan.cases]
     for case in {(case.level.name, case.target.text): case for case in cases}.values():
-        if case.level.name not in BUILT_IN.keys() - session.config.project.settings.pipelines:
+        if case.level.name not in BUILT_IN:
             _check_pipeline(session, case)
     models = {case.model.key: case for case in cases}.values()
     for case in models:

@@ -100,7 +100,7 @@ def noise_of(
     """How rounding can change the outputs, or the reason why that cannot be measured."""
     if source is None:
         return "the model is not where it was when this was packed"
-    seconds = session.config.project.settings.allowance_seconds
+    seconds = session.config.project.settings.allowance_timeout
 
     job = partial(MeasureNoise, source[0], inputs, criteria, runs, seconds)
     arithmetic = (criteria.narrowed_to, criteria.has_fast_math, criteria.has_opencl_math)
@@ -120,7 +120,7 @@ def opinion_on(
     """What ONNX's evaluator and its specification have to say against onnxruntime's outputs."""
     if source is None:
         return Opinion()
-    seconds = session.config.project.settings.allowance_seconds
+    seconds = session.config.project.settings.allowance_timeout
     job = partial(GiveOpinion, source[0], inputs, criteria, seconds)
     key = (source[1], file_digest(inputs), criteria.groups)
     values = _ask_reference(session, "opinions", key, job, log, worker)
@@ -141,7 +141,7 @@ def _ask_reference(
 
     An answer that the time limit cut short is kept for this run only.
     """
-    seconds = session.config.project.settings.allowance_seconds
+    seconds = session.config.project.settings.allowance_timeout
 
     def ask(folder: Path) -> tuple[TimedAnswer, str]:
         if worker is not None:

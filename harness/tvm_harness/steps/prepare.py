@@ -119,7 +119,7 @@ def correct_graph(
     session: Session, model: PreparedModel, inputs: InputSet, log: Log
 ) -> tuple[str, Graph] | None:
     """If ONNX's evaluator disagrees with onnxruntime: where, and the graph with its shapes."""
-    seconds = session.config.project.settings.allowance_seconds
+    seconds = session.config.project.settings.allowance_timeout
     with session.reference_worker(log) as worker:
         return worker.call(jobs.CorrectGraph(model.bound, inputs.inputs, seconds))
 
@@ -161,7 +161,7 @@ def _with_reference(
     sizes = applied(case.sizes, info.inputs)
 
     def compute(folder: Path) -> Reference:
-        how = (sizes, config.seed, config.limits.memory, config.project.settings.allowance_seconds)
+        how = (sizes, config.seed, config.limits.memory, config.project.settings.allowance_timeout)
         return worker.call(jobs.ComputeReference(spec, original.path, info, *how, folder))
 
     inputs = (spec.name, manifest.dims, given, sizes, config.seed)

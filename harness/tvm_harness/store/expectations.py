@@ -21,7 +21,6 @@ from tvm_harness.failures.expectations import accept, borrowed, general_first, s
 from tvm_harness.store import files
 from tvm_harness.store.toml_text import as_toml, comments_by_entry
 
-# A file is written in the oldest format that can hold it: see `_format_for`.
 FORMAT = 4
 _UNJUDGED = (Outcome.NO_REFERENCE, Outcome.UNSUPPORTED)
 ExpectationTable = dict[CaseKey, list[Expectation]]
@@ -166,17 +165,8 @@ def _render(preamble: str, known: ExpectationTable) -> str:
         (sorted(names), _block(shared, sorted(names), level_names))
         for (shared, level_names), names in models.items()
     )
-    head = f"{preamble}\nformat = {max(map(_format_for, levels), default=1)}\n".lstrip("\n")
+    head = f"{preamble}\nformat = {FORMAT}\n".lstrip("\n")
     return "\n".join([head, *(block for _, block in blocks)])
-
-
-def _format_for(entry: Expectation) -> int:
-    if entry.arch:
-        return 4
-    has_extent = entry.input_set or entry.then or any(each.elements for each in entry.outputs)
-    if has_extent or entry.outcome is Outcome.NONDETERMINISTIC:
-        return 3
-    return 2 if entry.outputs or entry.emulated or entry.outcome in _UNJUDGED else 1
 
 
 def _block(expectation: Expectation, models: list[str], levels: tuple[str, ...]) -> str:

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import json
 import os
 import re
 import shutil
@@ -89,14 +88,12 @@ def results_lock(results: Path, name: str) -> FileLock:
 
 def read_text(path: Path) -> str:
     try:
-        data = path.read_bytes()
-        # Detect the encoding as the json module does, including the byte-order mark of Windows
-        # tools.
-        return data.decode(json.detect_encoding(data))
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise UsageError(f"{shown(path)}: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        raise UsageError(f"{shown(path)}: not UTF-8 text (byte {error.start})") from None
+        cause = f"not UTF-8 text (byte {error.start}); save it as UTF-8"
+        raise UsageError(f"{shown(path)}: {cause}") from None
 
 
 def unparsable(path: Path, text: str, cause: str) -> UsageError:

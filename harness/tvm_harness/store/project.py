@@ -43,12 +43,19 @@ def load_project(root: Path) -> Project:
 
 def find_root(start: Path) -> Path:
     """The nearest project at or above `start`, or else `start`, which has the default settings."""
-    marks = {"conftest.py": b"tvm_harness.plugin", "pyproject.toml": b"[tool.tvm-harness"}
     for folder in (start, *start.parents):
-        for name, mark in marks.items():
-            if os.access(folder / name, os.R_OK) and mark in (folder / name).read_bytes():
-                return folder
+        if loads_plugin(folder) or _mentions(folder / "pyproject.toml", b"[tool.tvm-harness"):
+            return folder
     return start
+
+
+def loads_plugin(folder: Path) -> bool:
+    return _mentions(folder / "conftest.py", b"tvm_harness.plugin")
+
+
+def _mentions(file: Path, text: bytes) -> bool:
+    """The file may belong to another project, so it is neither run nor parsed."""
+    return os.access(file, os.R_OK) and text in file.read_bytes()
 
 
 def shipped_project() -> Path:

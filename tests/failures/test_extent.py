@@ -45,4 +45,4 @@ def test_a_note_that_starts_with_accepted_accepts_nothing(lab):
         file.write('note = "accepted new limits with the vendor"\n')
     result = lab.run(levels="sabotaged")
     assert result.news.startswith("accepted")
-    assert not result.was_accepted
+    assert not result.accepted

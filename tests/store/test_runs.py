@@ -51,3 +51,12 @@ def test_two_runs_at_once_lose_nothing(project):
     assert len(Expectations(project.results).of_suite("accuracy")) == 8
     stored = [json.loads(path.read_text()) for path in project.results.glob("runs/2*/run.json")]
     assert [len(run["cases"]) for run in stored] == [4, 4]
+
+
+def test_a_result_that_an_early_release_accepted_counts_as_accepted(tmp_path):
+    stored = json.loads((DATA / "format-1/run/run.json").read_text())
+    stored["cases"][0]["news"] = "accepted new failure"
+    (tmp_path / "run.json").write_text(json.dumps(stored))
+    first, *others = read_run(tmp_path).cases
+    assert first.accepted
+    assert not any(each.accepted for each in others)

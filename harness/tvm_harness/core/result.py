@@ -14,10 +14,6 @@ from tvm_harness.wire.words import shortened
 from tvm_harness.wire.worker_errors import Cause
 
 DEFAULT_SUITE = "accuracy"
-# How the `news` of an accepted result started, in runs that have no field for it.
-_ACCEPTED = tuple(
-    f"accepted {word}" for word in ("new ", "different ", "unexpected ", "without a ")
-)
 _BUILD_STAGES = ("import", "passes", "lowering", "codegen", "export")
 _MAX_FURTHER = 3
 MAX_MESSAGE_LENGTH = 4000
@@ -194,7 +190,7 @@ class CaseResult(Record, frozen=True, kw_only=True):
     further_failures: tuple[Failure, ...] = ()
     # How the outcome relates to its expectation, in words.
     news: str | None = None
-    # Whether `--update-expectations` accepted it in this run. Old runs do not say.
+    # Whether `--update-expectations` accepted it in this run. None if it could not have.
     accepted: bool | None = None
     # The suite whose expectations apply, if this suite only repeated that suite's failure.
     judged_as: str | None = None
@@ -254,12 +250,6 @@ class CaseResult(Record, frozen=True, kw_only=True):
         """Whether the outputs could not be checked at all. The user must accept that explicitly."""
         is_beyond_us = self.outcome is Outcome.UNSUPPORTED and self.suite == DEFAULT_SUITE
         return is_beyond_us or self.outcome is Outcome.NO_REFERENCE
-
-    @property
-    def was_accepted(self) -> bool:
-        if self.accepted is None:
-            return bool(self.news and self.news.startswith(_ACCEPTED))
-        return self.accepted
 
     @property
     def can_be_expected(self) -> bool:

@@ -70,7 +70,7 @@ def gate_status_of(case: CaseResult) -> GateStatus:
         return GateStatus.UNJUDGED if case.is_unjudged else _BY_STATUS[case.status]
     if measured and measured.verdict.is_unsettled and not measured.is_advisory:
         return GateStatus.UNSETTLED
-    if case.was_accepted:
+    if case.accepted:
         return GateStatus.ACCEPTED
     if measured and measured.verdict is Verdict.RECORDED:
         return GateStatus.RECORDED

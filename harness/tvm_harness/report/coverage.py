@@ -47,7 +47,7 @@ def describe_coverage(run: Run, cases: Sequence[ProjectCase] = ()) -> str:
 def what_it_did(run: Run) -> str:
     """What the run did besides checking, such as recording baselines. It may be empty."""
     recorded = sum(bool(c.measurement and c.measurement.verdict == "recorded") for c in run.cases)
-    accepted = sum(case.was_accepted for case in run.cases)
+    accepted = sum(bool(case.accepted) for case in run.cases)
     compiled = sum(case.outcome is Outcome.COMPILED for case in run.cases)
     found = len(new_defects(hunt for hunt in run.hunts if not hunt.is_gated))
     parts = {

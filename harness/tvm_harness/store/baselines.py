@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from tvm_harness.core.errors import UsageError
 from tvm_harness.core.measurement import Baseline
 from tvm_harness.core.result import CaseResult
 from tvm_harness.core.run import Run
@@ -32,6 +33,17 @@ class Baselines:
     def read(self, device: str, case_id: str, model_key: str) -> Baseline | None:
         path = self.path(device, case_id, model_key)
         return files.read_json(path, Baseline, FORMAT) if path.exists() else None
+
+    def under_bare_name(self, device: str, case_id: str, model: str) -> Baseline | None:
+        """The first release did not put a file's path in the name of its baseline.
+
+        Such a file may belong to another model, so it counts only if it has this `model` digest.
+        """
+        with contextlib.suppress(UsageError):
+            baseline = self.read(device, case_id, "")
+            if baseline is not None and baseline.model == model:
+                return baseline
+        return None
 
     def record(self, result: CaseResult, run: Run) -> None:
         measured, build = result.measurement, result.build

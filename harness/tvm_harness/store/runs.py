@@ -17,6 +17,7 @@ from tvm_harness.core.result import DEFAULT_SUITE, CaseResult
 from tvm_harness.core.run import Run
 from tvm_harness.store import files
 from tvm_harness.store.journal import Journal
+from tvm_harness.store.run_migrations import migrated
 
 FORMAT = 1
 _RUN, _JOURNAL = "run.json", "cases.jsonl"
@@ -132,9 +133,9 @@ def run_folders(results: Path) -> list[Path]:
 def read_run(path: Path) -> Run:
     path = path / _RUN if path.is_dir() else path
     run = files.read_json(path, Run, FORMAT)
-    if run.cases or run.complete:
-        return run
-    return replace(run, cases=tuple(_results_in(_journal(path.parent))))
+    if not (run.cases or run.complete):
+        run = replace(run, cases=tuple(_results_in(_journal(path.parent))))
+    return migrated(run)
 
 
 def _results_in(journal: Journal[CaseResult]) -> list[CaseResult]:

@@ -32,7 +32,7 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
     if case.device.is_emulated_gpu:
         return Observation().failed(Failure(Outcome.UNSUPPORTED, "run", NO_TIMINGS))
     # Read it even under --update-baseline, so that an unreadable file is not overwritten.
-    baseline = _read_baseline(session, case, case.model.key)
+    baseline = _read_baseline(session, case)
     if isinstance(baseline, Stop):
         return Observation().stopped(baseline)
     seen = replace(observe(session, case, log), judged_as=DEFAULT_SUITE)
@@ -48,10 +48,8 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
         untimed = Unchecked(Part.TIMING, case.id, "not timed, because of --benchmark-disable")
         return replace(seen, skipped=(*seen.skipped, untimed))
     if baseline is None:
-        # The first release stored the baseline of a file outside the zoo under its bare name.
-        bare = _read_baseline(session, case, "")
-        if isinstance(bare, Baseline) and bare.model == baseline_key(seen.model):
-            baseline = bare
+        store = Baselines(session.config.results)
+        baseline = store.under_bare_name(case.device.name, case.id, baseline_key(seen.model))
     with machine_for_timing(session, case):
         timed = compare_with_baseline(session, case, seen.model, seen.build, baseline, log)
     if isinstance(timed, Stop):
@@ -62,8 +60,8 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
 
 
 @step
-def _read_baseline(session: Session, case: Case, model_key: str) -> Baseline | None:
-    return Baselines(session.config.results).read(case.device.name, case.id, model_key)
+def _read_baseline(session: Session, case: Case) -> Baseline | None:
+    return Baselines(session.config.results).read(case.device.name, case.id, case.model.key)
 
 
 LATENCY = Suite("latency", _check, _select, is_timed=True)

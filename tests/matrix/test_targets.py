@@ -69,3 +69,10 @@ def test_a_host_is_a_target_too():
 
 def test_native_after_a_list_of_features_is_a_target_of_its_own():
     assert split_targets("llvm -mattr=+avx2,+fma,native") == ["llvm -mattr=+avx2,+fma", "native"]
+
+
+def test_an_option_that_is_dropped_is_named(lab):
+    lab.model("m")
+    result = lab.run(target=["llvm --system-lib"])
+    assert result.outcome == "pass"
+    assert "the target's option -system-lib was dropped" in result.warnings[0]

@@ -17,6 +17,8 @@ class Target(Record, frozen=True):
     text: str
     label: str
     config: str | dict[str, Any]
+    # The options of TVM's old syntax that mean nothing to Relax.
+    dropped: tuple[str, ...] = ()
 
     @property
     def is_native(self) -> bool:

@@ -33,6 +33,7 @@ def split_targets(text: str) -> list[str]:
 
 def parse_target(given: str | dict[str, Any]) -> Target:
     text = given.strip() if isinstance(given, str) else json.dumps(given)
+    dropped: tuple[str, ...] = ()
     if text.startswith("{"):
         try:
             config = json.loads(text)
@@ -42,11 +43,13 @@ def parse_target(given: str | dict[str, Any]) -> Target:
             raise UsageError(f'the target {text} needs a "kind", such as "llvm"')
     elif len(text.split()) > 1:
         config = _translate(text)
+        dropped = tuple(key for key in config if key in _OBSOLETE)
+        config = {key: value for key, value in config.items() if key not in dropped}
     elif text:
         return Target(text, slug(text), text)
     else:
         raise UsageError("the target is empty; try llvm or cuda")
-    return Target(text, slug("-".join(_words(config))), config)
+    return Target(text, slug("-".join(_words(config))), config, dropped)
 
 
 def _translate(text: str) -> dict[str, Any]:
@@ -63,8 +66,7 @@ def _translate(text: str) -> dict[str, Any]:
         if not has_value:
             value = words.pop(0) if words and not words[0].startswith("-") else "true"
         key = _RENAMED.get(key, key)
-        if key not in _OBSOLETE:
-            config[key] = _typed(key, value)
+        config[key] = _typed(key, value)
     return config
 
 

@@ -65,7 +65,12 @@ def choose_tooling(session: Session, case: Case, to_run: bool) -> Tooling:
     """It queries the device first, to detect a dead device or wrong architecture early."""
     if to_run:
         session.devices.device(case.device).raise_if_dead()
-    resolved, warnings, linker = session.target_of(case), [], None
+    resolved = session.target_of(case)
+    warnings = [
+        f"the target's option -{name} was dropped, because it means nothing to Relax"
+        for name in case.target.dropped
+    ]
+    linker = None
     try:
         linker = toolchain.linker_for(case.device, resolved.triple)
     except InfrastructureError as error:

@@ -83,7 +83,7 @@ def _raised(error: BaseException, text: str, cause: Cause | None) -> WorkerError
 def _is_our_mistake(error: Exception) -> bool:
     """Whether the error arose in the harness's own code, as when TVM's interface has changed."""
     place = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
-    return place.parent.parent == Path(__file__).parent.parent
+    return place.is_relative_to(Path(__file__).parents[1])
 
 
 def _send(message: dict[str, Any]) -> None:

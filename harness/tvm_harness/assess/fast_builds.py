@@ -41,9 +41,8 @@ def tuned_case(
     case = replace(usual, level=find_level(TUNED, {}))
     start = next((each for each in passing if _is_form_of_fast(each.case)), None)
     try:
-        done = tune(
-            session, matrix.with_database(case), Budget(seconds=seconds), GUIDED, say, start
-        )
+        budget = Budget(seconds=seconds)
+        done = tune(session, matrix.with_database(case), budget, GUIDED, say, work_around, start)
     except UsageError as error:
         return [], [f"it was not tuned: {error}"]
     if done.was_interrupted:

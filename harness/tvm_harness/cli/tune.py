@@ -48,6 +48,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:
+    from tvm_harness.triage.workarounds import work_around
+
     config = config_of(arguments, opt_level=("tuned",))
     trials = arguments.trials or (None if arguments.time else _DEFAULT_TRIALS)
     budget = Budget(trials and max(int(trials), 1), None, arguments.time, arguments.trial_timeout)
@@ -60,7 +62,8 @@ def run(arguments: argparse.Namespace) -> CommandResult:
         if arguments.search == GUIDED and session.target_of(case).kind != "llvm":
             raise UsageError(f"--search=guided is for CPUs, not {case.target.text}; leave it out")
         folder = Path(str(case.level.database))
-        done = tune(ready_for(session, [case]), case, budget, arguments.search or GUIDED, say)
+        search = arguments.search or GUIDED
+        done = tune(ready_for(session, [case]), case, budget, search, say, work_around)
         warnings = [*project_warnings(session), *done.warnings]
     tasks, failure, was_interrupted = done.tasks, done.failure, done.was_interrupted
     findings = findings_of(

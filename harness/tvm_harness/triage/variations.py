@@ -41,6 +41,14 @@ class Variation(Record, frozen=True):
         return self.passed if other.passed else self.fails_like(other)
 
 
+class Workaround(Record, frozen=True):
+    """The result of looking for a form of a failing level that passes."""
+
+    # Which defect it met, and what was done about it.
+    text: str
+    passing: Variation | None
+
+
 def vary(session: Session, case: Case, stop_after: Failure | None = None) -> Variation:
     """With `stop_after`, a case that gets past that failure's stage counts as passing.
 

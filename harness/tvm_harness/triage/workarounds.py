@@ -4,17 +4,10 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from tvm_harness.core.record import Record
 from tvm_harness.report.culprits import culprit_of
 from tvm_harness.steps.session import Session
 from tvm_harness.triage.blame import find_blame
-from tvm_harness.triage.variations import Variation, vary
-
-
-class Workaround(Record, frozen=True):
-    # Which defect it met, and what was done about it.
-    text: str
-    passing: Variation | None
+from tvm_harness.triage.variations import Variation, Workaround, vary
 
 
 def work_around(

@@ -17,14 +17,16 @@ from tvm_harness.steps.session import Session
 from tvm_harness.store.tuning_folders import has_records, read_info
 from tvm_harness.suites.tuning.tuner import Tuner
 from tvm_harness.suites.tuning.tuning_run import Budget, tuning_case
-from tvm_harness.triage.variations import Variation
-from tvm_harness.triage.workarounds import work_around
+from tvm_harness.triage.variations import Variation, Workaround
 from tvm_harness.tune.guided import GuidedTuner
 from tvm_harness.tune.whole_model import WholeModelCheck
 from tvm_harness.wire.words import plural
 
 GUIDED, RANDOM = "guided", "random"
 SEARCHES = (GUIDED, RANDOM, "evolutionary")
+Say = Callable[[str], None]
+# It takes a variation that fails, and another that passes if one is known.
+WorkAround = Callable[[Session, Variation, Variation | None, Say], Workaround]
 
 
 class Tuned(Record, frozen=True):
@@ -50,25 +52,26 @@ def tune(
     case: Case,
     budget: Budget,
     search: str,
-    say: Callable[[str], None],
+    say: Say,
+    work_around: WorkAround,
     start: Variation | None = None,
 ) -> Tuned:
     """`case` is at level `tuned`. `start` is a passing form of `fast`, if one is known."""
-    folder, notes, started = Path(str(case.level.database)), list[str](), time.monotonic()
-    # A database that was made without the harness applies to the kernels of the sampled level.
-    earlier_level = None
-    if has_records(folder):
-        earlier_level = info.level if (info := read_info(folder)) else SAMPLED_LEVEL
+    started = time.monotonic()
+    folder = Path(str(case.level.database))
+    earlier_level = _level_of_records(folder)
+    notes = list[str]()
     if search == GUIDED and session.target_of(case).kind != "llvm":
         notes.append("The guided search is for CPUs, so the random search was used.")
         start = None
     elif search == GUIDED and start is None:
-        start = _starting_point(session, case, notes, say)
+        start = _starting_point(session, case, work_around, notes, say)
         if start and start.seen.failure:
             seen = start.seen
             return Tuned(search, [], "", notes, failure=seen.failure, warnings=seen.warnings)
     if budget.seconds:
-        budget = replace(budget, seconds=max(budget.seconds - (time.monotonic() - started), 1e-3))
+        spent = time.monotonic() - started
+        budget = replace(budget, seconds=max(budget.seconds - spent, 1e-3))
     done = _search(session, case, budget, search, say, start)
     if start and not (done.tasks or done.failure or done.was_interrupted):
         notes.append("No kernel has a computed schedule, so the random search was used.")
@@ -80,12 +83,20 @@ def tune(
     return replace(done, notes=[*notes, *done.notes], warnings=warnings)
 
 
+def _level_of_records(folder: Path) -> str | None:
+    if not has_records(folder):
+        return None
+    info = read_info(folder)
+    # A database that was made without the harness applies to the kernels of the sampled level.
+    return info.level if info else SAMPLED_LEVEL
+
+
 def _search(
     session: Session,
     case: Case,
     budget: Budget,
     search: str,
-    say: Callable[[str], None],
+    say: Say,
     start: Variation | None,
 ) -> Tuned:
     """Without a `start`, the guided search becomes the random one."""
@@ -111,7 +122,7 @@ def _search(
 
 
 def _starting_point(
-    session: Session, case: Case, notes: list[str], say: Callable[[str], None]
+    session: Session, case: Case, work_around: WorkAround, notes: list[str], say: Say
 ) -> Variation | None:
     """None if `fast` meets a defect that cannot be avoided. Any other failure is returned."""
     say(f"building and checking {FAST}")

@@ -26,7 +26,6 @@ from pytest_benchmark.stats import Stats
 from pytest_benchmark.utils import parse_compare_fail
 from tabulate import tabulate
 
-from tvm_harness.compare.pacing import Pace
 from tvm_harness.core.case import Case
 from tvm_harness.core.measurement import Measurement
 from tvm_harness.core.units import format_seconds
@@ -41,8 +40,9 @@ from tvm_harness.steps.observe import observe
 from tvm_harness.steps.session import Session, open_session
 from tvm_harness.store.project import load_project
 from tvm_harness.suites.latency.check import LATENCY
-from tvm_harness.suites.latency.timers import Timer
 from tvm_harness.suites.table import SUITES
+from tvm_harness.timing.pacing import Pace
+from tvm_harness.timing.timers import Timer
 from tvm_harness.workers.compiler.environment import TvmEnvironment
 from tvm_harness.workers.reference.environment import OnnxEnvironment
 

@@ -150,7 +150,7 @@ def test_tuning_takes_its_limits_from_the_gpu(project):
 
 
 def test_bench_maps_a_gpus_kernels_to_nodes_beside_a_cpus(project, monkeypatch):
-    monkeypatch.setattr("tvm_harness.bench.measuring.gpu_peaks", lambda *_: None)
+    monkeypatch.setattr("tvm_harness.timing.measuring.gpu_peaks", lambda *_: None)
     project.model("m", "g (float[4,8] x) => (float[4,8] y) { a = Softmax(x) y = Exp(a) }")
     python = machine(project)["tvm_python"]
     words = ("--target=llvm,cuda", "--opt-level=0", f"--tvm-python={python}", "--budget=0.1")

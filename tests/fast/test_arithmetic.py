@@ -12,8 +12,8 @@ from tests.helpers.models import DATA, ROUNDING
 from tests.helpers.tools import needs_arm_tools
 from tvm_harness.steps.execute import on_device
 from tvm_harness.steps.observe import observe
-from tvm_harness.suites.tuning.tuning_run import Budget
 from tvm_harness.tune.tuning import tune
+from tvm_harness.tune.tuning_run import Budget
 
 # TVM's ConvertLayout cannot convert some of the generated operators.
 FAST = "fast-no-ConvertLayout"

@@ -12,8 +12,8 @@ import pytest
 from tests.helpers.models import CASES, DATA, ROOT
 from tests.helpers.projects import cli
 from tvm_harness.store.runs import read_run
-from tvm_harness.suites.latency.conditions import baseline_key
 from tvm_harness.suites.table import SUITES
+from tvm_harness.timing.conditions import baseline_key
 
 MODELS = json.loads((DATA / "pinned/models.json").read_text())
 RESULTS = json.loads((DATA / "pinned/results.json").read_text())

@@ -12,7 +12,7 @@ from tests.helpers.models import DATA, PRODUCT, RELU, parse
 from tvm_harness.runner.planning import Plan
 from tvm_harness.runner.recording import Recording, header_of
 from tvm_harness.store.baselines import Baselines
-from tvm_harness.suites.latency.timers import Timer
+from tvm_harness.timing.timers import Timer
 
 WIDE = "latency.threshold = 0.5"
 

@@ -14,8 +14,8 @@ from tests.helpers.farm import HOST, free_port
 from tests.helpers.models import DATA
 from tests.helpers.tools import needs_arm_tools
 from tvm_harness.store import tuning_folders as store
-from tvm_harness.suites.tuning.tuner import Tuner
-from tvm_harness.suites.tuning.tuning_run import Budget, findings_of, tuning_case
+from tvm_harness.tune.sampled import Tuner
+from tvm_harness.tune.tuning_run import Budget, findings_of, tuning_case
 from tvm_harness.workers.log import Log
 
 TWO_TASKS = """g (float[32,48] a, float[48,32] b, float[1,4,10,10] x, float[4,4,3,3] w)

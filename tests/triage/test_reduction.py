@@ -8,9 +8,9 @@ import pytest
 from tests.helpers.haystack import planted
 from tests.helpers.models import DATA
 from tests.helpers.triages import GUILTY, assert_reproduces, triage, without_the_pass_at_fault
+from tvm_harness.steps.variations import vary
 from tvm_harness.triage.findings import describe
 from tvm_harness.triage.subgraphs import subgraphs_of
-from tvm_harness.triage.variations import vary
 
 NEEDLES = (
     *("deconv_after_conv", "matmul_of_bias_sum", "matmul_of_row_sum", "max_after_conv"),

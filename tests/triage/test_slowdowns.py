@@ -89,7 +89,7 @@ def test_noise_is_undecided_and_not_a_pass(project, monkeypatch):
     # Each build wins every other pair, whichever of the two is timed first.
     patterns = itertools.cycle([(1e-3, 9e-3), (9e-3, 1e-3)])
     noise = defaultdict(lambda: itertools.cycle(next(patterns)))
-    sample = "tvm_harness.suites.latency.timers.Timer.sample"
+    sample = "tvm_harness.timing.timers.Timer.sample"
     monkeypatch.setattr(sample, lambda timer, *_: [next(noise[timer])])
     project.model("m", SMALL)
     project.settings("latency = { budget = 1e-6, threshold = 0 }")

@@ -10,9 +10,9 @@ import pytest
 from tests.helpers.models import DATA, PRODUCT
 from tvm_harness.devices.lease import Lease
 from tvm_harness.store import tuning_folders as store
-from tvm_harness.suites.tuning.tuning_run import Budget, findings_of
 from tvm_harness.tune import whole_model
 from tvm_harness.tune.tuning import tune
+from tvm_harness.tune.tuning_run import Budget, findings_of
 
 pytestmark = pytest.mark.integration
 OTHER = """g (float[32,64] a, float[64,32] b) => (float[32,32] y, float[32,64] z)

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tvm_harness.steps.execute import on_device
-from tvm_harness.suites.latency.conditions import machine_for_timing
+from tvm_harness.timing.conditions import machine_for_timing
 from tvm_harness.wire import cores
 from tvm_harness.workers import capacity
 from tvm_harness.workers.locks import MachineLock

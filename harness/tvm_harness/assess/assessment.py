@@ -27,10 +27,10 @@ from tvm_harness.steps.model_files import describe_model
 from tvm_harness.steps.prepare import trace_graph
 from tvm_harness.steps.prepare_modes import other_prepare_modes
 from tvm_harness.steps.session import Session
+from tvm_harness.steps.variations import Variation, raise_unless_judged
 from tvm_harness.store.output_folders import OutputFolder
 from tvm_harness.suites.table import ACCURACY
 from tvm_harness.triage.lost_shapes import lost_shape_in
-from tvm_harness.triage.variations import Variation, raise_unless_judged
 from tvm_harness.wire.build_spec import DLIGHT, FAST_MATH
 
 Say = Callable[[str], None]

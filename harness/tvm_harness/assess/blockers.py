@@ -15,11 +15,11 @@ from tvm_harness.core.result import Failure, Outcome
 from tvm_harness.failures.origin import Match, origin_of
 from tvm_harness.steps.failures import failure_of
 from tvm_harness.steps.session import Session
+from tvm_harness.steps.variations import Variation
 from tvm_harness.triage.delta_debugging import DeltaDebugger, Nodes
 from tvm_harness.triage.first_wrong import first_wrong
 from tvm_harness.triage.lost_shapes import lost_shape, lost_shape_in
 from tvm_harness.triage.subgraphs import Subgraphs, subgraphs_of
-from tvm_harness.triage.variations import Variation
 from tvm_harness.wire.words import plural
 from tvm_harness.workers.threads import in_batches
 

@@ -24,11 +24,11 @@ from tvm_harness.steps.compare import noise_of, opinion_on
 from tvm_harness.steps.execute import execute
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
+from tvm_harness.steps.variations import Variation
 from tvm_harness.store import files
 from tvm_harness.store.input_sets import owners_of_inputs
 from tvm_harness.store.output_folders import OutputFolder
 from tvm_harness.store.tuning_folders import record_files
-from tvm_harness.triage.variations import Variation
 from tvm_harness.wire import tensors
 from tvm_harness.wire.archives import foreign_dtypes, write_archive
 from tvm_harness.wire.build_spec import APPLY_DATABASE

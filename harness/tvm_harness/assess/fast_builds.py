@@ -10,11 +10,11 @@ from tvm_harness.core.errors import UsageError
 from tvm_harness.matrix.levels import FAST, TUNED, find_level, without
 from tvm_harness.matrix.matrix import Matrix
 from tvm_harness.steps.session import Session
+from tvm_harness.steps.variations import Variation, raise_unless_judged
 from tvm_harness.suites.table import SUITES
-from tvm_harness.suites.tuning.tuning_run import Budget
-from tvm_harness.triage.variations import Variation, raise_unless_judged
 from tvm_harness.triage.workarounds import work_around
 from tvm_harness.tune.tuning import GUIDED, tune
+from tvm_harness.tune.tuning_run import Budget
 
 Say = Callable[[str], None]
 

@@ -7,10 +7,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tvm_harness.bench.measuring import measure_builds
-from tvm_harness.bench.samplers import CorrectBuild
-from tvm_harness.bench.summary import summarise
-from tvm_harness.compare.ratios import compare_ratio, interval_of
 from tvm_harness.core.assessment import Advice, Assessment, LevelTrial
 from tvm_harness.core.case import NATIVE
 from tvm_harness.core.measurement import Ratio
@@ -19,14 +15,18 @@ from tvm_harness.runner.commands import tune_command
 from tvm_harness.steps.build import Build
 from tvm_harness.steps.failures import step
 from tvm_harness.steps.session import Session
-from tvm_harness.suites.latency.conditions import (
+from tvm_harness.steps.variations import Variation, vary
+from tvm_harness.timing.conditions import (
     effective_threshold,
     threshold_of,
 )
-from tvm_harness.suites.latency.rounds import time_side_by_side
-from tvm_harness.suites.latency.sampling import RoundLimits
-from tvm_harness.suites.latency.slowdowns import seconds_by_kernel
-from tvm_harness.triage.variations import Variation, vary
+from tvm_harness.timing.measuring import measure_builds
+from tvm_harness.timing.ratios import compare_ratio, interval_of
+from tvm_harness.timing.rounds import time_side_by_side
+from tvm_harness.timing.samplers import CorrectBuild
+from tvm_harness.timing.sampling import RoundLimits
+from tvm_harness.timing.slowdowns import seconds_by_kernel
+from tvm_harness.timing.summary import summarise
 from tvm_harness.workers.log import Log
 
 # Suggest tuning if the build takes more than this many times as long as onnxruntime.

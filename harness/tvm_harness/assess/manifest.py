@@ -11,11 +11,11 @@ from tvm_harness.assess.export import export_name
 from tvm_harness.core.assessment import Assessment
 from tvm_harness.core.model import InputRule, Manifest, ModelSpec, Source
 from tvm_harness.matrix.levels import find_level
+from tvm_harness.steps.variations import Variation
 from tvm_harness.store.input_sets import input_files, input_set_paths, named_files
 from tvm_harness.store.output_folders import OutputFolder
 from tvm_harness.store.toml_text import as_toml
 from tvm_harness.store.tuning_folders import read_info, record_files
-from tvm_harness.triage.variations import Variation
 from tvm_harness.wire import tensors
 from tvm_harness.wire.archives import write_archive
 from tvm_harness.zoo.catalogue import FORMAT

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from tvm_harness.core.assessment import Advice, Assessment
 from tvm_harness.runner.commands import shrink_command
 from tvm_harness.steps.session import Session
-from tvm_harness.triage.variations import Variation
+from tvm_harness.steps.variations import Variation
 
 
 def advice_when_blocked(

@@ -2,8 +2,8 @@
 
 from tvm_harness.core.graph import Graph
 from tvm_harness.steps.failures import Stop, step
+from tvm_harness.steps.variations import Variation
 from tvm_harness.triage.subgraphs import Subgraphs
-from tvm_harness.triage.variations import Variation
 from tvm_harness.wire.jobs import Survey, SurveyImport
 
 

@@ -1,1 +1,1 @@
-"""Times correct builds side by side, and shows where their time goes."""
+"""`bench`: checks and times builds, and explains their gap to the peer."""

@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec.structs import replace
 
 from tvm_harness.bench.conclusion import conclude
-from tvm_harness.bench.measuring import measure_builds
-from tvm_harness.bench.samplers import CorrectBuild
-from tvm_harness.bench.summary import RUNS_FOR_P99, summarise
 from tvm_harness.core.benchmark import Benchmark
 from tvm_harness.core.result import CaseResult, Outcome, Status
 from tvm_harness.runner.planning import PlannedCase
 from tvm_harness.runner.run import Finished, run_cases
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.session import Session
-from tvm_harness.suites.latency.sampling import RoundLimits
+from tvm_harness.timing.measuring import measure_builds
+from tvm_harness.timing.samplers import CorrectBuild
+from tvm_harness.timing.sampling import RoundLimits
+from tvm_harness.timing.summary import RUNS_FOR_P99, summarise
 
 # The fewest rounds that give the median an interval.
 _MIN_ROUNDS = 6

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from tvm_harness.bench.samplers import CorrectBuild
-from tvm_harness.compare.ratios import compare_ratio
 from tvm_harness.core.benchmark import OperatorTime, TimedBuild
 from tvm_harness.core.layers import Layer, LayerKind
 from tvm_harness.core.units import format_ratio, format_share
 from tvm_harness.matrix.levels import FAST
 from tvm_harness.runner.commands import slowdown_command, tune_command
 from tvm_harness.steps.session import Session
+from tvm_harness.timing.ratios import compare_ratio
+from tvm_harness.timing.samplers import CorrectBuild
 
 # A build within this share of onnxruntime's time has no gap worth explaining.
 _CLOSE = 0.1

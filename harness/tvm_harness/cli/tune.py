@@ -26,8 +26,8 @@ from tvm_harness.report.verdict import Exit, exit_code_of
 from tvm_harness.runner.commands import repeat_command
 from tvm_harness.runner.recording import project_warnings
 from tvm_harness.store.files import shown
-from tvm_harness.suites.tuning.tuning_run import Budget, findings_of
 from tvm_harness.tune.tuning import GUIDED, SEARCHES, tune
+from tvm_harness.tune.tuning_run import Budget, findings_of
 
 _DEFAULT_TRIALS = 256
 

@@ -33,8 +33,8 @@ from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.prepare import PreparedModel, for_build
 from tvm_harness.steps.session import Session
 from tvm_harness.steps.tooling import Tooling
+from tvm_harness.steps.variations import raise_unless_judged
 from tvm_harness.store.files import file_digest
-from tvm_harness.triage.variations import raise_unless_judged
 from tvm_harness.wire import jobs, tensors
 from tvm_harness.wire.build_spec import BoundModel, BuildSpec
 from tvm_harness.wire.runs import ModelRun

@@ -14,8 +14,8 @@ from tvm_harness.hunt.checker import GraphChecker
 from tvm_harness.steps.failures import Stop
 from tvm_harness.steps.session import Session
 from tvm_harness.steps.tooling import choose_tooling
+from tvm_harness.steps.variations import raise_unless_judged
 from tvm_harness.store.cache import Cache
-from tvm_harness.triage.variations import raise_unless_judged
 from tvm_harness.workers.compiler.imported_modules import ImportedModules
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.worker import LazyWorker

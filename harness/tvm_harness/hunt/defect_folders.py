@@ -6,6 +6,7 @@ from tvm_harness.core.hunt import ReportedDefect
 from tvm_harness.failures.defects import Defect
 from tvm_harness.hunt.jobs import GeneratedGraph
 from tvm_harness.steps.session import Session
+from tvm_harness.steps.variations import Variation
 from tvm_harness.store.output_folders import OutputFolder
 from tvm_harness.triage.bug_report import (
     GENERATED,
@@ -16,7 +17,6 @@ from tvm_harness.triage.bug_report import (
 )
 from tvm_harness.triage.findings import Findings
 from tvm_harness.triage.upstream_test import UPSTREAM_TEST
-from tvm_harness.triage.variations import Variation
 from tvm_harness.workers.reference.jobs import PrintModel
 
 

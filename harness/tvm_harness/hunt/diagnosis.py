@@ -26,10 +26,10 @@ from tvm_harness.hunt.shrinking import (
 )
 from tvm_harness.matrix.level_search import AtLevel, at_level, find_boundary
 from tvm_harness.steps.observation import Observation
+from tvm_harness.steps.variations import Variation, raise_unless_judged, vary
 from tvm_harness.suites.shapes import SHAPES
 from tvm_harness.triage.blame import Blame, find_blame
 from tvm_harness.triage.stages import rewritten_by
-from tvm_harness.triage.variations import Variation, raise_unless_judged, vary
 
 DISPUTED = "ONNX's reference evaluator disagrees with onnxruntime"
 NOT_REPRODUCED = "`check` does not fail it in the same way"

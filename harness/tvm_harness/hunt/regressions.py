@@ -15,8 +15,8 @@ from tvm_harness.hunt.defect_folders import write_folder
 from tvm_harness.hunt.jobs import GeneratedGraph, LoadGraph
 from tvm_harness.hunt.records import FailurePattern
 from tvm_harness.matrix.levels import levels_below
+from tvm_harness.steps.variations import Variation
 from tvm_harness.store.known_defects import KnownDefects
-from tvm_harness.triage.variations import Variation
 from tvm_harness.workers.worker import WorkerFailed
 
 

@@ -8,7 +8,7 @@ from tvm_harness.hunt.jobs import CutSeedGraphs
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.prepare import prepare
 from tvm_harness.steps.session import Session
-from tvm_harness.triage.variations import raise_unless_judged
+from tvm_harness.steps.variations import raise_unless_judged
 
 _SEED_GRAPHS_PER_MODEL = 24
 

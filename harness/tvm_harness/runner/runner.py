@@ -12,7 +12,7 @@ from tvm_harness.suites.shapes import SHAPES
 from tvm_harness.suites.sizes import SIZES
 from tvm_harness.suites.suite import Suite
 from tvm_harness.suites.table import output_suite
-from tvm_harness.suites.tuning.check import TUNING
+from tvm_harness.suites.tuning import TUNING
 
 
 class Runner:

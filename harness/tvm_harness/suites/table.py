@@ -11,7 +11,7 @@ from tvm_harness.suites.remote import REMOTE
 from tvm_harness.suites.shapes import SHAPES
 from tvm_harness.suites.sizes import SIZES
 from tvm_harness.suites.suite import Suite
-from tvm_harness.suites.tuning.check import TUNING
+from tvm_harness.suites.tuning import TUNING
 from tvm_harness.wire.words import nearest
 
 ACCURACY = Suite(DEFAULT_SUITE, observe)

@@ -14,8 +14,8 @@ from tvm_harness.matrix.target_syntax import parse_target
 from tvm_harness.steps.failures import Stop
 from tvm_harness.steps.prepare import trace_graph
 from tvm_harness.steps.session import Session
+from tvm_harness.steps.variations import Variation, vary
 from tvm_harness.suites.shapes import check_import
-from tvm_harness.triage.variations import Variation, vary
 from tvm_harness.wire.build_spec import DLIGHT, FAST_MATH, OWN_PASSES, SCHEDULING
 from tvm_harness.workers.threads import in_batches
 

@@ -24,13 +24,13 @@ from tvm_harness.standalone.pipeline_files import pipeline_files
 from tvm_harness.standalone.rendering import build_context, render
 from tvm_harness.steps.build import build_spec_of
 from tvm_harness.steps.session import Session
+from tvm_harness.steps.variations import Variation
 from tvm_harness.store import files
 from tvm_harness.store.output_folders import OutputFolder
 from tvm_harness.triage.findings import Findings
 from tvm_harness.triage.slow_findings import Slowdown
 from tvm_harness.triage.source_lines import with_source_lines
 from tvm_harness.triage.upstream_test import UPSTREAM_TEST, upstream_test
-from tvm_harness.triage.variations import Variation
 from tvm_harness.wire.jobs import DumpIr
 from tvm_harness.wire.words import shortened, some_of
 from tvm_harness.workers.worker import OUT_OF_MEMORY, WorkerFailed

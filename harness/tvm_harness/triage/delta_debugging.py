@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
+from tvm_harness.steps.variations import Variation
 from tvm_harness.triage.subgraphs import Subgraphs
-from tvm_harness.triage.variations import Variation
 from tvm_harness.workers.threads import in_batches
 
 Nodes = list[int]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from tvm_harness.core.graph import Node
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Outcome
+from tvm_harness.steps.variations import Variation
 from tvm_harness.triage.subgraphs import Subgraphs
-from tvm_harness.triage.variations import Variation
 
 _SAME_ERROR = 0.05
 

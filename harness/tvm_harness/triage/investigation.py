@@ -14,6 +14,7 @@ from tvm_harness.matrix.level_search import at_level, find_boundary
 from tvm_harness.matrix.levels import levels_below, without
 from tvm_harness.report.culprits import culprit_of
 from tvm_harness.steps.session import Session
+from tvm_harness.steps.variations import Variation, vary
 from tvm_harness.store.output_folders import OutputFolder
 from tvm_harness.triage.blame import Blame, find_blame
 from tvm_harness.triage.bug_report import triage_folder, write_bug_report
@@ -22,7 +23,6 @@ from tvm_harness.triage.first_wrong import first_wrong, first_wrong_in
 from tvm_harness.triage.lost_shapes import lost_shape_in
 from tvm_harness.triage.reduction import Reducer
 from tvm_harness.triage.subgraphs import subgraphs_of
-from tvm_harness.triage.variations import Variation, vary
 from tvm_harness.wire.runs import PATIENT_REPEATS
 from tvm_harness.workers.threads import in_batches
 

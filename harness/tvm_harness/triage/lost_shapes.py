@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from tvm_harness.core.graph import Graph, LostShape, Node
 from tvm_harness.steps.failures import Stop
 from tvm_harness.steps.session import Session
+from tvm_harness.steps.variations import Variation
 from tvm_harness.suites.shapes import infer_types
-from tvm_harness.triage.variations import Variation
 from tvm_harness.wire.jobs import InferredType
 
 

@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from tvm_harness.steps.variations import Variation
 from tvm_harness.triage.delta_debugging import DeltaDebugger, Nodes
 from tvm_harness.triage.subgraphs import Subgraphs
-from tvm_harness.triage.variations import Variation
 from tvm_harness.wire.words import plural
 from tvm_harness.workers.threads import in_batches
 

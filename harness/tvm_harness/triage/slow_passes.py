@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from tvm_harness.compare.ratios import interval_of
 from tvm_harness.core.case import Level
 from tvm_harness.core.measurement import Ratio
 from tvm_harness.core.record import Record
 from tvm_harness.matrix.levels import without
 from tvm_harness.steps.session import Session
-from tvm_harness.suites.latency.rounds import time_side_by_side
-from tvm_harness.suites.latency.sampling import RoundLimits
+from tvm_harness.steps.variations import Variation, vary
+from tvm_harness.timing.ratios import interval_of
+from tvm_harness.timing.rounds import time_side_by_side
+from tvm_harness.timing.sampling import RoundLimits
 from tvm_harness.triage.blame import suspected_passes
-from tvm_harness.triage.variations import Variation, vary
 from tvm_harness.workers.threads import in_batches
 
 # A pass is blamed if it explains most of the extra time. The search ends at one that explains all.

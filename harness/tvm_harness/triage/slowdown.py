@@ -7,17 +7,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tvm_harness.compare.ratios import compare_ratio, interval_of
 from tvm_harness.core.case import Case
 from tvm_harness.core.errors import InfrastructureError, UsageError
 from tvm_harness.core.measurement import Measurement, Ratio, Verdict
 from tvm_harness.core.result import Outcome
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.session import Session
+from tvm_harness.steps.variations import Variation, raise_unless_judged, vary
 from tvm_harness.store.output_folders import OutputFolder
-from tvm_harness.suites.latency.comparison import BuildComparison, Confirmation
-from tvm_harness.suites.latency.conditions import machine_for_timing
-from tvm_harness.suites.latency.pairs import BuildPair, OldBuild
+from tvm_harness.timing.comparison import BuildComparison, Confirmation
+from tvm_harness.timing.conditions import machine_for_timing
+from tvm_harness.timing.pairs import BuildPair, OldBuild
+from tvm_harness.timing.ratios import compare_ratio, interval_of
 from tvm_harness.triage.bug_report import triage_folder, write_slowdown_report
 from tvm_harness.triage.findings import Findings
 from tvm_harness.triage.reduction import Reducer
@@ -30,7 +31,6 @@ from tvm_harness.triage.slow_passes import (
     time_briefly,
 )
 from tvm_harness.triage.subgraphs import subgraphs_of
-from tvm_harness.triage.variations import Variation, raise_unless_judged, vary
 
 Say = Callable[[str], None]
 # A subgraph must keep this share of the growth of the layer that grew most.

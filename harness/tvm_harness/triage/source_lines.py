@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from tvm_harness.core.graph import Node
 from tvm_harness.steps.build import build_spec_of
 from tvm_harness.steps.session import Session
+from tvm_harness.steps.variations import Variation
 from tvm_harness.triage.findings import Findings
-from tvm_harness.triage.variations import Variation
 from tvm_harness.wire.job import Job
 from tvm_harness.wire.jobs import LocateConverter, LocateLegalisation, LocatePass
 from tvm_harness.workers.worker import WorkerFailed

@@ -17,9 +17,9 @@ from tvm_harness.core.reference import InputSet
 from tvm_harness.core.result import Failure
 from tvm_harness.steps.failures import Stop
 from tvm_harness.steps.session import Session
+from tvm_harness.steps.variations import Variation, vary
 from tvm_harness.store.cache import Cache
 from tvm_harness.suites.shapes import infer_types
-from tvm_harness.triage.variations import Variation, vary
 from tvm_harness.wire.job import Job
 from tvm_harness.workers.reference import jobs
 from tvm_harness.workers.worker import LazyWorker, WorkerFailed

@@ -15,8 +15,8 @@ from tvm_harness.core.result import Failure, Outcome
 from tvm_harness.standalone.rendering import build_context, render
 from tvm_harness.steps.failures import is_repeated_by
 from tvm_harness.steps.session import Session
+from tvm_harness.steps.variations import Variation
 from tvm_harness.triage.findings import Findings
-from tvm_harness.triage.variations import Variation
 from tvm_harness.wire.build_spec import APPLY_DATABASE, OWN_PASSES, PassCall
 from tvm_harness.wire.jobs import RestartIfCudaIsLost, RunTest
 from tvm_harness.wire.worker_errors import WorkerError

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from tvm_harness.report.culprits import culprit_of
 from tvm_harness.steps.session import Session
+from tvm_harness.steps.variations import Variation, Workaround, vary
 from tvm_harness.triage.blame import find_blame
-from tvm_harness.triage.variations import Variation, Workaround, vary
 
 
 def work_around(

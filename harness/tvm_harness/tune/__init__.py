@@ -1,1 +1,1 @@
-"""`tune`: searches for faster schedules, starting from those of the level `fast`."""
+"""The searches for faster schedules, for `tune`, `assess` and the tuning suite."""

@@ -18,9 +18,9 @@ from tvm_harness.steps.build import pipeline_of
 from tvm_harness.steps.failures import Stop
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
+from tvm_harness.steps.variations import Variation
 from tvm_harness.store import tuning_folders as store
-from tvm_harness.suites.tuning.tuning_run import Budget, TuningRun, failed_trial
-from tvm_harness.triage.variations import Variation
+from tvm_harness.tune.tuning_run import Budget, TuningRun, failed_trial
 from tvm_harness.tune.whole_model import WholeModelCheck, check_whole_model
 from tvm_harness.wire import jobs
 from tvm_harness.wire.build_spec import BuildSpec, Linking

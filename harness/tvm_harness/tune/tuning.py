@@ -14,11 +14,11 @@ from tvm_harness.failures.gate_status import NOT_TVM_FAULTS
 from tvm_harness.matrix.levels import FAST, find_level
 from tvm_harness.steps.observe import observe
 from tvm_harness.steps.session import Session
+from tvm_harness.steps.variations import Variation, Workaround
 from tvm_harness.store.tuning_folders import has_records, read_info
-from tvm_harness.suites.tuning.tuner import Tuner
-from tvm_harness.suites.tuning.tuning_run import Budget, tuning_case
-from tvm_harness.triage.variations import Variation, Workaround
 from tvm_harness.tune.guided import GuidedTuner
+from tvm_harness.tune.sampled import Tuner
+from tvm_harness.tune.tuning_run import Budget, tuning_case
 from tvm_harness.tune.whole_model import WholeModelCheck
 from tvm_harness.wire.words import plural
 

@@ -4,20 +4,20 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tvm_harness.compare.ratios import compare_ratio, interval_of
 from tvm_harness.core.measurement import Ratio
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Failure
 from tvm_harness.core.units import format_factor, format_seconds
 from tvm_harness.matrix.levels import TUNED, find_level, with_database
 from tvm_harness.steps.session import Session
-from tvm_harness.suites.latency.conditions import (
+from tvm_harness.steps.variations import Variation, vary
+from tvm_harness.timing.conditions import (
     machine_for_timing,
     onnxruntime_seconds,
     threshold_of,
 )
-from tvm_harness.suites.latency.rounds import time_side_by_side
-from tvm_harness.triage.variations import Variation, vary
+from tvm_harness.timing.ratios import compare_ratio, interval_of
+from tvm_harness.timing.rounds import time_side_by_side
 from tvm_harness.workers.log import Log
 
 

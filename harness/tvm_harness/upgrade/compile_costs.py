@@ -13,7 +13,7 @@ from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
 from tvm_harness.steps.tooling import choose_tooling
 from tvm_harness.store.cache import Cache
-from tvm_harness.suites.latency.costs import CompileCost, compile_growth
+from tvm_harness.timing.costs import CompileCost, compile_growth
 from tvm_harness.workers.worker import LazyWorker
 
 

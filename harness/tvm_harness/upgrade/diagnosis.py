@@ -9,10 +9,10 @@ from tvm_harness.core.case import Case, Sizes
 from tvm_harness.core.errors import HarnessError
 from tvm_harness.core.upgrade import Difference
 from tvm_harness.steps.session import Session
+from tvm_harness.steps.variations import vary
 from tvm_harness.suites.shapes import SHAPES
 from tvm_harness.triage.investigation import run_levels, trace_failure
 from tvm_harness.triage.stages import stages_of
-from tvm_harness.triage.variations import vary
 from tvm_harness.upgrade.divergence import divergence_of
 
 

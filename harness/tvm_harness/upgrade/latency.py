@@ -11,9 +11,9 @@ from tvm_harness.steps.failures import step
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
 from tvm_harness.suites.latency.baseline_comparison import TimingResult
-from tvm_harness.suites.latency.comparison import BuildComparison, Confirmation
-from tvm_harness.suites.latency.conditions import machine_for_timing
-from tvm_harness.suites.latency.pairs import BuildPair, OldBuild
+from tvm_harness.timing.comparison import BuildComparison, Confirmation
+from tvm_harness.timing.conditions import machine_for_timing
+from tvm_harness.timing.pairs import BuildPair, OldBuild
 from tvm_harness.workers.log import Log
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from tvm_harness.compare.ratios import quickest
 from tvm_harness.core.case import Case
 from tvm_harness.core.measurement import Baseline, Measurement, Ratio, Verdict
 from tvm_harness.core.record import Record
@@ -18,10 +17,11 @@ from tvm_harness.steps.failures import step
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
 from tvm_harness.store.baselines import Baselines
-from tvm_harness.suites.latency.comparison import BuildComparison, Confirmation
-from tvm_harness.suites.latency.conditions import baseline_key, onnxruntime_seconds
-from tvm_harness.suites.latency.costs import CompileCost, compile_growth
-from tvm_harness.suites.latency.pairs import BuildPair, OldBuild
+from tvm_harness.timing.comparison import BuildComparison, Confirmation
+from tvm_harness.timing.conditions import baseline_key, onnxruntime_seconds
+from tvm_harness.timing.costs import CompileCost, compile_growth
+from tvm_harness.timing.pairs import BuildPair, OldBuild
+from tvm_harness.timing.ratios import quickest
 from tvm_harness.workers.log import Log
 
 # A library grows by whole pages, and one page is a large fraction of a tiny library.

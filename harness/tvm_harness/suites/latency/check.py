@@ -16,8 +16,8 @@ from tvm_harness.steps.observe import observe
 from tvm_harness.steps.session import Session
 from tvm_harness.store.baselines import Baselines
 from tvm_harness.suites.latency.baseline_comparison import compare_with_baseline
-from tvm_harness.suites.latency.conditions import baseline_key, machine_for_timing
 from tvm_harness.suites.suite import Suite
+from tvm_harness.timing.conditions import baseline_key, machine_for_timing
 from tvm_harness.workers.log import Log
 
 

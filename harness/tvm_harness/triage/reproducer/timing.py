@@ -12,9 +12,9 @@ import onnx
 import tvm
 from tvm import relax
 
-from tvm_harness.compare.pacing import paces_for
 from tvm_harness.in_tvm.threads import set_threads
 from tvm_harness.in_tvm.values import device_kind, to_tvm
+from tvm_harness.timing.pacing import paces_for
 from tvm_harness.triage.reproducer.checks import feeds_beside
 from tvm_harness.triage.reproducer.exit_codes import CANNOT_TELL, STILL_SLOWER
 from tvm_harness.wire.cores import keep_tvm_within_limits

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from tvm_harness.compare.ratios import (
+from tvm_harness.core.measurement import Ratio, Verdict
+from tvm_harness.timing.ratios import (
     CHECKPOINTS,
     compare_ratio,
     pairs_needed,
     verdict_of_pairs,
     verdict_of_stored,
 )
-from tvm_harness.core.measurement import Ratio, Verdict
 
 
 def verdict_of(random, slowdown):

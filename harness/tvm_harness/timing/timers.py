@@ -3,9 +3,9 @@
 import math
 from pathlib import Path
 
-from tvm_harness.compare.pacing import Pace
 from tvm_harness.core.device import DeviceFingerprint
 from tvm_harness.devices.lease import Lease
+from tvm_harness.timing.pacing import Pace
 from tvm_harness.wire.jobs import Sampled
 from tvm_harness.wire.words import plural
 

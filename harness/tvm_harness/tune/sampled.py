@@ -12,7 +12,7 @@ from tvm_harness.steps.failures import Stop
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
 from tvm_harness.store import tuning_folders as store
-from tvm_harness.suites.tuning.tuning_run import (
+from tvm_harness.tune.tuning_run import (
     MAX_FAILED_TRIALS,
     Budget,
     TuningRun,

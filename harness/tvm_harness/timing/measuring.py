@@ -5,21 +5,21 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tvm_harness.bench.peaks import gpu_peaks
-from tvm_harness.bench.samplers import BuildSampler, CorrectBuild, OnnxruntimeSamplers, SharedLease
 from tvm_harness.core.device import DeviceFingerprint
 from tvm_harness.core.layers import Profile
 from tvm_harness.core.record import Record
 from tvm_harness.devices.lease import Lease
 from tvm_harness.steps.execute import on_device
 from tvm_harness.steps.session import Session
-from tvm_harness.suites.latency.conditions import (
+from tvm_harness.timing.conditions import (
     longest_timing,
     machine_for_timing,
     onnxruntime_run,
 )
-from tvm_harness.suites.latency.costs import StartUp, start_up
-from tvm_harness.suites.latency.sampling import RoundLimits, Rounds, sample_in_rounds
+from tvm_harness.timing.costs import StartUp, start_up
+from tvm_harness.timing.peaks import gpu_peaks
+from tvm_harness.timing.samplers import BuildSampler, CorrectBuild, OnnxruntimeSamplers, SharedLease
+from tvm_harness.timing.sampling import RoundLimits, Rounds, sample_in_rounds
 from tvm_harness.wire.jobs import Peaks
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.reference.jobs import OnnxruntimeRun

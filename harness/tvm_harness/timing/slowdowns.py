@@ -13,8 +13,8 @@ from tvm_harness.devices.lease import Lease
 from tvm_harness.layers.grouping import grown_layers
 from tvm_harness.steps.execute import on_device
 from tvm_harness.steps.failures import Stop, step
-from tvm_harness.suites.latency.pairs import BuildPair
-from tvm_harness.suites.latency.profiling import (
+from tvm_harness.timing.pairs import BuildPair
+from tvm_harness.timing.profiling import (
     CALLS_VARY,
     Profiler,
     layers_not_timed,

@@ -6,18 +6,18 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from tvm_harness.bench.measuring import Measured
-from tvm_harness.bench.samplers import at_the_median
-from tvm_harness.compare.ratios import compare_ratio, interval_of, median_interval
 from tvm_harness.core.benchmark import Benchmark, Standing, TimedBuild
 from tvm_harness.core.layers import Layer, Profile
 from tvm_harness.core.measurement import Ratio
 from tvm_harness.layers.grouping import layers_of
 from tvm_harness.steps.failures import Stop
 from tvm_harness.steps.session import Session
-from tvm_harness.suites.latency.conditions import effective_threshold, threshold_of
-from tvm_harness.suites.latency.profiling import CALLS_VARY, layers_not_timed, summarise_graph
-from tvm_harness.suites.latency.sampling import Rounds
+from tvm_harness.timing.conditions import effective_threshold, threshold_of
+from tvm_harness.timing.measuring import Measured
+from tvm_harness.timing.profiling import CALLS_VARY, layers_not_timed, summarise_graph
+from tvm_harness.timing.ratios import compare_ratio, interval_of, median_interval
+from tvm_harness.timing.samplers import at_the_median
+from tvm_harness.timing.sampling import Rounds
 from tvm_harness.workers.log import Log
 
 RUNS_FOR_P90, RUNS_FOR_P99 = 20, 100

@@ -13,8 +13,8 @@ from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.observe import observe
 from tvm_harness.steps.session import Session
 from tvm_harness.suites.suite import Suite
-from tvm_harness.suites.tuning.tuner import Tuner
-from tvm_harness.suites.tuning.tuning_run import Budget, findings_of, tuning_case
+from tvm_harness.tune.sampled import Tuner
+from tvm_harness.tune.tuning_run import Budget, findings_of, tuning_case
 from tvm_harness.workers.log import Log
 
 _BUDGET = Budget(trials_per_task=3)

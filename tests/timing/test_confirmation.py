@@ -2,10 +2,10 @@
 
 import pytest
 
-from tvm_harness.compare.ratios import CHECKPOINTS
 from tvm_harness.core.measurement import Ratio, Verdict
-from tvm_harness.suites.latency.comparison import Confirmation, confirmed
-from tvm_harness.suites.latency.sampling import Samples
+from tvm_harness.timing.comparison import Confirmation, confirmed
+from tvm_harness.timing.ratios import CHECKPOINTS
+from tvm_harness.timing.sampling import Samples
 
 SLOW, FAST, SAME, UNSURE = (
     Verdict.REGRESSED,

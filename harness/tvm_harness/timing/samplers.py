@@ -8,16 +8,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tvm_harness.compare.pacing import Pace
 from tvm_harness.core.case import Case
 from tvm_harness.core.layers import Profile
 from tvm_harness.core.record import Record
 from tvm_harness.devices.lease import Lease
 from tvm_harness.steps.build import Build
 from tvm_harness.steps.prepare import PreparedModel
-from tvm_harness.suites.latency.profiling import Profiler
-from tvm_harness.suites.latency.sampling import Rounds
-from tvm_harness.suites.latency.timers import MachineLoad, Timer
+from tvm_harness.timing.pacing import Pace
+from tvm_harness.timing.profiling import Profiler
+from tvm_harness.timing.sampling import Rounds
+from tvm_harness.timing.timers import MachineLoad, Timer
 from tvm_harness.wire.jobs import Peaks
 from tvm_harness.workers.reference import jobs
 from tvm_harness.workers.worker import LazyWorker, WorkerFailed

@@ -9,9 +9,9 @@ from tvm_harness.devices.lease import Lease
 from tvm_harness.steps.execute import on_device
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
-from tvm_harness.suites.latency.conditions import machine_for_timing
-from tvm_harness.suites.latency.sampling import RoundLimits, sample_in_rounds
-from tvm_harness.suites.latency.timers import Timer
+from tvm_harness.timing.conditions import machine_for_timing
+from tvm_harness.timing.sampling import RoundLimits, sample_in_rounds
+from tvm_harness.timing.timers import Timer
 from tvm_harness.workers.log import Log
 
 

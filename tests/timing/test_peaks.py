@@ -3,7 +3,7 @@
 import pytest
 
 from tests.helpers.models import RELU
-from tvm_harness.bench.peaks import gpu_peaks
+from tvm_harness.timing.peaks import gpu_peaks
 
 
 @pytest.mark.needs("nvcc")

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from tvm_harness.compare.pacing import Pace, paces_for
-from tvm_harness.compare.ratios import verdict_of_pairs
 from tvm_harness.core.device import DeviceFingerprint
-from tvm_harness.suites.latency.sampling import sample_in_pairs
-from tvm_harness.suites.latency.timers import MachineLoad
+from tvm_harness.timing.pacing import Pace, paces_for
+from tvm_harness.timing.ratios import verdict_of_pairs
+from tvm_harness.timing.sampling import sample_in_pairs
+from tvm_harness.timing.timers import MachineLoad
 from tvm_harness.wire.jobs import Sampled
 
 

@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from tvm_harness.compare.pacing import SHORTEST_SAMPLE, Pace, paces_for
-from tvm_harness.compare.ratios import CHECKPOINTS
 from tvm_harness.core.measurement import Ratio, Verdict
 from tvm_harness.core.record import Record
+from tvm_harness.timing.pacing import SHORTEST_SAMPLE, Pace, paces_for
+from tvm_harness.timing.ratios import CHECKPOINTS
 
 _ALONE_SECONDS = 3.0
 _MIN_SAMPLES, _MAX_ALONE = 3, 40

@@ -8,7 +8,7 @@ from tvm_harness.core.device import DeviceFingerprint
 from tvm_harness.core.record import key_of
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
-from tvm_harness.steps.timing_turns import turn_to_time
+from tvm_harness.timing.turns import turn_to_time
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.reference.jobs import OnnxruntimeRun, TimeOnnxruntime
 from tvm_harness.workers.worker import WorkerFailed

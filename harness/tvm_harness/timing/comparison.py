@@ -5,29 +5,29 @@ from enum import Enum, auto
 
 from msgspec.structs import replace
 
-from tvm_harness.compare.ratios import (
-    CHECKPOINTS,
-    pairs_needed,
-    verdict_of_pairs,
-    verdict_of_stored,
-)
 from tvm_harness.core.device import DeviceFingerprint
 from tvm_harness.core.measurement import Measurement, Ratio, Verdict
 from tvm_harness.core.result import FailureError
 from tvm_harness.devices.lease import Lease
 from tvm_harness.steps.execute import on_device
 from tvm_harness.store.files import file_digest
-from tvm_harness.suites.latency.conditions import (
+from tvm_harness.timing.conditions import (
     baseline_key,
     effective_threshold,
     longest_timing,
     threshold_of,
 )
-from tvm_harness.suites.latency.costs import with_run_memory
-from tvm_harness.suites.latency.pairs import BuildPair
-from tvm_harness.suites.latency.sampling import Samples, sample_alone, sample_in_pairs
-from tvm_harness.suites.latency.slowdowns import with_grown_layers
-from tvm_harness.suites.latency.timers import MachineLoad, Timer
+from tvm_harness.timing.costs import with_run_memory
+from tvm_harness.timing.pairs import BuildPair
+from tvm_harness.timing.ratios import (
+    CHECKPOINTS,
+    pairs_needed,
+    verdict_of_pairs,
+    verdict_of_stored,
+)
+from tvm_harness.timing.sampling import Samples, sample_alone, sample_in_pairs
+from tvm_harness.timing.slowdowns import with_grown_layers
+from tvm_harness.timing.timers import MachineLoad, Timer
 from tvm_harness.workers.worker import WorkerFailed
 
 # An estimate of the budget comes from few pairs, so leave some room.

@@ -11,7 +11,7 @@ from tvm_harness.core.result import BuildInfo
 from tvm_harness.core.units import format_bytes, format_seconds
 from tvm_harness.devices.lease import Device, Lease
 from tvm_harness.steps.execute import request_for
-from tvm_harness.suites.latency.pairs import BuildPair
+from tvm_harness.timing.pairs import BuildPair
 
 # The heap and transparent huge pages make the memory of one build vary by about this much.
 _MEMORY_SLACK = 4 * 2**20

@@ -32,10 +32,10 @@ from tvm_harness.steps.execute import on_device, request_for
 from tvm_harness.steps.failures import Stop, failure_of, step
 from tvm_harness.steps.prepare import PreparedModel, prepare
 from tvm_harness.steps.session import Session
-from tvm_harness.steps.timing_turns import turn_to_time
 from tvm_harness.steps.tooling import Tooling, choose_tooling
 from tvm_harness.store import files
 from tvm_harness.store import tuning_folders as store
+from tvm_harness.timing.turns import turn_to_time
 from tvm_harness.wire import jobs
 from tvm_harness.wire.build_spec import Linking
 from tvm_harness.wire.job import Job

@@ -1,0 +1,1 @@
+"""Times builds on their devices, and compares those times."""

@@ -16,9 +16,9 @@ from kinds import OF_GRAPHS, OF_OUTPUTS
 from tvm_harness.compare.outputs import judge_outputs
 from tvm_harness.compare.rules import distances
 from tvm_harness.compare.spread import Noise
-from tvm_harness.in_onnx.graphs import declare, feeds_of
-from tvm_harness.in_onnx.measuring import measure_noise
-from tvm_harness.in_onnx.runtime import ReferenceFailed, open_session, run_session
+from tvm_harness.in_onnx.allowance.measuring import measure_noise
+from tvm_harness.in_onnx.models.graphs import declare, feeds_of
+from tvm_harness.in_onnx.reference.runtime import ReferenceFailed, open_session, run_session
 from tvm_harness.wire.tensors import Value
 
 RULES = ("allowance", "allclose 1e-3", "allclose 1e-5")

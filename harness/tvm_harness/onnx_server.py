@@ -7,7 +7,7 @@ import msgspec
 from tvm_harness.core.errors import InfrastructureError, UsageError
 from tvm_harness.hunt.generator import handlers as generator_handlers
 from tvm_harness.in_onnx import handlers
-from tvm_harness.in_onnx.runtime import ReferenceFailed
+from tvm_harness.in_onnx.reference.runtime import ReferenceFailed
 from tvm_harness.wire import forking
 from tvm_harness.wire.job import Handler
 from tvm_harness.wire.serving import announce

@@ -8,7 +8,7 @@ import pytest
 
 from tests.helpers.models import DATA, FAINT, HEADER, parse
 from tvm_harness.compare.rules import Criteria, Rule
-from tvm_harness.in_onnx.measuring import measure_noise
+from tvm_harness.in_onnx.allowance.measuring import measure_noise
 
 WEIGHTS = np.random.default_rng(0).standard_normal((64, 64), np.float32)
 GRID = "float s = {0.04}, int8 z = {0}"

@@ -116,7 +116,7 @@ def test_cudas_runtime_is_found_where_pip_puts_it(lab):
     copy.parent.mkdir(parents=True)
     shutil.copy(f"{folder}/libcudart.so.13", copy)
     script = (
-        "import sys; from tvm_harness.in_tvm import cuda_runtime as c; "
+        "import sys; from tvm_harness.in_tvm.backends import cuda_runtime as c; "
         "c._RUNTIME = 'libcudart.so.99';"
         "print(c._runtime_problem().hint); sys.path.append('site'); c.load_from_pip();"
         "print(open('/proc/self/maps').read())"

@@ -16,7 +16,7 @@ def python(script):
 def test_androids_loader_is_told_to_preload_tvms_library():
     said = python("""
 from types import SimpleNamespace
-from tvm_harness.in_tvm import remote
+from tvm_harness.in_tvm.runtime import remote
 
 def refuse(name):
     raise RuntimeError(
@@ -38,7 +38,7 @@ except Exception as error:
 def test_a_server_forks_its_sessions_whatever_pythons_default_is():
     said = python("""
 import multiprocessing, os, signal, socket
-from tvm_harness.in_tvm import rpc_server
+from tvm_harness.in_tvm.runtime import rpc_server
 
 def report(*_):
     print(multiprocessing.get_start_method(), flush=True)

@@ -12,6 +12,7 @@ from tests.helpers.models import DATA, ROUNDING
 from tests.helpers.tools import needs_arm_tools
 from tvm_harness.steps.execute import on_device
 from tvm_harness.steps.observe import observe
+from tvm_harness.triage.workarounds import work_around
 from tvm_harness.tune.tuning import tune
 from tvm_harness.tune.tuning_run import Budget
 
@@ -107,7 +108,7 @@ def test_tuning_records_keep_the_operators_apart_too(lab):
     lab.model("m", ALGEBRA)
     lab.settings("latency.budget = 0.05")
     session, (case,) = lab.open(levels="tuned", target=["native"], jobs=2)
-    assert tune(session, case, Budget(1), "guided", lambda _: None).search == "guided"
+    assert tune(session, case, Budget(1), "guided", lambda _: None, work_around).search == "guided"
     assert all(lab.run(levels="tuned", target=["native"]).build.tuned.values())
     assert_no_algebra(lab, "tuned")
 

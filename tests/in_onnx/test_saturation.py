@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from tests.helpers.models import HEADER, parse
-from tvm_harness.in_onnx.references import by_evaluator
-from tvm_harness.in_onnx.runtime import open_session, run_session
-from tvm_harness.in_onnx.saturation import with_unsigned_weights
+from tvm_harness.in_onnx.reference.references import by_evaluator
+from tvm_harness.in_onnx.reference.runtime import open_session, run_session
+from tvm_harness.in_onnx.reference.saturation import with_unsigned_weights
 
 SCALES = "<float s = {0.02}, float t = {3}, uint8 u = {7}, int8 z = {-3}>"
 PRODUCT = "g (uint8[4,64] a, int8[64,16] b) => (int32[4,16] y) { y = MatMulInteger(a, b) }"
@@ -23,7 +23,7 @@ GRAPHS = [
 ]
 WITHOUT_VNNI = f"""
 import numpy as np, onnx, onnxruntime, pathlib
-from tvm_harness.in_onnx.runtime import open_session
+from tvm_harness.in_onnx.reference.runtime import open_session
 model = onnx.parser.parse_model({HEADER + PRODUCT!r})
 feeds = dict(a=np.full((4, 64), 255, np.uint8), b=np.full((64, 16), 127, np.int8))
 for session in onnxruntime.InferenceSession(model.SerializeToString()), open_session(model, "."):

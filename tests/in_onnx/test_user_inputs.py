@@ -8,7 +8,7 @@ import pytest
 
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.model import InputInfo, InputRule, Manifest, ModelSpec
-from tvm_harness.in_onnx.user_inputs import read_given
+from tvm_harness.in_onnx.inputs.user_inputs import read_given
 
 PAIR = InputInfo("x", "int8", (2,))
 

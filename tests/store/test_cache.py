@@ -91,7 +91,7 @@ def test_a_change_to_the_code_that_builds_or_prepares_is_not_served_from_the_cac
     # No other test builds this graph, so it is not in the shared cache.
     project.model("m", "g (float[23] x) => (float[23] y) { y = Neg(x) }")
     assert [check(), check()] == [(False, 1, []), (True, 1, [])]
-    edit("in_tvm/building.py", "kernels=sum(", "kernels=100 + sum(")
+    edit("in_tvm/compiler/building.py", "kernels=sum(", "kernels=100 + sum(")
     assert check() == (False, 101, [])
     edit("inputs/values.py", "random.standard_normal(shape, dtype=np.float32)", "np.ones(shape)")
     assert "constant" in check()[2][0]

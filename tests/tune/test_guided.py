@@ -10,6 +10,7 @@ import pytest
 from tests.helpers.models import DATA, PRODUCT
 from tvm_harness.devices.lease import Lease
 from tvm_harness.store import tuning_folders as store
+from tvm_harness.triage.workarounds import work_around
 from tvm_harness.tune import whole_model
 from tvm_harness.tune.tuning import tune
 from tvm_harness.tune.tuning_run import Budget, findings_of
@@ -27,7 +28,9 @@ def guided(lab, trials, model="m", search="guided", **options):
         lab.model("m", PRODUCT)
     lab.settings("latency.budget = 0.1")
     session, (case,) = lab.open(model, "tuned", jobs=2, **options)
-    return Path(case.level.database), tune(session, case, Budget(trials), search, lambda _: None)
+    return Path(case.level.database), tune(
+        session, case, Budget(trials), search, lambda _: None, work_around
+    )
 
 
 def record_count(folder):
@@ -181,7 +184,7 @@ def test_it_says_that_it_had_no_time_to_search(lab):
     lab.model("m", PRODUCT)
     lab.settings("latency.budget = 0.1")
     session, (case,) = lab.open("m", "tuned")
-    done = tune(session, case, Budget(seconds=1), "guided", lambda _: None)
+    done = tune(session, case, Budget(seconds=1), "guided", lambda _: None, work_around)
     assert "no time to search" in done.notes[0]
 
 

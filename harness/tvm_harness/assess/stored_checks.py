@@ -9,8 +9,8 @@ import numpy as np
 from tvm_harness.compare.rules import Criteria
 from tvm_harness.compare.second_opinion import Opinion, judge_build, opinion_from_values
 from tvm_harness.compare.spread import noise_from_values
-from tvm_harness.in_tvm.shipping import export_and_run
-from tvm_harness.in_tvm.threads import allow_several_threads
+from tvm_harness.in_tvm.runtime.shipping import export_and_run
+from tvm_harness.in_tvm.runtime.threads import allow_several_threads
 from tvm_harness.wire.archives import values_in
 from tvm_harness.wire.runs import REPEATS, ModelRun
 from tvm_harness.wire.tensors import dtype_named

@@ -21,10 +21,10 @@ from typing import Any
 import tvm
 from tvm.runtime.vm import VirtualMachine
 
-from tvm_harness.in_tvm.calling import Caller
-from tvm_harness.in_tvm.cuda_runtime import load_from_pip
-from tvm_harness.in_tvm.threads import allow_several_threads, set_threads
-from tvm_harness.in_tvm.values import device_kind
+from tvm_harness.in_tvm.backends.cuda_runtime import load_from_pip
+from tvm_harness.in_tvm.runtime.calling import Caller
+from tvm_harness.in_tvm.runtime.threads import allow_several_threads, set_threads
+from tvm_harness.in_tvm.runtime.values import device_kind
 from tvm_harness.wire.cpu_features import why_this_cpu_cannot_run
 from tvm_harness.wire.runs import ModelRun, each_run
 from tvm_harness.wire.tensors import read, write

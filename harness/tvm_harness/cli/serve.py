@@ -22,7 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:
-    script = standalone((PACKAGE / "in_tvm/rpc_server.py").read_text(), set_up=cuda_set_up())
+    script = standalone(
+        (PACKAGE / "in_tvm/runtime/rpc_server.py").read_text(), set_up=cuda_set_up()
+    )
     if arguments.script:
         return CommandResult(script.rstrip(), {"script": script})
     given = {name: getattr(arguments, name) for name in ("host", "port", "tracker", "key")}

@@ -9,24 +9,13 @@ import onnxruntime
 from tvm_harness.compare.second_opinion import opinion_as_values
 from tvm_harness.compare.spread import noise_as_values
 from tvm_harness.core.model import ModelInfo
-from tvm_harness.in_onnx import (
-    builders,
-    cutting,
-    exposing,
-    inline_models,
-    input_variation,
-    interface,
-    loading,
-    measuring,
-    model_traits,
-    operator_tests,
-    outputs,
-    profiling,
-    rewriting,
-    runtime_timing,
-    sizing,
-)
-from tvm_harness.in_onnx.opinions import second_opinion
+from tvm_harness.in_onnx.allowance import measuring
+from tvm_harness.in_onnx.editing import cutting, rewriting
+from tvm_harness.in_onnx.inputs import input_variation, sizing
+from tvm_harness.in_onnx.models import builders, inline_models, interface, loading, model_traits
+from tvm_harness.in_onnx.peer import profiling, runtime_timing
+from tvm_harness.in_onnx.reference import exposing, operator_tests, outputs
+from tvm_harness.in_onnx.second_opinion.opinions import second_opinion
 from tvm_harness.wire import tensors
 from tvm_harness.workers.reference import jobs
 

@@ -12,7 +12,7 @@ if __name__ == "__main__":
     package = sys.modules["tvm_harness"] = types.ModuleType("tvm_harness")
     package.__path__ = [str(here.parent)]
 
-    from tvm_harness.in_tvm import cuda_runtime
+    from tvm_harness.in_tvm.backends import cuda_runtime
     from tvm_harness.wire import cores, forking, releases
 
     cores.keep_tvm_within_limits()

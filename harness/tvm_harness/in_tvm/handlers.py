@@ -6,30 +6,13 @@ import os
 
 import tvm
 
-from tvm_harness.in_tvm import (
-    building,
-    cuda_runtime,
-    device_code,
-    folding,
-    guided_tasks,
-    hosting,
-    inspecting,
-    installation,
-    locating,
-    native,
-    outlining,
-    peak_kernel,
-    pipeline_files,
-    plain_tests,
-    remote,
-    running,
-    stopwatch,
-    surveying,
-    targets,
-    time_evaluator,
-    tuning_tasks,
-)
+from tvm_harness.in_tvm import installation
+from tvm_harness.in_tvm.backends import cuda_runtime, device_code
+from tvm_harness.in_tvm.compiler import building, folding, pipeline_files, targets
+from tvm_harness.in_tvm.diagnosis import inspecting, locating, outlining, plain_tests, surveying
 from tvm_harness.in_tvm.fast.table import register_own_passes
+from tvm_harness.in_tvm.runtime import hosting, native, remote, running, stopwatch
+from tvm_harness.in_tvm.tuning import guided_tasks, peak_kernel, time_evaluator, tuning_tasks
 from tvm_harness.wire import cuda_driver, forking, jobs
 from tvm_harness.wire.serving import connection
 

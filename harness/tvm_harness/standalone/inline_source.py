@@ -56,7 +56,9 @@ def _inlined_call(inliner: "_Inliner", module: "_ParsedModule") -> str:
 def cuda_set_up(other_nvcc: str | None = None) -> str:
     """The `set_up` of a script that may use CUDA."""
     argument = repr(other_nvcc) if other_nvcc else ""
-    return f"from tvm_harness.in_tvm.cuda_runtime import set_up_cuda\nset_up_cuda({argument})"
+    return (
+        f"from tvm_harness.in_tvm.backends.cuda_runtime import set_up_cuda\nset_up_cuda({argument})"
+    )
 
 
 class _ParsedModule:

@@ -10,7 +10,7 @@ import onnx
 from tvm_harness.compare.spread import tensors_in
 from tvm_harness.hunt.generator.graph_spec import GraphSpec, InvalidGraph, NodeSpec, schema_of
 from tvm_harness.hunt.generator.legality import is_legal
-from tvm_harness.in_onnx.runtime import ReferenceFailed, open_session, run_session
+from tvm_harness.in_onnx.reference.runtime import ReferenceFailed, open_session, run_session
 from tvm_harness.wire.tensors import Tensor, Value
 
 MAX_ELEMENTS = 4096

@@ -6,7 +6,7 @@ import numpy as np
 
 from tvm_harness.hunt.generator.graph_spec import GraphSpec, NodeSpec, schema_of
 from tvm_harness.hunt.records import Features
-from tvm_harness.in_onnx.traits import InputFacts, unusual_traits
+from tvm_harness.in_onnx.models.traits import InputFacts, unusual_traits
 from tvm_harness.wire.tensors import Value
 
 

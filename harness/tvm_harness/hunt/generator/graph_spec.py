@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from tvm_harness.in_onnx.graphs import fed_inputs
-from tvm_harness.in_onnx.operator_tests import is_setting
-from tvm_harness.in_onnx.upgrading import opset_of
+from tvm_harness.in_onnx.models.graphs import fed_inputs
+from tvm_harness.in_onnx.reference.operator_tests import is_setting
+from tvm_harness.in_onnx.reference.upgrading import opset_of
 from tvm_harness.wire.archives import values_in
 from tvm_harness.wire.tensors import Tensor, Value
 

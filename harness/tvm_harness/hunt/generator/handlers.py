@@ -16,9 +16,9 @@ from tvm_harness.hunt.generator.graph_spec import GraphSpec, InvalidGraph, read_
 from tvm_harness.hunt.generator.seeds import cut_seed_graphs
 from tvm_harness.hunt.generator.simplifying import changes_of
 from tvm_harness.hunt.generator.text_format import read_text_graph, save_as_text
-from tvm_harness.in_onnx.exposing import graph_of
-from tvm_harness.in_onnx.interface import describe
-from tvm_harness.in_onnx.loading import is_text, load_model
+from tvm_harness.in_onnx.models.interface import describe
+from tvm_harness.in_onnx.models.loading import is_text, load_model
+from tvm_harness.in_onnx.reference.exposing import graph_of
 from tvm_harness.store.files import shown
 from tvm_harness.wire import tensors
 from tvm_harness.wire.archives import write_archive

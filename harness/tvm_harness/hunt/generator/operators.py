@@ -10,7 +10,7 @@ import onnx
 from tvm_harness.hunt.generator.graph_builder import GraphBuilder, Operand
 from tvm_harness.hunt.generator.graph_spec import InvalidGraph, schema_of
 from tvm_harness.hunt.generator.operator_rules import DTYPES, OPERATOR_RULES, OperatorRule, binary
-from tvm_harness.in_onnx.randomness import RANDOM_OPERATORS
+from tvm_harness.in_onnx.reference.randomness import RANDOM_OPERATORS
 
 _SCHEMA = onnx.defs.OpSchema
 _IN_SCHEMAS = {"float32": "float", "float64": "double"}

@@ -17,9 +17,9 @@ from tvm_harness.hunt.generator.graph_spec import (
 )
 from tvm_harness.hunt.generator.resizing import data_of, resized, sizes_of
 from tvm_harness.hunt.jobs import CutSeedGraphs
-from tvm_harness.in_onnx.cutting import WholeModel
-from tvm_harness.in_onnx.graphs import feeds_of
-from tvm_harness.in_onnx.operator_tests import forms_of, tests_of
+from tvm_harness.in_onnx.editing.cutting import WholeModel
+from tvm_harness.in_onnx.models.graphs import feeds_of
+from tvm_harness.in_onnx.reference.operator_tests import forms_of, tests_of
 
 _MAX_NODES, _ATTEMPTS = 5, 12
 # A size up to this is usually a kernel size or an axis, not one that can vary freely.

@@ -9,7 +9,7 @@ import onnx
 
 from tvm_harness.hunt.generator.graph_spec import GraphSpec, NodeSpec, schema_of
 from tvm_harness.hunt.generator.resizing import data_of, resized, retyped, sizes_of
-from tvm_harness.in_onnx.traits import USUAL_RANK
+from tvm_harness.in_onnx.models.traits import USUAL_RANK
 from tvm_harness.wire.tensors import Tensor, Value
 
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional

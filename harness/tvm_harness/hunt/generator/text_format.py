@@ -14,8 +14,8 @@ from tvm_harness.hunt.generator.graph_spec import (
     read_graph_spec,
 )
 from tvm_harness.hunt.jobs import SaveAsText
-from tvm_harness.in_onnx.graphs import fed_inputs
-from tvm_harness.in_onnx.loading import load_model
+from tvm_harness.in_onnx.models.graphs import fed_inputs
+from tvm_harness.in_onnx.models.loading import load_model
 from tvm_harness.store.files import read_text
 from tvm_harness.wire.tensors import Tensor
 

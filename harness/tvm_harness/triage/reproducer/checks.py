@@ -15,18 +15,18 @@ from tvm_harness.compare.rules import Criteria
 from tvm_harness.compare.second_opinion import Opinion, judge_build
 from tvm_harness.compare.spread import Noise
 from tvm_harness.compare.types import type_fault
-from tvm_harness.in_onnx.graphs import expose_top_k, fed_inputs
-from tvm_harness.in_onnx.measuring import measure_noise
-from tvm_harness.in_onnx.opinions import second_opinion
-from tvm_harness.in_onnx.references import ReferenceRunner
-from tvm_harness.in_tvm.importing import import_model
-from tvm_harness.in_tvm.pipeline import generate, lower, optimise
+from tvm_harness.in_onnx.allowance.measuring import measure_noise
+from tvm_harness.in_onnx.models.graphs import expose_top_k, fed_inputs
+from tvm_harness.in_onnx.reference.references import ReferenceRunner
+from tvm_harness.in_onnx.second_opinion.opinions import second_opinion
+from tvm_harness.in_tvm.compiler.importing import import_model
+from tvm_harness.in_tvm.compiler.pipeline import generate, lower, optimise
+from tvm_harness.in_tvm.compiler.tracing import Trace
+from tvm_harness.in_tvm.diagnosis.soundness import follow_passes
 from tvm_harness.in_tvm.relax_types import describe_type
-from tvm_harness.in_tvm.shipping import export_and_run
-from tvm_harness.in_tvm.soundness import follow_passes
-from tvm_harness.in_tvm.threads import allow_several_threads
-from tvm_harness.in_tvm.tracing import Trace
-from tvm_harness.in_tvm.values import device_kind
+from tvm_harness.in_tvm.runtime.shipping import export_and_run
+from tvm_harness.in_tvm.runtime.threads import allow_several_threads
+from tvm_harness.in_tvm.runtime.values import device_kind
 from tvm_harness.triage.reproducer.exit_codes import CANNOT_TELL, MISMATCH, Announce
 from tvm_harness.wire.archives import values_in
 from tvm_harness.wire.build_spec import BoundModel, Pipeline

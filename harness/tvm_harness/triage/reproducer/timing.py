@@ -12,8 +12,8 @@ import onnx
 import tvm
 from tvm import relax
 
-from tvm_harness.in_tvm.threads import set_threads
-from tvm_harness.in_tvm.values import device_kind, to_tvm
+from tvm_harness.in_tvm.runtime.threads import set_threads
+from tvm_harness.in_tvm.runtime.values import device_kind, to_tvm
 from tvm_harness.timing.pacing import paces_for
 from tvm_harness.triage.reproducer.checks import feeds_beside
 from tvm_harness.triage.reproducer.exit_codes import CANNOT_TELL, STILL_SLOWER

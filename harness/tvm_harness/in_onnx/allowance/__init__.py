@@ -1,0 +1,1 @@
+"""Measures how far rounding can move a model's outputs."""

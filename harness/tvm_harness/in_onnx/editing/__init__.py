@@ -1,0 +1,1 @@
+"""Changes a model: for a prepare mode, or to reduce it."""

@@ -1,0 +1,1 @@
+"""Chooses the sizes and the values of a model's inputs."""

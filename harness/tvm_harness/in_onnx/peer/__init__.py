@@ -1,0 +1,1 @@
+"""Times onnxruntime, as the peer that builds are compared with."""

@@ -1,0 +1,1 @@
+"""Computes a model's expected outputs."""

@@ -1,0 +1,1 @@
+"""Checks onnxruntime's outputs against ONNX's evaluator and specification."""

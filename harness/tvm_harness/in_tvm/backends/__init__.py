@@ -1,0 +1,1 @@
+"""The code that only one kind of target needs."""

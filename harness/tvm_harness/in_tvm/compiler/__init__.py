@@ -1,0 +1,1 @@
+"""Takes a model from ONNX, through a level's passes, to a library."""

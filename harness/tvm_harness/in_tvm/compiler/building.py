@@ -1,0 +1,186 @@
+"""Lowers a model at a level, and exports it as a library."""
+
+import json
+import mmap
+import re
+import resource
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tvm
+import tvm_ffi
+
+from tvm_harness.in_tvm.backends import device_code
+from tvm_harness.in_tvm.compiler import exporting
+from tvm_harness.in_tvm.compiler.broadcasts import explaining
+from tvm_harness.in_tvm.compiler.database import scheduled_kernels
+from tvm_harness.in_tvm.compiler.fingerprints import fingerprint_of
+from tvm_harness.in_tvm.compiler.importing import import_model
+from tvm_harness.in_tvm.compiler.pipeline import generate, lower, optimise
+from tvm_harness.in_tvm.compiler.tracing import Trace
+from tvm_harness.in_tvm.runtime.threads import may_use_threads
+from tvm_harness.in_tvm.tuning.kernels import list_kernels
+from tvm_harness.wire import jobs
+from tvm_harness.wire.build_spec import APPLY_DATABASE, SCHEDULE_KERNELS, BoundModel, Offloaded
+from tvm_harness.wire.serving import announce
+
+
+@dataclass(frozen=True)
+class _Imported:
+    model: BoundModel
+    module: Any
+    seconds: float
+
+
+@dataclass(frozen=True)
+class _LoweredModule:
+    module: Any
+    target: Any
+    kernels: dict[str, Any]
+    trace: Trace
+
+
+# What this worker keeps from one job to the next.
+_imported: _Imported | None = None
+_lowered: _LoweredModule | None = None
+expressions: dict[str, Any] = {}
+
+
+def hold_import(job: jobs.Import) -> None:
+    global _imported
+    if _imported is None or _imported.model != job.model:
+        started = time.perf_counter()
+        module = explaining(lambda: import_model(job.model, announce, expressions))
+        _imported = _Imported(job.model, module, time.perf_counter() - started)
+
+
+def held_module() -> Any:
+    return _imported and _imported.module
+
+
+def module_of(model: BoundModel) -> Any:
+    if _imported is not None and _imported.model == model:
+        return _imported.module
+    return import_model(model, announce, {})
+
+
+def lower_model(job: jobs.Lower) -> jobs.Lowered:
+    global _lowered
+    build_spec, started = (
+        job.build_spec,
+        time.perf_counter() - (_imported.seconds if _imported else 0),
+    )
+    target, kernels = tvm.target.Target(build_spec.target), dict[str, Any]()
+    tuned, scheduled = dict[str, bool](), set[str]()
+
+    def observe(name: str, before: Any, after: Any) -> None:
+        if name == "CallTIRRewrite":
+            kernels.update(list_kernels(before))
+            scheduled.update(scheduled_kernels(before))
+        elif name == APPLY_DATABASE:
+            old, new = scheduled_kernels(before), scheduled_kernels(after)
+            tuned.update({name: name in new for name in list_kernels(after) if name not in old})
+
+    def optimised() -> tuple[Any, Trace]:
+        trace = Trace(announce, observe)
+        return optimise(module_of(build_spec.model), build_spec.pipeline, target, trace), trace
+
+    module, trace = explaining(optimised)
+    module = lower(module, build_spec.pipeline, target, trace)
+    _lowered = _LoweredModule(module, target, kernels, trace)
+    unscheduled = None
+    if target.kind.name == "llvm" and SCHEDULE_KERNELS in (
+        c.name for c in build_spec.pipeline.passes
+    ):
+        unscheduled = tuple(name for name in kernels if name not in scheduled)
+        tuned = {name: used for name, used in tuned.items() if name in kernels}
+    seconds = time.perf_counter() - started
+    program = hash_of(module, trace.offloaded or ())
+    return jobs.Lowered(program, trace.changed_by, tuned, seconds, unscheduled, trace.offloaded)
+
+
+def fingerprint(job: jobs.Fingerprint) -> str:
+    assert _lowered is not None
+    module = _in_fixed_order(_lowered.module)
+    return fingerprint_of(module, _lowered.target, job.linking, _lowered.trace)
+
+
+def export_model(job: jobs.Export) -> jobs.Exported:
+    assert _lowered is not None
+    started, module, target = time.perf_counter(), _lowered.module, _lowered.target
+    if job.linking.nvcc:
+        device_code.compile_with(job.linking.nvcc, target)
+    executable = generate(module, target, _lowered.trace)
+    job.library.with_suffix(".kernels.json").write_text(json.dumps(_lowered.kernels))
+    exporting.export(executable, target, job.library, job.linking, job.weight_bytes)
+    kernels = {var.name_hint for var, function in module.functions.items() if _is_kernel(function)}
+    called = re.findall(r"^\s+call\s+(\S+)", executable.as_text(), re.MULTILINE)
+    offloaded = {each.function for each in _lowered.trace.offloaded or ()}
+    kernels |= offloaded
+    with job.library.open("rb") as file:
+        content = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+    with content:
+        needs, may_be_parallel = _needs(called, module, content), may_use_threads(content)
+    return jobs.Exported(
+        kernels=sum(name in kernels for name in called),
+        needs=tuple(name for name in needs if name not in offloaded),
+        library_bytes=job.library.stat().st_size,
+        seconds=time.perf_counter() - started,
+        peak_memory=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+        is_parallel=may_be_parallel and any(map(_has_parallel_loop, module.functions.values())),
+    )
+
+
+def hash_of(module: Any, offloaded: Sequence[Offloaded] = ()) -> str:
+    """A structural hash that is the same for every build of one program."""
+    module = _in_fixed_order(module)
+    if offloaded:  # their modules are compiled already, and have no structure to hash
+        module = module.with_attr("external_mods", [each.program for each in offloaded])
+    return f"{tvm_ffi.structural_hash(module) % 2**64:016x}"
+
+
+def _in_fixed_order(module: Any) -> Any:
+    module = module.clone()
+    for var, function in list(module.functions.items()):
+        if var.name_hint.startswith("shape_func") and _is_all_stores(function.body):
+            module[var] = _with_sorted_stores(function)
+    return module
+
+
+def _is_all_stores(body: Any) -> bool:
+    return hasattr(body, "seq") and all(hasattr(statement, "indices") for statement in body.seq)
+
+
+def _with_sorted_stores(shape_function: Any) -> Any:
+    """VMShapeLower computes each symbolic size in an independent store. It orders those stores by
+    a hash of their variables' addresses, so the order differs between builds.
+    """
+    stores = sorted(shape_function.body.seq, key=lambda store: int(store.indices[0]))
+    return shape_function.with_body(tvm.tirx.SeqStmt(stores))
+
+
+def _needs(called: list[str], lowered: Any, library: mmap.mmap) -> list[str]:
+    """The runtime functions that the VM and the kernels call.
+
+    A kernel's calls show only as strings.
+    """
+    own = {var.name_hint for var in lowered.functions}
+    inner = {name.decode() for name in re.findall(rb"(tvm\.contrib\.[\w.]+)\0", library)}
+    return sorted(inner | {n for n in called if n not in own and not n.startswith("vm.builtin.")})
+
+
+def _has_parallel_loop(function: Any) -> bool:
+    kinds = set[int]()
+    if isinstance(function, tvm.tirx.PrimFunc):
+        tvm_ffi.structural_walk(
+            function.body, (tvm.tirx.For, lambda loop: kinds.add(int(loop.kind)))
+        )
+    return int(tvm.tirx.ForKind.PARALLEL) in kinds
+
+
+def _is_kernel(function: Any) -> bool:
+    if not isinstance(function, tvm.tirx.PrimFunc):
+        return False
+    return not any(str(key).endswith("is_host_func") for key in function.attrs.keys())  # noqa: SIM118

@@ -1,0 +1,110 @@
+"""Links an executable into one library, with CUDA source replaced by device code."""
+
+import re
+import struct
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm.support import cc, tar
+
+from tvm_harness.in_tvm.backends.device_code import cubin_of
+from tvm_harness.wire.build_spec import Linking
+from tvm_harness.wire.serving import announce_stage
+from tvm_harness.wire.worker_errors import Cause, JobError
+
+_C_LIBRARIES = ("-nodefaultlibs", "-lm", "-lc", "-lgcc")
+_LARGE_BYTES = 2**30
+_ASSEMBLY = """\
+    .section {section}
+    .globl {symbol}
+    .type {symbol}, %object
+    .balign 16
+{symbol}:
+    .incbin "{path}"
+    .section .note.GNU-stack, "", %progbits
+"""
+
+
+def export(
+    executable: Any, target: Any, library: Path, linking: Linking, weight_bytes: int = 0
+) -> None:
+    """With no linker, the file is an archive of the objects."""
+    linker, packing = linking.linker, dict[str, Any]()
+    if linking.nvcc and (sources := _cuda_sources(executable.mod)):
+        blob = _with_device_code(executable.mod, sources, partial(cubin_of, linking.nvcc, target))
+        packing["fpack_imports"] = lambda *given: _assembly_for(blob, Path(given[-1]))
+    elif weight_bytes > _LARGE_BYTES:
+        packing["fpack_imports"] = lambda *given: _assembly_for(
+            packed(executable.mod), Path(given[-1])
+        )
+
+    def link(output: str, objects: list[str], options: Sequence[str] = ()) -> None:
+        if linker is None:
+            tar.tar(output, objects)
+        else:
+            # Generated code needs no C++ library, and reading libstdc++ takes half of a small link.
+            # Only GCC is sure to have a libgcc.
+            is_gcc = len(linker) == 1 and re.fullmatch(r"(.*-)?g\+\+", Path(linker[0]).name)
+            is_plain = is_gcc and all(name.endswith(".o") for name in objects)
+            objects = [*objects, *_C_LIBRARIES] if is_plain else objects
+            cc.create_shared(output, objects, options=[*linker[1:], *options], cc=linker[0])
+
+    announce_stage("export")
+    executable.export_library(str(library), fcompile=link, **packing)
+
+
+def packed(module: Any) -> memoryview:
+    """The serialised imports, with their length first."""
+    return np.from_dlpack(tvm.get_global_func("runtime.ModulePackImportsToTensor")(module)).data
+
+
+def _cuda_sources(module: Any) -> list[str]:
+    own = [module.inspect_source()] if module.kind == "cuda" else []
+    return own + [source for inner in module.imports for source in _cuda_sources(inner)]
+
+
+def _with_device_code(
+    module: Any, sources: list[str], compiled_of: Callable[[str], bytes]
+) -> bytes:
+    """The serialised imports, with a cubin in place of each CUDA source.
+
+    Without a driver, TVM keeps the source, which a device could compile only through Python. TVM
+    has no function that creates a module from a cubin, so the blob is edited. In it, a CUDA module
+    is its kind followed by one string: the format, the table of kernels, and the code.
+    """
+    announce_stage("codegen", "nvcc")
+    blob = bytes(packed(module)[8:])
+    kind = _sized(b"cuda")
+    for source in sources:
+        code = _sized(source.encode())
+        end = blob.find(code)
+        if end < 0:
+            continue  # TVM has compiled this one already
+        form = blob.rfind(kind, 0, end)
+        body = blob[form : end + len(code)]
+        if not blob[:form].endswith(kind + struct.pack("<Q", len(body))):
+            raise JobError(Cause.HARNESS, "this TVM serialises CUDA modules in an unknown way")
+        compiled = _sized(b"cubin") + blob[form + len(kind) : end] + _sized(compiled_of(source))
+        blob = blob[: form - 8] + _sized(compiled) + blob[end + len(code) :]
+    return _sized(blob)
+
+
+def _sized(content: bytes) -> bytes:
+    return struct.pack("<Q", len(content)) + content
+
+
+def _assembly_for(blob: bytes | memoryview, folder: Path) -> str:
+    data, source = folder / "imports.bin", folder / "imports.s"
+    data.write_bytes(blob)
+    symbol = tvm.get_global_func("runtime.ModuleImportsBlobName")()
+    # Code addresses its data with 32-bit offsets, so large weights must come after all other data.
+    section = '.ldata, "aw"' if len(blob) > _LARGE_BYTES else ".rodata"
+    quoted = str(data).replace("\\", "\\\\").replace('"', '\\"')
+    source.write_text(
+        _ASSEMBLY.format(section=section, symbol=symbol, path=quoted), encoding="utf-8"
+    )
+    return str(source)

@@ -1,0 +1,1 @@
+"""Looks inside the importer and the passes, to explain a failure."""

@@ -1,0 +1,1 @@
+"""Loads, runs and times libraries, on this machine or over RPC."""

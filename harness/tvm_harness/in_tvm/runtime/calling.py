@@ -1,0 +1,66 @@
+"""Calls a loaded model, and checks that it does not modify its inputs."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tvm_harness.in_tvm.runtime.values import outputs_of, to_tvm
+from tvm_harness.wire.runs import ModelRun
+from tvm_harness.wire.tensors import Value
+
+_M_PERTURB = -6
+# glibc fills new memory with the complement of these bytes. Both give large, finite numbers.
+_FILLS = (0xAA, 0xB4)
+
+
+class Caller:
+    """Fills new memory with different garbage in each run, to reveal an output that is never
+    written.
+    """
+
+    def __init__(
+        self,
+        main: Callable[..., Any],
+        device: Any,
+        output_count: int,
+        read_handle: Callable[[Any], Any] | None = None,
+    ) -> None:
+        self._main, self._device = main, device
+        self._output_count, self._read_handle = output_count, read_handle
+        self._runs = 0
+        self._last: Any = None
+
+    def run(
+        self, inputs: Sequence[Value], once_sent: Callable[[], None] = lambda: None
+    ) -> ModelRun:
+        arguments = [to_tvm(value, self._device) for value in inputs]
+        once_sent()
+        with _filling_memory(_FILLS[self._runs % len(_FILLS)]):
+            # Keep the previous result alive during the call, or TVM's pool would reuse its memory.
+            self._last = self._main(*arguments)
+        self._runs += 1
+        outputs = outputs_of(self._last, self._output_count, self._read_handle)
+        kept = map(_is_kept, inputs, arguments)
+        return ModelRun(outputs, tuple(place for place, same in enumerate(kept) if not same))
+
+
+def _is_kept(value: Value, argument: Any) -> bool:
+    if isinstance(value, list):
+        return all(map(_is_kept, value, argument))
+    return value is None or np.asarray(argument.numpy()).tobytes() == value.tobytes()
+
+
+@contextlib.contextmanager
+def _filling_memory(fill: int) -> Iterator[None]:
+    """This works only with glibc. Elsewhere, new memory has arbitrary contents."""
+    tune = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
+    tune(_M_PERTURB, fill)
+    try:
+        yield
+    finally:
+        tune(_M_PERTURB, 0)

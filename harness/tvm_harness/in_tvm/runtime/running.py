@@ -1,0 +1,200 @@
+"""Loads exported libraries on a device, here or over RPC, and runs them."""
+
+import contextlib
+import ctypes
+import re
+import time
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import relax
+
+from tvm_harness.in_tvm.backends import cuda_runtime
+from tvm_harness.in_tvm.runtime import remote
+from tvm_harness.in_tvm.runtime.calling import Caller
+from tvm_harness.in_tvm.runtime.threads import allow_several_threads, set_threads
+from tvm_harness.in_tvm.runtime.values import device_kind, to_tvm
+from tvm_harness.wire import jobs, tensors
+from tvm_harness.wire.runs import THREADS_VARIABLE
+from tvm_harness.wire.system import this_system
+from tvm_harness.wire.tensors import Value
+from tvm_harness.wire.worker_errors import Cause, JobError
+
+device: Any = None
+libraries: dict[str, Any] = {}
+machines: dict[str, Any] = {}
+_callers: dict[str, Caller] = {}
+_kind, _allocator, _pool_size = "llvm", "pooled", 1
+
+
+def open_device(job: jobs.OpenDevice) -> None:
+    global device, _kind, _allocator
+    remote.begin("connect")
+    if job.needs_threads:
+        allow_several_threads()
+    _kind, _allocator = job.kind, "naive" if job.without_pool else "pooled"
+    device = (remote.session or tvm).device(device_kind(_kind), 0)
+    if _kind != "llvm":
+        has_back_end = _function(f"device_api.{_kind}") is not None
+        remote.begin("connect", 60)  # a driver can be slow to start
+        if not (has_back_end and device.exist):
+            raise _why_no_gpu(has_back_end)
+    if job.threads is not None:
+        _start_threads(job.threads)
+
+
+def _start_threads(count: int) -> None:
+    global _pool_size
+    _pool_size = count
+    if (started := set_threads(count, _function, _pool_size)) != count:
+        text = f"its runtime gives {started} of the {count} threads that were asked for"
+        raise JobError(
+            Cause.DEVICE, text, f"set {THREADS_VARIABLE}={count} where its server starts"
+        )
+
+
+def change_threads(job: jobs.SetThreads) -> int:
+    return set_threads(job.count, _function, _pool_size)
+
+
+def identify(job: jobs.Identify) -> jobs.Hardware:
+    system = this_system() if job.probe is None else str(load_probe(job.probe)["identify"]())
+    remote.begin("connect", 60)
+    gpu = None if _kind == "llvm" else str(device.device_name)
+    hardware = jobs.Hardware(system, _function("runtime.NumThreads")(), gpu, None)
+    if _kind not in ("cuda", "opencl"):
+        return hardware
+    limits = {
+        "max_threads_per_block": int(device.max_threads_per_block),
+        "max_shared_memory_per_block": int(device.max_shared_memory_per_block),
+    }
+    if _kind == "opencl":
+        return replace(
+            hardware, limits=limits | {"max_num_threads": limits["max_threads_per_block"]}
+        )
+    limits["thread_warp_size"] = int(device.warp_size)
+    arch, memory = f"sm_{device.compute_version.replace('.', '')}", device.total_global_memory
+    return replace(hardware, arch=arch, gpu_bytes=int(memory or 0), limits=limits)
+
+
+def read_memory(job: jobs.ReadMemory) -> jobs.Memory | None:
+    if _kind == "cuda":
+        counted = [int(word) for word in str(load_probe(job.probe)["gpu_memory"]()).split()]
+        return jobs.Memory(counted[0], counted[1], counted[0]) if counted else None
+    if _kind != "llvm":
+        return None
+    status = str(load_probe(job.probe)["status"]())
+    sizes = {name: int(size) * 1024 for name, size in re.findall(r"(\w+):\s+(\d+) kB", status)}
+    if not {"VmRSS", "VmHWM"} <= sizes.keys():
+        return None
+    return jobs.Memory(sizes["VmRSS"], sizes["VmHWM"], sizes.get("RssAnon"))
+
+
+def load_library(library: Path) -> Any:
+    remote.begin("load", None)
+    if remote.session is None:
+        return tvm.runtime.load_module(str(library))
+    return remote.load_uploaded(*remote.upload(library))
+
+
+@cache
+def load_probe(probe: Path) -> Any:
+    try:
+        return load_library(probe)
+    except RuntimeError as error:
+        if remote.session is not None:
+            raise  # it may be a lost connection, which is retried
+        raise JobError(Cause.DEVICE, f"the harness's timer cannot be loaded: {error}") from None
+
+
+def load(job: jobs.Load) -> float:
+    remote.begin("load", None)
+    uploaded = remote.session and remote.upload(job.library)
+    started = time.perf_counter()
+    libraries[job.name] = remote.load_uploaded(*uploaded) if uploaded else load_library(job.library)
+    machines[job.name] = new_machine(job.name)
+    _callers.pop(job.name, None)
+    return time.perf_counter() - started
+
+
+def new_machine(name: str) -> Any:
+    return relax.VirtualMachine(libraries[name], device, _allocator)
+
+
+def execute(job: jobs.Execute) -> tuple[int, ...]:
+    if job.name not in _callers:
+        read_handle = _open_handle if remote.session else None
+        _callers[job.name] = Caller(
+            machines[job.name]["main"], device, job.output_count, read_handle
+        )
+    run = _callers[job.name].run(_read_inputs(job.inputs), lambda: remote.begin("run", None))
+    tensors.write(job.outputs, run.outputs)
+    return run.overwritten
+
+
+def send_inputs(inputs: Path) -> list[Any]:
+    return [to_tvm(value, device) for value in _read_inputs(inputs)]
+
+
+def _read_inputs(inputs: Path) -> list[Value]:
+    remote.begin_upload(inputs.stat().st_size)
+    values = tensors.read(inputs)
+    if remote.session is not None and any(isinstance(value, list) for value in values):
+        raise JobError(Cause.UNSUPPORTED, "the harness cannot send a sequence over RPC")
+    return values
+
+
+def _function(name: str) -> Any:
+    if remote.session is None:
+        return tvm.get_global_func(name, allow_missing=True)
+    with contextlib.suppress(AttributeError):
+        return remote.session.get_function(name)
+    return None
+
+
+def _why_no_gpu(has_back_end: bool) -> JobError:
+    library = Path(tvm.__file__).with_name("lib") / f"libtvm_runtime_{_kind}.so"
+    is_here = remote.session is None and library.exists()
+    if is_here and _kind == "cuda" and (problem := cuda_runtime.first_problem()):
+        return problem
+    if has_back_end:
+        advice = "check that its GPU's driver is compatible with that runtime"
+        if _kind == "cuda":
+            advice += (
+                ", and use `tvm-harness serve`, since TVM's own server loses the GPU beside PyTorch"
+            )
+        return JobError(Cause.DEVICE, f"its runtime finds no {_kind} device", advice)
+    if is_here:
+        # TVM hides the reason at import time, so load the library again to see it.
+        try:
+            ctypes.CDLL(str(library))
+        except OSError as error:
+            text = f"TVM's {_kind} runtime cannot load, so there is no GPU to use ({error})"
+            advice = "use a machine with a GPU, its driver and the toolkit that TVM was built for"
+            return JobError(Cause.DEVICE, text, advice)
+    advice = f"use a TVM that was built with USE_{_kind.upper()}=ON there"
+    return JobError(Cause.DEVICE, f"its TVM runtime has no {_kind} back end", advice)
+
+
+def _open_handle(handle: Any) -> Any:
+    """Read a remote tuple or shape.
+
+    TVM's stateful call could too, but it runs on copies of the inputs.
+    """
+    try:
+        size = _function("ffi.ArraySize")(handle)
+    except tvm.error.RPCError:
+        return _remote_shape(handle)
+    return tuple(_function("ffi.ArrayGetItem")(handle, index) for index in range(size))
+
+
+def _remote_shape(handle: Any) -> Value:
+    """A shape stays on the server, and is read one size at a time."""
+    size, element = (_function(f"rpc.testing.GetShape{part}") for part in ("Size", "Elem"))
+    if size is None:
+        raise JobError(Cause.UNSUPPORTED, "this device's runtime cannot return a shape output")
+    return np.array([element(handle, index) for index in range(size(handle))], np.int64)

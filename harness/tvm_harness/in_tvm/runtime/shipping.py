@@ -1,0 +1,42 @@
+"""Exports a build and runs it as the harness does, for the standalone scripts."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import tvm
+from tvm import relax
+
+from tvm_harness.in_tvm.runtime.calling import Caller
+from tvm_harness.in_tvm.runtime.threads import may_use_threads, set_threads
+from tvm_harness.wire.runs import ModelRun, each_run
+from tvm_harness.wire.tensors import Value
+from tvm_harness.wire.worker_errors import Position
+
+
+def export_only(executable: Any, announce: Callable[[Position], None]) -> None:
+    """Nothing is linked, so this also works for another machine's target."""
+    announce(Position("export"))
+    with tempfile.TemporaryDirectory() as folder:
+        executable.export_library(f"{folder}/model.tar")
+
+
+def export_and_run(
+    executable: Any,
+    device: Any,
+    input_sets: Sequence[list[Value]],
+    output_count: int,
+    repeats: int,
+    announce: Callable[[Position], None],
+) -> Iterator[tuple[int, ModelRun]]:
+    """Yield each run with the index of its input set. Some defects show only in a library."""
+    with tempfile.TemporaryDirectory() as folder:
+        announce(Position("export"))
+        executable.export_library(library := f"{folder}/model.so")
+        threading = set_threads if may_use_threads(Path(library).read_bytes()) else None
+        announce(Position("load"))
+        machine = relax.VirtualMachine(tvm.runtime.load_module(library), device)
+    caller, is_optional = Caller(machine["main"], device, output_count), [False] * len(input_sets)
+    announce(Position("run"))
+    yield from each_run(lambda n: caller.run(input_sets[n]), is_optional, 0, threading, repeats)

@@ -1,0 +1,1 @@
+"""Makes, builds and times single kernels."""

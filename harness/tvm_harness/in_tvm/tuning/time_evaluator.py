@@ -1,0 +1,108 @@
+"""Times single kernels with TVM's evaluator, which runs on the device and synchronises it."""
+
+import json
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tvm
+
+from tvm_harness.in_tvm.runtime import remote, running
+from tvm_harness.in_tvm.tuning.kernels import arguments_at
+from tvm_harness.wire import jobs, tensors
+
+_LONG_SECONDS = 0.03
+_PAIRS, _ROUNDING = 7, 1e-4
+
+
+def time_kernels(job: jobs.TimeKernels) -> dict[str, float]:
+    seconds, library = {}, running.libraries[job.name]
+    if job.probe is None:
+        library = library.imports[0]
+    else:
+        imports = running.load_probe(job.probe)["imports"](library)
+        library = remote.session.get_function("ffi.ArrayGetItem")(imports, 0)
+    for kernel, listed in json.loads(job.listing.read_text()).items():
+        if (arguments := arguments_at(listed, job.dims)) is not None:
+            seconds[kernel] = listed["calls"] * _time_kernel(library, kernel, arguments)
+    return seconds
+
+
+def time_candidate(job: jobs.TimeCandidate) -> float:
+    library = running.load_library(job.library)
+    return _time_kernel(library, "main", job.arguments)
+
+
+def compare_candidates(job: jobs.CompareCandidates) -> float | None:
+    """Both are timed in turn, so that a change in the machine's load affects them alike."""
+    libraries = [running.load_library(path) for path in (job.library, job.best_library)]
+    remote.begin("run", None)
+    random = partial(_random_argument, safe_integer=_safe_integer(job.arguments))
+    results = []
+    for library in libraries:
+        arguments = _arguments_for(job.arguments, random)
+        library["main"](*arguments)
+        results.append([each.numpy() for each in arguments if not isinstance(each, int)])
+    if not all(map(_are_alike, *results)):
+        return None
+    evaluators = [
+        each.time_evaluator("main", running.device, 1, 2, min_repeat_ms=1) for each in libraries
+    ]
+    ratios = list[float]()
+    while len(ratios) < _PAIRS and (len(ratios) < 2 or min(ratios) < 1):
+        step = -1 if len(ratios) % 2 else 1
+        new, old = [min(each(*arguments).results) for each in evaluators[::step]][::step]
+        ratios.append(new / old)
+    return float(np.median(ratios))
+
+
+def _arguments_for(
+    wanted: jobs.KernelArguments, make: Callable[[str, Sequence[int]], Any]
+) -> list[Any]:
+    return [
+        shape[0] if dtype == jobs.SIZE else tvm.runtime.tensor(make(dtype, shape), running.device)
+        for dtype, shape in zip(wanted.dtypes, wanted.shapes, strict=True)
+    ]
+
+
+def _safe_integer(arguments: jobs.KernelArguments) -> int:
+    """An integer may be an index, and only zero is sure to be valid. But it is no valid divisor."""
+    return 1 if arguments.has_divisor else 0
+
+
+def _random_argument(dtype_name: str, shape: Sequence[int], safe_integer: int) -> Any:
+    dtype, random = tensors.dtype_named(dtype_name), np.random.default_rng(len(shape))
+    if "float" in dtype.name:
+        return np.asarray(random.uniform(0.25, 1, shape)).astype(dtype)
+    # Narrow integers are quantized data, and not indices.
+    low, high = (1, 16) if dtype.itemsize < 4 else (safe_integer, safe_integer + 1)
+    return np.asarray(random.integers(low, high, shape)).astype(dtype)
+
+
+def _are_alike(first: Any, second: Any) -> bool:
+    """Two schedules may add in different orders, so their floats may differ by rounding."""
+    if "float" not in first.dtype.name:
+        return bool(np.array_equal(first, second))
+    first, second = first.astype(np.float32), second.astype(np.float32)
+    scale = np.abs(second[np.isfinite(second)]).max(initial=0)
+    return bool(np.allclose(first, second, rtol=0, atol=_ROUNDING * scale, equal_nan=True))
+
+
+def _time_kernel(library: Any, name: str, wanted: jobs.KernelArguments) -> float:
+    remote.begin("run", None)
+
+    def uniform(dtype_name: str, shape: Sequence[int]) -> Any:
+        # 0.5 is safe to divide by, and is not slow to compute with.
+        value = 0.5 if "float" in dtype_name else _safe_integer(wanted)
+        return np.full(shape, value, tensors.dtype_named(dtype_name))
+
+    arguments = _arguments_for(wanted, uniform)
+
+    def best_of(count: int) -> float:
+        evaluator = library.time_evaluator(name, running.device, 1, count, min_repeat_ms=1)
+        return float(min(evaluator(*arguments).results))
+
+    # One interruption can multiply a short time, but hardly affects a long one.
+    seconds = best_of(1)
+    return seconds if seconds > _LONG_SECONDS else min(seconds, best_of(6))

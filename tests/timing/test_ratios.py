@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from tvm_harness.core.measurement import Ratio, Verdict
+from tvm_harness.timing.medians import median_interval
 from tvm_harness.timing.ratios import (
     CHECKPOINTS,
-    compare_ratio,
+    interval_of,
     pairs_needed,
     verdict_of_pairs,
     verdict_of_stored,
@@ -46,12 +48,13 @@ def test_the_statistics_on_seeded_noise():
         (Ratio(1.01, 0.98, 1.04), "tie"),
         (Ratio(1.015, 0.169, 6.107), "undecided"),
         (Ratio(1.223, 0.949, 1.575), "undecided"),
+        (Ratio(1.06, 1.02, 1.1), "undecided"),
         (Ratio(1.2, 1.1, 1.3), "slower"),
         (Ratio(0.8, 0.7, 0.9), "faster"),
     ],
 )
 def test_a_tie_needs_a_narrow_interval(ratio, difference):
-    assert compare_ratio(ratio, 0.05) == difference
+    assert ratio.difference(0.05) == difference
 
 
 def test_the_pairs_that_are_asked_for_usually_settle_it():
@@ -66,3 +69,21 @@ def test_the_pairs_that_are_asked_for_usually_settle_it():
 
 def test_no_budget_settles_a_slowdown_that_equals_the_threshold():
     assert pairs_needed([1.05 * 1.1, 1.05 / 1.1] * 10, [1] * 20, 0.05, 1) is None
+
+
+@pytest.mark.parametrize(("slowdown", "is_slower"), [(1.06, False), (1.2, True)])
+def test_the_gate_and_bench_judge_the_same_samples_alike(slowdown, is_slower):
+    new = slowdown * np.exp(np.linspace(-0.05, 0.05, 20))
+    old = np.ones(20)
+    gate, _ = verdict_of_pairs(new, old, 0.05, cases=1, is_last=True)
+    bench = interval_of(new, old).difference(0.05)
+    assert (gate == "regressed") == is_slower
+    assert (bench == "slower") == is_slower
+
+
+@pytest.mark.parametrize("confidence", [0.85, 0.95, 0.998])
+@pytest.mark.parametrize("count", [2, 5, 6, 7, 12, 41, 768])
+def test_the_interval_of_a_median_is_scipys(count, confidence):
+    values = np.random.default_rng(count).random(count)
+    expected = stats.quantile_test(values).confidence_interval(confidence)
+    np.testing.assert_equal(median_interval(values, confidence) or (np.nan,) * 2, tuple(expected))

@@ -41,7 +41,7 @@ def record_count(folder):
 def always_winning(monkeypatch):
     """Every candidate whose outputs are right seems twice as fast as the best."""
     compare = Lease.compare_candidates
-    monkeypatch.setattr(Lease, "compare_candidates", lambda *job: compare(*job) and 0.5)
+    monkeypatch.setattr(Lease, "compare_candidates", lambda *job: compare(*job) and [0.5] * 7)
 
 
 def in_the_whole_model(monkeypatch, ratio):

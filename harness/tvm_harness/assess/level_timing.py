@@ -21,7 +21,7 @@ from tvm_harness.timing.conditions import (
     threshold_of,
 )
 from tvm_harness.timing.measuring import measure_builds
-from tvm_harness.timing.ratios import compare_ratio, interval_of
+from tvm_harness.timing.ratios import interval_of
 from tvm_harness.timing.rounds import time_side_by_side
 from tvm_harness.timing.samplers import CorrectBuild
 from tvm_harness.timing.sampling import RoundLimits
@@ -137,7 +137,7 @@ def _naming_the_cpu(session: Session, best: Variation, log: Log) -> Advice | Non
         "slower": "do not name the CPU",
         "tie": "naming the CPU gives no gain",
         "undecided": "whether naming the CPU helps is undecided",
-    }[compare_ratio(change, threshold)]
+    }[change.difference(threshold)]
     return Advice(f"{verdict}: {option} passes, and takes {change}", was_tried=True)
 
 

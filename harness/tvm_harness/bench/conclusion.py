@@ -8,7 +8,6 @@ from tvm_harness.core.units import format_ratio, format_share
 from tvm_harness.matrix.levels import FAST
 from tvm_harness.runner.commands import slowdown_command, tune_command
 from tvm_harness.steps.session import Session
-from tvm_harness.timing.ratios import compare_ratio
 from tvm_harness.timing.samplers import CorrectBuild
 
 # A build within this share of onnxruntime's time has no gap worth explaining.
@@ -21,7 +20,7 @@ def conclude(
 ) -> str:
     """`others` are all the builds of the same model that were timed with it."""
     ratio = timed.ratio_to_onnxruntime
-    difference = ratio and compare_ratio(ratio, _CLOSE)
+    difference = ratio and ratio.difference(_CLOSE)
     if ratio and difference == "undecided" and ratio.high > 1 + 2 * _CLOSE:
         return (
             f"Its time against onnxruntime's is undecided: {ratio}. "

@@ -8,6 +8,7 @@ from tvm_harness.core.device import DeviceFingerprint
 from tvm_harness.core.layers import LayerChange
 from tvm_harness.core.record import Record
 from tvm_harness.core.units import format_duration, format_seconds
+from tvm_harness.wire.differences import Difference, difference_of
 
 _DRIFT = 0.1
 _KERNELS_SHOWN = 3
@@ -49,6 +50,9 @@ class Ratio(Record, frozen=True):
     value: float
     low: float
     high: float
+
+    def difference(self, threshold: float) -> Difference:
+        return difference_of(self.low, self.high, threshold)
 
     def __str__(self) -> str:
         return f"{self.value - 1:+.1%} ({self.low - 1:+.1%} to {self.high - 1:+.1%})"
@@ -106,7 +110,7 @@ class Measurement(Record, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def is_slower(self) -> bool:
         """A regression may instead be only a growth."""
-        is_beyond = self.ratio is not None and self.ratio.low > 1 + self.threshold
+        is_beyond = self.ratio is not None and self.ratio.difference(self.threshold) == "slower"
         return self.verdict is Verdict.REGRESSED and (is_beyond or not self.growth)
 
     @property

@@ -114,7 +114,7 @@ class Lease:
     def time_candidate(self, library: Path, arguments: jobs.KernelArguments) -> float:
         return self._worker.call(jobs.TimeCandidate(library, arguments))
 
-    def compare_candidates(self, job: jobs.CompareCandidates) -> float | None:
+    def compare_candidates(self, job: jobs.CompareCandidates) -> list[float] | None:
         return self._worker.call(job)
 
 

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 
 from tvm_harness.core.measurement import Ratio, Verdict
+from tvm_harness.wire.differences import is_no_slower
 
-Difference = Literal["slower", "faster", "tie", "undecided"]
 # The probability of any false alarm in a whole run, before regressions are confirmed.
 FALSE_ALARMS = 0.01
 # The numbers of pairs at which a verdict is attempted. They share that probability.
@@ -17,6 +16,7 @@ _ALPHA_FOR_UNCHANGED = 0.01
 _TRIMMED = 0.2
 # Two processes differ by about this factor, which samples from one process cannot show.
 _BETWEEN_PROCESSES = 1.05
+_CHANGES = {"slower": Verdict.REGRESSED, "faster": Verdict.IMPROVED}
 
 
 def verdict_of_pairs(
@@ -24,15 +24,12 @@ def verdict_of_pairs(
 ) -> tuple[Verdict, Ratio]:
     """The two samples of a pair ran back to back, so background load affected both."""
     logs = np.log(np.divide(new, old))
-    limit = 1 + threshold
     # Only an alarm is corrected for the number of cases in the run.
     strict = _interval(logs, FALSE_ALARMS / (cases * len(CHECKPOINTS)))
-    if strict.low > limit:
-        return Verdict.REGRESSED, strict
-    if strict.high < 1 / limit:
-        return Verdict.IMPROVED, strict
+    if change := _CHANGES.get(strict.difference(threshold)):
+        return change, strict
     plain = _interval(logs, _ALPHA_FOR_UNCHANGED)
-    if plain.high < limit and (plain.low > 1 / limit or is_last):
+    if plain.difference(threshold) == "tie" or (is_last and is_no_slower(plain.high, threshold)):
         return Verdict.UNCHANGED, plain
     return Verdict.INCONCLUSIVE, strict
 
@@ -47,37 +44,19 @@ def verdict_of_stored(
     value = quickest(new) / quickest(old)
     scatter = math.hypot(*(math.log(np.quantile(s, 0.25) / min(s)) for s in (new, old)))
     margin = _BETWEEN_PROCESSES * math.exp(scatter)
-    ratio, limit = Ratio(value, value / margin, value * margin), 1 + threshold
-    if ratio.low > limit:
-        return Verdict.REGRESSED, ratio
-    if ratio.high < 1 / limit:
-        return Verdict.IMPROVED, ratio
-    return (Verdict.UNCHANGED if value <= limit else Verdict.INCONCLUSIVE), ratio
+    ratio = Ratio(value, value / margin, value * margin)
+    if change := _CHANGES.get(ratio.difference(threshold)):
+        return change, ratio
+    # The margin alone is as wide as the usual threshold, so only the value can be within it.
+    if is_no_slower(value, threshold):
+        return Verdict.UNCHANGED, ratio
+    return Verdict.INCONCLUSIVE, ratio
 
 
 def interval_of(samples: Sequence[float], others: Sequence[float] | None = None) -> Ratio:
     """The interval of a time, or of its ratio to `others`, sampled in the same rounds."""
-    return _interval(
-        np.log(np.divide(samples, 1.0 if others is None else others)), _ALPHA_FOR_UNCHANGED
-    )
-
-
-def median_interval(rounds: Sequence[float]) -> tuple[float, float] | None:
-    """The 95% interval of the median, for any distribution. None if there are too few rounds."""
-    from scipy import stats
-
-    low, high = stats.quantile_test(rounds).confidence_interval(0.95)
-    return None if math.isnan(low + high) else (float(low), float(high))
-
-
-def compare_ratio(ratio: Ratio, threshold: float) -> Difference:
-    """A tie needs evidence too: the whole interval must be within the threshold."""
-    limit = 1 + threshold
-    if ratio.low > 1 and ratio.value > limit:
-        return "slower"
-    if ratio.high < 1 and ratio.value < 1 / limit:
-        return "faster"
-    return "tie" if 1 / limit < ratio.low and ratio.high < limit else "undecided"
+    values = samples if others is None else np.divide(samples, others)
+    return _interval(np.log(values), _ALPHA_FOR_UNCHANGED)
 
 
 def pairs_needed(

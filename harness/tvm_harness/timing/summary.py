@@ -14,8 +14,9 @@ from tvm_harness.steps.failures import Stop
 from tvm_harness.steps.session import Session
 from tvm_harness.timing.conditions import effective_threshold, threshold_of
 from tvm_harness.timing.measuring import Measured
+from tvm_harness.timing.medians import median_interval
 from tvm_harness.timing.profiling import CALLS_VARY, layers_not_timed, summarise_graph
-from tvm_harness.timing.ratios import compare_ratio, interval_of, median_interval
+from tvm_harness.timing.ratios import interval_of
 from tvm_harness.timing.samplers import at_the_median
 from tvm_harness.timing.sampling import Rounds
 from tvm_harness.workers.log import Log
@@ -59,7 +60,7 @@ def _figures(measured: Measured) -> TimedBuild:
         processors=measured.fingerprint.processors,
         runs=len(runs),
         median_seconds=_median(rounds),
-        median_interval=median_interval(rounds.medians),
+        median_interval=median_interval(rounds.medians, 0.95),
         p90_seconds=quantiles[90] if len(runs) >= RUNS_FOR_P90 else None,
         p99_seconds=quantiles[99] if len(runs) >= RUNS_FOR_P99 else None,
         quantiles=quantiles,
@@ -98,7 +99,7 @@ def _standing(
         return "tie" if "tie" in others else "quickest", None
     threshold = effective_threshold(threshold_of(session, own.build.case), _median(fastest.rounds))
     ratio = interval_of(own.rounds.means, fastest.rounds.means)
-    difference = compare_ratio(ratio, threshold)
+    difference = ratio.difference(threshold)
     return "undecided" if difference == "faster" else difference, ratio
 
 

@@ -91,4 +91,4 @@ def _program(variation: Variation) -> str | None:
 
 
 def _is_change(ratio: Ratio) -> bool:
-    return not ratio.low <= 1 <= ratio.high
+    return ratio.difference(threshold=0) in ("slower", "faster")

@@ -18,7 +18,7 @@ from tvm_harness.store.output_folders import OutputFolder
 from tvm_harness.timing.comparison import BuildComparison, Confirmation
 from tvm_harness.timing.conditions import machine_for_timing
 from tvm_harness.timing.pairs import BuildPair, OldBuild
-from tvm_harness.timing.ratios import compare_ratio, interval_of
+from tvm_harness.timing.ratios import interval_of
 from tvm_harness.triage.bug_report import triage_folder, write_slowdown_report
 from tvm_harness.triage.findings import Findings
 from tvm_harness.triage.reduction import Reducer
@@ -167,7 +167,7 @@ def _slowdown_of(
     extra = interval_of(slow_samples).value * (1 - 1 / ratio.value)
     growths = (layer.after - layer.before for layer in whole.layers)
     needed = _KEPT_GROWTH * next(growths, whole.seconds * (1 - 1 / whole.ratio.value))
-    if compare_ratio(ratio, whole.threshold) != "slower" or extra < needed:
+    if ratio.difference(whole.threshold) != "slower" or extra < needed:
         return None
     if guilty is None:
         return ratio

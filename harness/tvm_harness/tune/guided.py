@@ -2,6 +2,7 @@
 
 import math
 import shutil
+import statistics
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from tvm_harness.compare.rules import TOLERANCES
 from tvm_harness.core.case import Case
 from tvm_harness.core.record import Record, key_of, to_json
 from tvm_harness.core.tuning_records import TuningTrial
@@ -20,17 +22,20 @@ from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
 from tvm_harness.steps.variations import Variation
 from tvm_harness.store import tuning_folders as store
+from tvm_harness.timing.medians import median_interval
 from tvm_harness.tune.tuning_run import Budget, TuningRun, failed_trial
 from tvm_harness.tune.whole_model import WholeModelCheck, check_whole_model
 from tvm_harness.wire import jobs
 from tvm_harness.wire.build_spec import BuildSpec, Linking
+from tvm_harness.wire.differences import difference_of
 from tvm_harness.wire.jobs import Changes, Task
 from tvm_harness.wire.words import some_of
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.threads import as_finished
 
-# A candidate must take at most this share of the best time, since a smaller gain may be noise.
-_WINNING_RATIO = 0.985
+# A candidate wins if it is faster by this threshold. At this confidence, six of its seven pairs
+# must show that. A false win costs little, because the whole model is timed afterwards.
+_LEAST_GAIN, _CONFIDENCE = 0.005, 0.85
 _CANDIDATES_PER_CORE, _MAX_NAMED = 3, 6
 # Time is kept for the last check: for its build, this many runs of the model, and these seconds.
 _TIMED_RUNS, _CHECK_SECONDS = 160, 10
@@ -193,29 +198,34 @@ class GuidedTuner(TuningRun):
         for number, entry in enumerate(entries):
             self._record_outcome(entry, stops[number] or self._measure(entry))
 
-    def _measure(self, entry: _Entry) -> float | Stop | None:
-        """Its seconds, or None if its outputs differ from those of the best schedule."""
-        if (best := self._best(entry.task)) is None:
-            return self._on_device(
-                lambda lease: lease.time_candidate(entry.library, entry.candidate.arguments)
-            )
+    def _measure(self, entry: _Entry) -> TuningTrial | Stop:
+        arguments = entry.candidate.arguments
+        trial = TuningTrial(entry.task.workload, entry.candidate.schedule)
+        best = self._best(entry.task)
+        if best is None:
+            seconds = self._on_device(lambda lease: lease.time_candidate(entry.library, arguments))
+            if isinstance(seconds, Stop):
+                return seconds
+            return replace(trial, seconds=seconds, has_won=True)
         leader = self._leaders[entry.task.workload]
-        job = jobs.CompareCandidates(entry.library, leader.library, entry.candidate.arguments)
-        ratio = self._on_device(lambda lease: lease.compare_candidates(job))
+        job = jobs.CompareCandidates(entry.library, leader.library, arguments, TOLERANCES)
+        ratios = self._on_device(lambda lease: lease.compare_candidates(job))
+        if isinstance(ratios, Stop):
+            return ratios
+        if ratios is None:
+            return replace(trial, cause="wrong outputs", message=f"with {entry.changes}")
+        low, high = median_interval(ratios, _CONFIDENCE) or (0, math.inf)
+        has_won = difference_of(low, high, _LEAST_GAIN) == "faster"
         # Scaling the best time keeps the records in order, although the machine's speed drifts.
-        return ratio * best if isinstance(ratio, float) else ratio
+        return replace(trial, seconds=statistics.median(ratios) * best, has_won=has_won)
 
-    def _record_outcome(self, entry: _Entry, seconds: float | Stop | None) -> None:
-        task, stop = entry.task, seconds if isinstance(seconds, Stop) else None
-        trial = TuningTrial(task.workload, entry.candidate.schedule)
-        if isinstance(seconds, Stop):
-            trial = failed_trial(task.workload, trial.schedule, seconds)
-        elif seconds is None:
-            trial = replace(trial, cause="wrong outputs", message=f"with {entry.changes}")
-        else:
-            has_won = seconds <= _WINNING_RATIO * (self._best(task) or math.inf)
-            trial = replace(trial, seconds=seconds, has_won=has_won)
-        self._record(task, replace(trial, choices=entry.changes), stop)
-        if trial.has_won:
+    def _record_outcome(self, entry: _Entry, outcome: TuningTrial | Stop) -> None:
+        task = entry.task
+        if isinstance(outcome, Stop):
+            trial = failed_trial(task.workload, entry.candidate.schedule, outcome)
+            self._record(task, replace(trial, choices=entry.changes), outcome)
+            return
+        self._record(task, replace(outcome, choices=entry.changes))
+        if outcome.has_won:
             self._leaders[task.workload] = entry
             self._exhausted.discard(task.workload)

@@ -16,7 +16,7 @@ from tvm_harness.timing.conditions import (
     onnxruntime_seconds,
     threshold_of,
 )
-from tvm_harness.timing.ratios import compare_ratio, interval_of
+from tvm_harness.timing.ratios import interval_of
 from tvm_harness.timing.rounds import time_side_by_side
 from tvm_harness.workers.log import Log
 
@@ -47,10 +47,11 @@ def check_whole_model(
     with machine_for_timing(session, case):
         theirs = onnxruntime_seconds(session, case, start.model, fingerprint, log)
     ratio = interval_of(*samples)
+    # One of the two must be kept even if the difference is undecided, so the estimate chooses.
     is_accepted = not has_changed or ratio.value <= 1
     seconds = interval_of(samples[0 if is_accepted else 1]).value
     text = f"The winners take {ratio} against {name}"
-    if compare_ratio(ratio, threshold_of(session, case)) == "undecided":
+    if ratio.difference(threshold_of(session, case)) == "undecided":
         text += ", which leaves the gain undecided"
     text += "." if is_accepted else ", so they were not stored."
     text = text if has_changed else f"The schedules are those of {name}."

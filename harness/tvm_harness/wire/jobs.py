@@ -588,12 +588,14 @@ class CommitSchedules(Job[None]):
 
 
 @dataclass(frozen=True)
-class CompareCandidates(Job[float | None]):
-    """The candidate's time divided by the best one's, or None if their outputs differ."""
+class CompareCandidates(Job[list[float] | None]):
+    """The candidate's time over the best one's, pair by pair. None if their outputs differ."""
 
     library: Path
     best_library: Path
     arguments: KernelArguments
+    # For each float type: how far two outputs may differ, as a share of their scale.
+    tolerances: dict[str, float]
 
 
 # Bug reports

@@ -11,9 +11,10 @@ import tvm
 from tvm_harness.in_tvm.runtime import remote, running
 from tvm_harness.in_tvm.tuning.kernels import arguments_at
 from tvm_harness.wire import jobs, tensors
+from tvm_harness.wire.tensors import Tensor
 
 _LONG_SECONDS = 0.03
-_PAIRS, _ROUNDING = 7, 1e-4
+_PAIRS = 7
 
 
 def time_kernels(job: jobs.TimeKernels) -> dict[str, float]:
@@ -34,7 +35,7 @@ def time_candidate(job: jobs.TimeCandidate) -> float:
     return _time_kernel(library, "main", job.arguments)
 
 
-def compare_candidates(job: jobs.CompareCandidates) -> float | None:
+def compare_candidates(job: jobs.CompareCandidates) -> list[float] | None:
     """Both are timed in turn, so that a change in the machine's load affects them alike."""
     libraries = [running.load_library(path) for path in (job.library, job.best_library)]
     remote.begin("run", None)
@@ -44,7 +45,7 @@ def compare_candidates(job: jobs.CompareCandidates) -> float | None:
         arguments = _arguments_for(job.arguments, random)
         library["main"](*arguments)
         results.append([each.numpy() for each in arguments if not isinstance(each, int)])
-    if not all(map(_are_alike, *results)):
+    if not all(map(partial(_are_alike, job.tolerances), *results)):
         return None
     evaluators = [
         each.time_evaluator("main", running.device, 1, 2, min_repeat_ms=1) for each in libraries
@@ -54,7 +55,7 @@ def compare_candidates(job: jobs.CompareCandidates) -> float | None:
         step = -1 if len(ratios) % 2 else 1
         new, old = [min(each(*arguments).results) for each in evaluators[::step]][::step]
         ratios.append(new / old)
-    return float(np.median(ratios))
+    return ratios
 
 
 def _arguments_for(
@@ -80,13 +81,14 @@ def _random_argument(dtype_name: str, shape: Sequence[int], safe_integer: int) -
     return np.asarray(random.integers(low, high, shape)).astype(dtype)
 
 
-def _are_alike(first: Any, second: Any) -> bool:
+def _are_alike(tolerances: dict[str, float], first: Tensor, second: Tensor) -> bool:
     """Two schedules may add in different orders, so their floats may differ by rounding."""
     if "float" not in first.dtype.name:
         return bool(np.array_equal(first, second))
-    first, second = first.astype(np.float32), second.astype(np.float32)
+    tolerance = tolerances.get(first.dtype.name, 0.0)
+    first, second = first.astype(np.float64), second.astype(np.float64)
     scale = np.abs(second[np.isfinite(second)]).max(initial=0)
-    return bool(np.allclose(first, second, rtol=0, atol=_ROUNDING * scale, equal_nan=True))
+    return bool(np.allclose(first, second, rtol=0, atol=tolerance * scale, equal_nan=True))
 
 
 def _time_kernel(library: Any, name: str, wanted: jobs.KernelArguments) -> float:

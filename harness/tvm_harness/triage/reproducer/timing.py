@@ -14,14 +14,16 @@ from tvm import relax
 
 from tvm_harness.in_tvm.runtime.threads import set_threads
 from tvm_harness.in_tvm.runtime.values import device_kind, to_tvm
+from tvm_harness.timing.medians import median_interval
 from tvm_harness.timing.pacing import paces_for
 from tvm_harness.triage.reproducer.checks import feeds_beside
 from tvm_harness.triage.reproducer.exit_codes import CANNOT_TELL, STILL_SLOWER
 from tvm_harness.wire.cores import keep_tvm_within_limits
+from tvm_harness.wire.differences import difference_of, is_no_slower
 
 _PAIR_COUNTS, _TIMING_SECONDS = (12, 24, 48, 96, 192, 384, 768), 60
-# The standard deviations of a sign test that give a wrong answer about once in a thousand.
-_CERTAINTY = 3.1
+# Each end of the interval is wrong about once in a thousand tries.
+_CONFIDENCE = 0.998
 
 
 def check_speed(
@@ -50,13 +52,15 @@ def check_speed(
                 seconds_of(side, paces[side].warm_up_runs)
                 seconds[side] = seconds_of(side, paces[side].runs)
             ratios.append(seconds[0] / seconds[1])
-        lead = sum(1 if ratio > limit else -1 for ratio in ratios) / math.sqrt(count)
-        if abs(lead) > _CERTAINTY or time.monotonic() > deadline:
+        low, high = median_interval(ratios, _CONFIDENCE) or (0, math.inf)
+        is_slower = difference_of(low, high, limit - 1) == "slower"
+        is_decided = is_slower or is_no_slower(high, limit - 1)
+        if is_decided or time.monotonic() > deadline:
             break
     median = sorted(ratios)[len(ratios) // 2]
     print(f"The slow pipeline takes {median:.2f} times as long; a slowdown is above {limit}.")
-    if abs(lead) <= _CERTAINTY:
+    if not is_decided:
         print("The times are too noisy, or too close to that limit, to tell.", file=sys.stderr)
         sys.exit(CANNOT_TELL)
-    if lead > 0:
+    if is_slower:
         sys.exit(STILL_SLOWER)

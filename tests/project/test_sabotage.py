@@ -182,13 +182,19 @@ def test_a_lack_of_evidence(project, scene, entry_point):
 
 
 @pytest.mark.parametrize("command", ["check", "assess", "bench"])
-def test_an_unknown_share_of_the_time_does_not_meet_the_least_tuned_share(project, command):
-    """The kernel after NonZero has sizes that depend on the data, so it is not tuned or timed."""
+@pytest.mark.parametrize(("least", "is_timed"), [(1, True), (0.01, False)])
+def test_an_untuned_or_unknown_share_of_the_time_does_not_meet_the_least_tuned_share(
+    project, monkeypatch, command, least, is_timed
+):
+    """The kernel after NonZero has sizes that depend on the data, so it is not tuned."""
     graph = """g (float[64,64] x) => (float[64,64] y, int64[2,?] z) <int64 k = {3}>
         { y = MatMul(x, x) n = NonZero(x) z = Mul(n, k) }"""
-    project.model("m", graph, "tuning.min-share = 0.01")
+    project.model("m", graph, f"tuning.min-share = {least}")
     project.settings("latency.budget = 0.05")
     assert "Not tuned, because" in project.cli("tune", "m", "--trials=1").stdout
+    if not is_timed:
+        monkeypatch.setattr("tvm_harness.devices.profiler.Profiler.profile", lambda _: None)
     done = project.cli(command, "m", "--opt-level=tuned", "--target=llvm")
     assert done.returncode == 1
-    assert "an unknown share of the run time" in done.stdout
+    assert "fell back: multiply" in done.stdout
+    assert ("of the run time" in done.stdout) == is_timed

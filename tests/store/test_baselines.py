@@ -6,14 +6,13 @@ from msgspec.structs import replace
 
 from tests.helpers import invented
 from tvm_harness.core.result import BuildInfo
-from tvm_harness.store.baselines import Baselines, kernels_file
+from tvm_harness.store.baselines import Baselines
 from tvm_harness.store.files import sha256_of
 
 
 def kept_library(results, content):
     library = results.parent / "library.so"
     library.write_text(content)
-    kernels_file(library).write_text("[]")
     Baselines(results).keep_build(library)
     return sha256_of(library)
 

@@ -25,7 +25,6 @@ from tvm_harness.timing.ratios import interval_of
 from tvm_harness.timing.rounds import time_side_by_side
 from tvm_harness.timing.samplers import CorrectBuild
 from tvm_harness.timing.sampling import RoundLimits
-from tvm_harness.timing.slowdowns import seconds_by_kernel
 from tvm_harness.timing.summary import summarise
 from tvm_harness.workers.log import Log
 
@@ -93,7 +92,7 @@ def time_levels(
         threads=build.threads,
         processors=build.processors,
         onnxruntime_seconds=their_seconds,
-        kernels=seconds_by_kernel(profile) if profile else {},
+        kernels=profile.seconds_by_kernel if profile else {},
         layers=tuple(sorted(build.layers, key=lambda layer: -layer.seconds)),
         advice=tuple(filter(None, advice)),
         warnings=tuple(filter(None, [measured[chosen].warning])),

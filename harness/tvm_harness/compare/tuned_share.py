@@ -23,11 +23,11 @@ class TunedCoverage(Record, frozen=True):
 def tuned_coverage(
     used: Mapping[str, bool], seconds: Mapping[str, float], least: float
 ) -> TunedCoverage:
-    """`seconds` lacks the kernels that could not be timed. Their share is unknown, not zero."""
+    """`seconds` has the kernels that a run called. It is empty if no run was timed."""
     total = sum(seconds.get(name, 0) for name in used)
-    is_known = total > 0 and seconds.keys() >= used.keys()
+    is_known = total > 0
     kernels = [
-        TunedKernel(name, has_record, seconds[name] / total if is_known else None)
+        TunedKernel(name, has_record, seconds.get(name, 0) / total if is_known else None)
         for name, has_record in used.items()
     ]
     kernels.sort(key=lambda kernel: -(kernel.share or 0))
@@ -36,9 +36,6 @@ def tuned_coverage(
     text = f"{sum(used.values())} of {len(used)} kernels used a tuning record"
     if is_known:
         text += f" ({share:.0%} of the run time)"
-    elif seconds and rest:
-        untimed = some_of([name for name in used if name not in seconds], _MAX_NAMED)
-        text += f" (an unknown share of the run time, since {untimed} cannot be timed alone)"
     if rest:
         text += f"; fell back: {', '.join(rest[:_MAX_NAMED])}"
         text += ", ..." if len(rest) > _MAX_NAMED else ""
@@ -52,12 +49,12 @@ def tuned_coverage(
 def unscheduled_share(
     names: Sequence[str], seconds: Mapping[str, float]
 ) -> tuple[float | None, str]:
-    """The share is unknown if one of these kernels could not be timed."""
+    """The share is unknown if `seconds` is empty."""
     if not names:
         return 0.0, "every kernel has a schedule, so 0% of the time is in unscheduled kernels"
     listed = some_of(sorted(names, key=lambda name: -seconds.get(name, 0)), _MAX_NAMED)
     count = plural(len(names), "unscheduled kernel")
-    if not all(seconds.get(name) for name in names):
+    if not any(seconds.values()):
         return None, f"an unknown share of the time is in {count}: {listed}"
-    share = sum(seconds[name] for name in names) / sum(seconds.values())
+    share = sum(seconds.get(name, 0) for name in names) / sum(seconds.values())
     return share, f"{share:.0%} of the time is in {count}: {listed}"

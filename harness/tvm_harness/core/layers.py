@@ -1,5 +1,6 @@
 """Where the time of a run goes, in the terms of the ONNX model."""
 
+from collections import defaultdict
 from enum import StrEnum
 
 from tvm_harness.core.graph import Graph
@@ -20,6 +21,14 @@ class Profile(Record, frozen=True):
     seconds: list[float]
     # The time between the calls: allocations, checks of shapes, and the virtual machine itself.
     overhead: float = 0.0
+
+    @property
+    def seconds_by_kernel(self) -> dict[str, float]:
+        """Slowest first."""
+        totals = defaultdict[str, float](float)
+        for call, seconds in zip(self.calls, self.seconds, strict=True):
+            totals[call.name] += seconds
+        return dict(sorted(totals.items(), key=lambda pair: -pair[1]))
 
     def within(self, whole: float) -> "Profile":
         """The instrument adds to the time between calls, which matters for a tiny model."""

@@ -99,17 +99,14 @@ class Lease:
     def wait_until_idle(self) -> None:
         self._worker.call(jobs.WaitUntilIdle(self._probe()))
 
-    def list_calls(self, name: str, inputs: Path) -> list[KernelCall]:
-        return self._worker.call(jobs.ListCalls(name, inputs, self._probe()))
+    def list_calls(self, name: str, inputs: Path, with_values: bool) -> list[KernelCall]:
+        return self._worker.call(jobs.ListCalls(name, inputs, with_values, self._probe()))
 
     def time_calls(self, name: str, runs: int) -> list[CallTimes]:
         return self._worker.call(jobs.TimeCalls(name, runs, self._probe()))
 
     def measure_peaks(self) -> jobs.Peaks | None:
         return self._worker.call(jobs.MeasurePeaks(self._probe()))
-
-    def time_kernels(self, name: str, listing: Path, dims: dict[str, int]) -> dict[str, float]:
-        return self._worker.call(jobs.TimeKernels(name, listing, dims, self._remote_probe))
 
     def time_candidate(self, library: Path, arguments: jobs.KernelArguments) -> float:
         return self._worker.call(jobs.TimeCandidate(library, arguments))

@@ -66,7 +66,6 @@ HANDLERS = (
     jobs.TimeCalls.handled_by(stopwatch.time_calls),
     jobs.MeasurePeaks.handled_by(stopwatch.measure_peaks),
     jobs.WritePeakKernel.handled_by(peak_kernel.write_peak_kernel),
-    jobs.TimeKernels.handled_by(time_evaluator.time_kernels),
     jobs.ListQueues.handled_by(remote.list_queues),
     jobs.AskForBoard.handled_by(remote.ask_for_board),
     jobs.Connect.handled_by(remote.connect),

@@ -32,7 +32,7 @@ def describe_type(ty: Any, dims: dict[str, int]) -> InferredType:
         dtype = str(ty.dtype) if ty.dtype is not None else None
         shape: tuple[int | None, ...] | None = None if ty.ndim < 0 else (None,) * ty.ndim
         if (values := getattr(ty.shape, "values", None)) is not None:
-            shape = tuple(size_at(describe_size(value), dims) for value in values)
+            shape = tuple(size_at(value, dims) for value in values)
         return InferredType(shape, dtype or None, is_shapeless=values is None)
     # The importer represents small integer tensors as shapes and scalars, so their rank is
     # meaningless.
@@ -47,26 +47,23 @@ def leaves(ty: Any) -> list[Any]:
     return [ty]
 
 
-def describe_size(expr: Any) -> Any:
-    """As JSON: a number, a symbol's name, or a list of an operation and its operands."""
-    kind = type(expr).__name__
-    if kind == "IntImm":
-        return int(expr.value)
-    if kind.endswith("Var"):
-        return str(expr.name)
-    if kind == "Cast":
-        return describe_size(expr.value)
-    if kind == "Select":
-        return [kind, *map(describe_size, (expr.condition, expr.true_value, expr.false_value))]
-    return [kind, describe_size(expr.a), describe_size(expr.b)] if kind in _BINARY else None
-
-
 def size_at(size: Any, dims: dict[str, int]) -> int | None:
-    if not isinstance(size, list):
-        return dims.get(size) if isinstance(size, str) else size
-    kind, (a, b, *rest) = size[0], (size_at(operand, dims) for operand in size[1:])
+    """The value of a size, if `dims` has all its symbols."""
+    kind = type(size).__name__
+    if kind == "IntImm":
+        return int(size.value)
+    if kind.endswith("Var"):
+        return dims.get(str(size.name))
+    if kind == "Cast":
+        return size_at(size.value, dims)
     if kind == "Select":
-        return None if a is None else b if a else rest[0]
+        condition = size_at(size.condition, dims)
+        if condition is None:
+            return None
+        return size_at(size.true_value if condition else size.false_value, dims)
+    if kind not in _BINARY:
+        return None
+    a, b = size_at(size.a, dims), size_at(size.b, dims)
     if a is None or b is None or (b == 0 and kind in ("FloorDiv", "FloorMod", "Div")):
         return None
     return int(_BINARY[kind](a, b))

@@ -9,14 +9,15 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from tvm_harness.core.case import Case
+from tvm_harness.core.layers import Profile
 from tvm_harness.core.record import Record
 from tvm_harness.devices.lease import Lease, LeaseRequest
+from tvm_harness.devices.profiler import Profiler
 from tvm_harness.steps.build import Build
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
 from tvm_harness.steps.tooling import check_runs_here
-from tvm_harness.store.baselines import kernels_file
 from tvm_harness.wire.runs import ModelRun, each_run
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.worker import LazyWorker
@@ -24,6 +25,8 @@ from tvm_harness.workers.worker import LazyWorker
 T = TypeVar("T")
 # A build worker that uses no more memory than this is reused to run the model.
 _SMALL_WORKER_BYTES = 250 * 2**20
+# The median of these is not affected by one interruption.
+_PROFILED_RUNS = 3
 
 
 def request_for(
@@ -110,15 +113,11 @@ def execute_all(
 @step
 def time_kernels(
     session: Session, case: Case, model: PreparedModel, library: Path, log: Log
-) -> dict[str, float]:
-    """The seconds that each kernel takes in one run. Kernels are timed alone, on dummy values."""
-
-    def work(lease: Lease) -> dict[str, float]:
+) -> Profile | None:
+    def work(lease: Lease) -> Profile | None:
         lease.load("model", library)
-        return lease.time_kernels("model", kernels_file(library), model.dims)
+        profiler = Profiler(lease, "model", model.input_sets[0].inputs, with_values=False)
+        profiler.add_runs(_PROFILED_RUNS)
+        return profiler.profile()
 
     return on_device(session, case, log, work)
-
-
-def kernels_not_timed(why: str) -> str:
-    return f"the kernels could not be timed one by one: {why[:120]}"

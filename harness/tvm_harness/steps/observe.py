@@ -6,10 +6,12 @@ from msgspec.structs import replace
 
 from tvm_harness.compare.tuned_share import TunedCoverage, tuned_coverage, unscheduled_share
 from tvm_harness.core.case import Case
+from tvm_harness.core.layers import Profile
 from tvm_harness.core.result import Failure, Outcome
+from tvm_harness.devices.profiler import CALLS_VARY
 from tvm_harness.steps.build import Build, build, building_worker, explain
 from tvm_harness.steps.compare import compare
-from tvm_harness.steps.execute import execute, kernels_not_timed, time_kernels
+from tvm_harness.steps.execute import execute, time_kernels
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.prepare import PreparedModel, prepare
@@ -64,13 +66,15 @@ def _with_schedules(
     session: Session, case: Case, seen: Observation, model: PreparedModel, built: Build, log: Log
 ) -> Observation:
     """A kernel with no schedule or no tuning record is silently slow, so report their share."""
-    info, seconds = built.info, dict[str, float]()
+    info = built.info
+    seconds = dict[str, float]()
     if seen.comparisons and (info.tuned or info.unscheduled):
-        timed = time_kernels(session, case, model, built.library, log)
-        if isinstance(timed, Stop):
-            seen = seen.with_remarks([kernels_not_timed(timed.failure.message)])
+        profile = time_kernels(session, case, model, built.library, log)
+        if isinstance(profile, Profile):
+            seconds = profile.seconds_by_kernel
         else:
-            seconds = timed
+            why = profile.failure.message if profile else CALLS_VARY
+            seen = seen.with_remarks([f"the kernels could not be timed one by one: {why[:120]}"])
     if info.unscheduled is not None:
         share, text = unscheduled_share(info.unscheduled, seconds)
         is_large = share is not None and share >= _LARGE_SHARE

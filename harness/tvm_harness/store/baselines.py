@@ -72,9 +72,7 @@ class Baselines:
         files.write_file(self.path(*place), "{\n" + ",\n".join(lines) + "\n}\n")
 
     def keep_build(self, library: Path) -> None:
-        """Store the library, and the list of its kernels."""
         kept = files.ignored_folder(self._builds) / f"{files.file_digest(library)}.so"
-        files.copy_file(kernels_file(library), kernels_file(kept))
         files.copy_file(library, kept)
 
     def take_from(self, other: "Baselines", run: Run) -> int:
@@ -114,8 +112,3 @@ class Baselines:
                 and path.stat().st_mtime < time.time() - _UNUSED_SECONDS
             ):
                 path.unlink(missing_ok=True)
-                kernels_file(path).unlink(missing_ok=True)
-
-
-def kernels_file(library: Path) -> Path:
-    return library.with_suffix(".kernels.json")

@@ -12,10 +12,10 @@ from tvm_harness.core.case import Case
 from tvm_harness.core.layers import Profile
 from tvm_harness.core.record import Record
 from tvm_harness.devices.lease import Lease
+from tvm_harness.devices.profiler import Profiler
 from tvm_harness.steps.build import Build
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.timing.pacing import Pace
-from tvm_harness.timing.profiling import Profiler
 from tvm_harness.timing.sampling import Rounds
 from tvm_harness.timing.timers import MachineLoad, Timer
 from tvm_harness.wire.jobs import Peaks

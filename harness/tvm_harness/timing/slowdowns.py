@@ -2,7 +2,6 @@
 
 import random
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
@@ -10,16 +9,15 @@ from msgspec.structs import replace
 from tvm_harness.core.layers import Profile
 from tvm_harness.core.measurement import KernelChange, Measurement
 from tvm_harness.devices.lease import Lease
+from tvm_harness.devices.profiler import CALLS_VARY, Profiler
 from tvm_harness.layers.grouping import grown_layers
 from tvm_harness.steps.execute import on_device
 from tvm_harness.steps.failures import Stop, step
-from tvm_harness.timing.pairs import BuildPair
-from tvm_harness.timing.profiling import (
-    CALLS_VARY,
-    Profiler,
+from tvm_harness.timing.layers import (
     layers_not_timed,
     summarise_graph,
 )
+from tvm_harness.timing.pairs import BuildPair
 
 _SECONDS, _MIN_RUNS, _MAX_RUNS = 1.0, 3, 60
 _MAX_KERNELS = _MAX_LAYERS = 5
@@ -66,16 +64,8 @@ def _profile_in_turns(profilers: Sequence[Profiler]) -> list[Profile | None]:
 
 
 def _grown_kernels(old: Profile, new: Profile) -> tuple[KernelChange, ...]:
-    before, after = seconds_by_kernel(old), seconds_by_kernel(new)
+    before, after = old.seconds_by_kernel, new.seconds_by_kernel
     growth = {name: seconds - before.get(name, 0) for name, seconds in after.items()}
     worth = 0.02 * sum(gain for gain in growth.values() if gain > 0)
     names = sorted((n for n in growth if growth[n] > worth), key=lambda name: -growth[name])
     return tuple(KernelChange(n, before.get(n), after[n]) for n in names[:_MAX_KERNELS])
-
-
-def seconds_by_kernel(profile: Profile) -> dict[str, float]:
-    """Slowest first."""
-    totals = defaultdict[str, float](float)
-    for call, seconds in zip(profile.calls, profile.seconds, strict=True):
-        totals[call.name] += seconds
-    return dict(sorted(totals.items(), key=lambda pair: -pair[1]))

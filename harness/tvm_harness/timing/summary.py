@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from tvm_harness.core.benchmark import Benchmark, Standing, TimedBuild
 from tvm_harness.core.layers import Layer, Profile
 from tvm_harness.core.measurement import Ratio
+from tvm_harness.devices.profiler import CALLS_VARY
 from tvm_harness.layers.grouping import layers_of
 from tvm_harness.steps.failures import Stop
 from tvm_harness.steps.session import Session
 from tvm_harness.timing.conditions import effective_threshold, threshold_of
+from tvm_harness.timing.layers import layers_not_timed, summarise_graph
 from tvm_harness.timing.measuring import Measured
 from tvm_harness.timing.medians import median_interval
-from tvm_harness.timing.profiling import CALLS_VARY, layers_not_timed, summarise_graph
 from tvm_harness.timing.ratios import interval_of
 from tvm_harness.timing.samplers import at_the_median
 from tvm_harness.timing.sampling import Rounds

@@ -379,6 +379,8 @@ class ListCalls(Job[list[KernelCall]]):
 
     name: str
     inputs: Path
+    # Whether to summarise the tensors of each call.
+    with_values: bool
     probe: Path
 
 
@@ -409,16 +411,6 @@ class WritePeakKernel(Job[None]):
     elements: int
     multiply_adds: int
     file: Path
-
-
-@dataclass(frozen=True)
-class TimeKernels(Job[dict[str, float]]):
-    """The total seconds of each kernel for which dummy arguments can be created."""
-
-    name: str
-    listing: Path
-    dims: dict[str, int]
-    probe: Path | None
 
 
 # RPC

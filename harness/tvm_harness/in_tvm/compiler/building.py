@@ -1,6 +1,5 @@
 """Lowers a model at a level, and exports it as a library."""
 
-import json
 import mmap
 import re
 import resource
@@ -15,13 +14,12 @@ import tvm_ffi
 from tvm_harness.in_tvm.backends import device_code
 from tvm_harness.in_tvm.compiler import exporting
 from tvm_harness.in_tvm.compiler.broadcasts import explaining
-from tvm_harness.in_tvm.compiler.database import scheduled_kernels
 from tvm_harness.in_tvm.compiler.fingerprints import fingerprint_of
 from tvm_harness.in_tvm.compiler.importing import import_model
+from tvm_harness.in_tvm.compiler.kernel_calls import called_kernels, scheduled_kernels
 from tvm_harness.in_tvm.compiler.pipeline import generate, lower, optimise
 from tvm_harness.in_tvm.compiler.tracing import Trace
 from tvm_harness.in_tvm.runtime.threads import may_use_threads
-from tvm_harness.in_tvm.tuning.kernels import list_kernels
 from tvm_harness.wire import jobs
 from tvm_harness.wire.build_spec import APPLY_DATABASE, SCHEDULE_KERNELS, BoundModel, Offloaded
 from tvm_harness.wire.serving import announce
@@ -38,7 +36,6 @@ class _Imported:
 class _LoweredModule:
     module: Any
     target: Any
-    kernels: dict[str, Any]
     trace: Trace
 
 
@@ -68,35 +65,37 @@ def module_of(model: BoundModel) -> Any:
 
 def lower_model(job: jobs.Lower) -> jobs.Lowered:
     global _lowered
-    build_spec, started = (
-        job.build_spec,
-        time.perf_counter() - (_imported.seconds if _imported else 0),
-    )
-    target, kernels = tvm.target.Target(build_spec.target), dict[str, Any]()
-    tuned, scheduled = dict[str, bool](), set[str]()
+    started = time.perf_counter()
+    pipeline = job.build_spec.pipeline
+    target = tvm.target.Target(job.build_spec.target)
+    # For each kernel: whether it has a schedule, and whether it used a tuning record.
+    is_scheduled = dict[str, bool]()
+    tuned = dict[str, bool]()
 
     def observe(name: str, before: Any, after: Any) -> None:
         if name == "CallTIRRewrite":
-            kernels.update(list_kernels(before))
-            scheduled.update(scheduled_kernels(before))
+            scheduled = scheduled_kernels(before)
+            is_scheduled.update({kernel: kernel in scheduled for kernel in called_kernels(before)})
         elif name == APPLY_DATABASE:
             old, new = scheduled_kernels(before), scheduled_kernels(after)
-            tuned.update({name: name in new for name in list_kernels(after) if name not in old})
+            tuned.update({each: each in new for each in called_kernels(after) if each not in old})
 
     def optimised() -> tuple[Any, Trace]:
         trace = Trace(announce, observe)
-        return optimise(module_of(build_spec.model), build_spec.pipeline, target, trace), trace
+        return optimise(module_of(job.build_spec.model), pipeline, target, trace), trace
 
     module, trace = explaining(optimised)
-    module = lower(module, build_spec.pipeline, target, trace)
-    _lowered = _LoweredModule(module, target, kernels, trace)
+    module = lower(module, pipeline, target, trace)
+    _lowered = _LoweredModule(module, target, trace)
     unscheduled = None
-    if target.kind.name == "llvm" and SCHEDULE_KERNELS in (
-        c.name for c in build_spec.pipeline.passes
+    if target.kind.name == "llvm" and any(
+        call.name == SCHEDULE_KERNELS for call in pipeline.passes
     ):
-        unscheduled = tuple(name for name in kernels if name not in scheduled)
-        tuned = {name: used for name, used in tuned.items() if name in kernels}
+        unscheduled = tuple(name for name, has_one in is_scheduled.items() if not has_one)
+        tuned = {name: used for name, used in tuned.items() if name in is_scheduled}
     seconds = time.perf_counter() - started
+    if _imported is not None:
+        seconds += _imported.seconds
     program = hash_of(module, trace.offloaded or ())
     return jobs.Lowered(program, trace.changed_by, tuned, seconds, unscheduled, trace.offloaded)
 
@@ -109,11 +108,11 @@ def fingerprint(job: jobs.Fingerprint) -> str:
 
 def export_model(job: jobs.Export) -> jobs.Exported:
     assert _lowered is not None
-    started, module, target = time.perf_counter(), _lowered.module, _lowered.target
+    started = time.perf_counter()
+    module, target = _lowered.module, _lowered.target
     if job.linking.nvcc:
         device_code.compile_with(job.linking.nvcc, target)
     executable = generate(module, target, _lowered.trace)
-    job.library.with_suffix(".kernels.json").write_text(json.dumps(_lowered.kernels))
     exporting.export(executable, target, job.library, job.linking, job.weight_bytes)
     kernels = {var.name_hint for var, function in module.functions.items() if _is_kernel(function)}
     called = re.findall(r"^\s+call\s+(\S+)", executable.as_text(), re.MULTILINE)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import tvm
 from tvm import relax
 
+from tvm_harness.in_tvm.compiler.kernel_calls import scheduled_kernels
 from tvm_harness.in_tvm.fast.barriers import with_barriers
 from tvm_harness.wire.build_spec import IS_SCHEDULED
 from tvm_harness.wire.worker_errors import Cause, JobError
@@ -169,14 +170,6 @@ def _target_identity(target: dict[str, Any]) -> str:
     # `native` turns off the features that a CPU hides. A schedule is valid without them too.
     added = sorted(name for name in target.get("mattr", []) if not name.startswith("-"))
     return " ".join(str(part) for part in (*parts, *added) if part)
-
-
-def scheduled_kernels(module: Any) -> set[str]:
-    return {
-        var.name_hint
-        for var, function in module.functions.items()
-        if isinstance(function, tvm.tirx.PrimFunc) and IS_SCHEDULED in function.attrs
-    }
 
 
 def _stale(folder: str, cause: str) -> JobError:

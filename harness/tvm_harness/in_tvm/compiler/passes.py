@@ -11,6 +11,7 @@ import tvm
 from tvm import relax
 
 from tvm_harness.in_tvm.compiler.database import apply_database
+from tvm_harness.in_tvm.compiler.kernel_calls import calls_of
 from tvm_harness.in_tvm.compiler.tracing import Trace
 from tvm_harness.wire.build_spec import APPLY_DATABASE, SCHEDULE_KERNELS, PassCall, Pipeline
 from tvm_harness.wire.words import nearest
@@ -25,7 +26,7 @@ REGISTERED_PASSES: dict[str, Callable[[Any, Any], Any]] = {}
 def apply_pass(module: Any, call: PassCall, pipeline: Pipeline, target: Any, trace: Trace) -> Any:
     if call.cpu_only and target.kind.name != "llvm":
         return module
-    if call.only_with and not _calls_operator(module, call.only_with):
+    if call.only_with and not calls_of(module, call.only_with):
         return module
     if ":" in call.name:
         return _apply_function(module, call, pipeline, target, trace)
@@ -95,16 +96,3 @@ def _apply_function(
     # Any change after its last pass is attributed to the function itself.
     trace.finished(call.name, trace.latest, result)
     return result
-
-
-def _calls_operator(module: Any, operator: str) -> bool:
-    wanted, found = tvm.ir.Op.get(operator), []
-
-    def visit(expr: Any) -> None:
-        if isinstance(expr, relax.Call) and expr.op.same_as(wanted):
-            found.append(expr)
-
-    for function in module.functions.values():
-        if isinstance(function, relax.Function):
-            relax.analysis.post_order_visit(function, visit)
-    return bool(found)

@@ -11,7 +11,7 @@ from tvm.relax.frontend.onnx import onnx_frontend
 
 from tvm_harness.in_tvm.compiler.importing import import_model
 from tvm_harness.in_tvm.private_parts import require_function
-from tvm_harness.in_tvm.relax_types import describe_size, describe_type
+from tvm_harness.in_tvm.relax_types import describe_type, size_at
 from tvm_harness.wire import jobs, tensors
 from tvm_harness.wire.serving import announce
 from tvm_harness.wire.worker_errors import Position, WorkerError
@@ -48,7 +48,7 @@ def survey_import(job: jobs.SurveyImport) -> jobs.Survey:
             )
             # As in a broadcast, from the last axis on.
             for axis in range(-min(len(real), len(sizes), len(known)), 0):
-                if sizes[axis] == real[axis] and not isinstance(describe_size(known[axis]), int):
+                if sizes[axis] == real[axis] and size_at(known[axis], {}) is None:
                     shape[axis] = known[axis]
         if name in constants and all(isinstance(size, int) for size in shape):
             return relax.const(constants[name])

@@ -40,7 +40,7 @@ def list_calls(job: jobs.ListCalls) -> list[KernelCall]:
     probe["attach_instrument"](machine.module, probe)
     _profiled[job.name] = _bound(machine, job.inputs)
     calls = []
-    for name, _, output_count, *texts in _profile(job.name, job.probe, has_values=True)[:-1]:
+    for name, _, output_count, *texts in _profile(job.name, job.probe, job.with_values)[:-1]:
         summaries = tuple(map(_summary_of, texts))
         outputs = max(int(output_count), 1)
         calls.append(KernelCall(name, summaries[:-outputs], summaries[-outputs:]))

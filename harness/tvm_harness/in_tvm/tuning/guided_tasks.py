@@ -9,6 +9,7 @@ from tvm.s_tir import meta_schedule
 
 from tvm_harness.in_tvm.compiler.building import hash_of, module_of
 from tvm_harness.in_tvm.compiler.database import open_database
+from tvm_harness.in_tvm.compiler.kernel_calls import called_kernels
 from tvm_harness.in_tvm.compiler.pipeline import optimise
 from tvm_harness.in_tvm.compiler.tracing import Trace
 from tvm_harness.in_tvm.fast.activations import vectorize_activations
@@ -16,7 +17,7 @@ from tvm_harness.in_tvm.fast.blocks import Choices
 from tvm_harness.in_tvm.fast.neighbours import changes_to_try
 from tvm_harness.in_tvm.fast.registers import vector_unit_of
 from tvm_harness.in_tvm.fast.schedules import schedule_kernel
-from tvm_harness.in_tvm.tuning.kernels import arguments_at, list_kernels
+from tvm_harness.in_tvm.tuning.kernels import arguments_at
 from tvm_harness.wire import jobs
 from tvm_harness.wire.serving import announce
 from tvm_harness.wire.worker_errors import Position
@@ -41,17 +42,17 @@ def open_guided_tuner(job: jobs.OpenGuidedTuner) -> jobs.GuidedTasks:
     open_database(job.folder)
     module = optimise(module_of(spec.model), spec.pipeline, target, Trace(announce))
     announce(Position("tune"))
-    listed = list_kernels(module)
+    calls = called_kernels(module)
     for task in meta_schedule.relax_integration.extract_tasks(module, target):
         name = str(task.task_name)
-        if (arguments := arguments_at(listed[name], job.dims)) is None:
+        if (arguments := arguments_at(calls[name], module[name], job.dims)) is None:
             found.untimed.append(name)
             continue
         kernel = _Kernel(task.dispatched[0], target, arguments)
         if kernel.schedule({}) is None:
             continue
         workload = hash_of(kernel.module)
-        if arguments_at(listed[name], {}) is None:
+        if arguments_at(calls[name], module[name], {}) is None:
             # A symbolic kernel's trials hold only at the sizes at which they were timed.
             workload += f"-{zlib.crc32(repr(arguments.shapes).encode()):08x}"
         _kernels[workload] = kernel

@@ -1,6 +1,5 @@
-"""Times single kernels with TVM's evaluator, which runs on the device and synchronises it."""
+"""Times tuning candidates with TVM's evaluator, which runs on the device and synchronises it."""
 
-import json
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -9,7 +8,6 @@ import numpy as np
 import tvm
 
 from tvm_harness.in_tvm.runtime import remote, running
-from tvm_harness.in_tvm.tuning.kernels import arguments_at
 from tvm_harness.wire import jobs, tensors
 from tvm_harness.wire.tensors import Tensor
 
@@ -17,22 +15,24 @@ _LONG_SECONDS = 0.03
 _PAIRS = 7
 
 
-def time_kernels(job: jobs.TimeKernels) -> dict[str, float]:
-    seconds, library = {}, running.libraries[job.name]
-    if job.probe is None:
-        library = library.imports[0]
-    else:
-        imports = running.load_probe(job.probe)["imports"](library)
-        library = remote.session.get_function("ffi.ArrayGetItem")(imports, 0)
-    for kernel, listed in json.loads(job.listing.read_text()).items():
-        if (arguments := arguments_at(listed, job.dims)) is not None:
-            seconds[kernel] = listed["calls"] * _time_kernel(library, kernel, arguments)
-    return seconds
-
-
 def time_candidate(job: jobs.TimeCandidate) -> float:
     library = running.load_library(job.library)
-    return _time_kernel(library, "main", job.arguments)
+    remote.begin("run", None)
+
+    def uniform(dtype_name: str, shape: Sequence[int]) -> Tensor:
+        # 0.5 is safe to divide by, and is not slow to compute with.
+        value = 0.5 if "float" in dtype_name else _safe_integer(job.arguments)
+        return np.full(shape, value, tensors.dtype_named(dtype_name))
+
+    arguments = _arguments_for(job.arguments, uniform)
+
+    def best_of(count: int) -> float:
+        evaluator = library.time_evaluator("main", running.device, 1, count, min_repeat_ms=1)
+        return float(min(evaluator(*arguments).results))
+
+    # One interruption can multiply a short time, but hardly affects a long one.
+    seconds = best_of(1)
+    return seconds if seconds > _LONG_SECONDS else min(seconds, best_of(6))
 
 
 def compare_candidates(job: jobs.CompareCandidates) -> list[float] | None:
@@ -89,22 +89,3 @@ def _are_alike(tolerances: dict[str, float], first: Tensor, second: Tensor) -> b
     first, second = first.astype(np.float64), second.astype(np.float64)
     scale = np.abs(second[np.isfinite(second)]).max(initial=0)
     return bool(np.allclose(first, second, rtol=0, atol=tolerance * scale, equal_nan=True))
-
-
-def _time_kernel(library: Any, name: str, wanted: jobs.KernelArguments) -> float:
-    remote.begin("run", None)
-
-    def uniform(dtype_name: str, shape: Sequence[int]) -> Any:
-        # 0.5 is safe to divide by, and is not slow to compute with.
-        value = 0.5 if "float" in dtype_name else _safe_integer(wanted)
-        return np.full(shape, value, tensors.dtype_named(dtype_name))
-
-    arguments = _arguments_for(wanted, uniform)
-
-    def best_of(count: int) -> float:
-        evaluator = library.time_evaluator(name, running.device, 1, count, min_repeat_ms=1)
-        return float(min(evaluator(*arguments).results))
-
-    # One interruption can multiply a short time, but hardly affects a long one.
-    seconds = best_of(1)
-    return seconds if seconds > _LONG_SECONDS else min(seconds, best_of(6))

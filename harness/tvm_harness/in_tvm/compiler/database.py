@@ -13,7 +13,7 @@ import tvm
 from tvm import relax
 
 from tvm_harness.in_tvm.compiler.kernel_calls import scheduled_kernels
-from tvm_harness.in_tvm.fast.barriers import with_barriers
+from tvm_harness.in_tvm.fast.cpu.barriers import with_barriers
 from tvm_harness.wire.build_spec import IS_SCHEDULED
 from tvm_harness.wire.worker_errors import Cause, JobError
 

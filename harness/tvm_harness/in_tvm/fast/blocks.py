@@ -9,7 +9,7 @@ import tvm_ffi
 from tvm import tirx
 
 from tvm_harness.in_tvm.fast.calls import static_size
-from tvm_harness.in_tvm.fast.registers import MIN_LANES
+from tvm_harness.in_tvm.fast.cpu.registers import MIN_LANES
 
 # What a symbolic size is taken to be, when the work of a loop is estimated.
 TYPICAL_SIZE = 64

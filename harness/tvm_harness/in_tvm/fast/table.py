@@ -4,14 +4,14 @@ from functools import partial
 from typing import Any
 
 from tvm_harness.in_tvm.compiler.passes import REGISTERED_PASSES
-from tvm_harness.in_tvm.fast.activations import vectorize_activations
 from tvm_harness.in_tvm.fast.calls import rewrite_calls
 from tvm_harness.in_tvm.fast.conv_transpose import conv_transpose_to_conv
-from tvm_harness.in_tvm.fast.packed_conv import packed_conv
-from tvm_harness.in_tvm.fast.packed_matmul import packed_matmul
-from tvm_harness.in_tvm.fast.registers import vector_unit_of
+from tvm_harness.in_tvm.fast.cpu.activations import vectorize_activations
+from tvm_harness.in_tvm.fast.cpu.packed_conv import packed_conv
+from tvm_harness.in_tvm.fast.cpu.packed_matmul import packed_matmul
+from tvm_harness.in_tvm.fast.cpu.registers import vector_unit_of
+from tvm_harness.in_tvm.fast.cpu.schedules import schedule_kernels
 from tvm_harness.in_tvm.fast.rewrites import activations_to_min_max, put_constants_second
-from tvm_harness.in_tvm.fast.schedules import schedule_kernels
 from tvm_harness.wire.build_spec import OWN_PASSES
 
 

@@ -12,11 +12,11 @@ from tvm_harness.in_tvm.compiler.database import open_database
 from tvm_harness.in_tvm.compiler.kernel_calls import called_kernels
 from tvm_harness.in_tvm.compiler.pipeline import optimise
 from tvm_harness.in_tvm.compiler.tracing import Trace
-from tvm_harness.in_tvm.fast.activations import vectorize_activations
 from tvm_harness.in_tvm.fast.blocks import Choices
-from tvm_harness.in_tvm.fast.neighbours import changes_to_try
-from tvm_harness.in_tvm.fast.registers import vector_unit_of
-from tvm_harness.in_tvm.fast.schedules import schedule_kernel
+from tvm_harness.in_tvm.fast.cpu.activations import vectorize_activations
+from tvm_harness.in_tvm.fast.cpu.neighbours import changes_to_try
+from tvm_harness.in_tvm.fast.cpu.registers import vector_unit_of
+from tvm_harness.in_tvm.fast.cpu.schedules import schedule_kernel
 from tvm_harness.in_tvm.tuning.kernels import arguments_at
 from tvm_harness.wire import jobs
 from tvm_harness.wire.serving import announce

@@ -10,10 +10,10 @@ from tvm_harness.in_tvm.fast.calls import (
     static_size,
     static_sizes,
 )
-from tvm_harness.in_tvm.fast.registers import (
+from tvm_harness.in_tvm.fast.cpu.registers import (
     VectorUnit,
 )
-from tvm_harness.in_tvm.fast.tiled_sums import (
+from tvm_harness.in_tvm.fast.cpu.tiled_sums import (
     FUSABLE,
     STAGED,
     choose_tiling,

@@ -17,9 +17,9 @@ from tvm_harness.in_tvm.fast.blocks import (
     vectorize_loop,
     work_of,
 )
-from tvm_harness.in_tvm.fast.integers import pair_intrinsic
-from tvm_harness.in_tvm.fast.registers import VectorUnit
-from tvm_harness.in_tvm.fast.tiled_sums import TILING, Tiling
+from tvm_harness.in_tvm.fast.cpu.integers import pair_intrinsic
+from tvm_harness.in_tvm.fast.cpu.registers import VectorUnit
+from tvm_harness.in_tvm.fast.cpu.tiled_sums import TILING, Tiling
 
 # Weights of this size stay in the second-level cache of any current core, beside their inputs.
 _CACHED_WEIGHT_BYTES = 192 * 1024

@@ -16,7 +16,7 @@ from tvm_harness.in_tvm.fast.calls import (
     flat_index,
     static_size,
 )
-from tvm_harness.in_tvm.fast.registers import (
+from tvm_harness.in_tvm.fast.cpu.registers import (
     MAX_TILE_ROWS,
     MIN_LANES,
     VectorUnit,

@@ -14,7 +14,7 @@ import tvm_ffi
 from tvm import tirx
 
 from tvm_harness.in_tvm.fast.blocks import LOAD, buffer_of, is_reduction
-from tvm_harness.in_tvm.fast.tiled_sums import STAGED
+from tvm_harness.in_tvm.fast.cpu.tiled_sums import STAGED
 
 BARRIER_CALL, _FENCE = "tirx.call_llvm_pure_intrin", "llvm.arithmetic.fence"
 _BITS_OF_FLOATS = {"float16": "uint16", "float32": "uint32", "float64": "uint64"}

@@ -14,12 +14,12 @@ from tvm_harness.in_tvm.fast.calls import (
     static_size,
     stored_values,
 )
-from tvm_harness.in_tvm.fast.integers import fits_16_bits, pair_intrinsic
-from tvm_harness.in_tvm.fast.registers import (
+from tvm_harness.in_tvm.fast.cpu.integers import fits_16_bits, pair_intrinsic
+from tvm_harness.in_tvm.fast.cpu.registers import (
     MIN_LANES,
     VectorUnit,
 )
-from tvm_harness.in_tvm.fast.tiled_sums import (
+from tvm_harness.in_tvm.fast.cpu.tiled_sums import (
     FUSABLE,
     STAGED,
     choose_tiling,

@@ -5,8 +5,6 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from tvm_harness.in_tvm.fast.activations import POLYNOMIALS, POWER
-from tvm_harness.in_tvm.fast.barriers import BARRIER_CALL, can_be_inlined
 from tvm_harness.in_tvm.fast.blocks import (
     LOAD,
     are_same_sizes,
@@ -16,7 +14,9 @@ from tvm_harness.in_tvm.fast.blocks import (
     spatial_sizes,
     work_of,
 )
-from tvm_harness.in_tvm.fast.tiled_sums import TILING
+from tvm_harness.in_tvm.fast.cpu.activations import POLYNOMIALS, POWER
+from tvm_harness.in_tvm.fast.cpu.barriers import BARRIER_CALL, can_be_inlined
+from tvm_harness.in_tvm.fast.cpu.tiled_sums import TILING
 
 # A block is computed once and stored if its consumer has this many times as many elements.
 _REUSE_WORTH_STORING = 4

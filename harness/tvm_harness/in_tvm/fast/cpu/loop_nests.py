@@ -20,7 +20,7 @@ from tvm_harness.in_tvm.fast.blocks import (
     work_of,
 )
 from tvm_harness.in_tvm.fast.calls import static_size
-from tvm_harness.in_tvm.fast.registers import MIN_LANES, VectorUnit
+from tvm_harness.in_tvm.fast.cpu.registers import MIN_LANES, VectorUnit
 
 # A reduction keeps this many vectors of sums, so that one addition does not wait for another.
 _INDEPENDENT_SUMS = 4

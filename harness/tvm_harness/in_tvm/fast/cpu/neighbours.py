@@ -7,9 +7,9 @@ import tvm_ffi
 
 from tvm_harness.in_tvm.fast.blocks import reduced_sizes, spatial_sizes
 from tvm_harness.in_tvm.fast.calls import static_size, static_sizes
-from tvm_harness.in_tvm.fast.registers import MAX_TILE_ROWS, VectorUnit, tiles_that_fit
-from tvm_harness.in_tvm.fast.tiled_sums import TILING
-from tvm_harness.in_tvm.fast.tiling import tiling_of
+from tvm_harness.in_tvm.fast.cpu.registers import MAX_TILE_ROWS, VectorUnit, tiles_that_fit
+from tvm_harness.in_tvm.fast.cpu.tiled_sums import TILING
+from tvm_harness.in_tvm.fast.cpu.tiling import tiling_of
 from tvm_harness.wire.jobs import Changes
 
 _ROW_CHOICES = 4

@@ -7,18 +7,18 @@ import tvm
 import tvm_ffi
 from tvm import relax, s_tir, tirx
 
-from tvm_harness.in_tvm.fast.barriers import with_barriers
 from tvm_harness.in_tvm.fast.blocks import (
     Choices,
     blocks_of,
     is_simple_nest,
     nodes_in,
 )
-from tvm_harness.in_tvm.fast.inlining import is_worth_inlining
-from tvm_harness.in_tvm.fast.loop_nests import schedule_nests
-from tvm_harness.in_tvm.fast.registers import VectorUnit, vector_unit_of
-from tvm_harness.in_tvm.fast.tiled_sums import TILING
-from tvm_harness.in_tvm.fast.tiling import schedule_tiles
+from tvm_harness.in_tvm.fast.cpu.barriers import with_barriers
+from tvm_harness.in_tvm.fast.cpu.inlining import is_worth_inlining
+from tvm_harness.in_tvm.fast.cpu.loop_nests import schedule_nests
+from tvm_harness.in_tvm.fast.cpu.registers import VectorUnit, vector_unit_of
+from tvm_harness.in_tvm.fast.cpu.tiled_sums import TILING
+from tvm_harness.in_tvm.fast.cpu.tiling import schedule_tiles
 from tvm_harness.wire.build_spec import IS_SCHEDULED
 
 

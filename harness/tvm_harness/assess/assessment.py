@@ -19,7 +19,7 @@ from tvm_harness.core.evidence import Evidence
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import CaseResult, Outcome, Status
 from tvm_harness.inputs.sizes import free_symbols
-from tvm_harness.matrix.levels import without
+from tvm_harness.matrix.levels import turned_off
 from tvm_harness.runner.planning import PlannedCase
 from tvm_harness.runner.run import Finished, run_cases
 from tvm_harness.steps.failures import Stop
@@ -31,7 +31,7 @@ from tvm_harness.steps.variations import Variation, raise_unless_judged
 from tvm_harness.store.output_folders import OutputFolder
 from tvm_harness.suites.table import ACCURACY
 from tvm_harness.triage.lost_shapes import lost_shape_in
-from tvm_harness.wire.build_spec import DLIGHT, FAST_MATH
+from tvm_harness.wire.build_options import BuildOption
 
 Say = Callable[[str], None]
 # The fraction of the budget that goes to the symbolic model, if the sizes had to be fixed.
@@ -217,18 +217,24 @@ def _levels(session: Session, cases: Sequence[Case], listener: Listener) -> list
     if failure and failure.stage in ("import", "reference"):
         return tried
     tried += _run(session, cases[session.config.at_once :], listener)
-    remedies = [[DLIGHT]] if session.target_of(cases[0]).is_gpu else []
-    remedies = (
-        [[FAST_MATH], *remedies, [FAST_MATH, DLIGHT]]
-        if session.has_fast_math(cases[0])
-        else remedies
-    )
-    for names in remedies:
-        if not any(each.variation.passed for each in tried):
-            others = [case for case in cases if set(names).isdisjoint(case.level.without)]
-            remedied = [replace(c, level=reduce(without, names, c.level)) for c in others]
-            tried += _run(session, remedied, listener)
+    for remedy in session.backend_of(cases[0]).remedies:
+        if any(each.variation.passed for each in tried):
+            break
+        tried += _run(session, _with_remedy(session, cases, remedy), listener)
     return tried
+
+
+def _with_remedy(
+    session: Session, cases: Sequence[Case], remedy: Sequence[BuildOption]
+) -> list[Case]:
+    """The cases in which all these options are on, each with them turned off."""
+    remedied = []
+    for case in cases:
+        if not set(remedy) <= set(session.options_of(case)):
+            continue
+        level = reduce(turned_off, (option.name for option in remedy), case.level)
+        remedied.append(replace(case, level=level))
+    return remedied
 
 
 def _failed(session: Session, tried: Attempt) -> FailedMode:

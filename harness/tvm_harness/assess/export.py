@@ -70,13 +70,17 @@ def export_build(
     session: Session, found: Assessment, best: Variation, folder: OutputFolder, part: Path
 ) -> Assessment:
     """`part` is the subfolder for this set of sizes."""
-    model, level, name = best.model, best.case.level, f"{export_name(best.case.model)}.onnx"
+    model, level = best.model, best.case.level
+    name = f"{export_name(best.case.model)}.onnx"
     own = pipeline_files(session, best.case, model, (_SCRIPT, _CHECKER, _CHECKS, name))
     own_folder = own.folder
-    target, changed_by = session.target_of(best.case), best.seen.changed_by
-    is_own = level.has_functions or level.has_own_passes or level.applies_database
-    is_plain = not (target.is_gpu or is_own or level.is_stock or model.bound.importer)
-    context, records = build_context(session, best.case, model), _records_of(level, own_folder)
+    target = session.target_of(best.case)
+    changed_by = best.seen.changed_by
+    context = build_context(session, best.case, model)
+    records = _records_of(level, own_folder)
+    is_own = level.has_functions or context["own_code"] or level.applies_database
+    needs_our_lowering = target.backend.has_own_pipeline or level.is_stock
+    is_plain = not (needs_our_lowering or is_own or model.bound.importer)
     passes = [
         dataclasses.replace(call, args=(RECORDS,)) if call.name == APPLY_DATABASE else call
         for call in context["passes"]

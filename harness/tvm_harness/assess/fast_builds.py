@@ -1,13 +1,12 @@
 """Gets the fastest build that `assess` can offer: a form of `fast` that passes, then tuning."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
 
 from msgspec.structs import replace
 
-from tvm_harness.core.case import Case
+from tvm_harness.core.case import Case, Level
 from tvm_harness.core.errors import UsageError
-from tvm_harness.matrix.levels import FAST, TUNED, find_level, without
+from tvm_harness.matrix.levels import FAST, TUNED, find_level, is_form_of_fast
 from tvm_harness.matrix.matrix import Matrix
 from tvm_harness.steps.session import Session
 from tvm_harness.steps.variations import Variation, raise_unless_judged
@@ -39,7 +38,7 @@ def tuned_case(
     """Tune, and return the case that uses the records, with notes on how it went."""
     matrix, usual = Matrix(session.config, SUITES), passing[0].case
     case = replace(usual, level=find_level(TUNED, {}))
-    start = next((each for each in passing if _is_form_of_fast(each.case)), None)
+    start = next((each for each in passing if _can_start_tuning(each.case.level)), None)
     try:
         budget = Budget(seconds=seconds)
         done = tune(session, matrix.with_database(case), budget, GUIDED, say, work_around, start)
@@ -55,8 +54,5 @@ def tuned_case(
     return [matrix.with_database(case)], notes
 
 
-def _is_form_of_fast(case: Case) -> bool:
-    level = case.level
-    return level.computes_schedules and level == reduce(
-        without, level.without, find_level(FAST, {})
-    )
+def _can_start_tuning(level: Level) -> bool:
+    return is_form_of_fast(level) and level.computes_schedules

@@ -113,9 +113,7 @@ def _far_behind(passing: Sequence[Variation]) -> list[Variation]:
 
 def _naming_the_cpu(session: Session, best: Variation, log: Log) -> Advice | None:
     case, target = best.case, session.target_of(best.case)
-    if target.kind != "llvm" or "mcpu" in target.config:
-        return None
-    if case.target.is_native or case.level.applies_database:
+    if not target.is_generic or case.target.is_native or case.level.applies_database:
         return None
     text = NATIVE
     if isinstance(case.target.config, dict):

@@ -95,9 +95,10 @@ def _untried_advice(session: Session, build: CorrectBuild, layers: Sequence[Laye
     )
     if kind is LayerKind.OVERHEAD:
         return "Its kernels are too small to hide the cost of calling them; try a larger batch."
-    if not (target.is_gpu or has_schedules):
-        return f"Level {case.level.name} has no schedules for a CPU; try --opt-level={FAST}."
-    if not (target.is_gpu or "mcpu" in target.config or case.target.is_native):
+    if target.backend.schedule_rules and not has_schedules:
+        lack = f"Level {case.level.name} has no schedules for a {target.backend.processor}"
+        return f"{lack}; try --opt-level={FAST}."
+    if target.is_generic and not case.target.is_native:
         return "The target names no CPU, so the code is generic; try --target=native."
     if kind is LayerKind.LAYOUT and any(p.name == "ConvertLayout" for p in case.level.passes):
         return (

@@ -24,7 +24,7 @@ from tvm.runtime.vm import VirtualMachine
 from tvm_harness.in_tvm.backends.cuda_runtime import load_from_pip
 from tvm_harness.in_tvm.runtime.calling import Caller
 from tvm_harness.in_tvm.runtime.threads import allow_several_threads, set_threads
-from tvm_harness.in_tvm.runtime.values import device_kind
+from tvm_harness.wire.backends import BACKENDS
 from tvm_harness.wire.cpu_features import why_this_cpu_cannot_run
 from tvm_harness.wire.runs import ModelRun, each_run
 from tvm_harness.wire.tensors import read, write
@@ -42,7 +42,7 @@ def run_case(case: dict[str, Any], budget: float, answer: dict[str, Any], folder
             raise RuntimeError(why)
         _load_runtime_libraries(case["kind"])
         allow_several_threads()
-        device = tvm.device(device_kind(case["kind"]), 0)
+        device = tvm.device(BACKENDS[case["kind"]].device, 0)
         if not device.exist:
             raise RuntimeError(
                 f"this runtime has no {case['kind']} back end, or finds no such device"

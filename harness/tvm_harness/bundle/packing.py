@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from tvm_harness.bundle.migrations import with_arithmetic_records
 from tvm_harness.compare.rules import Criteria, Rule
 from tvm_harness.core.bundle import Bundle, BundleAnswer, BundledCase, BundledOutput
 from tvm_harness.core.case import Case
@@ -16,7 +17,8 @@ from tvm_harness.core.result import CaseResult, Failure, Outcome
 from tvm_harness.core.units import slug
 from tvm_harness.runner.results import with_status
 from tvm_harness.runner.run import Finished
-from tvm_harness.standalone.inline_source import cuda_set_up, standalone
+from tvm_harness.standalone.inline_source import standalone
+from tvm_harness.steps.backends.cuda import cuda_set_up
 from tvm_harness.steps.compare import ModelSource, compare
 from tvm_harness.steps.execute import Execution
 from tvm_harness.steps.failures import Stop, failure_of
@@ -32,7 +34,7 @@ from tvm_harness.workers.log import Log
 from tvm_harness.workers.reference.criteria import groups_of
 from tvm_harness.workers.worker import Limits, killed_by, timed_out
 
-FORMAT = 2
+FORMAT = 3
 _INDEX = "bundle.json"
 # Format 1 did not include the model, so no allowance could be measured. It used this tolerance for
 # each quantiser, for up to ten of them.
@@ -111,9 +113,7 @@ def _pack_case(
         is_optional=tuple(each.is_optional for each in input_sets),
         input_names=criteria.inputs,
         has_loose_shapes=criteria.has_loose_shapes,
-        narrowed_to=criteria.narrowed_to,
-        has_fast_math=criteria.has_fast_math,
-        has_opencl_math=criteria.has_opencl_math,
+        arithmetic=criteria.arithmetic,
         cpu_features=session.target_of(case).cpu_features,
     )
 
@@ -121,6 +121,8 @@ def _pack_case(
 def read_bundle(folder: Path) -> tuple[Bundle, dict[str, str]]:
     """The index, and the machine on which the cases ran."""
     bundle = files.read_json(folder / _INDEX, Bundle, FORMAT)
+    if bundle.format < FORMAT:
+        bundle = with_arithmetic_records(bundle, folder / _INDEX)
     if not (machine := folder / "answers/machine.json").exists():
         raise UsageError(
             f"{files.shown(folder)}: it has no outputs yet; run `python run.py` on the device"
@@ -218,9 +220,7 @@ def _criteria_of(case: BundledCase, source: ModelSource | None) -> Criteria:
         case.top_k_axes,
         inputs=case.input_names,
         has_loose_shapes=case.has_loose_shapes,
-        narrowed_to=case.narrowed_to,
-        has_fast_math=case.has_fast_math,
-        has_opencl_math=case.has_opencl_math,
+        arithmetic=case.arithmetic,
     )
 
 

@@ -5,9 +5,10 @@ import json
 
 from tvm_harness.cli.context import config_of
 from tvm_harness.cli.result import CommandResult
-from tvm_harness.core.case import Pass
+from tvm_harness.core.case import PassSetting
 from tvm_harness.matrix.levels import BUILT_IN, find_level
-from tvm_harness.wire.build_spec import OWN_PASSES
+from tvm_harness.wire.backends import OWN_PASSES
+from tvm_harness.wire.build_spec import PassCall
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,14 +22,17 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     for level in levels:
         steps = [_describe(step) for step in level.passes] or ["no pass: what tvm.compile does"]
         blocks.append("\n  ".join([level.name, *steps]))
-    return CommandResult(
-        "\n".join(blocks), {"pipelines": {level.name: level.passes for level in levels}}
-    )
+    passes = {level.name: list(map(PassSetting.of, level.passes)) for level in levels}
+    return CommandResult("\n".join(blocks), {"pipelines": passes})
 
 
-def _describe(step: Pass) -> str:
+def _describe(step: PassCall) -> str:
     given = [*map(json.dumps, step.args), *(f"{k}={json.dumps(v)}" for k, v in step.kwargs.items())]
     text = f"{step.name}({', '.join(given)})" if given else step.name
-    text += f", if the module calls {step.only_with}" if step.only_with else ""
-    text += " (the harness's own)" if step.name in OWN_PASSES else ""
-    return f"{text}, on a CPU" if step.cpu_only else text
+    if step.only_with:
+        text += f", if the module calls {step.only_with}"
+    if step.name in OWN_PASSES:
+        text += " (the harness's own)"
+    if step.only_on:
+        text += f", only for {step.only_on}"
+    return text

@@ -6,7 +6,8 @@ import tempfile
 
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.matrix.options import add_options, read_options
-from tvm_harness.standalone.inline_source import cuda_set_up, standalone
+from tvm_harness.standalone.inline_source import standalone
+from tvm_harness.steps.backends.cuda import cuda_set_up
 from tvm_harness.store.project import PACKAGE
 from tvm_harness.workers.compiler.environment import TvmEnvironment
 

@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
             choices = " or ".join(dim_option(c.sizes.dims, "--sizes") for c in (case, *others))
             raise UsageError(f"tune takes one set of sizes; give {choices}")
         refuse_to_time([case])
-        if arguments.search == GUIDED and session.target_of(case).kind != "llvm":
+        if arguments.search == GUIDED and session.backend_of(case).schedule_rules is None:
             raise UsageError(f"--search=guided is for CPUs, not {case.target.text}; leave it out")
         folder = Path(str(case.level.database))
         search = arguments.search or GUIDED

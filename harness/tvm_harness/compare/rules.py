@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tvm_harness.wire.arithmetic import Arithmetic
 from tvm_harness.wire.tensors import Tensor
 
 # Relative to an output's scale. They apply when the allowance cannot be measured.
@@ -53,12 +54,7 @@ class Criteria:
     inputs: tuple[str, ...] = ()
     # Whether an output's shape depends on values, and therefore on rounding.
     has_loose_shapes: bool = False
-    # The narrower type that the pipeline uses in place of float32, if any.
-    narrowed_to: str | None = None
-    # Whether the build uses CUDA's approximate instructions.
-    has_fast_math: bool = False
-    # Whether its functions are only as exact as OpenCL requires.
-    has_opencl_math: bool = False
+    arithmetic: Arithmetic = field(default_factory=Arithmetic)
 
 
 def widened(tensor: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Literal
 from tvm_harness.core.model import Comparator
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import CaseResult
+from tvm_harness.wire.arithmetic import Arithmetic
 
 
 class BundledOutput(Record, frozen=True):
@@ -40,9 +41,7 @@ class BundledCase(Record, frozen=True):
     # As in `Criteria`.
     input_names: tuple[str, ...] = ()
     has_loose_shapes: bool = False
-    narrowed_to: str | None = None
-    has_fast_math: bool = False
-    has_opencl_math: bool = False
+    arithmetic: Arithmetic = Arithmetic()
     cpu_features: tuple[str, ...] = ()
 
 

@@ -6,7 +6,8 @@ from tvm_harness.core.device import EMULATED_GPUS, LOCAL, DeviceSpec
 from tvm_harness.core.model import ModelSpec
 from tvm_harness.core.record import Record, TomlRecord
 from tvm_harness.core.units import slug
-from tvm_harness.wire.build_spec import APPLY_DATABASE, OWN_PASSES, SCHEDULE_KERNELS
+from tvm_harness.wire.backends import CPU, CUDA
+from tvm_harness.wire.build_spec import APPLY_DATABASE, SCHEDULE_KERNELS, PassCall
 
 NATIVE = "native"
 
@@ -26,24 +27,34 @@ class Target(Record, frozen=True):
         return (self.config if isinstance(self.config, str) else self.config.get("kind")) == NATIVE
 
 
-class Pass(TomlRecord, frozen=True):
-    """A pass of `tvm.relax.transform` or of the harness, or a user's `module:function`."""
+class PassSetting(TomlRecord, frozen=True):
+    """A `PassCall` as it is written in the settings and in the file of known defects."""
 
     name: str
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = {}
-    # The pass runs only if the module calls this Relax operator.
     only_with: str | None = None
     cpu_only: bool = False
+
+    @classmethod
+    def of(cls, call: PassCall) -> "PassSetting":
+        return cls(call.name, call.args, call.kwargs, call.only_with, call.only_on == CPU.kind)
+
+    @property
+    def call(self) -> PassCall:
+        only_on = CPU.kind if self.cpu_only else None
+        return PassCall(self.name, self.args, self.kwargs, self.only_with, only_on)
 
 
 class Level(Record, frozen=True):
     name: str
-    passes: tuple[Pass, ...]
+    passes: tuple[PassCall, ...]
     # Passes that are also skipped inside a user's function and inside the stock pipeline.
     without: tuple[str, ...] = ()
     # Whether TVM's default pipeline runs unchanged, including its folding and fusion on a GPU.
     is_stock: bool = False
+    # The build options that it turns on or off, by name. The others are as the back end has them.
+    options: dict[str, bool] = {}
 
     @property
     def label(self) -> str:
@@ -63,8 +74,8 @@ class Level(Record, frozen=True):
         return any(step.name == SCHEDULE_KERNELS for step in self.passes)
 
     @property
-    def has_own_passes(self) -> bool:
-        return any(step.name in OWN_PASSES for step in self.passes)
+    def options_off(self) -> list[str]:
+        return [name for name, is_on in self.options.items() if not is_on]
 
     @property
     def database(self) -> str | None:
@@ -115,7 +126,7 @@ def level_label(name: str | int) -> str:
 
 def place_of(device: str, target: str) -> list[str]:
     """The device and the target for an id, leaving out one that is implied by the other."""
-    if device in EMULATED_GPUS and target == "cuda":
+    if device in EMULATED_GPUS and target == CUDA.kind:
         return [device]
     is_implied = device == "local" or f"{target}-".startswith(f"{device}-")
     return [target] if is_implied else [device, target]

@@ -9,6 +9,7 @@ from tvm_harness.core.evidence import Unchecked
 from tvm_harness.core.measurement import Measurement
 from tvm_harness.core.record import Record, TomlRecord
 from tvm_harness.core.tuning_records import TunedKernel
+from tvm_harness.wire.backends import BACKENDS
 from tvm_harness.wire.error_map import ErrorMap
 from tvm_harness.wire.words import shortened
 from tvm_harness.wire.worker_errors import Cause
@@ -235,7 +236,7 @@ class CaseResult(Record, frozen=True, kw_only=True):
 
     @property
     def is_of_emulated_gpu(self) -> bool:
-        return self.emulated and self.target_kind == "cuda"
+        return self.emulated and BACKENDS[self.target_kind].emulator is not None
 
     @property
     def wrong_outputs(self) -> tuple[WrongOutput, ...]:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from tvm_harness.core.case import Pass
+from tvm_harness.core.case import PassSetting
 from tvm_harness.core.device import DeviceSpec, Seconds, Share
 from tvm_harness.core.model import ImporterSetting, check_importer
 from tvm_harness.core.record import TomlRecord
@@ -35,7 +35,7 @@ class Settings(TomlRecord, frozen=True):
     opt_levels: tuple[int | str, ...] | None = None
     results: str = "results"
     importer: ImporterSetting | None = None
-    pipelines: dict[str, str | tuple[str | Pass, ...]] = {}
+    pipelines: dict[str, str | tuple[str | PassSetting, ...]] = {}
     precisions: dict[str, Literal["float16", "bfloat16"]] = {}
     devices: dict[str, DeviceSpec] = {}
     latency: LatencySettings = LatencySettings()

@@ -9,6 +9,7 @@ from tvm_harness.core.device import DeviceFingerprint, DeviceSpec
 from tvm_harness.core.record import Record
 from tvm_harness.devices.fingerprint import fingerprint_of
 from tvm_harness.wire import jobs, tensors
+from tvm_harness.wire.backends import Backend
 from tvm_harness.wire.calls import CallTimes, KernelCall
 from tvm_harness.wire.runs import ModelRun
 from tvm_harness.wire.tensors import Value
@@ -19,8 +20,7 @@ T = TypeVar("T")
 
 
 class LeaseRequest(Record, frozen=True):
-    # The kind of target, such as llvm or cuda.
-    kind: str
+    backend: Backend
     log: Log
     limits: Limits
     # Builds the library that times models on the device, and identifies a remote one.
@@ -41,9 +41,9 @@ class Lease:
         self._spec = spec
         self._probe = request.probe
         self._remote_probe = None if spec.is_local else request.probe()
-        self._kind = request.kind
+        self._kind = request.backend.kind
         how = (spec.threads, spec.is_emulated_gpu, request.needs_threads)
-        worker.call(jobs.OpenDevice(request.kind, *how))
+        worker.call(jobs.OpenDevice(self._kind, *how))
 
     @property
     def process_group(self) -> int:

@@ -27,12 +27,12 @@ class LocalDevice:
     @contextlib.contextmanager
     def hold(self, request: LeaseRequest) -> Iterator[Lease]:
         with request.spare or self._tvm.worker(request.log, request.limits) as worker:
-            if request.kind == "cuda":
+            if request.backend.is_lost_by_forking:
                 worker.call(RestartIfCudaIsLost())
             yield Lease(worker, self._spec, request)
 
     def use(self, request: LeaseRequest, work: Callable[[Lease], T]) -> T:
-        if request.kind != "cuda" or self._spec.is_emulated_gpu:
+        if not request.backend.has_memory_queue or self._spec.is_emulated_gpu:
             return self._use(request, work)
         try:
             with gpu_queue.share_of_the_gpu(request.gpu_share):

@@ -52,7 +52,7 @@ class DevicePool:
             probe()  # a missing cross compiler must not cost a lease
         known = self.known_hardware(spec, target)
         share = share_needed(weight_bytes, known.gpu_bytes if known else 0)
-        return LeaseRequest(target.kind, log, self._limits, probe, gpu_share=share)
+        return LeaseRequest(target.backend, log, self._limits, probe, gpu_share=share)
 
     def known_hardware(self, spec: DeviceSpec, target: ResolvedTarget) -> Hardware | None:
         """What the device has reported, if it has been asked."""

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
-from tvm_harness.core.case import Pass
+from tvm_harness.core.case import PassSetting
 from tvm_harness.core.device import EMULATED_GPUS
 from tvm_harness.core.expectation import LATEST, CaseKey, Expectation, Releases, Setup, ends_of
 from tvm_harness.core.record import TomlRecord
@@ -54,7 +54,7 @@ class Defect(TomlRecord, frozen=True, kw_only=True, omit_defaults=True):
     device: str = ""
     level: str
     # The passes of a generated level, which is not defined anywhere else.
-    passes: tuple[Pass, ...] = ()
+    passes: tuple[PassSetting, ...] = ()
     # The hunt and the graph that found it, and the version of TVM.
     seed: int
     graph: int

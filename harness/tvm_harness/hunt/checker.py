@@ -24,6 +24,7 @@ from tvm_harness.core.reference import InputSet
 from tvm_harness.core.result import Failure
 from tvm_harness.hunt.jobs import GeneratedGraph
 from tvm_harness.matrix.matrix import Place
+from tvm_harness.steps.backends.toolkit import Tooling
 from tvm_harness.steps.build import STAGES_BEFORE_CODE, Build, build, build_up_to, pipeline_of
 from tvm_harness.steps.compare import Comparison, compare, opinion_on
 from tvm_harness.steps.execute import Execution, execute_all
@@ -32,10 +33,10 @@ from tvm_harness.steps.model_files import ModelFile
 from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.prepare import PreparedModel, for_build
 from tvm_harness.steps.session import Session
-from tvm_harness.steps.tooling import Tooling
 from tvm_harness.steps.variations import raise_unless_judged
 from tvm_harness.store.files import file_digest
 from tvm_harness.wire import jobs, tensors
+from tvm_harness.wire.build_options import FAST_MATH
 from tvm_harness.wire.build_spec import BoundModel, BuildSpec
 from tvm_harness.wire.runs import ModelRun
 from tvm_harness.workers.log import Log
@@ -236,12 +237,13 @@ class _GraphCheck:
     def _build(self, level: Level, is_optimised: bool, stop_after: Failure | None) -> Observation:
         case = self._checker.case_of(self._generated, level)
         model = self._checker.model_of(self._generated, level)
-        tooling, seen = self._tooling_for(model, is_optimised), Observation(model=model)
+        tooling = self._tooling_for(case, is_optimised)
+        seen = Observation(model=model)
         imported = step(self._worker.call_within)(jobs.Import(model.bound), _IMPORT_SECONDS)
         if isinstance(imported, Stop):
             return seen.stopped(imported)
         if stop_after and stop_after.stage in STAGES_BEFORE_CODE:
-            spec = BuildSpec(model.bound, tooling.target, pipeline_of(self._session, level))
+            spec = BuildSpec(model.bound, tooling.target, pipeline_of(self._session, case))
             changed_by = build_up_to(stop_after.stage, spec, self._worker)
             if isinstance(changed_by, Stop):
                 return seen.stopped(changed_by)
@@ -249,13 +251,14 @@ class _GraphCheck:
         built = build(self._session, case, model, tooling, self._worker)
         return seen.stopped(built) if isinstance(built, Stop) else seen.built(built)
 
-    def _tooling_for(self, model: PreparedModel, is_optimised: bool) -> Tooling:
+    def _tooling_for(self, case: Case, is_optimised: bool) -> Tooling:
         tooling = self._checker.tooling
-        if tooling.target["kind"] == "llvm" and not is_optimised:
-            tooling = replace(tooling, target={"opt-level": 0} | tooling.target)
+        if not is_optimised:
+            quick_build = self._session.backend_of(case).quick_build
+            tooling = replace(tooling, target=quick_build | tooling.target)
         if (nvcc := tooling.linking.nvcc) is None:
             return tooling
-        nvcc = dataclasses.replace(nvcc, has_fast_math=model.criteria.has_fast_math)
+        nvcc = dataclasses.replace(nvcc, has_fast_math=FAST_MATH in self._session.options_of(case))
         return replace(tooling, linking=dataclasses.replace(tooling.linking, nvcc=nvcc))
 
     @step
@@ -268,7 +271,8 @@ class _GraphCheck:
     def _check_passes(self, level: Level) -> None:
         generated, target = self._generated, self._checker.tooling.target
         bound = self._checker.model_of(generated, level).bound
-        spec = BuildSpec(bound, target, pipeline_of(self._session, level))
+        pipeline = pipeline_of(self._session, self._checker.case_of(generated, level))
+        spec = BuildSpec(bound, target, pipeline)
         self._worker.call(jobs.CheckPasses(spec, generated.dims, generated.graph.has_empty_tensors))
 
     def _compare(self, level: Level, execution: Execution) -> None:

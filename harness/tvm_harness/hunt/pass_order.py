@@ -3,8 +3,9 @@
 import random
 from collections.abc import Sequence
 
-from tvm_harness.core.case import Level, Pass
+from tvm_harness.core.case import Level
 from tvm_harness.failures.defects import SHUFFLED
+from tvm_harness.wire.build_spec import PassCall
 
 # Passes that change the precision, the signature or the calling convention are excluded.
 _ON_OPERATORS = (
@@ -42,11 +43,13 @@ def shuffled_level(rng: random.Random, wanted: Sequence[str] = (), is_alone: boo
         if _AFTER_FUSING in late[late.index("FuseOps") :]:
             late.append(late.pop(late.index(_AFTER_FUSING)))
     names = (*early, "LegalizeOps", *dict.fromkeys(late))
-    passes = (Pass(name, rng.choice(_SORTS) if name == "TopologicalSort" else ()) for name in names)
+    passes = (
+        PassCall(name, rng.choice(_SORTS) if name == "TopologicalSort" else ()) for name in names
+    )
     return Level(SHUFFLED, tuple(passes))
 
 
-def is_needed(step: Pass, level: Level) -> bool:
+def is_needed(step: PassCall, level: Level) -> bool:
     """Whether the level would be invalid without this pass."""
     needs = {"DecomposeOpsForInference": "", "LegalizeOps": ""}
     needs |= dict.fromkeys(("AnnotateTIROpPattern", "FuseTIR"), "FuseOps")

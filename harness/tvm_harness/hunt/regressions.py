@@ -49,7 +49,9 @@ class KnownDefectRun(Record, frozen=True):
 def level_for(defect: Defect, levels: Sequence[Level], shuffles_passes: bool) -> Level | None:
     """The level to run the defect at, or None if this hunt's levels cannot trigger it."""
     if defect.level == SHUFFLED:
-        return Level(SHUFFLED, defect.passes) if shuffles_passes else None
+        return (
+            Level(SHUFFLED, tuple(step.call for step in defect.passes)) if shuffles_passes else None
+        )
     levels = [*levels, *([Level(SHUFFLED, ())] if shuffles_passes else [])]
     reached = (each for level in levels for each in (level, *levels_below(level)))
     return next((level for level in reached if level.name == defect.level), None)

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from tvm_harness.core.case import PassSetting
 from tvm_harness.core.hunt import OperatorCounts
 from tvm_harness.core.result import WrongOutput
+from tvm_harness.core.settings import DEFAULT_TARGETS
 from tvm_harness.core.units import slug
 from tvm_harness.core.versions import COMMIT
 from tvm_harness.failures.defects import SHUFFLED, Defect
@@ -116,6 +118,7 @@ class HuntStats:
         assert failure is not None
         operators = traced.shrunk.generated.operators
         reduced = ReducedFailure.of(failure, operators, case.level.name, blame.guilty_pass)
+        generated_passes = case.level.passes if case.level.name == SHUFFLED else ()
         return Defect(
             name="",
             outcome=failure.outcome,
@@ -132,7 +135,7 @@ class HuntStats:
             target=case.target.label,
             device="" if case.device.name == "local" else case.device.name,
             level=case.level.name,
-            passes=case.level.passes if case.level.name == SHUFFLED else (),
+            passes=tuple(map(PassSetting.of, generated_passes)),
             seed=seed,
             graph=number,
             tvm=self._session.tvm.version,
@@ -143,7 +146,8 @@ class HuntStats:
     def _kept(self, defect: Defect, traced: TracedFailure, graph: GraphResult) -> Defect:
         assert traced.confirmed is not None
         words = (defect.guilty_pass or "", *defect.operators)
-        kind = self._session.target_of(traced.confirmed.case).kind.removeprefix("llvm")
+        kind = self._session.target_of(traced.confirmed.case).kind
+        kind = "" if kind in DEFAULT_TARGETS else kind
         stem = "-".join(
             filter(
                 None, (slug("-".join(filter(None, words)))[:_MAX_NAME_LENGTH], defect.outcome, kind)

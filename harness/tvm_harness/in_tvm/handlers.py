@@ -10,10 +10,11 @@ from tvm_harness.in_tvm import installation
 from tvm_harness.in_tvm.backends import cuda_runtime, device_code
 from tvm_harness.in_tvm.compiler import building, folding, pipeline_files, targets
 from tvm_harness.in_tvm.diagnosis import inspecting, locating, outlining, plain_tests, surveying
-from tvm_harness.in_tvm.fast.table import register_own_passes
+from tvm_harness.in_tvm.fast.own_code import find_own_code
 from tvm_harness.in_tvm.runtime import hosting, native, remote, running, stopwatch
 from tvm_harness.in_tvm.tuning import guided_tasks, peak_kernel, time_evaluator, tuning_tasks
 from tvm_harness.wire import cuda_driver, forking, jobs
+from tvm_harness.wire.backends import BACKENDS
 from tvm_harness.wire.serving import connection
 
 
@@ -83,11 +84,13 @@ HANDLERS = (
     jobs.CommitSchedules.handled_by(guided_tasks.commit_schedules),
     jobs.CompareCandidates.handled_by(time_evaluator.compare_candidates),
 )
-register_own_passes()
 
 
 def warm_up() -> None:
     """Run TVM's first-use setup once, before forking. It runs no kernel, so it starts no thread."""
+    for backend in BACKENDS.values():
+        for reference in backend.own_passes.values():
+            find_own_code(reference)
     with contextlib.suppress(Exception):  # a case that hits the same error will report it
         tvm.compile(inspecting.tiny_module(), "llvm")
         importlib.import_module("tvm.contrib.tvmjs")

@@ -15,10 +15,9 @@ from tvm.target import codegen
 
 from tvm_harness.in_tvm.private_parts import require_importer
 from tvm_harness.wire import jobs
+from tvm_harness.wire.backends import BACKENDS
 from tvm_harness.wire.build_spec import OFFLOADING_LIBRARIES
 from tvm_harness.wire.worker_errors import Cause, JobError
-
-_BACK_ENDS = ("llvm", "cuda", "opencl", "vulkan", "metal", "rocm", "webgpu")
 
 
 def describe(_: jobs.DescribeInstallation) -> jobs.Installation:
@@ -40,8 +39,8 @@ def describe(_: jobs.DescribeInstallation) -> jobs.Installation:
         versions=versions,
         identity=_hash_of((versions, code, _stamps(_loaded_modules()))),
         python=sys.executable,
-        generators=tuple(kind for kind in _BACK_ENDS if _has(f"target.build.{kind}")),
-        runtimes=tuple(k for k in _BACK_ENDS if _has(f"device_api.{k.replace('llvm', 'cpu')}")),
+        generators=tuple(kind for kind in BACKENDS if _has(f"target.build.{kind}")),
+        runtimes=tuple(b.kind for b in BACKENDS.values() if _has(f"device_api.{b.device}")),
         libraries=tuple(sorted((contributed - {*OFFLOADING_LIBRARIES}) | offloading)),
         operators=tuple(sorted({*onnx_frontend._get_convert_map(), "If"})),
         runtime_folders=tuple(sorted({str(path.parent) for path in loaded_libraries("libtvm")})),

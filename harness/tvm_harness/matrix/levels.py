@@ -1,30 +1,27 @@
 """The optimisation levels, each an explicit list of passes."""
 
+import dataclasses
 import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from tvm_harness.core.case import Level, Pass
+from tvm_harness.core.case import Level, PassSetting
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.tuning_records import SAMPLED_LEVEL
-from tvm_harness.wire.build_spec import (
-    APPLY_DATABASE,
-    DLIGHT,
-    FAST_MATH,
-    SCHEDULE_KERNELS,
-    VECTORIZE_ACTIVATIONS,
-)
+from tvm_harness.wire.backends import BACKENDS, OPTION_NAMES
+from tvm_harness.wire.build_spec import APPLY_DATABASE, PassCall
 from tvm_harness.wire.words import nearest
 
-UserPipelines = Mapping[str, str | tuple[str | Pass, ...]]
+UserPipeline = str | tuple[str | PassSetting, ...]
+UserPipelines = Mapping[str, UserPipeline]
 _WITHOUT = "-no-"
 FAST, TUNED = "fast", "tuned"
 
 
-def _passes(*names: str) -> tuple[Pass, ...]:
-    return tuple(Pass(name) for name in names)
+def _passes(*names: str) -> tuple[PassCall, ...]:
+    return tuple(PassCall(name) for name in names)
 
 
 _DECOMPOSE = _passes("DecomposeOpsForInference")
@@ -40,32 +37,29 @@ _ALGEBRA = _passes(
 )
 
 
-def _level_three(data_layout: str, kernel_layout: str) -> tuple[Pass, ...]:
+def _level_three(data_layout: str, kernel_layout: str) -> tuple[PassCall, ...]:
     conv = "relax.nn.conv2d"
-    convert = Pass("ConvertLayout", ({conv: [data_layout, kernel_layout]},), only_with=conv)
+    convert = PassCall("ConvertLayout", ({conv: [data_layout, kernel_layout]},), only_with=conv)
     # ConvertLayout segfaults on what FoldBatchnormToConv2D leaves, unless it is folded first.
-    rewrite = (Pass("FoldBatchnormToConv2D"), *_DECOMPOSE, *_FOLD, *_ALGEBRA, convert)
+    rewrite = (PassCall("FoldBatchnormToConv2D"), *_DECOMPOSE, *_FOLD, *_ALGEBRA, convert)
     return rewrite + _LEGALIZE + _FOLD + _FUSE
 
 
-def _fast() -> tuple[Pass, ...]:
-    """On a GPU, this leaves the passes of level 2."""
-    conv = "relax.nn.conv2d"
-    rewrite = (
-        # CanonicalizeBindings removes the tuple of a batch normalisation, which would stop fusion.
-        *_passes("CanonicalizeBindings", "ConvTransposeToConv"),
-        *_passes("ActivationsToMinMax", "PutConstantsSecond"),
-        Pass("ConvertLayout", ({conv: ["NHWC", "OIHW"]},), only_with=conv),
-        Pass("PackWeights"),
-    )
-    before, after = (
-        tuple(replace(step, cpu_only=True) for step in steps)
-        for steps in (rewrite, _passes(SCHEDULE_KERNELS, VECTORIZE_ACTIVATIONS))
-    )
-    return _DECOMPOSE + before + _LEGALIZE + _FOLD + _FUSE + after
+def _only_on(kind: str, calls: Iterable[PassCall]) -> tuple[PassCall, ...]:
+    return tuple(dataclasses.replace(call, only_on=kind, code=None) for call in calls)
 
 
-BUILT_IN: dict[str, tuple[Pass, ...]] = {
+def _fast() -> tuple[PassCall, ...]:
+    """Level 2 with what every back end adds, since only TVM can say which one a target needs."""
+    rewrites: tuple[PassCall, ...] = ()
+    schedules: tuple[PassCall, ...] = ()
+    for kind, backend in BACKENDS.items():
+        rewrites += _only_on(kind, backend.fast_rewrites)
+        schedules += _only_on(kind, backend.fast_schedules)
+    return _DECOMPOSE + rewrites + _LEGALIZE + _FOLD + _FUSE + schedules
+
+
+BUILT_IN: dict[str, tuple[PassCall, ...]] = {
     "0": _DECOMPOSE + _LEGALIZE,
     "1": _DECOMPOSE + _LEGALIZE + _FOLD,
     "2": _DECOMPOSE + _LEGALIZE + _FOLD + _FUSE,
@@ -105,16 +99,16 @@ def find_level(text: str, pipelines: UserPipelines) -> Level:
     elif name in BUILT_IN:
         level = Level(name, BUILT_IN[name], is_stock=name == "stock")
     else:
-        choices = "0 to 3" if name.isdigit() else None
-        advice = f"choose {choices}" if choices else nearest(name, [*BUILT_IN, *pipelines])
+        advice = "choose 0 to 3" if name.isdigit() else nearest(name, [*BUILT_IN, *pipelines])
         raise UsageError(f"there is no level {name!r}; {advice}")
-    for pass_name in left_out:
-        names = [*(step.name for step in level.passes), FAST_MATH, DLIGHT]
-        names += [step.name for step in BUILT_IN[FAST]] if name == TUNED else []
+    for each in left_out:
+        known = [*(step.name for step in level.passes), *OPTION_NAMES]
+        if name == TUNED:
+            known += [step.name for step in BUILT_IN[FAST]]
         # Only TVM can say which passes a function or its own pipeline runs.
-        if pass_name not in names and not (level.has_functions or level.is_stock):
-            raise UsageError(f"level {name} has no pass {pass_name!r}; {nearest(pass_name, names)}")
-        level = without(level, pass_name)
+        if each not in known and not (level.has_functions or level.is_stock):
+            raise UsageError(f"level {name} has no pass {each!r}; {nearest(each, known)}")
+        level = turned_off(level, each) if each in OPTION_NAMES else without(level, each)
     return level
 
 
@@ -124,13 +118,23 @@ def without(level: Level, pass_name: str) -> Level:
     return replace(level, name=name, passes=passes, without=(*level.without, pass_name))
 
 
-def _leaving_out(passes: Iterable[Pass], names: Collection[str]) -> tuple[Pass, ...]:
+def turned_off(level: Level, option_name: str) -> Level:
+    name = f"{level.name}{_WITHOUT}{option_name}"
+    return replace(level, name=name, options=level.options | {option_name: False})
+
+
+def is_form_of_fast(level: Level) -> bool:
+    """Whether it is `fast`, perhaps without some of its passes or options."""
+    return level.name.partition(_WITHOUT)[0] == FAST
+
+
+def _leaving_out(passes: Iterable[PassCall], names: Collection[str]) -> tuple[PassCall, ...]:
     return tuple(step for step in passes if step.name not in names)
 
 
 def before_scheduling(level: Level) -> Level:
     """The passes that make the kernels which are tuned."""
-    late = (SCHEDULE_KERNELS, VECTORIZE_ACTIVATIONS)
+    late = {call.name for backend in BACKENDS.values() for call in backend.fast_schedules}
     return replace(level, passes=_leaving_out(level.passes, late))
 
 
@@ -139,21 +143,22 @@ def with_database(level: Level, folder: Path, tuned_from: str = SAMPLED_LEVEL) -
 
     `tuned` must make the same kernels as the level from which its records were tuned.
     """
-    bare = Pass(APPLY_DATABASE)
+    bare = PassCall(APPLY_DATABASE)
     if level.passes == _leaving_out(BUILT_IN[TUNED], level.without) and bare in level.passes:
         start = find_level(tuned_from, {})
         early = before_scheduling(start).passes
         passes = (*early, bare, *start.passes[len(early) :])
         level = replace(level, passes=_leaving_out(passes, level.without))
-    steps = (replace(step, args=(str(folder),)) if step == bare else step for step in level.passes)
-    return replace(level, passes=tuple(steps)) if bare in level.passes else level
+    with_folder = PassCall(APPLY_DATABASE, (str(folder),))
+    steps = (with_folder if step == bare else step for step in level.passes)
+    return replace(level, passes=tuple(steps))
 
 
-def _users_level(name: str, definition: str | tuple[str | Pass, ...]) -> Level:
+def _users_level(name: str, definition: UserPipeline) -> Level:
     if not isinstance(definition, str):
-        return Level(name, tuple(Pass(s) if isinstance(s, str) else s for s in definition))
+        return Level(name, tuple(PassCall(s) if isinstance(s, str) else s.call for s in definition))
     if ":" in definition:
-        return Level(name, (Pass(definition),))
+        return Level(name, (PassCall(definition),))
     return replace(find_level(definition, {}), name=name)
 
 

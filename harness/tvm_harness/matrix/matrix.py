@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tvm_harness.core.case import Case, Level, Pass, Sizes, Target
+from tvm_harness.core.case import Case, Level, Sizes, Target
 from tvm_harness.core.conformance import PREFIX
 from tvm_harness.core.device import LOCAL, DeviceSpec
 from tvm_harness.core.errors import UsageError
@@ -29,7 +29,7 @@ from tvm_harness.store.files import shown
 from tvm_harness.store.known_defects import KnownDefects
 from tvm_harness.store.project import shipped_project
 from tvm_harness.store.tuning_folders import default_folder, read_info
-from tvm_harness.wire.build_spec import APPLY_DATABASE
+from tvm_harness.wire.build_spec import APPLY_DATABASE, PassCall
 from tvm_harness.wire.words import nearest
 from tvm_harness.workers.reference.operator_tests import operator_tests
 from tvm_harness.zoo.catalogue import defect_model, list_models, select_models
@@ -251,7 +251,7 @@ class Matrix:
 
     def with_database(self, case: Case) -> Case:
         """Give a level that applies tuning records the folder of this case's records."""
-        if Pass(APPLY_DATABASE) not in case.level.passes:
+        if PassCall(APPLY_DATABASE) not in case.level.passes:
             return case
         own, results = case.model.manifest.tuning.database, self._config.results
         folder = case.model.path.parent / own if own else default_folder(results, case)

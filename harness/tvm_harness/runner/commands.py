@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tvm_harness.core.case import Case
+from tvm_harness.core.settings import DEFAULT_TARGETS
 from tvm_harness.matrix.options import Options, flag_of
 from tvm_harness.store.files import shown
 from tvm_harness.wire.runs import THREADS_VARIABLE
@@ -70,7 +71,8 @@ def place_options(options: Options, case: Case) -> list[str]:
     words = []
     if case.device.name != "local" and (options.device or case.device.preset):
         words.append(f"--device={case.device.name}")
-    is_usual = case.target.text in ("llvm", case.device.target) and not case.model.manifest.targets
+    defaults = (*DEFAULT_TARGETS, case.device.target)
+    is_usual = case.target.text in defaults and not case.model.manifest.targets
     if options.target or not is_usual:
         words.append(f"--target={case.target.text}")
     if options.threads and case.device.threads:

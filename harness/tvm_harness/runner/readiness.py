@@ -44,7 +44,7 @@ def get_ready(session: Session, plan: Plan) -> Session:
 
 
 def _check_pipeline(session: Session, case: Case) -> None:
-    job = CheckPipeline(pipeline_of(session, case.level), session.target_of(case).config)
+    job = CheckPipeline(pipeline_of(session, case), session.target_of(case).config)
     try:
         session.tvm.ask(job)
     except UsageError as error:

@@ -53,14 +53,6 @@ def _inlined_call(inliner: "_Inliner", module: "_ParsedModule") -> str:
     return "\n\n\n".join(parts) + "\n"
 
 
-def cuda_set_up(other_nvcc: str | None = None) -> str:
-    """The `set_up` of a script that may use CUDA."""
-    argument = repr(other_nvcc) if other_nvcc else ""
-    return (
-        f"from tvm_harness.in_tvm.backends.cuda_runtime import set_up_cuda\nset_up_cuda({argument})"
-    )
-
-
 class _ParsedModule:
     def __init__(self, source: str) -> None:
         self.tree = ast.parse(source)

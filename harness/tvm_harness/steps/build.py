@@ -7,18 +7,20 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tvm_harness.core.case import Case, Level
+from tvm_harness.core.case import Case
 from tvm_harness.core.record import Record, key_of
 from tvm_harness.core.result import BuildInfo
 from tvm_harness.failures.broadcast import trace_broadcast
+from tvm_harness.steps.backends.toolkit import Tooling
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.offloaded_layers import offloaded_layers
 from tvm_harness.steps.prepare import PreparedModel, trace_graph
 from tvm_harness.steps.session import Session
-from tvm_harness.steps.tooling import Tooling, within_limits
+from tvm_harness.steps.tooling import within_limits
 from tvm_harness.store.tuning_folders import identity_of
 from tvm_harness.wire import jobs
-from tvm_harness.wire.build_spec import FAST_MATH, OWN_PASSES, BuildSpec, PassCall, Pipeline
+from tvm_harness.wire.build_options import FAST_MATH
+from tvm_harness.wire.build_spec import BuildSpec, Pipeline
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.worker import LazyWorker, Worker
 
@@ -31,19 +33,21 @@ class Build(Record, frozen=True):
     info: BuildInfo
 
 
-def pipeline_of(session: Session, level: Level) -> Pipeline:
-    passes = tuple(
-        PassCall(p.name, p.args, p.kwargs, p.only_with, p.cpu_only or p.name in OWN_PASSES)
-        for p in level.passes
+def pipeline_of(session: Session, case: Case) -> Pipeline:
+    return Pipeline(
+        passes=session.backend_of(case).passes_of(case.level.passes),
+        root=session.config.project.root,
+        without=case.level.without,
+        options=tuple(option.name for option in session.options_of(case)),
+        is_stock=case.level.is_stock,
     )
-    return Pipeline(passes, session.config.project.root, level.without, level.is_stock)
 
 
 def build_spec_of(session: Session, case: Case, model: PreparedModel) -> BuildSpec:
     """For work that generates no code, and so does not need to query the device."""
     target = session.target_of(case)
     config = within_limits(target, session.devices.known_hardware(case.device, target))
-    return BuildSpec(model.bound, config, pipeline_of(session, case.level))
+    return BuildSpec(model.bound, config, pipeline_of(session, case))
 
 
 def importing_worker(
@@ -65,19 +69,20 @@ def build(
     session: Session, case: Case, model: PreparedModel, tooling: Tooling, worker: LazyWorker
 ) -> Build:
     level, cache, original = case.level, session.cache, model.original
+    pipeline = pipeline_of(session, case)
     records = level.database and identity_of(Path(level.database))
-    passes = (level.passes, level.without, level.is_stock, records)
+    passes = (pipeline.passes, pipeline.without, pipeline.options, pipeline.is_stock, records)
     # We cannot know what a user's function depends on, or what else it changes in its worker. So
     # its builds are cached for one run only, and are not shared with other levels.
     own = (level.has_functions or model.bound.has_function) and (passes, session.run_id)
     rewritten = model.bound.file if model.bound.file != original.path else None
     source = (original.digest, model.bound.shapes, rewritten, model.bound.importer)
     tools = (source, tooling.target, tooling.linking, tooling.versions, own)
-    shared, spec = (tools, session.tvm.installation.identity), pipeline_of(session, level)
+    shared = (tools, session.tvm.installation.identity)
 
     @functools.cache
     def lower() -> jobs.Lowered:
-        return worker.call(jobs.Lower(BuildSpec(model.bound, tooling.target, spec)))
+        return worker.call(jobs.Lower(BuildSpec(model.bound, tooling.target, pipeline)))
 
     def fingerprint(_: Path) -> str:
         spent = lower().seconds
@@ -102,7 +107,7 @@ def build(
     program = lowered.program
     # The same source gives other code.
     if (nvcc := tooling.linking.nvcc) and not nvcc.has_fast_math:
-        program = key_of(program, FAST_MATH)[: len(program)]
+        program = key_of(program, FAST_MATH.name)[: len(program)]
     info = BuildInfo(
         program=program,
         kernels=entry.value.kernels,

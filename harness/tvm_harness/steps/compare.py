@@ -103,8 +103,7 @@ def noise_of(
     seconds = session.config.project.settings.allowance_timeout
 
     job = partial(MeasureNoise, source[0], inputs, criteria, runs, seconds)
-    arithmetic = (criteria.narrowed_to, criteria.has_fast_math, criteria.has_opencl_math)
-    key = (source[1], file_digest(inputs), criteria.groups, arithmetic, runs)
+    key = (source[1], file_digest(inputs), criteria.groups, criteria.arithmetic, runs)
     values = _ask_reference(session, "noise", key, job, log, worker)
     return values if isinstance(values, str) else noise_from_values(values)
 

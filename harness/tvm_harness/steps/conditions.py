@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from tvm_harness.core.case import Case
+from tvm_harness.core.case import Case, PassSetting
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.record import key_of
 from tvm_harness.core.result import Conditions
@@ -41,10 +41,14 @@ def _pipeline(session: Session, case: Case) -> object:
     sources = _sources(session.config.project.root, functions)
     if importer and importer.function:
         sources += _sources(importer.root, [importer.function])
+    passes = [step for step in level.passes if session.backend_of(case).runs(step)]
     if level.database:
         with contextlib.suppress(UsageError):  # the case itself reports a missing database
-            return [step.name for step in level.passes], identity_of(Path(level.database)), sources
-    return level.passes, level.without, importer and (importer.options, importer.function), sources
+            return [step.name for step in passes], identity_of(Path(level.database)), sources
+    # Runs store a hash of this, so its form must not change.
+    left_out = (*level.without, *level.options_off)
+    importing = importer and (importer.options, importer.function)
+    return list(map(PassSetting.of, passes)), left_out, importing, sources
 
 
 def _sources(root: Path, functions: Iterable[str]) -> list[str]:

@@ -27,7 +27,8 @@ _ON_A_GPU = "on a GPU, fast is level 2: TVM's own fusion, with DLight's schedule
 
 def observe(session: Session, case: Case, log: Log, only_build: bool = False) -> Observation:
     """Prepare, build, execute and compare. A case's own failure is returned, not raised."""
-    seen, to_run = Observation(), not session.config.options.compile_only
+    seen = Observation()
+    to_run = not session.config.options.compile_only
 
     tooling = choose_tooling(session, case, to_run)
     if isinstance(tooling, Stop):
@@ -38,7 +39,8 @@ def observe(session: Session, case: Case, log: Log, only_build: bool = False) ->
     model = prepare(session, case, log)
     if isinstance(model, Stop):
         return seen.stopped(model)
-    seen, original = seen.prepared(model), model.original
+    seen = seen.prepared(model)
+    original = model.original
 
     room = session.memory.room_for(original.weight_bytes)
     with room, building_worker(session, model, log) as worker:
@@ -80,7 +82,7 @@ def _with_schedules(
         is_large = share is not None and share >= _LARGE_SHARE
         seen = replace(seen, unscheduled_share=share)
         seen = seen.with_remarks(warnings=[text]) if is_large else seen.with_remarks([text])
-    elif case.level.computes_schedules and session.target_of(case).is_gpu:
+    elif case.level.computes_schedules and session.backend_of(case).schedule_rules is None:
         seen = seen.with_remarks([_ON_A_GPU])
     return _with_tuned_share(session, case, seen, built, seconds) if info.tuned else seen
 
@@ -92,11 +94,10 @@ def _with_tuned_share(
     if isinstance(coverage, Stop):
         return seen.stopped(coverage)
     seen = replace(seen, tuned_kernels=coverage.kernels)
-    seen = (
-        seen.with_remarks([coverage.text])
-        if coverage.is_whole
-        else seen.with_remarks([], [coverage.text])
-    )
+    if coverage.is_whole:
+        seen = seen.with_remarks([coverage.text])
+    else:
+        seen = seen.with_remarks(warnings=[coverage.text])
     return seen.failed(coverage.failure) if coverage.failure and seen.comparisons else seen
 
 

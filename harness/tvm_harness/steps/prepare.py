@@ -18,7 +18,6 @@ from tvm_harness.core.record import Record
 from tvm_harness.core.reference import STORED_OUTPUTS, STORED_SLACK, InputSet, Reference
 from tvm_harness.core.units import format_bytes
 from tvm_harness.inputs.sizes import applied, symbols
-from tvm_harness.matrix.levels import precision_of
 from tvm_harness.steps.extra_inputs import added_input_sets
 from tvm_harness.steps.failures import step
 from tvm_harness.steps.importer_inputs import check_importers_inputs, with_importers_shapes
@@ -31,7 +30,7 @@ from tvm_harness.wire.build_spec import BoundModel
 from tvm_harness.wire.words import nearest
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.reference import jobs
-from tvm_harness.workers.reference.criteria import criteria_for, narrowed
+from tvm_harness.workers.reference.criteria import criteria_for, with_arithmetic
 from tvm_harness.workers.worker import LazyWorker, WorkerFailed
 
 _NOTABLE_GROWTH = 1.1
@@ -74,15 +73,9 @@ def prepare(session: Session, case: Case, log: Log) -> PreparedModel:
 
 
 def for_build(session: Session, case: Case, model: PreparedModel) -> PreparedModel:
-    """Add the importer, and fit the criteria to the case's precision and arithmetic."""
+    """Add the importer, and fit the criteria to the case's arithmetic."""
     bound = dataclasses.replace(model.bound, importer=session.config.importer_of(case.model))
-    criteria = narrowed(
-        model.criteria, precision_of(case.level, session.config.project.settings.precisions)
-    )
-    is_opencl = session.target_of(case).kind == "opencl"
-    criteria = dataclasses.replace(
-        criteria, has_fast_math=session.has_fast_math(case), has_opencl_math=is_opencl
-    )
+    criteria = with_arithmetic(model.criteria, session.arithmetic_of(case))
     return replace(model, bound=bound, criteria=criteria)
 
 
@@ -191,10 +184,8 @@ def _with_reference(
 
 def _with_shapes_bound(model: PreparedModel, mode: str) -> PreparedModel:
     """Fix the shapes to those of the first input set, and drop the sets with other shapes."""
-    shapes, binds = (
-        model.input_sets[0].shapes,
-        "folding binds" if mode == "fold" else "the build has",
-    )
+    shapes = model.input_sets[0].shapes
+    binds = "folding binds" if mode == "fold" else "the build has"
     others = [each.name for each in model.input_sets if each.shapes != shapes]
     why = f"not run with {', '.join(others)}: {binds} the shapes of the first input set"
     return replace(

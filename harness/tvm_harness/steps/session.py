@@ -16,11 +16,14 @@ from tvm_harness.core.result import FailureError
 from tvm_harness.devices.native_cpu import NativeCpu, native_cpu
 from tvm_harness.devices.pool import DevicePool
 from tvm_harness.matrix.config import Config
+from tvm_harness.matrix.levels import precision_of
 from tvm_harness.matrix.target_syntax import parse_target
 from tvm_harness.store.cache import Cache
 from tvm_harness.store.expectations import Expectations
 from tvm_harness.store.runs import new_run_id
-from tvm_harness.wire.build_spec import FAST_MATH, NO_FAST_MATH_VARIABLE
+from tvm_harness.wire.arithmetic import Arithmetic
+from tvm_harness.wire.backends import CPU, Backend
+from tvm_harness.wire.build_options import BuildOption
 from tvm_harness.wire.jobs import ResolvedTarget
 from tvm_harness.wire.runs import REPEATS
 from tvm_harness.wire.system import this_system
@@ -91,8 +94,8 @@ class Session(Record, frozen=True):
     def _native_target(self, case: Case) -> ResolvedTarget:
         """The device's settings give the architecture, and the device itself gives the CPU."""
         device = case.device
-        own = self.target_of(replace(case, target=parse_target(device.target or "llvm")))
-        stated = own.config if own.kind == "llvm" else own.config["host"]
+        own = self.target_of(replace(case, target=parse_target(device.target or CPU.kind)))
+        stated = own.cpu_config
         config = {key: value for key, value in stated.items() if key not in ("mcpu", "host")}
         if device.is_local:
             cpu = native_cpu(this_system(), self.tvm.installation.cpu)
@@ -102,7 +105,7 @@ class Session(Record, frozen=True):
         if name := cpu.name or stated.get("mcpu"):
             config["mcpu"] = name
         if isinstance(case.target.config, dict):
-            config |= case.target.config | {"kind": "llvm"}
+            config |= case.target.config | {"kind": CPU.kind}
         return self.tvm.resolve(replace(case.target, config=config), None, cpu.absent)
 
     def _remote_cpu(self, device: DeviceSpec, generic: ResolvedTarget) -> NativeCpu:
@@ -120,9 +123,25 @@ class Session(Record, frozen=True):
         has_function = importer is not None and importer.function is not None
         return not has_function and operator not in self.tvm.installation.operators
 
-    def has_fast_math(self, case: Case) -> bool:
-        is_off = FAST_MATH in case.level.without or os.environ.get(NO_FAST_MATH_VARIABLE)
-        return not is_off and self.target_of(case).kind == "cuda"
+    def backend_of(self, case: Case) -> Backend:
+        return self.target_of(case).backend
+
+    def options_of(self, case: Case) -> list[BuildOption]:
+        """The build options that are on."""
+        options = []
+        for option in self.backend_of(case).options:
+            if option.off_variable and os.environ.get(option.off_variable):
+                continue
+            if case.level.options.get(option.name, True):
+                options.append(option)
+        return options
+
+    def arithmetic_of(self, case: Case) -> Arithmetic:
+        functions = self.backend_of(case).functions
+        for option in self.options_of(case):
+            functions = option.functions or functions
+        narrowed_to = precision_of(case.level, self.config.project.settings.precisions)
+        return Arithmetic(narrowed_to, functions)
 
     def reference_worker(self, log: Log) -> LazyWorker:
         # A short timeout that is meant to catch a hang in TVM must not apply to the reference.

@@ -70,7 +70,7 @@ def _gets_past(session: Session, case: Case, stage: str, log: Log) -> bool:
     if stage not in STAGES_BEFORE_CODE:
         return False
     # A GPU's schedules depend on its architecture, which only a full build queries.
-    if stage == "lowering" and session.target_of(case).is_gpu:
+    if stage == "lowering" and session.backend_of(case).has_own_pipeline:
         return False
     if isinstance(model := prepare(session, case, log), Stop):
         return False

@@ -11,6 +11,7 @@ from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.observe import observe
 from tvm_harness.steps.session import Session
 from tvm_harness.suites.suite import Suite
+from tvm_harness.wire.backends import CPU
 from tvm_harness.workers.log import Log
 
 
@@ -31,12 +32,12 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
         here = observe(session, local, local_log)
     if is_same_failure(here.failure, there.failure, Match.SAME_MODEL):
         return replace(there, judged_as=DEFAULT_SUITE)
-    unit = "GPU" if session.target_of(case).is_gpu else "CPU"
+    unit = session.backend_of(case).processor
     return there.with_line(f"on this machine's {unit}: {here.outcome}")
 
 
 def _on_this_machine(session: Session, case: Case) -> Case | None:
-    if not session.target_of(case).is_gpu:
+    if session.backend_of(case) == CPU:
         return replace(case, device=THIS_CPU[0], target=THIS_CPU[1])
     if case.device.is_emulated_gpu:
         return replace(case, device=find_device("emulated-cuda", {}))

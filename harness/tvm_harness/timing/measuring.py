@@ -48,7 +48,7 @@ def measure_builds(
     # The lease must have the GPU if any build needs it, and the most threads.
     case = max(
         (each.case for each in builds),
-        key=lambda case: (session.target_of(case).is_gpu, case.device.threads or 0),
+        key=lambda case: (session.backend_of(case).may_be_absent, case.device.threads or 0),
     )
     most = longest_timing(session, case)
     limits = replace(limits, budget=min(limits.budget, most), most_seconds=most)

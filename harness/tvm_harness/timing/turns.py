@@ -24,6 +24,6 @@ def turn_to_time(session: Session, case: Case) -> Iterator[None]:
             if session.progress and locks.was_held_since(_TIMING_LOCK, math.inf):
                 session.progress.say(f"{case.id}: waiting for another command to finish timing")
             stack.enter_context(locks.held(_TIMING_LOCK))
-            if target.kind == "cuda":
+            if target.backend.has_memory_queue:
                 stack.enter_context(share_of_the_gpu(1.0))
         yield

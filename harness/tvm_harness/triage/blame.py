@@ -9,14 +9,15 @@ from tvm_harness.core.case import Level
 from tvm_harness.core.device import LOCAL
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Failure
-from tvm_harness.matrix.levels import without
+from tvm_harness.matrix.levels import turned_off, without
 from tvm_harness.matrix.target_syntax import parse_target
 from tvm_harness.steps.failures import Stop
 from tvm_harness.steps.prepare import trace_graph
 from tvm_harness.steps.session import Session
 from tvm_harness.steps.variations import Variation, vary
 from tvm_harness.suites.shapes import check_import
-from tvm_harness.wire.build_spec import DLIGHT, FAST_MATH, OWN_PASSES, SCHEDULING
+from tvm_harness.wire.backends import CPU, OWN_PASSES
+from tvm_harness.wire.build_spec import SCHEDULING
 from tvm_harness.workers.threads import in_batches
 
 FaultKind = Literal["pass", "importer", "lowering", "export", "load", "fast-math", "schedule"]
@@ -35,7 +36,7 @@ def find_blame(
     session: Session, failing: Variation, passing: Variation | None, say: Callable[[str], None]
 ) -> Blame:
     # Check these first, because leaving out a pass changes the kernels and can hide them too.
-    if blame := _blame_on_the_gpu(session, failing, say):
+    if blame := _blame_on_an_option(session, failing, say):
         return blame
     guilty, workaround = _leave_out(session, failing, passing, say, _MAX_LEFT_OUT)
     if guilty is None:
@@ -49,28 +50,20 @@ def find_blame(
     return Blame("pass", reason, guilty, workaround)
 
 
-def _blame_on_the_gpu(
+def _blame_on_an_option(
     session: Session, failing: Variation, say: Callable[[str], None]
 ) -> Blame | None:
     case, failure = failing.case, failing.seen.failure
-    if (
-        not session.target_of(case).is_gpu
-        or failure is None
-        or failure.stage in ("import", "passes")
-    ):
+    if failure is None or failure.stage in ("import", "passes"):
         return None
-    suspects: list[tuple[str, FaultKind, str]] = []
-    if session.has_fast_math(case) and not failure.is_in_build:
-        suspects.append((FAST_MATH, "fast-math", "the model passes without nvcc's --use_fast_math"))
-    if DLIGHT not in case.level.without:
-        suspects.append(
-            (DLIGHT, "schedule", "the model passes with a plain schedule instead of DLight's")
-        )
-    for name, fault, reason in suspects:
-        variation = vary(session, replace(case, level=without(case.level, name)))
-        say(f"without {name}: {variation.seen.outcome}")
+    for option in session.options_of(case):
+        if failure.is_in_build and not option.can_fail_a_build:
+            continue
+        variation = vary(session, replace(case, level=turned_off(case.level, option.name)))
+        say(f"without {option.name}: {variation.seen.outcome}")
         if variation.passed:
-            return Blame(fault, reason, workaround=variation.case.level)
+            reason = f"the model passes {option.without_it}"
+            return Blame(option.fault, reason, workaround=variation.case.level)
     if failure.pass_name == SCHEDULING:
         return Blame("schedule", "DLight raises while it schedules a kernel")
     return None
@@ -157,5 +150,5 @@ def _wrongly_inferred(session: Session, failing: Variation) -> Failure | None:
 
 
 def _with_llvm_unoptimised(session: Session, failing: Variation) -> Variation:
-    plain = parse_target({"kind": "llvm", "opt-level": 0})
+    plain = parse_target({"kind": CPU.kind, "opt-level": 0})
     return vary(session, replace(failing.case, target=plain, device=LOCAL))

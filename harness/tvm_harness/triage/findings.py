@@ -3,7 +3,7 @@
 from pathlib import Path
 from shlex import quote
 
-from tvm_harness.core.case import Level, Pass, level_label
+from tvm_harness.core.case import Level, level_label
 from tvm_harness.core.graph import LostShape
 from tvm_harness.core.own_files import OwnFiles
 from tvm_harness.core.record import Record
@@ -13,6 +13,7 @@ from tvm_harness.report.terminal import describe_warnings
 from tvm_harness.store.files import shown
 from tvm_harness.store.toml_text import as_toml
 from tvm_harness.triage.first_wrong import FirstWrong
+from tvm_harness.wire.build_spec import PassCall
 
 
 class Findings(Record, frozen=True, kw_only=True):
@@ -132,8 +133,10 @@ def describe_reduction(found: Findings) -> dict[str, str]:
 def describe_workaround(found: Findings, verb: str) -> list[str]:
     if (level := found.workaround) is None:
         return []
-    first_out = level.without.index(found.guilty_pass) if found.guilty_pass else -1
-    left_out = " and ".join(level.without[first_out:])
+    if found.guilty_pass:
+        left_out = " and ".join(level.without[level.without.index(found.guilty_pass) :])
+    else:
+        left_out = level.options_off[-1]
     lines = ["", f"The whole model {verb} without {left_out}: use --opt-level={level.name}"]
     if found.guilty_pass and not level.has_functions:
         pipelines = {"safe": [_as_setting(step) for step in level.passes]}
@@ -142,7 +145,7 @@ def describe_workaround(found: Findings, verb: str) -> list[str]:
     return lines
 
 
-def _as_setting(step: Pass) -> object:
+def _as_setting(step: PassCall) -> object:
     extras = {"args": step.args, "kwargs": step.kwargs, "only-with": step.only_with}
     given = {key: value for key, value in extras.items() if value}
     return {"name": step.name, **given} if given else step.name

@@ -13,14 +13,15 @@ from tvm_harness.compare.rules import TOLERANCES
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Failure, Outcome
 from tvm_harness.standalone.rendering import build_context, render
+from tvm_harness.steps.backends.table import toolkit_of
 from tvm_harness.steps.failures import is_repeated_by
 from tvm_harness.steps.session import Session
 from tvm_harness.steps.variations import Variation
 from tvm_harness.triage.findings import Findings
-from tvm_harness.wire.build_spec import APPLY_DATABASE, OWN_PASSES, PassCall
+from tvm_harness.wire.backends import OWN_PASSES, Backend
+from tvm_harness.wire.build_spec import APPLY_DATABASE, PassCall
 from tvm_harness.wire.jobs import RestartIfCudaIsLost, RunTest
 from tvm_harness.wire.worker_errors import WorkerError
-from tvm_harness.workers.compiler.cuda_toolkit import find_nvcc, variables_for
 from tvm_harness.workers.reference.jobs import InlineModel, WriteInline
 from tvm_harness.workers.worker import WorkerFailed
 
@@ -82,21 +83,22 @@ def _candidates(
     active = {*reduced.seen.changed_by, failure.pass_name}
     calls = [c for c in context["passes"] if c.name in active and _is_tvms(c.name, reduced)]
     needed: list[set[str | None]] = [{_ALWAYS}, {_ALWAYS, found.guilty_pass}, active]
-    kind = context["target"]["kind"]
-    if found.guilty_pass and kind == "llvm":
-        del needed[0]  # on a CPU, tvm.compile runs none of the optional passes
+    backend = session.backend_of(reduced.case)
+    kind = backend.kind
+    if found.guilty_pass and not backend.has_own_pipeline:
+        del needed[0]  # tvm.compile then runs none of the optional passes
     is_bare = reduced.case.target.text == kind
     for target in [kind] if is_bare else [kind, context["target"]]:
         for names in needed:
             passes = [call for call in calls if call.name in names]
-            yield passes, _source(reduced, found, inline, kind, target, passes)
+            yield passes, _source(reduced, found, inline, backend, target, passes)
 
 
 def _source(
     reduced: Variation,
     found: Findings,
     inline: InlineModel,
-    kind: str,
+    backend: Backend,
     target: str | Mapping[str, Any],
     passes: Sequence[PassCall],
 ) -> str:
@@ -104,7 +106,7 @@ def _source(
     options = dict(model.bound.importer.options) if model.bound.importer else {}
     if empty := {name: list(shape) for name, shape in model.bound.shapes.items() if 0 in shape}:
         options["shape_dict"] = empty | options.get("shape_dict", {})
-    precision = model.criteria.narrowed_to or model.original.info.precision
+    precision = model.criteria.arithmetic.narrowed_to or model.original.info.precision
     words = (found.guilty_pass or "", *model.original.info.operators[:3], found.outcome)
     tensors = {**inline.weights, **inline.inputs}
     context: dict[str, object] = {
@@ -115,7 +117,7 @@ def _source(
         "is_random": any(source.startswith("rng.") for source in tensors.values()),
         "options": options,
         "target": target,
-        "device": "cpu" if kind == "llvm" else kind,
+        "device": backend.device,
         "passes": list(map(_call_source, passes)),
         "seconds": _HANG_SECONDS if failure.outcome is Outcome.TIMEOUT else 0,
         "runs_twice": SECOND_RUN in failure.signature,
@@ -161,15 +163,14 @@ def _wrapped(line: str, indent: int) -> str:
 def _run(session: Session, reduced: Variation, source: str) -> WorkerError | None:
     case = reduced.case
     variables = build_context(session, case, reduced.model)["variables"]
-    if session.target_of(case).kind == "cuda" and (nvcc := find_nvcc()):
-        variables |= variables_for(nvcc, keeps_ptx=case.device.is_emulated_gpu)
+    variables |= toolkit_of(session, case).plain_variables()
     limits = session.config.limits
     if reduced.seen.outcome is Outcome.TIMEOUT:
         limits = replace(limits, seconds=max(limits.seconds, 2 * _HANG_SECONDS))
     tvm = session.devices.local_tvm_for(case.device)
     with session.log_for(case) as log, tvm.worker(log, limits) as worker:
         try:
-            if session.target_of(case).kind == "cuda":
+            if session.backend_of(case).is_lost_by_forking:
                 worker.call(RestartIfCudaIsLost())
             worker.call(RunTest(source, variables))
         except WorkerFailed as failed:

@@ -92,11 +92,7 @@ class GuidedTuner(TuningRun):
         assert start.seen.build is not None
         journal = store.open_journal(self._folder)
         self._worker = session.tvm.worker(self._log, session.config.limits)
-        pipeline = pipeline_of(session, before_scheduling(start.case.level))
-        job = jobs.OpenGuidedTuner(
-            BuildSpec(model.bound, target, pipeline), self._folder, model.dims
-        )
-        listed = self._worker.call(job)
+        listed = self._worker.call(self._opening(model, target))
         self._tasks = [task for task, _ in listed.tasks]
         self._changes = {task.workload: changes for task, changes in listed.tasks}
         if listed.untimed:
@@ -122,6 +118,16 @@ class GuidedTuner(TuningRun):
             self.check = check_whole_model(session, start, Path(copy), self._log)
         if self.check.is_accepted:
             self._commit(self._folder, -1)
+
+    def _opening(self, model: PreparedModel, target: dict[str, Any]) -> jobs.OpenGuidedTuner:
+        session, case = self._session, self._start.case
+        rules = session.backend_of(case).schedule_rules
+        assert rules is not None
+        early = pipeline_of(session, replace(case, level=before_scheduling(case.level)))
+        late = pipeline_of(session, case).passes[len(early.passes) :]
+        last = tuple(call for call in late if call.code != rules)
+        spec = BuildSpec(model.bound, target, early)
+        return jobs.OpenGuidedTuner(spec, rules, last, self._folder, model.dims)
 
     def _resume(self, journal: list[TuningTrial]) -> None:
         """Take up this folder's trials, and those of other models for the kernels that it lacks."""

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from tvm_harness.core.case import Case
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.tuning_records import SAMPLED_LEVEL, TuningTrial
@@ -48,7 +50,8 @@ class Tuner(TuningRun):
                 f"MetaSchedule tunes fixed sizes only; give the real ones in {options}, "
                 "or fix those of --dim with --prepare=bind"
             )
-        pipeline = pipeline_of(self._session, find_level(SAMPLED_LEVEL, {}))
+        untuned = replace(self._case, level=find_level(SAMPLED_LEVEL, {}))
+        pipeline = pipeline_of(self._session, untuned)
         self._open(build_spec := BuildSpec(model.bound, target, pipeline))
         while task := self._next():
             trial, stop = self._try(task, build_spec, linking)

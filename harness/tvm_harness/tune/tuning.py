@@ -61,7 +61,7 @@ def tune(
     folder = Path(str(case.level.database))
     earlier_level = _level_of_records(folder)
     notes = list[str]()
-    if search == GUIDED and session.target_of(case).kind != "llvm":
+    if search == GUIDED and session.backend_of(case).schedule_rules is None:
         notes.append("The guided search is for CPUs, so the random search was used.")
         start = None
     elif search == GUIDED and start is None:

@@ -27,12 +27,13 @@ from tvm_harness.core.units import format_seconds
 from tvm_harness.devices.fingerprint import fingerprint_of
 from tvm_harness.devices.lease import Lease
 from tvm_harness.matrix.levels import TUNED, find_level, with_database
+from tvm_harness.steps.backends.toolkit import Tooling
 from tvm_harness.steps.build import explain
 from tvm_harness.steps.execute import on_device, request_for
 from tvm_harness.steps.failures import Stop, failure_of, step
 from tvm_harness.steps.prepare import PreparedModel, prepare
 from tvm_harness.steps.session import Session
-from tvm_harness.steps.tooling import Tooling, choose_tooling
+from tvm_harness.steps.tooling import choose_tooling
 from tvm_harness.store import files
 from tvm_harness.store import tuning_folders as store
 from tvm_harness.timing.turns import turn_to_time
@@ -153,8 +154,7 @@ class TuningRun(ABC):
             raise InfrastructureError(session.tvm.pairing_problem)
         hardware = on_device(session, self._case, self._log, lambda lease: lease.hardware())
         fingerprint = fingerprint_of(hardware, device.emulated)
-        is_cpu = tooling.target["kind"] == "llvm"
-        target = ({"num-cores": hardware.threads} if is_cpu else hardware.limits) | tooling.target
+        target = hardware.limits | tooling.target
         self.processors = fingerprint.processors
         self._conditions = key_of(target, fingerprint, session.tvm.version)
         self._dims = model.dims if model.is_symbolic else {}

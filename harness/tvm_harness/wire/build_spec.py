@@ -5,19 +5,14 @@ from pathlib import Path
 from typing import Any
 
 APPLY_DATABASE = "MetaScheduleApplyDatabase"
-SCHEDULE_KERNELS, VECTORIZE_ACTIVATIONS = "ScheduleKernels", "VectorizeActivations"
-# The passes that the harness itself defines, for the level `fast`.
-OWN_PASSES = (
-    *("ConvTransposeToConv", "ActivationsToMinMax", "PutConstantsSecond"),
-    *("PackWeights", SCHEDULE_KERNELS, VECTORIZE_ACTIVATIONS),
-)
+LEGALIZE = "LegalizeOps"
+# The pass of the level `fast` that computes schedules.
+SCHEDULE_KERNELS = "ScheduleKernels"
+OWN_CODE_PACKAGE = "tvm_harness.in_tvm.fast"
 # The attribute of a kernel that has a schedule.
 IS_SCHEDULED = "tirx.is_scheduled"
 # The pass that applies DLight's schedules.
 SCHEDULING = "ApplyDefaultSchedule"
-# On a GPU, a level can leave these out as it does a pass.
-FAST_MATH, DLIGHT = "fast-math", "dlight"
-NO_FAST_MATH_VARIABLE = "TVM_CUDA_NVCC_NO_FAST_MATH"
 OFFLOADING_LIBRARIES = ("cudnn", "cublas")
 # A string is a size that stays symbolic.
 Shapes = dict[str, tuple[int | str, ...]]
@@ -55,16 +50,23 @@ class PassCall:
     kwargs: dict[str, Any] = field(default_factory=dict)
     # The pass runs only if the module calls this Relax operator.
     only_with: str | None = None
-    cpu_only: bool = False
+    # It runs only for this kind of target.
+    only_on: str | None = None
+    # For a pass of the harness: where it is defined, as `module:name` in `OWN_CODE_PACKAGE`.
+    code: str | None = None
 
 
 @dataclass(frozen=True)
 class Pipeline:
+    """A level, as it runs for one kind of target."""
+
     passes: tuple[PassCall, ...]
     # Where a user's functions are imported from.
     root: Path
     # Passes that are skipped inside a user's function, or inside the stock pipeline.
     without: tuple[str, ...] = ()
+    # The names of the build options that are on.
+    options: tuple[str, ...] = ()
     # Whether TVM's default pipeline runs unchanged, including its folding and fusion on a GPU.
     is_stock: bool = False
 

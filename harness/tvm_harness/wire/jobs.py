@@ -4,7 +4,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tvm_harness.wire.build_spec import BoundModel, BuildSpec, Linking, Offloaded, Pipeline
+from tvm_harness.wire.backends import BACKENDS, Backend
+from tvm_harness.wire.build_spec import (
+    BoundModel,
+    BuildSpec,
+    Linking,
+    Offloaded,
+    PassCall,
+    Pipeline,
+)
 from tvm_harness.wire.calls import CallTimes, KernelCall
 from tvm_harness.wire.job import Job
 from tvm_harness.wire.worker_errors import WorkerError
@@ -67,12 +75,19 @@ class TryNvrtc(Job[str | None]):
 class ResolvedTarget:
     config: dict[str, Any]
     kind: str
-    is_gpu: bool
     has_arch: bool
     triple: str
     libraries: tuple[str, ...]
     # LLVM's names of the optional instructions that its CPU code may use.
     cpu_features: tuple[str, ...]
+    # The part of the target that describes the CPU: all of it, or its host.
+    cpu_config: dict[str, Any]
+    # Whether its kernels are for a CPU that it does not name, and so use the oldest instructions.
+    is_generic: bool
+
+    @property
+    def backend(self) -> Backend:
+        return BACKENDS[self.kind]
 
 
 @dataclass(frozen=True)
@@ -281,7 +296,7 @@ class Hardware:
     gpu: str | None
     arch: str | None
     gpu_bytes: int = 0
-    # Target attributes that TVM does not query from a GPU.
+    # Target attributes that TVM does not query from the device.
     limits: dict[str, int] = field(default_factory=dict)
 
 
@@ -557,7 +572,10 @@ class GuidedTasks:
 
 @dataclass(frozen=True)
 class OpenGuidedTuner(Job[GuidedTasks]):
+    # The passes that make the kernels, the `code` of the schedule rules, and the later passes.
     build_spec: BuildSpec
+    rules: str
+    last_passes: tuple[PassCall, ...]
     folder: Path
     dims: dict[str, int]
 

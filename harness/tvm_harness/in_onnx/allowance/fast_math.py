@@ -39,7 +39,7 @@ _OPENCL_PLACES = {
 _LAST_PLACE = {"float32": 2.0**-23, "float16": 2.0**-10}
 
 
-def with_fast_math(
+def _with_fast_math(
     usual: Rounding, node: onnx.NodeProto, operands: Sequence[TensorFacts], result: TensorFacts
 ) -> Rounding:
     """This does not excuse Pow's NaN for a negative base, which is not a rounding error."""
@@ -60,7 +60,7 @@ def with_fast_math(
     return Rounding(shaken, _larger(usual.results, of_result))
 
 
-def with_opencl_math(
+def _with_opencl_math(
     usual: Rounding, node: onnx.NodeProto, operands: Sequence[TensorFacts], result: TensorFacts
 ) -> Rounding:
     """TVM does not ask OpenCL for a correctly rounded division or square root."""
@@ -92,3 +92,7 @@ def _larger(one: NoiseSize | None, other: NoiseSize | None) -> NoiseSize | None:
     if one is None or other is None:
         return one or other
     return NoiseSize(max(one.share, other.share), max(one.amount, other.amount))
+
+
+# For each value of `Arithmetic.functions` that is not exact.
+EXTRA_ERRORS = {"fast-math": _with_fast_math, "opencl": _with_opencl_math}

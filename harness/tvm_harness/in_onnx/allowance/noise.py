@@ -12,7 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from tvm_harness.compare.rules import Criteria, magnitudes_of
-from tvm_harness.in_onnx.allowance.fast_math import with_fast_math, with_opencl_math
+from tvm_harness.in_onnx.allowance.fast_math import EXTRA_ERRORS
 from tvm_harness.in_onnx.allowance.roundings import (
     UNITS,
     NoiseSize,
@@ -87,8 +87,8 @@ def amplify_noise(model: onnx.ModelProto, factor: float) -> None:
 class _NoiseInserter:
     def __init__(self, criteria: Criteria, opset: int, ties_matter: bool) -> None:
         self._opset, self._ties_matter = opset, ties_matter
-        self._narrowed_to, self._has_fast_math = criteria.narrowed_to, criteria.has_fast_math
-        self._has_opencl_math = criteria.has_opencl_math
+        self._narrowed_to = criteria.arithmetic.narrowed_to
+        self._with_extra_error = EXTRA_ERRORS.get(criteria.arithmetic.functions)
         self._numbers = itertools.count()
 
     def rewrite(self, graph: onnx.GraphProto, known: ChainMap[str, TensorFacts]) -> None:
@@ -139,10 +139,8 @@ class _NoiseInserter:
             dtype = next((each.dtype for each in operands if each.dtype in UNITS), "")
             results[0] = replace(results[0], dtype=dtype)
         rounding = rounding_of(node, operands, results[0], self._narrowed_to)
-        if self._has_fast_math:
-            rounding = with_fast_math(rounding, node, operands, results[0])
-        if self._has_opencl_math:
-            rounding = with_opencl_math(rounding, node, operands, results[0])
+        if self._with_extra_error:
+            rounding = self._with_extra_error(rounding, node, operands, results[0])
         for place, shake in rounding.operands.items():
             node.input[place] = self._with_noise(nodes, node.input[place], operands[place], shake)
         nodes.append(node)

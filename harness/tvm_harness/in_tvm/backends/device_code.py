@@ -9,7 +9,8 @@ import tvm
 from tvm.support.nvcc import compile_cuda
 
 from tvm_harness.wire import jobs
-from tvm_harness.wire.build_spec import NO_FAST_MATH_VARIABLE, Nvcc
+from tvm_harness.wire.build_options import NO_FAST_MATH_VARIABLE
+from tvm_harness.wire.build_spec import Nvcc
 from tvm_harness.wire.worker_errors import Cause, JobError
 
 _EMPTY_KERNEL = '#include <cuda_fp16.h>\nextern "C" __global__ void empty() {}\n'

@@ -88,9 +88,7 @@ def lower_model(job: jobs.Lower) -> jobs.Lowered:
     module = lower(module, pipeline, target, trace)
     _lowered = _LoweredModule(module, target, trace)
     unscheduled = None
-    if target.kind.name == "llvm" and any(
-        call.name == SCHEDULE_KERNELS for call in pipeline.passes
-    ):
+    if any(call.name == SCHEDULE_KERNELS for call in pipeline.passes):
         unscheduled = tuple(name for name, has_one in is_scheduled.items() if not has_one)
         tuned = {name: used for name, used in tuned.items() if name in is_scheduled}
     seconds = time.perf_counter() - started

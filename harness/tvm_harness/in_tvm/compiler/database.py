@@ -13,7 +13,6 @@ import tvm
 from tvm import relax
 
 from tvm_harness.in_tvm.compiler.kernel_calls import scheduled_kernels
-from tvm_harness.in_tvm.fast.cpu.barriers import with_barriers
 from tvm_harness.wire.build_spec import IS_SCHEDULED
 from tvm_harness.wire.worker_errors import Cause, JobError
 
@@ -41,8 +40,10 @@ def with_intrinsics(action: Callable[[], T]) -> T:
     return action()
 
 
-def apply_database(module: Any, target: Any, folder: str, is_fast: bool) -> Any:
-    """`is_fast` says that the records are for the kernels of `fast`."""
+def apply_database(
+    module: Any, target: Any, folder: str, prepare: Callable[[Any], Any] | None
+) -> Any:
+    """`prepare` is given if the records are for the kernels of `fast`."""
     from tvm.s_tir import meta_schedule
 
     with tempfile.TemporaryDirectory() as copy:
@@ -51,8 +52,8 @@ def apply_database(module: Any, target: Any, folder: str, is_fast: bool) -> Any:
 
         def apply() -> Any:
             with meta_schedule.database.JSONDatabase(work_dir=copy) as database:
-                if is_fast:
-                    return _replay_with_barriers(module, database, target)
+                if prepare:
+                    return _replay_prepared(module, database, target, prepare)
                 return relax.transform.MetaScheduleApplyDatabase()(module)
 
         try:
@@ -65,8 +66,8 @@ def apply_database(module: Any, target: Any, folder: str, is_fast: bool) -> Any:
     return module
 
 
-def _replay_with_barriers(module: Any, database: Any, target: Any) -> Any:
-    """A record names the plain kernel, but its schedule inlines operators into each other."""
+def _replay_prepared(module: Any, database: Any, target: Any, prepare: Callable[[Any], Any]) -> Any:
+    """A record names the plain kernel, but its schedule was made for the prepared one."""
     from tvm.s_tir.meta_schedule.tune_context import _normalize_mod
 
     module = module.clone()
@@ -74,7 +75,7 @@ def _replay_with_barriers(module: Any, database: Any, target: Any) -> Any:
         if not isinstance(kernel, tvm.tirx.PrimFunc):
             continue
         if record := database.query_tuning_record(_normalize_mod(kernel), target, name.name_hint):
-            schedule = tvm.s_tir.Schedule(with_barriers(kernel))
+            schedule = tvm.s_tir.Schedule(prepare(kernel))
             record.trace.apply_to_schedule(schedule, remove_postproc=False)
             module[name] = schedule.mod["main"].with_attr(IS_SCHEDULED, True)
     return module

@@ -1,8 +1,7 @@
 """Links an executable into one library, with CUDA source replaced by device code."""
 
 import re
-import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,10 +10,10 @@ import numpy as np
 import tvm
 from tvm.support import cc, tar
 
+from tvm_harness.in_tvm.backends.cuda_modules import cuda_sources, with_device_code
 from tvm_harness.in_tvm.backends.device_code import cubin_of
 from tvm_harness.wire.build_spec import Linking
 from tvm_harness.wire.serving import announce_stage
-from tvm_harness.wire.worker_errors import Cause, JobError
 
 _C_LIBRARIES = ("-nodefaultlibs", "-lm", "-lc", "-lgcc")
 _LARGE_BYTES = 2**30
@@ -33,9 +32,11 @@ def export(
     executable: Any, target: Any, library: Path, linking: Linking, weight_bytes: int = 0
 ) -> None:
     """With no linker, the file is an archive of the objects."""
-    linker, packing = linking.linker, dict[str, Any]()
-    if linking.nvcc and (sources := _cuda_sources(executable.mod)):
-        blob = _with_device_code(executable.mod, sources, partial(cubin_of, linking.nvcc, target))
+    linker = linking.linker
+    packing = dict[str, Any]()
+    if linking.nvcc and (sources := cuda_sources(executable.mod)):
+        compile_one = partial(cubin_of, linking.nvcc, target)
+        blob = with_device_code(packed(executable.mod), sources, compile_one)
         packing["fpack_imports"] = lambda *given: _assembly_for(blob, Path(given[-1]))
     elif weight_bytes > _LARGE_BYTES:
         packing["fpack_imports"] = lambda *given: _assembly_for(
@@ -60,41 +61,6 @@ def export(
 def packed(module: Any) -> memoryview:
     """The serialised imports, with their length first."""
     return np.from_dlpack(tvm.get_global_func("runtime.ModulePackImportsToTensor")(module)).data
-
-
-def _cuda_sources(module: Any) -> list[str]:
-    own = [module.inspect_source()] if module.kind == "cuda" else []
-    return own + [source for inner in module.imports for source in _cuda_sources(inner)]
-
-
-def _with_device_code(
-    module: Any, sources: list[str], compiled_of: Callable[[str], bytes]
-) -> bytes:
-    """The serialised imports, with a cubin in place of each CUDA source.
-
-    Without a driver, TVM keeps the source, which a device could compile only through Python. TVM
-    has no function that creates a module from a cubin, so the blob is edited. In it, a CUDA module
-    is its kind followed by one string: the format, the table of kernels, and the code.
-    """
-    announce_stage("codegen", "nvcc")
-    blob = bytes(packed(module)[8:])
-    kind = _sized(b"cuda")
-    for source in sources:
-        code = _sized(source.encode())
-        end = blob.find(code)
-        if end < 0:
-            continue  # TVM has compiled this one already
-        form = blob.rfind(kind, 0, end)
-        body = blob[form : end + len(code)]
-        if not blob[:form].endswith(kind + struct.pack("<Q", len(body))):
-            raise JobError(Cause.HARNESS, "this TVM serialises CUDA modules in an unknown way")
-        compiled = _sized(b"cubin") + blob[form + len(kind) : end] + _sized(compiled_of(source))
-        blob = blob[: form - 8] + _sized(compiled) + blob[end + len(code) :]
-    return _sized(blob)
-
-
-def _sized(content: bytes) -> bytes:
-    return struct.pack("<Q", len(content)) + content
 
 
 def _assembly_for(blob: bytes | memoryview, folder: Path) -> str:

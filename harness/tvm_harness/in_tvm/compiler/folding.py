@@ -1,5 +1,6 @@
 """Speeds up FoldConstant in a worker that builds one small graph at many levels."""
 
+from collections import defaultdict
 from typing import Any
 
 import tvm
@@ -15,15 +16,17 @@ def share_folding(_: jobs.ShareFolding) -> None:
 
     It would otherwise compile them again on every run.
     """
-    build, built = tvm.get_global_func(_BUILD), list[tuple[Any, Any]]()
+    build = tvm.get_global_func(_BUILD)
+    built = defaultdict[str, list[tuple[Any, Any]]](list)
 
     def build_once(kernel: Any, target: Any, *more: Any) -> Any:
-        if more or not isinstance(kernel, tvm.tirx.PrimFunc) or target.kind.name != "llvm":
+        if more or not isinstance(kernel, tvm.tirx.PrimFunc):
             return build(kernel, target, *more)
-        for earlier, module in built:
+        for earlier, library in built[str(target)]:
             if tvm_ffi.structural_equal(earlier, kernel):
-                return module
-        built.append((kernel, build(kernel, target)))
-        return built[-1][1]
+                return library
+        library = build(kernel, target)
+        built[str(target)].append((kernel, library))
+        return library
 
     tvm_ffi.register_global_func(_BUILD, build_once, override=True)

@@ -13,49 +13,56 @@ from tvm import relax
 from tvm_harness.in_tvm.compiler.database import apply_database
 from tvm_harness.in_tvm.compiler.kernel_calls import calls_of
 from tvm_harness.in_tvm.compiler.tracing import Trace
+from tvm_harness.in_tvm.fast.own_code import find_own_code
+from tvm_harness.wire.backends import OWN_PASSES
 from tvm_harness.wire.build_spec import APPLY_DATABASE, SCHEDULE_KERNELS, PassCall, Pipeline
 from tvm_harness.wire.words import nearest
 from tvm_harness.wire.worker_errors import Cause, JobError
 
 # A Sequential silently skips any pass whose own opt_level is above its context's.
 EVERY_PASS = 3
-# The harness's own passes. Each takes a module and a target.
-REGISTERED_PASSES: dict[str, Callable[[Any, Any], Any]] = {}
 
 
 def apply_pass(module: Any, call: PassCall, pipeline: Pipeline, target: Any, trace: Trace) -> Any:
-    if call.cpu_only and target.kind.name != "llvm":
-        return module
     if call.only_with and not calls_of(module, call.only_with):
         return module
     if ":" in call.name:
         return _apply_function(module, call, pipeline, target, trace)
     if call.name == APPLY_DATABASE:
         folder = str(pipeline.root / call.args[0])
-        is_fast = any(each.name == SCHEDULE_KERNELS for each in pipeline.passes)
+        prepare = _preparation_of_kernels(pipeline)
         transform = tvm.transform.module_pass(
-            lambda module, _: apply_database(module, target, folder, is_fast), 0, call.name
+            lambda module, _: apply_database(module, target, folder, prepare), 0, call.name
         )
         return trace.apply(call.name, transform, module)
     return trace.apply(call.name, make_pass(call), module)
 
 
+def _preparation_of_kernels(pipeline: Pipeline) -> Callable[[Any], Any] | None:
+    """If the pipeline computes schedules: what its rules do to a kernel before they start."""
+    for call in pipeline.passes:
+        if call.name == SCHEDULE_KERNELS and call.code:
+            prepare: Callable[[Any], Any] = find_own_code(call.code).prepare
+            return prepare
+    return None
+
+
 def make_pass(call: PassCall) -> Any:
-    if own := REGISTERED_PASSES.get(call.name):
+    if call.code:
         if call.args or call.kwargs:
             raise JobError(Cause.BAD_INPUT, f"{call.name} takes no arguments")
+        own = find_own_code(call.code)
         return tvm.transform.module_pass(
             lambda module, _: own(module, tvm.target.Target.current()), 0, call.name
         )
     if not hasattr(relax.transform, call.name):
-        advice = nearest(call.name, [*dir(relax.transform), *REGISTERED_PASSES])
+        advice = nearest(call.name, [*dir(relax.transform), *OWN_PASSES])
         raise JobError(Cause.BAD_INPUT, f"tvm.relax.transform has no pass {call.name!r}; {advice}")
     try:
         return getattr(relax.transform, call.name)(*call.args, **call.kwargs)
     except TypeError as error:
-        raise JobError(
-            Cause.BAD_INPUT, f"the arguments of {call.name} are wrong: {error}"
-        ) from None
+        text = f"the arguments of {call.name} are wrong: {error}"
+        raise JobError(Cause.BAD_INPUT, text) from None
 
 
 def find_function(name: str, root: Path) -> Any:

@@ -37,6 +37,11 @@ class Trace:
         self.finished(name, module, result)
         return result
 
+    def apply_all(self, transforms: Sequence[Any], module: Any) -> Any:
+        for transform in transforms:
+            module = self.apply(str(transform.info.name), transform, module)
+        return module
+
     def instrument(self, skipped: Sequence[str] = (), outer: str | None = None) -> Any:
         """An instrument for a pass context, to follow the passes that other code runs too."""
         trace = self

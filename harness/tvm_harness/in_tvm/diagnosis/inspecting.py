@@ -1,5 +1,6 @@
 """Follows a model through the importer and the passes, generating no code."""
 
+from dataclasses import replace
 from typing import Any
 
 import onnx
@@ -15,7 +16,6 @@ from tvm_harness.in_tvm.compiler.tracing import Trace
 from tvm_harness.in_tvm.diagnosis.soundness import follow_passes
 from tvm_harness.in_tvm.relax_types import describe_type
 from tvm_harness.wire import jobs
-from tvm_harness.wire.build_spec import DLIGHT, FAST_MATH, Pipeline
 from tvm_harness.wire.jobs import InferredType
 from tvm_harness.wire.serving import announce
 from tvm_harness.wire.words import nearest
@@ -37,9 +37,9 @@ def check_pipeline(job: jobs.CheckPipeline) -> None:
     if pipeline.is_stock and pipeline.without:
         target, names = tvm.target.Target(job.target), list[str]()
         trace = Trace(announce, lambda name, *_: names.append(name))
-        lower(tiny_module(), Pipeline((), pipeline.root, is_stock=True), target, trace)
+        lower(tiny_module(), replace(pipeline, without=()), target, trace)
         for name in pipeline.without:
-            if name not in (*names, FAST_MATH, DLIGHT):
+            if name not in names:
                 lacks = f"TVM's default pipeline for {target.kind.name} has no pass {name!r}"
                 raise JobError(Cause.BAD_INPUT, f"{lacks}; {nearest(name, names)}")
 

@@ -1,1 +1,1 @@
-"""The passes of the level `fast`, which compute a CPU schedule for each kernel."""
+"""The passes of the level `fast`. Those for one kind of target are in a folder of their own."""

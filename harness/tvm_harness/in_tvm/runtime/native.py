@@ -9,8 +9,8 @@ import numpy as np
 import tvm
 
 from tvm_harness.in_tvm.installation import loaded_libraries
-from tvm_harness.in_tvm.runtime.values import device_kind
 from tvm_harness.wire import jobs, tensors
+from tvm_harness.wire.backends import BACKENDS
 from tvm_harness.wire.serving import announce
 from tvm_harness.wire.tensors import Value
 from tvm_harness.wire.worker_errors import Cause, JobError, Position
@@ -20,7 +20,7 @@ def execute(job: jobs.ExecuteNatively) -> list[tuple[int, ...]]:
     root = job.outputs[0].parent
     folders = [root / str(number) for number in range(len(job.inputs))]
     given = [_write_inputs(*pair) for pair in zip(job.inputs, folders, strict=True)]
-    device = int(tvm.device(device_kind(job.kind), 0).dlpack_device_type())
+    device = int(tvm.device(BACKENDS[job.kind].device, 0).dlpack_device_type())
     announce(Position("run"))
     command = [str(job.executable), str(job.library), str(device), str(root), *job.needs]
     # This worker may be using pip's CUDA runtime, which a separate program would not find.

@@ -1,10 +1,7 @@
 """Loads exported libraries on a device, here or over RPC, and runs them."""
 
 import contextlib
-import ctypes
-import re
 import time
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,12 +10,14 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from tvm_harness.in_tvm.backends import cuda_runtime
+from tvm_harness.in_tvm.backends.base import DeviceReader
+from tvm_harness.in_tvm.backends.table import reader_of
 from tvm_harness.in_tvm.runtime import remote
 from tvm_harness.in_tvm.runtime.calling import Caller
 from tvm_harness.in_tvm.runtime.threads import allow_several_threads, set_threads
-from tvm_harness.in_tvm.runtime.values import device_kind, to_tvm
+from tvm_harness.in_tvm.runtime.values import to_tvm
 from tvm_harness.wire import jobs, tensors
+from tvm_harness.wire.backends import BACKENDS
 from tvm_harness.wire.runs import THREADS_VARIABLE
 from tvm_harness.wire.system import this_system
 from tvm_harness.wire.tensors import Value
@@ -28,21 +27,19 @@ device: Any = None
 libraries: dict[str, Any] = {}
 machines: dict[str, Any] = {}
 _callers: dict[str, Caller] = {}
-_kind, _allocator, _pool_size = "llvm", "pooled", 1
+_reader: DeviceReader
+_allocator, _pool_size = "pooled", 1
 
 
 def open_device(job: jobs.OpenDevice) -> None:
-    global device, _kind, _allocator
+    global device, _reader, _allocator
     remote.begin("connect")
     if job.needs_threads:
         allow_several_threads()
-    _kind, _allocator = job.kind, "naive" if job.without_pool else "pooled"
-    device = (remote.session or tvm).device(device_kind(_kind), 0)
-    if _kind != "llvm":
-        has_back_end = _function(f"device_api.{_kind}") is not None
-        remote.begin("connect", 60)  # a driver can be slow to start
-        if not (has_back_end and device.exist):
-            raise _why_no_gpu(has_back_end)
+    _allocator = "naive" if job.without_pool else "pooled"
+    device = (remote.session or tvm).device(BACKENDS[job.kind].device, 0)
+    _reader = reader_of(job.kind, device)
+    _reader.check(_function, is_local=remote.session is None)
     if job.threads is not None:
         _start_threads(job.threads)
 
@@ -64,34 +61,11 @@ def change_threads(job: jobs.SetThreads) -> int:
 def identify(job: jobs.Identify) -> jobs.Hardware:
     system = this_system() if job.probe is None else str(load_probe(job.probe)["identify"]())
     remote.begin("connect", 60)
-    gpu = None if _kind == "llvm" else str(device.device_name)
-    hardware = jobs.Hardware(system, _function("runtime.NumThreads")(), gpu, None)
-    if _kind not in ("cuda", "opencl"):
-        return hardware
-    limits = {
-        "max_threads_per_block": int(device.max_threads_per_block),
-        "max_shared_memory_per_block": int(device.max_shared_memory_per_block),
-    }
-    if _kind == "opencl":
-        return replace(
-            hardware, limits=limits | {"max_num_threads": limits["max_threads_per_block"]}
-        )
-    limits["thread_warp_size"] = int(device.warp_size)
-    arch, memory = f"sm_{device.compute_version.replace('.', '')}", device.total_global_memory
-    return replace(hardware, arch=arch, gpu_bytes=int(memory or 0), limits=limits)
+    return _reader.describe(system, _function("runtime.NumThreads")())
 
 
 def read_memory(job: jobs.ReadMemory) -> jobs.Memory | None:
-    if _kind == "cuda":
-        counted = [int(word) for word in str(load_probe(job.probe)["gpu_memory"]()).split()]
-        return jobs.Memory(counted[0], counted[1], counted[0]) if counted else None
-    if _kind != "llvm":
-        return None
-    status = str(load_probe(job.probe)["status"]())
-    sizes = {name: int(size) * 1024 for name, size in re.findall(r"(\w+):\s+(\d+) kB", status)}
-    if not {"VmRSS", "VmHWM"} <= sizes.keys():
-        return None
-    return jobs.Memory(sizes["VmRSS"], sizes["VmHWM"], sizes.get("RssAnon"))
+    return _reader.memory(lambda: load_probe(job.probe))
 
 
 def load_library(library: Path) -> Any:
@@ -154,30 +128,6 @@ def _function(name: str) -> Any:
     with contextlib.suppress(AttributeError):
         return remote.session.get_function(name)
     return None
-
-
-def _why_no_gpu(has_back_end: bool) -> JobError:
-    library = Path(tvm.__file__).with_name("lib") / f"libtvm_runtime_{_kind}.so"
-    is_here = remote.session is None and library.exists()
-    if is_here and _kind == "cuda" and (problem := cuda_runtime.first_problem()):
-        return problem
-    if has_back_end:
-        advice = "check that its GPU's driver is compatible with that runtime"
-        if _kind == "cuda":
-            advice += (
-                ", and use `tvm-harness serve`, since TVM's own server loses the GPU beside PyTorch"
-            )
-        return JobError(Cause.DEVICE, f"its runtime finds no {_kind} device", advice)
-    if is_here:
-        # TVM hides the reason at import time, so load the library again to see it.
-        try:
-            ctypes.CDLL(str(library))
-        except OSError as error:
-            text = f"TVM's {_kind} runtime cannot load, so there is no GPU to use ({error})"
-            advice = "use a machine with a GPU, its driver and the toolkit that TVM was built for"
-            return JobError(Cause.DEVICE, text, advice)
-    advice = f"use a TVM that was built with USE_{_kind.upper()}=ON there"
-    return JobError(Cause.DEVICE, f"its TVM runtime has no {_kind} back end", advice)
 
 
 def _open_handle(handle: Any) -> Any:

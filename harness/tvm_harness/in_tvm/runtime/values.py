@@ -12,10 +12,6 @@ import tvm
 from tvm_harness.wire.tensors import Value
 
 
-def device_kind(target_kind: str) -> str:
-    return "cpu" if target_kind == "llvm" else target_kind
-
-
 def to_tvm(value: Value, device: Any) -> Any:
     if isinstance(value, list):
         return tuple(to_tvm(item, device) for item in value)

@@ -1,7 +1,7 @@
 """Makes the candidates of the guided search, and stores the winners as MetaSchedule's records."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tvm
@@ -10,15 +10,14 @@ from tvm.s_tir import meta_schedule
 from tvm_harness.in_tvm.compiler.building import hash_of, module_of
 from tvm_harness.in_tvm.compiler.database import open_database
 from tvm_harness.in_tvm.compiler.kernel_calls import called_kernels
+from tvm_harness.in_tvm.compiler.passes import apply_pass
 from tvm_harness.in_tvm.compiler.pipeline import optimise
 from tvm_harness.in_tvm.compiler.tracing import Trace
-from tvm_harness.in_tvm.fast.blocks import Choices
-from tvm_harness.in_tvm.fast.cpu.activations import vectorize_activations
-from tvm_harness.in_tvm.fast.cpu.neighbours import changes_to_try
-from tvm_harness.in_tvm.fast.cpu.registers import vector_unit_of
-from tvm_harness.in_tvm.fast.cpu.schedules import schedule_kernel
+from tvm_harness.in_tvm.fast.own_code import find_own_code
+from tvm_harness.in_tvm.fast.rules import ScheduleRules
 from tvm_harness.in_tvm.tuning.kernels import arguments_at
 from tvm_harness.wire import jobs
+from tvm_harness.wire.build_spec import Pipeline
 from tvm_harness.wire.serving import announce
 from tvm_harness.wire.worker_errors import Position
 
@@ -28,16 +27,28 @@ class _Kernel:
     module: Any
     target: Any
     arguments: jobs.KernelArguments
+    rules: ScheduleRules
+    # The passes that follow the scheduling.
+    rest: Pipeline
 
-    def schedule(self, changes: dict[str, Any]) -> Any:
-        return schedule_kernel(self.module["main"], vector_unit_of(self.target), Choices(**changes))
+    def schedule(self, changes: jobs.Changes) -> Any:
+        return self.rules.schedule(self.module["main"], self.target, changes)
+
+    def finished(self, module: Any) -> Any:
+        with self.target:
+            for call in self.rest.passes:
+                module = apply_pass(module, call, self.rest, self.target, Trace(lambda _: None))
+        return module
 
 
 _kernels: dict[str, _Kernel] = {}
 
 
 def open_guided_tuner(job: jobs.OpenGuidedTuner) -> jobs.GuidedTasks:
-    spec, found = job.build_spec, jobs.GuidedTasks([], [])
+    spec = job.build_spec
+    rules: ScheduleRules = find_own_code(job.rules)
+    rest = replace(spec.pipeline, passes=job.last_passes)
+    found = jobs.GuidedTasks([], [])
     target = tvm.target.Target(spec.target)
     open_database(job.folder)
     module = optimise(module_of(spec.model), spec.pipeline, target, Trace(announce))
@@ -48,7 +59,7 @@ def open_guided_tuner(job: jobs.OpenGuidedTuner) -> jobs.GuidedTasks:
         if (arguments := arguments_at(calls[name], module[name], job.dims)) is None:
             found.untimed.append(name)
             continue
-        kernel = _Kernel(task.dispatched[0], target, arguments)
+        kernel = _Kernel(task.dispatched[0], target, arguments, rules, rest)
         if kernel.schedule({}) is None:
             continue
         workload = hash_of(kernel.module)
@@ -56,7 +67,7 @@ def open_guided_tuner(job: jobs.OpenGuidedTuner) -> jobs.GuidedTasks:
             # A symbolic kernel's trials hold only at the sizes at which they were timed.
             workload += f"-{zlib.crc32(repr(arguments.shapes).encode()):08x}"
         _kernels[workload] = kernel
-        changes = changes_to_try(kernel.module["main"], vector_unit_of(target))
+        changes = rules.changes_to_try(kernel.module["main"], target)
         found.tasks.append((jobs.Task(name, workload, int(task.weight)), changes))
     return found
 
@@ -66,7 +77,7 @@ def schedule_candidate(job: jobs.ScheduleCandidate) -> jobs.Candidate | None:
     kernel = _kernels[job.workload]
     if (schedule := kernel.schedule(job.changes)) is None:
         return None
-    job.file.write_text(tvm.ir.save_json(vectorize_activations(schedule.mod, kernel.target)))
+    job.file.write_text(tvm.ir.save_json(kernel.finished(schedule.mod)))
     return jobs.Candidate(hash_of(schedule.mod), kernel.arguments)
 
 
@@ -79,11 +90,6 @@ def commit_schedules(job: jobs.CommitSchedules) -> None:
         best = database.get_top_k(workload, 1)
         if best and best[0].run_secs[0].value <= seconds * (1 + 1e-6):
             continue
-        record: tuple[Any, ...] = (
-            kernel.schedule(changes).trace,
-            workload,
-            [seconds],
-            kernel.target,
-            [],
-        )
-        database.commit_tuning_record(meta_schedule.database.TuningRecord(*record))
+        trace = kernel.schedule(changes).trace
+        record = meta_schedule.database.TuningRecord(trace, workload, [seconds], kernel.target, [])
+        database.commit_tuning_record(record)

@@ -26,9 +26,9 @@ from tvm_harness.in_tvm.diagnosis.soundness import follow_passes
 from tvm_harness.in_tvm.relax_types import describe_type
 from tvm_harness.in_tvm.runtime.shipping import export_and_run
 from tvm_harness.in_tvm.runtime.threads import allow_several_threads
-from tvm_harness.in_tvm.runtime.values import device_kind
 from tvm_harness.triage.reproducer.exit_codes import CANNOT_TELL, MISMATCH, Announce
 from tvm_harness.wire.archives import values_in
+from tvm_harness.wire.backends import BACKENDS
 from tvm_harness.wire.build_spec import BoundModel, Pipeline
 from tvm_harness.wire.runs import PATIENT_REPEATS
 from tvm_harness.wire.worker_errors import JobError, Position
@@ -83,13 +83,13 @@ def check_outputs(
     """Exit with the mismatch, unless TVM agrees with onnxruntime."""
     feeds = feeds_beside(file, model := onnx.load(file))
     values = list(feeds.values())
-    device = tvm.device(device_kind(target.kind.name), 0)
+    backend = BACKENDS[target.kind.name]
+    device = tvm.device(backend.device, 0)
     if not device.exist:
-        advice = "; with no GPU, run: tvm-harness emulate python repro.py"
-        print(
-            f"There is no {target.kind.name} device"
-            + (advice if target.kind.name == "cuda" else "")
-        )
+        text = f"There is no {backend.kind} device"
+        if backend.emulator:
+            text += "; with no GPU, run: tvm-harness emulate python repro.py"
+        print(text)
         sys.exit(CANNOT_TELL)
     how = (len(criteria.names), PATIENT_REPEATS, announce)
     runs = [run for _, run in export_and_run(executable, device, [values], *how)]

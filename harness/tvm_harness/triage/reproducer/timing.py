@@ -13,11 +13,12 @@ import tvm
 from tvm import relax
 
 from tvm_harness.in_tvm.runtime.threads import set_threads
-from tvm_harness.in_tvm.runtime.values import device_kind, to_tvm
+from tvm_harness.in_tvm.runtime.values import to_tvm
 from tvm_harness.timing.medians import median_interval
 from tvm_harness.timing.pacing import paces_for
 from tvm_harness.triage.reproducer.checks import feeds_beside
 from tvm_harness.triage.reproducer.exit_codes import CANNOT_TELL, STILL_SLOWER
+from tvm_harness.wire.backends import BACKENDS
 from tvm_harness.wire.cores import keep_tvm_within_limits
 from tvm_harness.wire.differences import difference_of, is_no_slower
 
@@ -30,7 +31,7 @@ def check_speed(
     executables: Sequence[Any], target: Any, file: Path, threads: int, limit: float
 ) -> None:
     """Return only if the first build surely takes less than `limit` times as long as the second."""
-    device = tvm.device(device_kind(target.kind.name), 0)
+    device = tvm.device(BACKENDS[target.kind.name].device, 0)
     inputs = [to_tvm(value, device) for value in feeds_beside(file, onnx.load(file)).values()]
     keep_tvm_within_limits()
     set_threads(threads, pool_size=threads)

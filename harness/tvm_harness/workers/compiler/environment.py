@@ -15,7 +15,6 @@ from tvm_harness.core.versions import COMMIT, tvm_name
 from tvm_harness.store.files import file_digest
 from tvm_harness.store.project import PACKAGE
 from tvm_harness.wire import jobs
-from tvm_harness.wire.build_spec import OFFLOADING_LIBRARIES
 from tvm_harness.wire.job import Job
 from tvm_harness.wire.releases import unsupported
 from tvm_harness.wire.worker_errors import Cause
@@ -25,8 +24,6 @@ from tvm_harness.workers.log import Log
 from tvm_harness.workers.worker import GENEROUS, Limits, Worker, WorkerFailed
 
 R = TypeVar("R")
-# The values of `libs` that have an effect. TVM itself reads only those for sorting.
-_LIBRARIES = {"cuda": (*OFFLOADING_LIBRARIES, "thrust"), "rocm": ("thrust", "rocthrust")}
 _GOOD_FFI = "apache-tvm-ffi==0.1.14.post1"
 
 
@@ -165,19 +162,24 @@ class TvmEnvironment:
         return self._targets[key]
 
     def _supported(self, target: jobs.ResolvedTarget) -> jobs.ResolvedTarget:
-        usable = _LIBRARIES.get(target.kind, ())
+        if target.kind not in self.installation.generators:
+            raise _not_built_with(target.kind, f"no code generator for {target.kind}")
+        usable = target.backend.libraries
         if unused := [name for name in target.libraries if name not in usable]:
             advice = f"it can use {', '.join(usable)}" if usable else "remove -libs"
             raise UsageError(f"no build for {target.kind} would call {unused[0]}; {advice}")
-        lacking = [name for name in target.libraries if name not in self.installation.libraries]
-        if target.kind not in self.installation.generators or lacking:
-            name = lacking[0] if lacking else target.kind
-            what = f"no {name}" if lacking else f"no code generator for {name}"
-            advice = f"build TVM with USE_{name.upper()}=ON, and give its Python as --tvm-python"
-            raise UsageError(f"this TVM has {what}; {advice}")
+        if lacking := [
+            name for name in target.libraries if name not in self.installation.libraries
+        ]:
+            raise _not_built_with(lacking[0], f"no {lacking[0]}")
         return target
 
     @cached_property
     def _forks(self) -> ForkServer:
         command = [self.python, str(PACKAGE / "in_tvm" / "__main__.py")]
         return ForkServer(command, "import TVM, onnx and numpy", self.variables)
+
+
+def _not_built_with(part: str, lack: str) -> UsageError:
+    advice = f"build TVM with USE_{part.upper()}=ON, and give its Python as --tvm-python"
+    return UsageError(f"this TVM has {lack}; {advice}")

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tvm_harness.compare.rules import TOLERANCES, Criteria, Rule, UnorderedGroup
 from tvm_harness.core.model import Manifest, ModelInfo
+from tvm_harness.wire.arithmetic import Arithmetic
 
 _SHAPED_BY_VALUES = {"NonZero", "NonMaxSuppression", "Compress", "Unique"}
 
@@ -41,12 +42,10 @@ def criteria_for(
     )
 
 
-def narrowed(criteria: Criteria, precision: str | None) -> Criteria:
-    """The criteria for a pipeline that uses this type in place of float32."""
-    if precision is None:
-        return criteria
-    rules = {
-        name: replace(rule, precision=max(rule.precision, precision, key=TOLERANCES.__getitem__))
-        for name, rule in criteria.rules.items()
-    }
-    return replace(criteria, rules=rules, narrowed_to=precision)
+def with_arithmetic(criteria: Criteria, arithmetic: Arithmetic) -> Criteria:
+    rules = dict(criteria.rules)
+    if arithmetic.narrowed_to is not None:
+        for name, rule in criteria.rules.items():
+            narrowest = max(rule.precision, arithmetic.narrowed_to, key=TOLERANCES.__getitem__)
+            rules[name] = replace(rule, precision=narrowest)
+    return replace(criteria, rules=rules, arithmetic=arithmetic)

@@ -7,19 +7,21 @@ from tvm import tirx
 
 from tvm_harness.in_tvm.fast.blocks import (
     TYPICAL_SIZE,
-    Choices,
     are_same_sizes,
     buffer_of,
-    can_be_vectorized,
     extent_of,
     is_reduction,
-    parallelize,
     reduced_sizes,
     spatial_sizes,
-    vectorize_loop,
     work_of,
 )
 from tvm_harness.in_tvm.fast.calls import static_size
+from tvm_harness.in_tvm.fast.cpu.loops import (
+    Choices,
+    can_be_vectorized,
+    parallelize,
+    vectorize_loop,
+)
 from tvm_harness.in_tvm.fast.cpu.registers import MIN_LANES, VectorUnit
 
 # A reduction keeps this many vectors of sums, so that one addition does not wait for another.

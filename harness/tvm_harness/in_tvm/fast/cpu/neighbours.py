@@ -3,31 +3,28 @@
 import math
 from typing import Any
 
-import tvm_ffi
-
 from tvm_harness.in_tvm.fast.blocks import reduced_sizes, spatial_sizes
 from tvm_harness.in_tvm.fast.calls import static_size, static_sizes
-from tvm_harness.in_tvm.fast.cpu.registers import MAX_TILE_ROWS, VectorUnit, tiles_that_fit
-from tvm_harness.in_tvm.fast.cpu.tiled_sums import TILING
-from tvm_harness.in_tvm.fast.cpu.tiling import tiling_of
+from tvm_harness.in_tvm.fast.cpu.registers import (
+    MAX_TILE_ROWS,
+    VectorUnit,
+    tiles_that_fit,
+    vector_unit_of,
+)
+from tvm_harness.in_tvm.fast.cpu.tiling import tiled_blocks, tiling_of
 from tvm_harness.wire.jobs import Changes
 
 _ROW_CHOICES = 4
 _TILES_PER_BLOCK = (8, 32)
+_THREADS: list[Changes] = [{"is_parallel": False}, {"is_parallel": True}]
 
 
-def changes_to_try(function: Any, unit: VectorUnit) -> list[Changes]:
-    tiled: list[Any] = []
+def changes_to_nests(_kernel: Any, _target: Any) -> list[Changes]:
+    return [{"vectors": 2}, {"vectors": 4}, {"vectors": 1}, *_THREADS]
 
-    def visit(node: Any) -> None:
-        if TILING in node.annotations:
-            tiled.append(node)
 
-    tvm_ffi.structural_walk(function.body, (type(function.body.block), visit))
-    threads: list[Changes] = [{"is_parallel": False}, {"is_parallel": True}]
-    if not tiled:
-        return [{"vectors": 2}, {"vectors": 4}, {"vectors": 1}, *threads]
-    return [*_tile_changes(tiled[0], unit), *threads]
+def changes_to_tiles(kernel: Any, target: Any) -> list[Changes]:
+    return [*_tile_changes(tiled_blocks(kernel)[0], vector_unit_of(target)), *_THREADS]
 
 
 def _tile_changes(sums: Any, unit: VectorUnit) -> list[Changes]:

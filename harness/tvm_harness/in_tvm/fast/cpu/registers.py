@@ -1,6 +1,7 @@
 """Describes a CPU's vector registers, and chooses the tile of sums that is kept in them."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from tvm.target.codegen import target_has_features
@@ -26,6 +27,7 @@ class Tile:
     vectors: int
 
 
+@cache
 def vector_unit_of(target: Any) -> VectorUnit:
     def has(feature: str) -> bool:
         return bool(target_has_features(feature, target))

@@ -6,23 +6,30 @@ from tvm import tirx
 
 from tvm_harness.in_tvm.fast.blocks import (
     TYPICAL_SIZE,
-    Choices,
+    all_blocks,
     buffer_of,
-    can_be_vectorized,
     estimated_product,
     extent_of,
-    parallelize,
     reduced_sizes,
     spatial_sizes,
-    vectorize_loop,
     work_of,
 )
 from tvm_harness.in_tvm.fast.cpu.integers import pair_intrinsic
+from tvm_harness.in_tvm.fast.cpu.loops import (
+    Choices,
+    can_be_vectorized,
+    parallelize,
+    vectorize_loop,
+)
 from tvm_harness.in_tvm.fast.cpu.registers import VectorUnit
 from tvm_harness.in_tvm.fast.cpu.tiled_sums import TILING, Tiling
 
 # Weights of this size stay in the second-level cache of any current core, beside their inputs.
 _CACHED_WEIGHT_BYTES = 192 * 1024
+
+
+def tiled_blocks(kernel: Any) -> list[Any]:
+    return [block for block in all_blocks(kernel) if TILING in block.annotations]
 
 
 def tiling_of(body: Any) -> Tiling:

@@ -1,0 +1,1 @@
+"""What the harness's own process does for only one kind of target."""

@@ -1,0 +1,124 @@
+"""One record for each kind of target. Other code reads these, and does not test the kind itself.
+
+The code that only one kind needs is in `steps/backends`, `in_tvm/backends` and `in_tvm/fast`.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from tvm_harness.wire.arithmetic import Functions
+from tvm_harness.wire.build_options import DLIGHT, FAST_MATH, BuildOption
+from tvm_harness.wire.build_spec import OFFLOADING_LIBRARIES, SCHEDULE_KERNELS, PassCall
+from tvm_harness.wire.peers import ONNXRUNTIME_ON_THE_CPU, Peer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend:
+    # TVM's names for the kind of target and for its device, and our word for what runs a build.
+    kind: str
+    device: str
+    processor: str
+    # What the level `fast` adds to level 2: before LegalizeOps, and after FuseTIR.
+    fast_rewrites: tuple[PassCall, ...] = ()
+    fast_schedules: tuple[PassCall, ...] = ()
+    # The options that are on unless a level turns them off. Triage suspects them in this order.
+    options: tuple[BuildOption, ...] = ()
+    # If no level passes, `assess` tries each without these options, one set at a time.
+    remedies: tuple[tuple[BuildOption, ...], ...] = ()
+    functions: Functions = "exact"
+    peer: Peer = ONNXRUNTIME_ON_THE_CPU
+    # The values of the target's `libs` that have an effect.
+    libraries: tuple[str, ...] = ()
+    # Target attributes with which code is generated sooner, and runs slower.
+    quick_build: dict[str, int] = field(default_factory=dict)
+    # Whether TVM's own pipeline folds, fuses and schedules. It then reads the device's attributes.
+    has_own_pipeline: bool = False
+    # Whether a machine may lack the device, so that it must be asked before a run.
+    may_be_absent: bool = False
+    # The target attributes that are lowered to what the device allows.
+    device_limits: tuple[str, ...] = ()
+    # Whether workers on one machine queue for shares of its memory.
+    has_memory_queue: bool = False
+    # Whether a process that was forked after its driver had started cannot use it.
+    is_lost_by_forking: bool = False
+    # The preset that runs its builds on a machine that lacks the device.
+    emulator: str | None = None
+
+    @property
+    def own_passes(self) -> dict[str, str]:
+        """The `code` of each pass that the harness defines for it."""
+        calls = (*self.fast_rewrites, *self.fast_schedules)
+        return {call.name: call.code for call in calls if call.code}
+
+    @property
+    def schedule_rules(self) -> str | None:
+        """The `code` of the rules that compute its schedules. The guided search needs them."""
+        return self.own_passes.get(SCHEDULE_KERNELS)
+
+    def runs(self, call: PassCall) -> bool:
+        if call.name in OWN_PASSES and call.name not in self.own_passes:
+            return False
+        return call.only_on in (None, self.kind)
+
+    def passes_of(self, calls: Iterable[PassCall]) -> tuple[PassCall, ...]:
+        """The calls that it runs, each of the harness's own with the code for this kind."""
+        kept = filter(self.runs, calls)
+        return tuple(replace(c, only_on=None, code=self.own_passes.get(c.name)) for c in kept)
+
+
+_CONV2D = "relax.nn.conv2d"
+
+CPU = Backend(
+    kind="llvm",
+    device="cpu",
+    processor="CPU",
+    fast_rewrites=(
+        # It removes the tuple of a batch normalisation, which would stop fusion.
+        PassCall("CanonicalizeBindings"),
+        PassCall("ConvTransposeToConv", code="conv_transpose:conv_transpose_to_conv"),
+        PassCall("ActivationsToMinMax", code="rewrites:activations_to_min_max"),
+        PassCall("PutConstantsSecond", code="rewrites:put_constants_second"),
+        PassCall("ConvertLayout", ({_CONV2D: ["NHWC", "OIHW"]},), only_with=_CONV2D),
+        PassCall("PackWeights", code="cpu.packing:pack_weights"),
+    ),
+    fast_schedules=(
+        PassCall(SCHEDULE_KERNELS, code="cpu.schedules:CPU_RULES"),
+        PassCall("VectorizeActivations", code="cpu.activations:vectorize_activations"),
+    ),
+    quick_build={"opt-level": 0},
+)
+
+
+def _gpu(kind: str) -> Backend:
+    return Backend(
+        kind=kind,
+        device=kind,
+        processor="GPU",
+        options=(DLIGHT,),
+        remedies=((DLIGHT,),),
+        has_own_pipeline=True,
+        may_be_absent=True,
+    )
+
+
+CUDA = replace(
+    _gpu("cuda"),
+    options=(FAST_MATH, DLIGHT),
+    remedies=((FAST_MATH,), (DLIGHT,), (FAST_MATH, DLIGHT)),
+    libraries=(*OFFLOADING_LIBRARIES, "thrust"),
+    has_memory_queue=True,
+    is_lost_by_forking=True,
+    emulator="emulated-cuda",
+)
+OPENCL = replace(
+    _gpu("opencl"),
+    functions="opencl",
+    # TVM's defaults suit most devices, but some phones allow less.
+    device_limits=("max_threads_per_block", "max_shared_memory_per_block", "max_num_threads"),
+)
+ROCM = replace(_gpu("rocm"), libraries=("thrust", "rocthrust"))
+
+_ALL = (CPU, CUDA, OPENCL, _gpu("vulkan"), _gpu("metal"), ROCM, _gpu("webgpu"))
+BACKENDS = {backend.kind: backend for backend in _ALL}
+OWN_PASSES = {name for backend in _ALL for name in backend.own_passes}
+OPTION_NAMES = tuple({option.name: None for backend in _ALL for option in backend.options})

@@ -138,7 +138,7 @@ def test_a_list_that_is_cut_short_says_so(lab):
     lab.odd("three_blockers")
     found = assess(lab, budget=1e-6)
     assert len(found.blockers) == 2
-    assert "--budget" in describe_assessment(found)
+    assert "--budget" in str(describe_assessment(found))
 
 
 @pytest.mark.integration
@@ -152,7 +152,7 @@ def test_a_slower_level_is_not_shipped_and_a_tie_is_called_one(lab):
     assert two.standing == "tie"
     assert three.same_as == 2
     assert found.opt_level == 2
-    assert "O0 and O2 tie" in describe_assessment(found)
+    assert "O0 and O2 tie" in str(describe_assessment(found))
     assert zero.seconds.low < zero.seconds.value < zero.seconds.high
     assert next(iter(found.kernels)) == "fused_matmul_relu"
     assert found.onnxruntime_seconds > 0
@@ -178,7 +178,7 @@ def test_a_failing_level_is_listed_beside_those_that_pass(lab):
     assert found.verdict == "ready"
     assert found.prepare is None
     assert found.opt_level == 2
-    assert "O3: wrong-values" in describe_assessment(found)
+    assert "O3: wrong-values" in str(describe_assessment(found))
 
 
 def test_a_local_function_needs_only_inlining(lab):

@@ -4,12 +4,10 @@ import re
 
 from msgspec.structs import replace
 from playwright.sync_api import expect
-from tabulate import tabulate
 
 from tests.helpers import invented
 from tests.helpers.browser import charts_of, entries, plotted
 from tests.helpers.invented import case, timed
-from tvm_harness.report.text_blocks import blocks_of
 from tvm_harness.wire.error_map import AxisErrors, ErrorMap
 
 COMMAND = "pytest suites/test_accuracy.py --model=a_long_name --opt-level=3 --case-timeout=100"
@@ -142,11 +140,3 @@ def test_on_a_phone_close_stays_and_options_are_whole(tmp_path, open_report):
     heights = page.locator(".command .word").evaluate_all("all => all.map(e => e.offsetHeight)")
     assert len(heights) == 3
     assert max(heights) < 25
-
-
-def test_a_commands_table_becomes_a_table_and_its_prose_stays_text():
-    table = tabulate([["O2", ""], ["fast", "3 ms"]], ["level", "time on 1 thread"])
-    assert blocks_of(f"one\n\ntwo\n\n{table}") == [
-        "one\n\ntwo",
-        [["level", "time on 1 thread"], ["O2", ""], ["fast", "3 ms"]],
-    ]

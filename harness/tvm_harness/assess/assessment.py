@@ -252,7 +252,8 @@ def _failed(session: Session, tried: Attempt) -> FailedMode:
 def _ready(
     session: Session, found: Assessment, tried: Sequence[Attempt], is_timed: bool, say: Say
 ) -> Assessment:
-    programs, trials = dict[str, Variation](), []
+    programs: dict[str, Variation] = {}
+    trials = []
     # A tuned build stands for its program, so its records are exported even without a gain.
     for each in tried:
         if each.variation.passed and each.variation.case.level.applies_database:
@@ -260,14 +261,13 @@ def _ready(
             programs.setdefault(each.finished.result.build.program, each.variation)
     for each in tried:
         result, variation = each.finished.result, each.variation
+        trial = LevelTrial(opt_level=result.opt_level, outcome=result.outcome)
         if result.build is None or not variation.passed:
-            trials.append(LevelTrial(result.opt_level, result.outcome, result.summary))
+            trials.append(replace(trial, message=result.summary))
             continue
         first = programs.setdefault(result.build.program, variation)
         same_as = None if first is variation else first.case.level.short
-        trials.append(
-            LevelTrial(result.opt_level, result.outcome, "", result.build.kernels, same_as)
-        )
+        trials.append(replace(trial, kernels=result.build.kernels, same_as=same_as))
     # If nothing is timed, a build with schedules is the best guess.
     guess = min(programs.values(), key=lambda each: (not _has_schedules(each), preference(each)))
     found = replace(found, levels=tuple(trials), opt_level=guess.case.level.short)

@@ -3,11 +3,11 @@
 import json
 import shlex
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec.structs import replace
 
 from tvm_harness.core.assessment import Advice, Assessment, LevelTrial
+from tvm_harness.core.benchmark import BuildTimes, TimedBuild
 from tvm_harness.core.case import NATIVE
 from tvm_harness.core.measurement import Ratio
 from tvm_harness.matrix.target_syntax import parse_target
@@ -28,7 +28,7 @@ from tvm_harness.timing.sampling import RoundLimits
 from tvm_harness.timing.summary import summarise
 from tvm_harness.workers.log import Log
 
-# Suggest tuning if the build takes more than this many times as long as onnxruntime.
+# Suggest tuning if the build takes more than this many times as long as its peer.
 _FAR_BEHIND = 1.5
 # A build is not timed if its checked runs were this slow, and this many times the fastest's.
 _SLOW_SECONDS, _HOPELESS = 0.1, 5
@@ -48,55 +48,55 @@ def time_levels(
     builds = [CorrectBuild(each.case, each.model, _build(each)) for each in passing]
     limits = RoundLimits(session.config.project.settings.latency.budget)
     measured = measure_builds(session, builds, limits, log)
-    summary = summarise(session, measured, log)
-    seconds = [interval_of(each.rounds.means) for each in measured]
-    timed = dict[int | str, dict[str, Any]]()
-    for build, time in zip(summary.builds, seconds, strict=True):
-        timed[build.opt_level] = {
-            "seconds": time,
-            "ratio": build.ratio_to_fastest,
-            "standing": build.standing,
-            "peak_memory": build.peak_memory,
-            "run_memory": build.run_memory,
-        }
-    for each in behind:
-        runs = each.seen.run_seconds
-        rough = Ratio(min(runs), min(runs), max(runs))
-        timed[each.case.level.short] = {"seconds": rough, "standing": "slower", "is_rough": True}
-
-    def with_times(trial: LevelTrial) -> LevelTrial:
-        return replace(
-            trial, **timed.get(trial.opt_level if trial.same_as is None else trial.same_as, {})
-        )
-
-    least = min(time.value for time in seconds)
-    most = least * (1 + effective_threshold(threshold_of(session, passing[0].case), least))
-    near = [
-        index
-        for index, build in enumerate(summary.builds)
-        if build.standing != "slower" and seconds[index].value <= most
-    ]
-    # Prefer fewer kernels: fusion gains more at real sizes than at the small guessed ones.
-    chosen = min(near, key=lambda index: preference(passing[index]))
-    best, build, profile = passing[chosen], summary.builds[chosen], measured[chosen].profile
-    theirs = measured[chosen].onnxruntime_rounds
-    their_seconds = interval_of(theirs.means).value if theirs else None
-    advice = [
-        _naming_the_cpu(session, best, log),
-        _tuning(session, best, seconds[chosen].value, their_seconds),
-    ]
+    timed = summarise(session, measured, log).builds
+    chosen = _choice(session, passing, timed)
+    best, build, profile = passing[chosen], timed[chosen], measured[chosen].profile
+    times: list[BuildTimes] = [*timed, *(_rough_times(each, build) for each in behind)]
+    advice = [_naming_the_cpu(session, best, log), _tuning(session, best, build)]
     return replace(
         found,
         opt_level=best.case.level.short,
-        levels=tuple(map(with_times, found.levels)),
+        levels=tuple(_with_times(trial, times) for trial in found.levels),
         threads=build.threads,
         processors=build.processors,
-        onnxruntime_seconds=their_seconds,
+        peers=build.peers,
+        onnxruntime_seconds=build.onnxruntime_seconds,
         kernels=profile.seconds_by_kernel if profile else {},
         layers=tuple(sorted(build.layers, key=lambda layer: -layer.seconds)),
         advice=tuple(filter(None, advice)),
         warnings=tuple(filter(None, [measured[chosen].warning])),
     )
+
+
+def _choice(session: Session, passing: Sequence[Variation], timed: Sequence[TimedBuild]) -> int:
+    """The index of the build to recommend."""
+    seconds = [build.seconds.value for build in timed if build.seconds]
+    least = min(seconds)
+    most = least * (1 + effective_threshold(threshold_of(session, passing[0].case), least))
+    near = [n for n, build in enumerate(timed) if build.standing != "slower" and seconds[n] <= most]
+    # Prefer fewer kernels: fusion gains more at real sizes than at the small guessed ones.
+    return min(near, key=lambda index: preference(passing[index]))
+
+
+def _rough_times(behind: Variation, chosen: TimedBuild) -> BuildTimes:
+    runs = behind.seen.run_seconds
+    return BuildTimes(
+        opt_level=behind.case.level.short,
+        processors=chosen.processors,
+        median_seconds=min(runs),
+        seconds=Ratio(min(runs), min(runs), max(runs)),
+        standing="slower",
+        peers=chosen.peers,
+        onnxruntime_seconds=chosen.onnxruntime_seconds,
+        is_rough=True,
+    )
+
+
+def _with_times(trial: LevelTrial, times: Sequence[BuildTimes]) -> LevelTrial:
+    for each in times:
+        if each.opt_level in (trial.opt_level, trial.same_as):
+            return trial.with_times(each)
+    return trial
 
 
 def preference(variation: Variation) -> tuple[bool, int]:
@@ -138,9 +138,11 @@ def _naming_the_cpu(session: Session, best: Variation, log: Log) -> Advice | Non
     return Advice(f"{verdict}: {option} passes, and takes {change}", was_tried=True)
 
 
-def _tuning(session: Session, best: Variation, ours: float, theirs: float | None) -> Advice | None:
-    is_behind = theirs is None or ours > _FAR_BEHIND * theirs
-    if best.case.level.applies_database or not is_behind or ours < _MIN_WORTH_TUNING:
+def _tuning(session: Session, best: Variation, timed: TimedBuild) -> Advice | None:
+    ratio = timed.ratio_to_onnxruntime
+    is_behind = ratio is None or ratio.value > _FAR_BEHIND
+    is_tiny = timed.median_seconds < _MIN_WORTH_TUNING
+    if best.case.level.applies_database or is_tiny or not is_behind:
         return None
     case, model = best.case, best.model
     if model.is_symbolic and not case.level.computes_schedules:

@@ -1,4 +1,4 @@
-"""Says in two sentences what causes a build's gap to onnxruntime, and what to try."""
+"""Says in two sentences what causes a build's gap to its peer, and what to try."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from tvm_harness.runner.commands import slowdown_command, tune_command
 from tvm_harness.steps.session import Session
 from tvm_harness.timing.samplers import CorrectBuild
 
-# A build within this share of onnxruntime's time has no gap worth explaining.
+# A build within this share of its peer's time has no gap worth explaining.
 _CLOSE = 0.1
 _MOST = 0.5
 
@@ -20,15 +20,16 @@ def conclude(
 ) -> str:
     """`others` are all the builds of the same model that were timed with it."""
     ratio = timed.ratio_to_onnxruntime
+    peer = session.backend_of(build.case).peer.name
     difference = ratio and ratio.difference(_CLOSE)
     if ratio and difference == "undecided" and ratio.high > 1 + 2 * _CLOSE:
         return (
-            f"Its time against onnxruntime's is undecided: {ratio}. "
+            f"Its time against {peer}'s is undecided: {ratio}. "
             "Run it again with a larger --budget, or on a quieter machine."
         )
     compares_layers = any(layer.onnxruntime_seconds is not None for layer in timed.layers)
     has_gap = difference == "slower" and compares_layers
-    clauses = [f"it takes {format_ratio(ratio.value)} onnxruntime's time"] if ratio else []
+    clauses = [f"it takes {format_ratio(ratio.value)} {peer}'s time"] if ratio else []
     layers: list[Layer] = []
     if largest := _largest_part(timed, has_gap):
         name, layers, share = largest

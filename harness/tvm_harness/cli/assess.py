@@ -34,12 +34,10 @@ from tvm_harness.suites.table import ACCURACY
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add, seconds = (
-        parser.add_argument,
-        "the time for extra input sets, and again for blockers (default 1200)",
-    )
+    add = parser.add_argument
     add_one_model(parser)
-    add("--out", type=Path, metavar="DIR", help="default results/assess/MODEL/")
+    add("--out", type=Path, metavar="DIR", help="where to export (default results/assess/MODEL/)")
+    seconds = "the time for extra input sets, and again for blockers (default 1200)"
     add("--budget", type=positive, default=1200, metavar="SECONDS", help=seconds)
     add("--tune", type=positive, metavar="SECONDS", help="tune before choosing the build")
     add("--no-timing", action="store_true", help="choose the build without timing the levels")
@@ -81,7 +79,8 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     first = min(found, key=lambda each: ("blocked", "unverified", "ready").index(each.verdict))
     code = exit_code_for(evidence_of(whole), has_findings=first.verdict == "blocked")
     code = Exit.INTERRUPTED if was_interrupted else code
-    parts = [*map(describe_assessment, found), describe_warnings((), whole.warnings)]
+    parts = [str(describe_assessment(each)) for each in found]
+    parts.append(describe_warnings((), whole.warnings))
     text = printable("\n\n\n".join(filter(None, parts)))
     return CommandResult(text, asdict(first) | {"sets": found, "run": whole.id}, code)
 

@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
             is_complete = True
         whole = recording.finish(session, complete=is_complete)
     parts = [*describe_failures(whole), *describe_limits(whole)]
-    parts += [f"Stored in {shown(recording.folder)}", describe_benchmark(found)]
+    parts += [f"Stored in {shown(recording.folder)}", str(describe_benchmark(found))]
     text = printable("\n\n".join(parts))
     if arguments.format or arguments.out:
         report = rendered(arguments, config, [(recording.folder, whole)])

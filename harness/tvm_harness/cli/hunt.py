@@ -94,7 +94,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
         finally:
             session.machine.forget()
         warnings = describe_warnings((), project_warnings(session))
-    parts = [*filter(None, [warnings]), *describe_hunts(hunts, with_operators=True)]
+    parts = [*filter(None, [warnings]), *map(str, describe_hunts(hunts, with_operators=True))]
     has_news = any(hunt.new for hunt in hunts) and not config.options.update_expectations
     evidence = Evidence().with_unchecked(each for hunt in hunts for each in hunt.unchecked)
     code = exit_code_for(evidence, has_news)

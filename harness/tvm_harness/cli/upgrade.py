@@ -98,7 +98,7 @@ def _compare(arguments: argparse.Namespace) -> CommandResult:
         recording.note(upgrade=upgrade)
         whole = recording.finish(new, complete=not was_interrupted)
     code = exit_code(whole, "command")
-    lines = [describe_upgrade(upgrade), describe_warnings(whole.cases, whole.warnings)]
+    lines = [str(describe_upgrade(upgrade)), describe_warnings(whole.cases, whole.warnings)]
     text = printable("\n".join([*filter(None, lines), f"Stored in {shown(recording.folder)}"]))
     if arguments.format or arguments.out:
         report = rendered(arguments, config, [(recording.folder, whole)])

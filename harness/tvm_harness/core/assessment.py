@@ -2,11 +2,14 @@
 
 from typing import Literal
 
-from tvm_harness.core.benchmark import Standing
+from msgspec import field
+from msgspec.structs import replace
+
+from tvm_harness.core.benchmark import BuildTimes
 from tvm_harness.core.evidence import Unchecked
 from tvm_harness.core.graph import LostShape
 from tvm_harness.core.layers import Layer
-from tvm_harness.core.measurement import Ratio
+from tvm_harness.core.measurement import PeerTime, Ratio
 from tvm_harness.core.own_files import OwnFiles
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Outcome
@@ -35,24 +38,18 @@ class FailedMode(Record, frozen=True):
     lost_shape: LostShape | None = None
 
 
-class LevelTrial(Record, frozen=True):
-    opt_level: int | str
+class LevelTrial(BuildTimes, frozen=True, kw_only=True):
     outcome: Outcome
     # Why it failed, if it did.
     message: str = ""
     kernels: int | None = None
     # The lowest other level that compiled to the same program, if any.
     same_as: int | str | None = None
-    # The seconds for one run, and their ratio to the fastest level's, with intervals.
-    seconds: Ratio | None = None
-    ratio: Ratio | None = None
-    standing: Standing | None = None
-    # What loading and running it once added to the device's memory, in bytes.
-    peak_memory: int | None = None
-    # Whether it was too far behind to be timed, so that `seconds` is from checking its outputs.
-    is_rough: bool = False
-    # The bytes that stay allocated while it runs.
-    run_memory: int | None = None
+    ratio_to_fastest: Ratio | None = field(default=None, name="ratio")
+
+    def with_times(self, times: BuildTimes) -> "LevelTrial":
+        figures = {name: getattr(times, name) for name in BuildTimes.__struct_fields__}
+        return replace(self, **figures | {"opt_level": self.opt_level})
 
 
 class Advice(Record, frozen=True):
@@ -83,6 +80,7 @@ class Assessment(Record, frozen=True, kw_only=True):
     # The CPU threads of the times, and the same in words, which may also be "the GPU".
     threads: int | None = None
     processors: str = ""
+    peers: tuple[PeerTime, ...] = ()
     onnxruntime_seconds: float | None = None
     # For the chosen level: the total seconds of each kernel, and its layers, slowest first.
     kernels: dict[str, float] = {}

@@ -1,10 +1,10 @@
-"""What `bench` measured."""
+"""What was measured when builds were timed side by side."""
 
 from collections import defaultdict
 from typing import Literal
 
 from tvm_harness.core.layers import Layer
-from tvm_harness.core.measurement import Ratio
+from tvm_harness.core.measurement import PeerTime, Ratio
 from tvm_harness.core.record import Record
 from tvm_harness.wire.jobs import Peaks
 
@@ -25,35 +25,47 @@ class OperatorTime(Record, frozen=True):
         return self.seconds - (self.onnxruntime_seconds or 0.0)
 
 
-class TimedBuild(Record, frozen=True, kw_only=True):
+class BuildTimes(Record, frozen=True, kw_only=True):
+    """What both `bench` and `assess` report of a build. A figure that was not measured is None."""
+
+    opt_level: int | str
+    # What it ran on, such as "2 threads" or "the GPU".
+    processors: str = ""
+    runs: int | None = None
+    median_seconds: float | None = None
+    # The median's 95% interval and the percentiles are None if there were too few runs.
+    median_interval: tuple[float, float] | None = None
+    p90_seconds: float | None = None
+    p99_seconds: float | None = None
+    runs_per_second: float | None = None
+    # The trimmed mean of the rounds with its 99% interval, by which builds are ranked.
+    seconds: Ratio | None = None
+    standing: Standing | None = None
+    ratio_to_fastest: Ratio | None = None
+    peers: tuple[PeerTime, ...] = ()
+    # The seconds of the first peer, and the build's ratio to it.
+    onnxruntime_seconds: float | None = None
+    ratio_to_onnxruntime: Ratio | None = None
+    # The bytes that stay allocated while it runs, and the most that was resident, also in loading.
+    run_memory: int | None = None
+    peak_memory: int | None = None
+    # Whether it was too far behind to be timed, so that its time is from checking its outputs.
+    is_rough: bool = False
+
+
+class TimedBuild(BuildTimes, frozen=True, kw_only=True):
     id: str
     model: str
     target: str
     device: str
-    opt_level: int | str
     sizes: str = ""
-    # The CPU threads, and the same in words, which may also be "the GPU".
     threads: int
-    processors: str
-    runs: int
     median_seconds: float
-    # The median's 95% interval and the percentiles are None if there were too few runs.
-    median_interval: tuple[float, float] | None
-    p90_seconds: float | None
-    p99_seconds: float | None
     # The times at each whole percent from 0 to 100, for charts.
     quantiles: tuple[float, ...]
-    runs_per_second: float
-    standing: Standing = "quickest"
-    ratio_to_fastest: Ratio | None = None
-    onnxruntime_seconds: float | None = None
     onnxruntime_quantiles: tuple[float, ...] = ()
-    ratio_to_onnxruntime: Ratio | None = None
     load_seconds: float
     first_run_seconds: float
-    # The bytes that stay allocated while it runs, and the most that was resident, also in loading.
-    run_memory: int | None
-    peak_memory: int | None
     compile_seconds: float
     library_bytes: int
     peaks: Peaks | None = None

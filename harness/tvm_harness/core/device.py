@@ -61,6 +61,10 @@ class DeviceFingerprint(Record, frozen=True):
     emulated: bool = False
 
     @property
+    def is_real_cpu(self) -> bool:
+        return not (self.gpu or self.emulated)
+
+    @property
     def processors(self) -> str:
         """What a time was measured on, in the fewest words."""
         return "the GPU" if self.gpu else plural(self.threads, "thread")

@@ -58,6 +58,16 @@ class Ratio(Record, frozen=True):
         return f"{self.value - 1:+.1%} ({self.low - 1:+.1%} to {self.high - 1:+.1%})"
 
 
+class PeerTime(Record, frozen=True):
+    """The median latency of another engine, with the same inputs and threads."""
+
+    name: str
+    device: str
+    # The narrowest float type in which it computes.
+    precision: str
+    seconds: float
+
+
 class KernelChange(Record, frozen=True):
     """The total seconds of a kernel in one run. None if a build does not have that kernel."""
 
@@ -78,6 +88,8 @@ class Measurement(Record, frozen=True, kw_only=True, omit_defaults=True):
     # Digests of the model with its input shapes, and of the library.
     model: str
     library: str
+    peers: tuple[PeerTime, ...] = ()
+    # The seconds of the first peer.
     onnxruntime_seconds: float | None = None
     verdict: Verdict
     threshold: float

@@ -56,3 +56,7 @@ def format_share(share: float) -> str:
 def slug(text: str) -> str:
     """Make text safe to use in an id or a file name."""
     return re.sub(r"[^\w.=+]+", "-", text).strip("-.") or "unnamed"
+
+
+def format_number(value: float) -> str:
+    return f"{value:.3g}" if value < 100 else f"{value:,.0f}"

@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
-from tabulate import tabulate
-
-from tvm_harness.core.assessment import Assessment, Blocker, LevelTrial
+from tvm_harness.core.assessment import Assessment, Blocker
 from tvm_harness.core.case import level_label, place_of
-from tvm_harness.core.units import format_bytes, format_factor, format_seconds
 from tvm_harness.inputs.sizes import dim_option
+from tvm_harness.report.documents import Document, Table
 from tvm_harness.report.evidence import unchecked_section
+from tvm_harness.report.latency_tables import latency_table
 from tvm_harness.store.files import shown
 from tvm_harness.wire.words import plural, shortened, some_of
 
 _MODE_NAMES = {None: "as it is", "bind": "shapes bound", "inline": "inlined", "fold": "folded"}
+_COLUMNS = ("on", "median", "95% interval", "onnxruntime", "against the fastest", "memory")
 _MAX_KERNELS, _MAX_NODES, _MAX_LINE_LENGTH = 3, 4, 200
 
 
@@ -27,44 +27,58 @@ def headline_of(found: Assessment) -> str:
     return f"{found.name} is ready on {place}, {how}"
 
 
-def describe_assessment(found: Assessment) -> str:
-    head = [headline_of(found)]
-    if found.dims:
-        guessed = (
-            ", which is a guess; give your own sizes for meaningful times"
-            if found.was_guessed
-            else ""
-        )
-        head.append(f"  sizes   {dim_option(found.dims)}{guessed}")
-    head += [f"  limit   {text}" for text in found.limits]
-    head += [f"  note    {text}" for text in found.notes]
-    head += [f"  warning {text}" for text in found.warnings]
-    modes, said = [], None
-    for mode in found.failed_ways:
-        lines = [
-            mode.headline,
-            mode.message,
-            *([f"shape lost: {mode.lost_shape}"] if mode.lost_shape else []),
-        ]
-        modes.append(
-            f"  {_MODE_NAMES[mode.prepare]}: "
-            + "\n    ".join(["the same"] if lines == said else lines)
-        )
-        said = lines
-    if found.verdict != "blocked":
-        modes.append(f"  {_MODE_NAMES[found.prepare]}: passes")
-    parts = ["\n".join(head), "\n".join(["Tried", *modes]) if found.failed_ways else ""]
-    parts += [unchecked_section(found.unchecked), *map(_blocker, found.blockers)]
+def describe_assessment(found: Assessment) -> Document:
+    parts: list[str | Table] = [_modes_tried(found), unchecked_section(found.unchecked)]
+    parts += map(_blocker, found.blockers)
     if found.symbolic_blockers:
         parts += ["With symbolic sizes, it is blocked by:", *map(_blocker, found.symbolic_blockers)]
     if found.unexamined:
         parts.append(f"There may be more: {found.unexamined}.")
-    parts += [_levels(found) if found.levels else "", _next_steps(found)]
-    paths = {"model": found.model, "script": found.script, "manifest": found.manifest}
-    paths["records"] = found.records
+    if found.levels:
+        parts += [_level_table(found), _about_the_levels(found), _slowest(found)]
+    parts += [_next_steps(found), _files(found)]
+    return Document(headline_of(found), _details(found), parts)
+
+
+def _details(found: Assessment) -> list[str]:
+    lines = []
+    if found.dims:
+        sizes = dim_option(found.dims)
+        if found.was_guessed:
+            sizes += ", which is a guess; give your own sizes for meaningful times"
+        lines.append(f"  sizes   {sizes}")
+    lines += [f"  limit   {text}" for text in found.limits]
+    lines += [f"  note    {text}" for text in found.notes]
+    lines += [f"  warning {text}" for text in found.warnings]
+    return lines
+
+
+def _modes_tried(found: Assessment) -> str:
+    if not found.failed_ways:
+        return ""
+    lines = ["Tried"]
+    previous = None
+    for mode in found.failed_ways:
+        failure = [mode.headline, mode.message]
+        if mode.lost_shape:
+            failure.append(f"shape lost: {mode.lost_shape}")
+        text = "the same" if failure == previous else "\n    ".join(failure)
+        lines.append(f"  {_MODE_NAMES[mode.prepare]}: {text}")
+        previous = failure
+    if found.verdict != "blocked":
+        lines.append(f"  {_MODE_NAMES[found.prepare]}: passes")
+    return "\n".join(lines)
+
+
+def _files(found: Assessment) -> str:
+    paths = {
+        "model": found.model,
+        "script": found.script,
+        "manifest": found.manifest,
+        "records": found.records,
+    }
     rows = {name: shown(Path(path)) for name, path in paths.items() if path} | found.own_files.rows
-    parts.append("\n".join(f"{name:<9} {text}" for name, text in rows.items()))
-    return "\n\n".join(filter(None, parts))
+    return "\n".join(f"{name:<9} {text}" for name, text in rows.items())
 
 
 def _blocker(blocker: Blocker) -> str:
@@ -78,22 +92,20 @@ def _blocker(blocker: Blocker) -> str:
     return "\n  ".join(lines)
 
 
-def _levels(found: Assessment) -> str:
+def _level_table(found: Assessment) -> Table:
     passing = [trial for trial in found.levels if trial.kernels is not None]
-    columns = [
-        "level",
-        "kernels",
-        f"time on {found.processors}",
-        "99% interval",
-        "against the fastest",
-        "memory",
-    ]
-    if found.onnxruntime_seconds:
-        columns.append("onnxruntime")
-    columns = columns[:2] if found.untimed else columns
-    rows = [_row(trial, found.onnxruntime_seconds)[: len(columns)] for trial in passing]
-    lines = [tabulate(rows, columns, disable_numparse=True)]
-    lines += [f"{level_label(t.opt_level)}: {t.message}" for t in found.levels if t not in passing]
+    labels = []
+    for trial in passing:
+        name = level_label(trial.opt_level)
+        if trial.same_as is not None:
+            name += f" ={level_label(trial.same_as)}"
+        labels.append([name, str(trial.kernels)])
+    return latency_table(Table(["level", "kernels"], labels), passing, _COLUMNS)
+
+
+def _about_the_levels(found: Assessment) -> str:
+    failed = [trial for trial in found.levels if trial.kernels is None]
+    lines = [f"{level_label(trial.opt_level)}: {trial.message}" for trial in failed]
     if found.untimed:
         likeliest = "the level that is usually the fastest"
         if str(found.opt_level).isdigit():
@@ -101,14 +113,19 @@ def _levels(found: Assessment) -> str:
         lines.append(f"Nothing was timed, so it is {likeliest}: {found.untimed}.")
     elif choice := _close_choice(found):
         lines.append(choice)
-    if total := sum(layer.seconds for layer in found.layers):
-        lines += ["", "Slowest layers"]
-        lines += [f"  {x.seconds / total:4.0%}  {x.label}" for x in found.layers[:_MAX_KERNELS]]
-    elif total := sum(found.kernels.values()):
-        slowest = list(found.kernels.items())[:_MAX_KERNELS]
-        lines += ["", "Slowest kernels"]
-        lines += [f"  {seconds / total:4.0%}  {name}" for name, seconds in slowest]
     return "\n".join(lines)
+
+
+def _slowest(found: Assessment) -> str:
+    title = "Slowest layers"
+    times = [(layer.label, layer.seconds) for layer in found.layers]
+    if not any(seconds for _, seconds in times):
+        title = "Slowest kernels"
+        times = list(found.kernels.items())
+    if not (total := sum(seconds for _, seconds in times)):
+        return ""
+    lines = [f"  {seconds / total:4.0%}  {name}" for name, seconds in times[:_MAX_KERNELS]]
+    return "\n".join([title, *lines])
 
 
 def _close_choice(found: Assessment) -> str | None:
@@ -131,32 +148,6 @@ def _close_choice(found: Assessment) -> str | None:
     return (
         f"The order of {levels} is undecided; a larger latency.budget may settle it. {choice}{why}."
     )
-
-
-def _row(trial: LevelTrial, theirs: float | None) -> list[str]:
-    twin = "" if trial.same_as is None else f" ={level_label(trial.same_as)}"
-    cells = [level_label(trial.opt_level) + twin, str(trial.kernels)]
-    if (seconds := trial.seconds) is None:
-        return cells
-    if trial.is_rough:
-        factor = f"about {format_factor(seconds.value / theirs)}" if theirs else ""
-        return [
-            *cells,
-            f"about {format_seconds(seconds.value)}",
-            "not timed",
-            "far behind",
-            "",
-            factor,
-        ]
-    memory = trial.peak_memory if trial.run_memory is None else trial.run_memory
-    return [
-        *cells,
-        format_seconds(seconds.value),
-        f"{format_seconds(seconds.low)} to {format_seconds(seconds.high)}",
-        f"{trial.standing}, {trial.ratio}" if trial.ratio else str(trial.standing),
-        "" if memory is None else format_bytes(max(memory, 0)),
-        format_factor(seconds.value / theirs) if theirs else "",
-    ]
 
 
 def _next_steps(found: Assessment) -> str:

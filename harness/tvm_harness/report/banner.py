@@ -90,7 +90,7 @@ def _of_a_command(run: Run, gate: Gate) -> Banner | None:
         )
     if run.cases or not any(hunt.was_named for hunt in run.hunts):
         return None
-    headline = "; ".join(text.partition("\n")[0] for text in describe_hunts(run.hunts))
+    headline = "; ".join(each.headline for each in describe_hunts(run.hunts))
     if new_defects(hunt for hunt in run.hunts if not hunt.was_kept):
         return Banner("fail", "New defects", headline)
     return (

@@ -2,27 +2,18 @@
 
 from collections.abc import Sequence
 
-from tabulate import tabulate
-
 from tvm_harness.core.benchmark import Benchmark, OperatorTime, TimedBuild
 from tvm_harness.core.layers import Layer
-from tvm_harness.core.record import Record
-from tvm_harness.core.units import format_bytes, format_ratio, format_seconds, format_share
+from tvm_harness.core.units import format_bytes, format_number, format_seconds, format_share
+from tvm_harness.report import latency_tables
+from tvm_harness.report.documents import Document, Table
 from tvm_harness.wire.jobs import Peaks
 from tvm_harness.wire.words import plural, shortened
 
 _MAX_LAYERS, _MAX_OPERATORS, _MAX_LABEL_LENGTH = 10, 6, 56
 # An operator with this share of the time is listed even if it has no gap.
 _LARGE_SHARE = 0.1
-_ABSENT, _GIGA = "-", 1e9
-
-
-class Table(Record, frozen=True):
-    columns: Sequence[str]
-    rows: Sequence[Sequence[str]]
-
-    def __str__(self) -> str:
-        return tabulate(self.rows, self.columns, disable_numparse=True)
+_GIGA = 1e9
 
 
 def headline_of(found: Benchmark) -> str:
@@ -30,24 +21,26 @@ def headline_of(found: Benchmark) -> str:
     return f"{text}, and {len(found.not_timed)} not" if found.not_timed else text
 
 
-def describe_benchmark(found: Benchmark) -> str:
+def describe_benchmark(found: Benchmark) -> Document:
     """It ends with the conclusions."""
-    parts = [headline_of(found)]
+    parts: list[str | Table] = []
     if found.builds:
-        parts += [str(latency_table(found.builds)), str(cost_table(found.builds))]
+        parts += [latency_table(found.builds), cost_table(found.builds)]
     for build in found.builds:
         if build.layers:
             parts.append(f"{build.id}\n{describe_layers(build)}")
-            parts += [str(layer_table(build, _MAX_LAYERS)), str(operator_table(build))]
+            parts += [layer_table(build, _MAX_LAYERS), operator_table(build)]
     parts += ["\n  ".join([title, *lines]) for title, lines in remarks(found).items()]
     parts.append("\n".join(f"{b.id}: {b.conclusion}" for b in found.builds if b.conclusion))
-    return "\n\n".join(filter(None, parts))
+    return Document(headline_of(found), parts=parts)
 
 
 def remarks(found: Benchmark) -> dict[str, Sequence[str]]:
     lacking = list(found.not_measured)
     if any(None in (build.median_interval, build.p99_seconds) for build in found.builds):
-        lacking.append(f"the figures shown as {_ABSENT} need more runs; raise --budget")
+        lacking.append(
+            f"the figures shown as {latency_tables.ABSENT} need more runs; raise --budget"
+        )
     sections: dict[str, Sequence[str]] = {
         "Not timed": [f"{case}: {why}" for case, why in found.not_timed.items()],
         "Not measured": lacking,
@@ -57,24 +50,11 @@ def remarks(found: Benchmark) -> dict[str, Sequence[str]]:
 
 
 def latency_table(builds: Sequence[TimedBuild]) -> Table:
-    is_compared = any(build.ratio_to_fastest for build in builds)
-    columns = ["build", "on", "median", "95% interval", "p90", "p99", "runs", "runs/s"]
-    rows = [
-        [
-            build.id,
-            build.processors,
-            format_seconds(build.median_seconds),
-            " to ".join(map(format_seconds, build.median_interval or ())) or _ABSENT,
-            _time(build.p90_seconds),
-            _time(build.p99_seconds),
-            str(build.runs),
-            _number(build.runs_per_second),
-            _against_onnxruntime(build),
-            _against_the_fastest(build) if is_compared else "",
-        ]
-        for build in builds
-    ]
-    return _without_empty_columns([*columns, "onnxruntime", "against the fastest"], rows)
+    columns = ["on", "median", "95% interval", "p90", "p99", "runs", "runs/s", "onnxruntime"]
+    if any(build.ratio_to_fastest for build in builds):
+        columns.append("against the fastest")
+    labels = Table(["build"], [[build.id] for build in builds])
+    return latency_tables.latency_table(labels, builds, columns)
 
 
 def cost_table(builds: Sequence[TimedBuild]) -> Table:
@@ -90,7 +70,7 @@ def cost_table(builds: Sequence[TimedBuild]) -> Table:
         for build in builds
     ]
     columns = ["build", "load", "first run", "memory while running", "compile", "library"]
-    return _without_empty_columns(columns, rows)
+    return Table(columns, rows).without_empty_columns()
 
 
 def describe_layers(build: TimedBuild) -> str:
@@ -100,8 +80,9 @@ def describe_layers(build: TimedBuild) -> str:
     )
     if (peaks := build.peaks) is None:
         return text
-    rates = f"{_number(peaks.operations / _GIGA)} GFLOP/s and {_number(peaks.bytes / _GIGA)} GB/s"
-    return f"{text} The peaks on {build.processors} are {rates}."
+    arithmetic = f"{format_number(peaks.operations / _GIGA)} GFLOP/s"
+    memory = f"{format_number(peaks.bytes / _GIGA)} GB/s"
+    return f"{text} The peaks on {build.processors} are {arithmetic} and {memory}."
 
 
 def layer_table(build: TimedBuild, most: int | None = None) -> Table:
@@ -120,7 +101,7 @@ def layer_table(build: TimedBuild, most: int | None = None) -> Table:
     if hidden:
         rows.append([plural(len(hidden), "more layer"), "", *_times(build, hidden), ""])
     columns = ["layer", "shapes", "TVM", "share", "onnxruntime", "gap", "rate, and share of peak"]
-    return _without_empty_columns(columns, rows)
+    return Table(columns, rows).without_empty_columns()
 
 
 def operator_table(build: TimedBuild) -> Table:
@@ -133,9 +114,8 @@ def operator_table(build: TimedBuild) -> Table:
         [name, str(sum(total.layers for total in totals) or ""), *_times(build, totals)]
         for name, totals in groups.items()
     ]
-    return _without_empty_columns(
-        ["operator", "layers", "TVM", "share", "onnxruntime", "gap"], rows
-    )
+    columns = ["operator", "layers", "TVM", "share", "onnxruntime", "gap"]
+    return Table(columns, rows).without_empty_columns()
 
 
 def rate_of(layer: Layer, peaks: Peaks | None) -> str:
@@ -149,41 +129,21 @@ def rate_of(layer: Layer, peaks: Peaks | None) -> str:
         unit, peak = "GFLOP/s", peaks and peaks.operations
     else:
         unit, peak = "GOP/s", None
-    return f"{_number(rate / _GIGA)} {unit}" + (f", {format_share(rate / peak)}" if peak else "")
+    return f"{format_number(rate / _GIGA)} {unit}" + (
+        f", {format_share(rate / peak)}" if peak else ""
+    )
 
 
 def _times(build: TimedBuild, parts: Sequence[Layer | OperatorTime]) -> list[str]:
     ours = sum(part.seconds for part in parts)
-    cells = [_time(ours, "0"), f"{ours / build.layer_seconds:.1%}"]
+    cells = [_time(ours), f"{ours / build.layer_seconds:.1%}"]
     if parts[0].onnxruntime_seconds is None:
         return [*cells, "", ""]
     gap = sum(part.gap for part in parts)
     theirs = sum(part.onnxruntime_seconds or 0 for part in parts)
     sign = "-" if gap < 0 else "+" if gap else ""
-    return [*cells, _time(theirs, "0"), sign + _time(abs(gap), "0")]
+    return [*cells, _time(theirs), sign + _time(abs(gap))]
 
 
-def _against_onnxruntime(build: TimedBuild) -> str:
-    if (ratio := build.ratio_to_onnxruntime) is None:
-        return ""
-    return f"{_time(build.onnxruntime_seconds)}, {format_ratio(ratio.value)}"
-
-
-def _against_the_fastest(build: TimedBuild) -> str:
-    ratio = build.ratio_to_fastest
-    if ratio is None:
-        return build.standing
-    return f"{build.standing}, {format_ratio(ratio.value) if ratio.low > 2 else ratio}"
-
-
-def _without_empty_columns(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
-    kept = [place for place in range(len(columns)) if any(row[place] for row in rows)]
-    return Table([columns[n] for n in kept], [[row[n] for n in kept] for row in rows])
-
-
-def _time(seconds: float | None, otherwise: str = _ABSENT) -> str:
-    return format_seconds(seconds) if seconds else otherwise
-
-
-def _number(value: float) -> str:
-    return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
+def _time(seconds: float) -> str:
+    return format_seconds(seconds) if seconds else "0"

@@ -23,7 +23,6 @@ from tvm_harness.report.evidence import NOT_CHECKED, describe_unchecked
 from tvm_harness.report.grouping import by_origin, grids, same_program, tally
 from tvm_harness.report.html_cases import SIGNS, address_of, beside, describe_case, logs_of, tone_of
 from tvm_harness.report.hunt import describe_hunts
-from tvm_harness.report.text_blocks import blocks_of
 from tvm_harness.report.timeline import Timeline
 from tvm_harness.report.verdict import Gate
 from tvm_harness.wire.error_map import WITHIN
@@ -71,7 +70,6 @@ def render(timeline: Timeline, summary: ChangeSummary, gate: Gate, folders: Sequ
         "tone": tone_of,
         "address": address_of,
         "beside": beside,
-        "blocks": blocks_of,
     }
     return environment.get_template("report.html.jinja").render(
         run=run,
@@ -82,9 +80,9 @@ def render(timeline: Timeline, summary: ChangeSummary, gate: Gate, folders: Sequ
         story=summary,
         of_the_run=OF_THE_RUN,
         signs=SIGNS,
-        conclusions=[text.partition("\n") for text in conclusions(run)],
+        conclusions=conclusions(run),
         bench=benchmark,
-        hunts=[text.partition("\n") for text in describe_hunts(run.hunts)],
+        hunts=describe_hunts(run.hunts),
         tally=tally(cases),
         emulated=sum(case.is_of_emulated_gpu for case in cases) if not run.compile_only else 0,
         tvm=tvm_name(run.versions),

@@ -12,6 +12,7 @@ from tvm_harness.core.hunt import Hunt, ReportedDefect, new_defects
 from tvm_harness.core.units import format_duration
 from tvm_harness.core.versions import tvm_name
 from tvm_harness.report.culprits import culprit_of
+from tvm_harness.report.documents import Document
 from tvm_harness.report.evidence import unchecked_section
 from tvm_harness.store.files import shown
 from tvm_harness.wire.words import plural, some_of
@@ -24,42 +25,56 @@ def headline_of(defect: ReportedDefect) -> str:
     return f"{defect.outcome} by {culprit}, with {', '.join(defect.operators)}"
 
 
-def describe_hunts(hunts: Sequence[Hunt], with_operators: bool = False) -> list[str]:
-    """One text for each target and device, starting with a headline. Shards are combined."""
+def describe_hunts(hunts: Sequence[Hunt], with_operators: bool = False) -> list[Document]:
+    """One for each target and device. Shards are combined."""
     places = defaultdict[str, list[Hunt]](list)
     for hunt in hunts:
         places[hunt.place].append(hunt)
-    return [
-        "\n".join([*_findings(shards), *_remarks(shards), *_coverage_lines(shards, with_operators)])
-        for shards in places.values()
-    ]
+    return [_describe(shards, with_operators) for shards in places.values()]
 
 
-def _findings(shards: Sequence[Hunt]) -> list[str]:
-    first, new = shards[0], new_defects(shards)
+def _describe(shards: Sequence[Hunt], with_operators: bool) -> Document:
+    versions = shards[0].versions
+    details = [f"TVM {tvm_name(versions)}"] if versions else []
+    parts = [unchecked_section(each for hunt in shards for each in hunt.unchecked)]
+    parts += map(_finding, new_defects(shards))
+    if unkept := [hunt for hunt in shards if (hunt.new or hunt.mended) and not hunt.was_kept]:
+        advice = "To record this in the known defects, run:"
+        parts.append("\n  ".join([advice, *map(_repeat, unkept)]))
+    parts.append("\n".join([*_remarks(shards), *_coverage_lines(shards, with_operators)]))
+    return Document(_headline(shards), details, parts)
+
+
+def _headline(shards: Sequence[Hunt]) -> str:
+    first = shards[0]
     seeds = " and ".join(dict.fromkeys(str(hunt.seed) for hunt in shards))
     shard = f", shard {first.shard}" if first.shard and len(shards) == 1 else ""
-    found = plural(len(new), "new defect") if new else "no new defect"
-    unchecked = [each for hunt in shards for each in hunt.unchecked]
-    if not new and Evidence(unchecked=tuple(unchecked)).missing:
+    unchecked = tuple(each for hunt in shards for each in hunt.unchecked)
+    if new := new_defects(shards):
+        found = plural(len(new), "new defect")
+    elif Evidence(unchecked=unchecked).missing:
         found = "unverified, since too little could be checked"
-    graphs, seconds = sum(h.graphs for h in shards), sum(h.seconds for h in shards)
-    effort = f"{plural(graphs, 'graph')} and {format_duration(seconds)}"
-    lines = [f"Hunt on {first.place} with the seed {seeds}{shard}: {found} in {effort}"]
-    lines += [f"TVM {tvm_name(first.versions)}"] if first.versions else []
-    lines += ["", unchecked_section(unchecked)] if unchecked else []
-    for defect in new:
-        near = defect.neighbour_of and f"a neighbour of {defect.neighbour_of}"
-        where = f"at {level_label(defect.level)}, from {near or f'graph {defect.graph}'}"
-        lines += ["", f"{headline_of(defect)} ({where})", f"  {defect.message}"]
-        lines += [f"  {defect.known_elsewhere}"] if defect.known_elsewhere else []
-        lines += [f"  start at {defect.source}"] if defect.source else []
-        paths = filter(None, (defect.reproducer, defect.upstream_test))
-        lines += [f"  {shown(Path(path))}" for path in paths]
-    if unkept := [hunt for hunt in shards if (hunt.new or hunt.mended) and not hunt.was_kept]:
-        lines += ["", "To record this in the known defects, run:"]
-        lines += [f"  {_repeat(hunt)}" for hunt in unkept]
-    return lines
+    else:
+        found = "no new defect"
+    graphs = plural(sum(hunt.graphs for hunt in shards), "graph")
+    duration = format_duration(sum(hunt.seconds for hunt in shards))
+    return f"Hunt on {first.place} with the seed {seeds}{shard}: {found} in {graphs} and {duration}"
+
+
+def _finding(defect: ReportedDefect) -> str:
+    origin = (
+        f"a neighbour of {defect.neighbour_of}" if defect.neighbour_of else f"graph {defect.graph}"
+    )
+    lines = [
+        f"{headline_of(defect)} (at {level_label(defect.level)}, from {origin})",
+        defect.message,
+    ]
+    if defect.known_elsewhere:
+        lines.append(defect.known_elsewhere)
+    if defect.source:
+        lines.append(f"start at {defect.source}")
+    lines += [shown(Path(path)) for path in (defect.reproducer, defect.upstream_test) if path]
+    return "\n  ".join(lines)
 
 
 def _repeat(hunt: Hunt) -> str:
@@ -73,7 +88,7 @@ def _repeat(hunt: Hunt) -> str:
 def _remarks(shards: Sequence[Hunt]) -> list[str]:
     known = {defect.name for hunt in shards for defect in hunt.defects if defect.known}
     failed, from_models = sum(h.failed for h in shards), sum(h.from_models for h in shards)
-    lines = ["", f"Known defects that still reproduce: {len(known)}. Graphs that failed: {failed}."]
+    lines = [f"Known defects that still reproduce: {len(known)}. Graphs that failed: {failed}."]
     if fixed := list(dict.fromkeys(name for hunt in shards for name in hunt.mended)):
         lines.append(f"Fixed: {some_of(fixed, _MAX_NAMED)}")
     for name, found in {n: f for hunt in shards for n, f in hunt.not_mended.items()}.items():

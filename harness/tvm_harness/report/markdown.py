@@ -11,11 +11,12 @@ from tvm_harness.report import benchmark, latency, operators
 from tvm_harness.report.banner import banner_of
 from tvm_harness.report.change_summary import OF_THE_RUN, ChangeSummary, summarise_changes
 from tvm_harness.report.conclusions import conclusions
+from tvm_harness.report.documents import Document, Table
 from tvm_harness.report.evidence import NOT_CHECKED, describe_unchecked
 from tvm_harness.report.grouping import by_origin, grids, tally
 from tvm_harness.report.hunt import describe_hunts
 from tvm_harness.report.markdown_text import block, code
-from tvm_harness.report.terminal import cell_text, describe_warnings
+from tvm_harness.report.terminal import cell_text, remarks_in
 from tvm_harness.report.timeline import Timeline
 from tvm_harness.report.verdict import Gate, decide
 from tvm_harness.store.history import History
@@ -46,7 +47,7 @@ def render(run: Run, summary: ChangeSummary | None = None, gate: Gate | None = N
     if run.benchmark:
         parts += _benchmark(run.benchmark)
     else:
-        parts += [block(shortened(text, _MAX_CHARACTERS // 4)) for text in conclusions(run)]
+        parts += [_as_text(each) for each in conclusions(run)]
     if summary.before:
         differences = " ".join(map(code, [summary.compared_with, *summary.differences]))
         parts.append(f"### What changed\n\n{differences}")
@@ -65,10 +66,10 @@ def render(run: Run, summary: ChangeSummary | None = None, gate: Gate | None = N
         parts.append(summary.all_clear)
     if lines := describe_unchecked(gate.unchecked):
         parts += [f"### {NOT_CHECKED}", block("\n".join(lines))]
-    if warnings := describe_warnings(run.cases, run.warnings):
-        parts.append(_folded("Warnings", block(warnings.partition("\n")[2])))
-    for text in describe_hunts(run.hunts):
-        parts += ["### Hunt", block(shortened(text, _MAX_CHARACTERS // 4))]
+    if warnings := remarks_in(run.cases, "warnings", run.warnings):
+        parts.append(_folded("Warnings", block("\n".join(warnings))))
+    for hunt in describe_hunts(run.hunts):
+        parts += ["### Hunt", _as_text(hunt)]
     failing = [cause for cause in by_origin(run.cases) if cause.standing.is_bad]
     texts = [cause.first.describe(cause.remark) for cause in failing[:_MAX_CAUSES]]
     parts += [_folded("Failures by cause", block("\n\n".join(texts)))] if texts else []
@@ -92,8 +93,12 @@ def render(run: Run, summary: ChangeSummary | None = None, gate: Gate | None = N
     return "\n\n".join(parts) + "\n"
 
 
+def _as_text(document: Document) -> str:
+    return block(shortened(str(document), _MAX_CHARACTERS // 4))
+
+
 def _benchmark(found: Benchmark) -> list[str]:
-    def table(shown: benchmark.Table) -> str:
+    def table(shown: Table) -> str:
         rows = [[code(row[0]), *row[1:]] for row in shown.rows]
         return _table(shown.columns, rows)
 

@@ -46,16 +46,16 @@ def render(run: Run, summary: ChangeSummary | None = None, gate: Gate | None = N
     parts.append(_rows(*latency.table(moved), "case"))
     parts += [
         _coverage(run.cases),
-        _remarks("Notes", run.cases, "notes", ()),
+        _titled("Notes", remarks_in(run.cases, "notes")),
         describe_warnings(run.cases, run.warnings),
         unchecked_section(unchecked_in(run.cases)) if run.is_of_the_suites else "",
-        _remarks("Retries", run.cases, "retries", ()),
+        _titled("Retries", remarks_in(run.cases, "retries")),
         _brief("Skipped", [cause for cause in quiet if cause.first.status is Status.SKIPPED]),
         _brief("Known failures", [cause for cause in quiet if cause.first.status is Status.KNOWN]),
         *describe_failures(run),
         _changes(summary) if summary and summary.before else "",
-        *conclusions(run),
-        *describe_hunts(run.hunts),
+        *map(str, conclusions(run)),
+        *map(str, describe_hunts(run.hunts)),
         _verdict(banner_of(run, gate, summary)) if gate and summary else "",
         _closing(run, None if gate else summary),
     ]
@@ -69,7 +69,7 @@ def describe_failures(run: Run) -> list[str]:
 
 def describe_warnings(results: Sequence[CaseResult], general: Sequence[str]) -> str:
     """Every command shows its warnings through this."""
-    return _remarks("Warnings", results, "warnings", general)
+    return _titled("Warnings", remarks_in(results, "warnings", general))
 
 
 def describe_limits(run: Run) -> list[str]:
@@ -136,7 +136,8 @@ def _coverage(results: Sequence[CaseResult]) -> str:
     return f"Inferred types were checked for {matched} of {total} tensors{detail}."
 
 
-def _remarks(title: str, results: Sequence[CaseResult], field: str, general: Sequence[str]) -> str:
+def remarks_in(results: Sequence[CaseResult], field: str, general: Sequence[str] = ()) -> list[str]:
+    """One line for each text in this field of the results, with the models that have it."""
     models = defaultdict[str, dict[str, None]](dict)
     for result in in_order(results):
         listed_elsewhere = {each.reason for each in unchecked_in([result])}
@@ -146,6 +147,10 @@ def _remarks(title: str, results: Sequence[CaseResult], field: str, general: Seq
     lines = [*general, *(f"{_some(list(names))}: {text}" for text, names in models.items())]
     if len(lines) > _MAX_REMARKS:
         lines[_MAX_REMARKS:] = [f"and {len(lines) - _MAX_REMARKS} more in the stored run"]
+    return lines
+
+
+def _titled(title: str, lines: Sequence[str]) -> str:
     return "\n  ".join([title, *lines]) if lines else ""
 
 
@@ -159,7 +164,7 @@ def _brief(title: str, found: Sequence[FailureGroup]) -> str:
         lines.append(f"  {failure.message.splitlines()[0][:160]}" if failure else "")
     if len(shown) > _MAX_KNOWN:
         lines.append(f"and {plural(len(shown) - _MAX_KNOWN, 'more cause')} in the stored run")
-    return "\n  ".join([title, *lines]) if lines else ""
+    return _titled(title, lines)
 
 
 def _in_full(cause: FailureGroup) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from tvm_harness.core.evidence import Evidence, Part
 from tvm_harness.core.upgrade import Difference, Upgrade
 from tvm_harness.core.versions import COMMIT, changed_versions, tvm_name
+from tvm_harness.report.documents import Document
 from tvm_harness.report.evidence import unchecked_section
 from tvm_harness.store.files import shown
 from tvm_harness.wire.words import plural, some_of
@@ -22,12 +23,12 @@ def headline_of(upgrade: Upgrade) -> str:
     return f"{tvm} is {upgrade.verdict}: {', '.join(counts) or 'nothing broke or got slower'}"
 
 
-def describe_upgrade(upgrade: Upgrade) -> str:
+def describe_upgrade(upgrade: Upgrade) -> Document:
     changed = changed_versions(upgrade.before, upgrade.after).items()
     others = [
         f"{name} {was} → {now}" for name, (was, now) in changed if name not in ("tvm", COMMIT)
     ]
-    parts = ["\n  also ".join([headline_of(upgrade), *others])]
+    parts = []
     for title, found in _lists(upgrade):
         if not found:
             continue
@@ -36,12 +37,10 @@ def describe_upgrade(upgrade: Upgrade) -> str:
             causes[each.cause].append(each)
         lines = [line for members in causes.values() for line in _cause(title, members)]
         parts.append("\n  ".join([title, *lines]))
-    parts += filter(
-        None, [unchecked_section(e for e in upgrade.unchecked if e.kind is not Part.CASE)]
-    )
+    parts.append(unchecked_section(e for e in upgrade.unchecked if e.kind is not Part.CASE))
     same = f"Under both, {plural(upgrade.pass_under_both, 'case')} passed"
     parts.append(f"{same} and {upgrade.fail_under_both} failed.")
-    return "\n\n".join(parts)
+    return Document(headline_of(upgrade), [f"  also {text}" for text in others], parts)
 
 
 def _lists(upgrade: Upgrade) -> list[tuple[str, tuple[Difference, ...]]]:

@@ -4,14 +4,10 @@ import contextlib
 from collections.abc import Iterator
 
 from tvm_harness.core.case import Case
-from tvm_harness.core.device import DeviceFingerprint
 from tvm_harness.core.record import key_of
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
 from tvm_harness.timing.turns import turn_to_time
-from tvm_harness.workers.log import Log
-from tvm_harness.workers.reference.jobs import OnnxruntimeRun, TimeOnnxruntime
-from tvm_harness.workers.worker import WorkerFailed
 
 # The overhead of calling a model varies by about this much each time that it is loaded.
 _MIN_CHANGE_SECONDS = 5e-7
@@ -47,21 +43,3 @@ def threshold_of(session: Session, case: Case) -> float:
     choices = (own.devices.get(case.device.name), own.threshold, case.device.threshold)
     usual = session.config.project.settings.latency.threshold
     return next((choice for choice in choices if choice is not None), usual)
-
-
-def onnxruntime_run(model: PreparedModel, fingerprint: DeviceFingerprint) -> OnnxruntimeRun:
-    return OnnxruntimeRun(model.original.path, model.input_sets[0].inputs, fingerprint.threads)
-
-
-def onnxruntime_seconds(
-    session: Session, case: Case, model: PreparedModel, fingerprint: DeviceFingerprint, log: Log
-) -> float | None:
-    is_here = session.devices.is_this_machine(case.device, session.target_of(case))
-    if fingerprint.emulated or not is_here:
-        return None
-    job = TimeOnnxruntime(onnxruntime_run(model, fingerprint))
-    # The time is shared by all the levels of this run, but never reused by another run.
-    key = (session.run_id, job)
-    with contextlib.suppress(WorkerFailed), session.reference_worker(log) as worker:
-        return session.cache.get("onnxruntime-times", key, float, lambda _: worker.call(job)).value
-    return None

@@ -1,4 +1,4 @@
-"""Times the builds of one model on one device, in interleaved rounds with onnxruntime."""
+"""Times the builds of one model on one device, in interleaved rounds with their peer."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,15 +14,16 @@ from tvm_harness.steps.session import Session
 from tvm_harness.timing.conditions import (
     longest_timing,
     machine_for_timing,
-    onnxruntime_run,
 )
 from tvm_harness.timing.costs import StartUp, start_up
 from tvm_harness.timing.peaks import gpu_peaks
-from tvm_harness.timing.samplers import BuildSampler, CorrectBuild, OnnxruntimeSamplers, SharedLease
+from tvm_harness.timing.peers import PeerSamplers, peer_run
+from tvm_harness.timing.samplers import BuildSampler, CorrectBuild, SharedLease
 from tvm_harness.timing.sampling import RoundLimits, Rounds, sample_in_rounds
 from tvm_harness.wire.jobs import Peaks
+from tvm_harness.wire.peers import Peer
 from tvm_harness.workers.log import Log
-from tvm_harness.workers.reference.jobs import OnnxruntimeRun
+from tvm_harness.workers.reference.jobs import PeerRun
 
 # With several threads, a turn starts with a wait for the last one's, so it must be worth that.
 _THREADED_SAMPLE_SECONDS = 0.05
@@ -34,10 +35,11 @@ class Measured(Record, frozen=True):
     rounds: Rounds
     profile: Profile | None
     start: StartUp
+    peer: Peer
     peaks: Peaks | None = None
-    onnxruntime_rounds: Rounds | None = None
-    onnxruntime_profile: Profile | None = None
-    # Why onnxruntime or its layers were not timed, and a warning if the machine was busy.
+    peer_rounds: Rounds | None = None
+    peer_profile: Profile | None = None
+    # Why the peer or its layers were not timed, and a warning if the machine was busy.
     not_measured: str | None = None
     warning: str | None = None
 
@@ -62,15 +64,20 @@ def measure_builds(
         starts = [_start_up(session, each, log) for each in builds]
 
         def work(lease: Lease) -> list[Measured]:
-            reference = OnnxruntimeSamplers(worker if is_here else None, Path(folder))
-            return _in_rounds(session, SharedLease(lease), reference, builds, starts, limits)
+            peers = PeerSamplers(worker, Path(folder), is_here)
+            return _in_rounds(session, SharedLease(lease), peers, builds, starts, limits)
 
         measured = on_device(session, case, log, work)
-        gpus = {each.fingerprint.gpu: each.build.case for each in measured if each.fingerprint.gpu}
-        peaks = {gpu: gpu_peaks(session, gpu_case, log) for gpu, gpu_case in gpus.items()}
-    return [
-        replace(each, peaks=peaks.get(each.fingerprint.gpu or "", each.peaks)) for each in measured
-    ]
+        return _with_remaining_peaks(session, measured, log)
+
+
+def _with_remaining_peaks(session: Session, measured: list[Measured], log: Log) -> list[Measured]:
+    """The probe measures only a CPU. Another device's kernels need a lease of their own."""
+    peaks: dict[DeviceFingerprint, Peaks | None] = {}
+    for each in measured:
+        if each.fingerprint.gpu and each.fingerprint not in peaks:
+            peaks[each.fingerprint] = gpu_peaks(session, each.build.case, log)
+    return [replace(each, peaks=peaks.get(each.fingerprint, each.peaks)) for each in measured]
 
 
 def _start_up(session: Session, each: CorrectBuild, log: Log) -> StartUp:
@@ -82,28 +89,29 @@ def _start_up(session: Session, each: CorrectBuild, log: Log) -> StartUp:
 def _in_rounds(
     session: Session,
     shared: SharedLease,
-    reference: OnnxruntimeSamplers,
+    peers: PeerSamplers,
     builds: Sequence[CorrectBuild],
     starts: Sequence[StartUp],
     limits: RoundLimits,
 ) -> list[Measured]:
-    ours, runs = list[BuildSampler](), list[OnnxruntimeRun]()
+    ours: list[BuildSampler] = []
+    runs: list[PeerRun] = []
     for number, each in enumerate(builds):
         shared.lease.switch_to(session.target_of(each.case).kind)
         ours.append(BuildSampler(shared, str(number), each))
         device = ours[-1].fingerprint
-        runs.append(onnxruntime_run(each.model, device))
+        runs.append(peer_run(session, each.case, each.model, device))
         if not device.emulated:
-            reference.add(runs[-1], shared)
+            peers.add(runs[-1], shared)
     if any(run.threads > 1 for run in runs):
         limits = replace(limits, shortest_sample=_THREADED_SAMPLE_SECONDS)
-    cpus = {s.fingerprint: s for s in ours if not (s.fingerprint.gpu or s.fingerprint.emulated)}
+    cpus = {s.fingerprint: s for s in ours if s.fingerprint.is_real_cpu}
     before = {device: sampler.measure_peaks() for device, sampler in cpus.items()}
-    rounds = sample_in_rounds([*ours, *reference.samplers.values()], limits)
+    rounds = sample_in_rounds([*ours, *peers.samplers.values()], limits)
     # Load can only lower a peak, and it may have come or gone during the rounds.
     peaks = {device: _highest(before[device], s.measure_peaks()) for device, s in cpus.items()}
-    their_rounds = dict(zip(reference.samplers, rounds[len(ours) :], strict=True))
-    their_profiles = reference.profiles()
+    their_rounds = dict(zip(peers.samplers, rounds[len(ours) :], strict=True))
+    their_profiles = peers.profiles()
     warning = shared.load.warning(max((s.fingerprint for s in ours), key=lambda d: d.threads))
     return [
         Measured(
@@ -112,10 +120,11 @@ def _in_rounds(
             rounds=own,
             profile=sampler.profiler.profile(),
             start=start,
+            peer=run.peer,
             peaks=peaks.get(sampler.fingerprint),
-            onnxruntime_rounds=their_rounds.get(run),
-            onnxruntime_profile=their_profiles.get(run),
-            not_measured=reference.not_measured,
+            peer_rounds=their_rounds.get(run),
+            peer_profile=their_profiles.get(run),
+            not_measured=peers.not_measured,
             warning=warning,
         )
         for build, sampler, own, start, run in zip(builds, ours, rounds, starts, runs, strict=False)

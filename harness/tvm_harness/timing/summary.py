@@ -17,6 +17,7 @@ from tvm_harness.timing.conditions import effective_threshold, threshold_of
 from tvm_harness.timing.layers import layers_not_timed, summarise_graph
 from tvm_harness.timing.measuring import Measured
 from tvm_harness.timing.medians import median_interval
+from tvm_harness.timing.peers import peer_time
 from tvm_harness.timing.ratios import interval_of
 from tvm_harness.timing.samplers import at_the_median
 from tvm_harness.timing.sampling import Rounds
@@ -27,17 +28,19 @@ _LAYER_TOLERANCE = 0.1
 
 
 def summarise(session: Session, measured: Sequence[Measured], log: Log) -> Benchmark:
-    builds, lacking = list[TimedBuild](), list[str]()
+    builds: list[TimedBuild] = []
+    lacking: list[str] = []
     for each in measured:
         rivals = [other for other in measured if other.build.case.sizes == each.build.case.sizes]
         standing, ratio = _standing(session, each, rivals)
+        build = replace(_with_peer(_figures(each), each), standing=standing, ratio_to_fastest=ratio)
         layers = _layers(session, each, log)
-        lacking += [layers] if isinstance(layers, str) else []
+        if isinstance(layers, str):
+            lacking.append(layers)
+        else:
+            build = replace(build, layers=layers)
         lacking += _not_measured(each)
-        layers = () if isinstance(layers, str) else layers
-        builds.append(
-            replace(_figures(each), standing=standing, ratio_to_fastest=ratio, layers=layers)
-        )
+        builds.append(build)
     warnings = [*(each.warning for each in measured), *map(_does_not_add_up, builds)]
     return Benchmark(
         builds=tuple(builds),
@@ -47,8 +50,11 @@ def summarise(session: Session, measured: Sequence[Measured], log: Log) -> Bench
 
 
 def _figures(measured: Measured) -> TimedBuild:
-    case, info, start = measured.build.case, measured.build.build.info, measured.start
-    rounds, theirs, runs = measured.rounds, measured.onnxruntime_rounds, measured.rounds.runs
+    case = measured.build.case
+    info = measured.build.build.info
+    start = measured.start
+    rounds = measured.rounds
+    runs = rounds.runs
     quantiles = _quantiles(rounds)
     return TimedBuild(
         id=case.id,
@@ -66,9 +72,7 @@ def _figures(measured: Measured) -> TimedBuild:
         p99_seconds=quantiles[99] if len(runs) >= RUNS_FOR_P99 else None,
         quantiles=quantiles,
         runs_per_second=1 / statistics.fmean(runs),
-        onnxruntime_seconds=_median(theirs) if theirs else None,
-        onnxruntime_quantiles=_quantiles(theirs) if theirs else (),
-        ratio_to_onnxruntime=interval_of(rounds.means, theirs.means) if theirs else None,
+        seconds=interval_of(rounds.means),
         load_seconds=start.load_seconds,
         first_run_seconds=start.first_run_seconds,
         run_memory=start.run_memory,
@@ -76,6 +80,19 @@ def _figures(measured: Measured) -> TimedBuild:
         compile_seconds=info.compile_seconds,
         library_bytes=info.library_bytes,
         peaks=measured.peaks,
+    )
+
+
+def _with_peer(build: TimedBuild, measured: Measured) -> TimedBuild:
+    if (theirs := measured.peer_rounds) is None:
+        return build
+    peer = peer_time(measured.peer, measured.build.model, _median(theirs))
+    return replace(
+        build,
+        peers=(peer,),
+        onnxruntime_seconds=peer.seconds,
+        onnxruntime_quantiles=_quantiles(theirs),
+        ratio_to_onnxruntime=interval_of(measured.rounds.means, theirs.means),
     )
 
 
@@ -111,9 +128,9 @@ def _layers(session: Session, measured: Measured, log: Log) -> tuple[Layer, ...]
     if isinstance(graph := summarise_graph(session, measured.build.model, log), Stop):
         return layers_not_timed(graph.failure.message)
     ours = at_the_median(ours, measured.rounds).within(_median(measured.rounds))
-    if (theirs := measured.onnxruntime_profile) and measured.onnxruntime_rounds:
-        theirs = at_the_median(theirs, measured.onnxruntime_rounds)
-        theirs = replace(theirs, overhead=_rest_of(theirs, measured.onnxruntime_rounds))
+    if (theirs := measured.peer_profile) and measured.peer_rounds:
+        theirs = at_the_median(theirs, measured.peer_rounds)
+        theirs = replace(theirs, overhead=_rest_of(theirs, measured.peer_rounds))
     return tuple(layers_of(graph, ours, theirs))
 
 

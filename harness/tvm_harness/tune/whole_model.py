@@ -13,9 +13,9 @@ from tvm_harness.steps.session import Session
 from tvm_harness.steps.variations import Variation, vary
 from tvm_harness.timing.conditions import (
     machine_for_timing,
-    onnxruntime_seconds,
     threshold_of,
 )
+from tvm_harness.timing.peers import time_peer_alone
 from tvm_harness.timing.ratios import interval_of
 from tvm_harness.timing.rounds import time_side_by_side
 from tvm_harness.workers.log import Log
@@ -45,18 +45,27 @@ def check_whole_model(
     has_changed = libraries[0] != libraries[1]
     fingerprint, samples = time_side_by_side(session, case, start.model, libraries, log)
     with machine_for_timing(session, case):
-        theirs = onnxruntime_seconds(session, case, start.model, fingerprint, log)
+        peer = time_peer_alone(session, case, start.model, fingerprint, log)
     ratio = interval_of(*samples)
     # One of the two must be kept even if the difference is undecided, so the estimate chooses.
     is_accepted = not has_changed or ratio.value <= 1
     seconds = interval_of(samples[0 if is_accepted else 1]).value
-    text = f"The winners take {ratio} against {name}"
-    if ratio.difference(threshold_of(session, case)) == "undecided":
+    if has_changed:
+        text = _describe_gain(ratio, name, threshold_of(session, case), is_accepted)
+    else:
+        text = f"The schedules are those of {name}"
+    text += f". The model is correct, and takes {format_seconds(seconds)}"
+    text += f" on {fingerprint.processors}"
+    if peer:
+        text += f", which is {format_factor(seconds / peer.seconds)} {peer.name}'s time"
+    peer_seconds = peer.seconds if peer else None
+    return WholeModelCheck(is_accepted, f"{text}.", seconds, ratio, peer_seconds)
+
+
+def _describe_gain(ratio: Ratio, start: str, threshold: float, is_accepted: bool) -> str:
+    text = f"The winners take {ratio} against {start}"
+    if ratio.difference(threshold) == "undecided":
         text += ", which leaves the gain undecided"
-    text += "." if is_accepted else ", so they were not stored."
-    text = text if has_changed else f"The schedules are those of {name}."
-    text += (
-        f" The model is correct, and takes {format_seconds(seconds)} on {fingerprint.processors}"
-    )
-    text += f", which is {format_factor(seconds / theirs)} onnxruntime's time." if theirs else "."
-    return WholeModelCheck(is_accepted, text, seconds, ratio, theirs)
+    if not is_accepted:
+        text += ", so they were not stored"
+    return text

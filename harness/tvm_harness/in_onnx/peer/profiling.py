@@ -30,7 +30,7 @@ def summarise_graph(job: jobs.SummariseGraph) -> SummarisedGraph:
     return SummarisedGraph(graph_of(model, values), _summaries(values))
 
 
-def profile_onnxruntime(job: jobs.ProfileOnnxruntime) -> None:
+def profile_peer(job: jobs.ProfilePeer) -> None:
     _, run = _profiled_session(job.run, job.folder)
     for _ in range(job.runs):
         run()
@@ -55,7 +55,7 @@ def end_profile(job: jobs.EndProfile) -> Profile:
 
 
 @cache
-def _profiled_session(run: jobs.OnnxruntimeRun, folder: Path) -> tuple[Any, Callable[[], object]]:
+def _profiled_session(run: jobs.PeerRun, folder: Path) -> tuple[Any, Callable[[], object]]:
     model = load_model(run.model)
     # The profile has only the nodes' names, which a model may leave out or repeat.
     graphs = [model.graph, *model.functions]

@@ -12,6 +12,7 @@ import onnxruntime
 
 from tvm_harness.in_onnx.models.graphs import all_nodes
 from tvm_harness.in_onnx.reference.saturation import with_exact_products
+from tvm_harness.wire.peers import ONNXRUNTIME_ON_THE_CPU
 from tvm_harness.wire.tensors import Value
 
 Optimisation = onnxruntime.GraphOptimizationLevel
@@ -46,6 +47,7 @@ def open_session(
     without: Sequence[str] = (),
     is_quiet: bool = False,
     profile_to: Path | None = None,
+    provider: str = ONNXRUNTIME_ON_THE_CPU.provider,
 ) -> Any:
     """`folder` has the external data. If necessary, the model's versions are lowered in place."""
     options = onnxruntime.SessionOptions()
@@ -70,7 +72,7 @@ def open_session(
         try:
             content = model.SerializeToString()
             return onnxruntime.InferenceSession(
-                content, options, ["CPUExecutionProvider"], disabled_optimizers=set(without)
+                content, options, [provider], disabled_optimizers=set(without)
             )
         except Exception as error:  # noqa: BLE001 (its errors share no other base)
             if not _lower_versions(model, str(error)):

@@ -18,9 +18,10 @@ from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
 from tvm_harness.store.baselines import Baselines
 from tvm_harness.timing.comparison import BuildComparison, Confirmation
-from tvm_harness.timing.conditions import baseline_key, onnxruntime_seconds
+from tvm_harness.timing.conditions import baseline_key
 from tvm_harness.timing.costs import CompileCost, compile_growth
 from tvm_harness.timing.pairs import BuildPair, OldBuild
+from tvm_harness.timing.peers import time_peer_alone
 from tvm_harness.timing.ratios import quickest
 from tvm_harness.workers.log import Log
 
@@ -43,15 +44,18 @@ def compare_with_baseline(
     baseline: Baseline | None,
     log: Log,
 ) -> TimingResult:
-    store, options, old = Baselines(session.config.results), session.config.options, None
+    store = Baselines(session.config.results)
+    options = session.config.options
+    old = None
     if baseline is not None and baseline.model == baseline_key(model):
         stored = (baseline.samples, baseline.run_memory, baseline.fingerprint, baseline.library)
         old = OldBuild(store.build(baseline), session.baseline_tvm, *stored)
     comparison = BuildComparison(BuildPair(session, case, model, build.library, old, log))
     confirmation = Confirmation.NONE if options.update_baseline else Confirmation.TWICE
     measured, old_samples = comparison.measure(confirmation)
-    reference_seconds = onnxruntime_seconds(session, case, model, measured.fingerprint, log)
-    measured = comparison.with_memory(replace(measured, onnxruntime_seconds=reference_seconds))
+    if peer := time_peer_alone(session, case, model, measured.fingerprint, log):
+        measured = replace(measured, peers=(peer,), onnxruntime_seconds=peer.seconds)
+    measured = comparison.with_memory(measured)
     warnings: list[str | None] = []
     if options.update_baseline:
         store.keep_build(build.library)

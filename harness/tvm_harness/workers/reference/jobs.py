@@ -14,6 +14,7 @@ from tvm_harness.core.record import Record
 from tvm_harness.core.reference import ExtraInputs, InputSet, Reference
 from tvm_harness.wire.build_spec import BoundModel
 from tvm_harness.wire.job import Job
+from tvm_harness.wire.peers import Peer
 
 
 @dataclass(frozen=True)
@@ -186,41 +187,42 @@ class ListTestTraits(Job[dict[str, list[str]]]):
 
 
 @dataclass(frozen=True)
-class OnnxruntimeRun:
-    """A model with onnxruntime's optimisations on. The worker keeps its session."""
+class PeerRun:
+    """A model with the peer's optimisations on. The worker keeps its session."""
 
+    peer: Peer
     model: Path
     inputs: Path
     threads: int
 
 
 @dataclass(frozen=True)
-class TimeOnnxruntime(Job[float]):
-    run: OnnxruntimeRun
+class TimePeer(Job[float]):
+    run: PeerRun
 
 
 @dataclass(frozen=True)
-class SampleOnnxruntime(Job[list[float]]):
+class SamplePeer(Job[list[float]]):
     """Each sample is the mean time of `runs` runs."""
 
-    run: OnnxruntimeRun
+    run: PeerRun
     warm_up_runs: int
     runs: int
     count: int
 
 
 @dataclass(frozen=True)
-class ProfileOnnxruntime(Job[None]):
+class ProfilePeer(Job[None]):
     """Add runs to the profile, in a second session. Its optimised model goes in the folder."""
 
-    run: OnnxruntimeRun
+    run: PeerRun
     folder: Path
     runs: int
 
 
 @dataclass(frozen=True)
 class EndProfile(Job[Profile]):
-    run: OnnxruntimeRun
+    run: PeerRun
     folder: Path
 
 

@@ -1,14 +1,14 @@
 """Checks the private parts of TVM that the harness uses, so that a change is reported as such."""
 
 import inspect
-from typing import Any
+from types import ModuleType
 
 from tvm.relax.frontend.onnx import onnx_frontend
 
 from tvm_harness.wire.worker_errors import Cause, JobError
 
 
-def require_function(owner: Any, name: str, argument_count: int) -> None:
+def require_function(owner: ModuleType | type, name: str, argument_count: int) -> None:
     """`owner` is a module or a class of TVM's."""
     function = getattr(owner, name, None)
     if not callable(function):
@@ -29,6 +29,6 @@ def require_importer() -> None:
         raise _changed(importer, "_nodes", "is gone")
 
 
-def _changed(owner: Any, name: str, how: str) -> JobError:
+def _changed(owner: ModuleType | type, name: str, how: str) -> JobError:
     what = f"tvm-harness uses TVM's private {owner.__name__}.{name}, which {how} in this TVM"
     return JobError(Cause.MACHINE, f"{what}; restore it, or update tvm-harness to match")

@@ -2,11 +2,11 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import tvm
 from tvm import relax
 
+from tvm_harness.in_tvm.tvm_types import PrimExpr
 from tvm_harness.wire.jobs import InferredType
 
 _BINARY: dict[str, Callable[[int, int], int]] = {
@@ -27,7 +27,7 @@ _BINARY: dict[str, Callable[[int, int], int]] = {
 }
 
 
-def describe_type(ty: Any, dims: dict[str, int]) -> InferredType:
+def describe_type(ty: relax.Type, dims: dict[str, int]) -> InferredType:
     if isinstance(ty, relax.TensorType):
         dtype = str(ty.dtype) if ty.dtype is not None else None
         shape: tuple[int | None, ...] | None = None if ty.ndim < 0 else (None,) * ty.ndim
@@ -41,13 +41,13 @@ def describe_type(ty: Any, dims: dict[str, int]) -> InferredType:
     return InferredType(count=1 if isinstance(ty, tvm.ir.PrimType) else None)
 
 
-def leaves(ty: Any) -> list[Any]:
+def leaves(ty: relax.Type) -> list[relax.Type]:
     if isinstance(ty, relax.TupleType):
         return [leaf for field in ty.fields for leaf in leaves(field)]
     return [ty]
 
 
-def size_at(size: Any, dims: dict[str, int]) -> int | None:
+def size_at(size: PrimExpr, dims: dict[str, int]) -> int | None:
     """The value of a size, if `dims` has all its symbols."""
     kind = type(size).__name__
     if kind == "IntImm":

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
 
+import tvm_ffi
 from tvm import IRModule
 from tvm.ir.transform import Pass
 from tvm.runtime import Device, Module
@@ -39,7 +39,7 @@ class DeviceReader(ABC):
         self._device = device
 
     @abstractmethod
-    def check(self, find_function: Callable[[str], Any], is_local: bool) -> None:
+    def check(self, find_function: Callable[[str], tvm_ffi.Function], is_local: bool) -> None:
         """Raise an error that says why the device cannot be used, if it cannot."""
 
     @abstractmethod

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
 
+import tvm_ffi
 from tvm import relax
 from tvm.ir.transform import Pass
 from tvm.runtime import Module
@@ -18,7 +18,7 @@ class CpuLowering(Lowering):
 
 
 class CpuReader(DeviceReader):
-    def check(self, find_function: Callable[[str], Any], is_local: bool) -> None:
+    def check(self, find_function: Callable[[str], tvm_ffi.Function], is_local: bool) -> None:
         """Every runtime has a CPU."""
 
     def describe(self, system: str, threads: int) -> Hardware:

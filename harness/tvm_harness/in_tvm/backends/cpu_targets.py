@@ -11,28 +11,28 @@ from tvm_harness.wire.words import nearest
 from tvm_harness.wire.worker_errors import Cause, JobError
 
 
-def is_cpu(target: Any) -> bool:
+def is_cpu(target: Target) -> bool:
     return bool(target.kind.name == "llvm")
 
 
-def cpu_of(target: Any) -> Any:
+def cpu_of(target: Target) -> Target:
     return target if is_cpu(target) else target.host
 
 
-def triple_of(cpu: Any) -> str:
+def triple_of(cpu: Target) -> str:
     return str(cpu.attrs.get("mtriple", codegen.llvm_get_system_triple()))
 
 
-def optional_features_of(cpu: Any) -> tuple[str, ...]:
+def optional_features_of(cpu: Target) -> tuple[str, ...]:
     optional = CPU_FEATURES.get(_family(triple_of(cpu)), ()) if is_cpu(cpu) else ()
     return tuple(name for name in optional if codegen.target_has_features(name, cpu))
 
 
-def is_generic(target: Any) -> bool:
+def is_generic(target: Target) -> bool:
     return is_cpu(target) and "mcpu" not in target.attrs
 
 
-def with_host(target: Any, stated: dict[str, Any], host: dict[str, Any] | None) -> Any:
+def with_host(target: Target, stated: dict[str, Any], host: dict[str, Any] | None) -> Target:
     """`stated` has what the user wrote, and `host` is the device's."""
     if host is None:
         return target if is_cpu(target) or target.host else Target(target, host="llvm")
@@ -42,7 +42,7 @@ def with_host(target: Any, stated: dict[str, Any], host: dict[str, Any] | None) 
     return Target(config_of(target) | {"host": host})
 
 
-def config_of(target: Any) -> dict[str, Any]:
+def config_of(target: Target) -> dict[str, Any]:
     """The target as JSON, without the derived features that TVM does not accept as input."""
 
     def strip(config: dict[str, Any]) -> dict[str, Any]:
@@ -52,7 +52,7 @@ def config_of(target: Any) -> dict[str, Any]:
     return strip(json.loads(str(target)))
 
 
-def check_cpu(target: Any) -> None:
+def check_cpu(target: Target) -> None:
     """LLVM only logs an unknown CPU, and then builds generic code."""
     if not is_cpu(target):
         return

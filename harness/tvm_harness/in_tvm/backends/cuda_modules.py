@@ -2,13 +2,14 @@
 
 import struct
 from collections.abc import Callable
-from typing import Any
+
+import tvm
 
 from tvm_harness.wire.serving import announce_stage
 from tvm_harness.wire.worker_errors import Cause, JobError
 
 
-def cuda_sources(module: Any) -> list[str]:
+def cuda_sources(module: tvm.runtime.Module) -> list[str]:
     own = [module.inspect_source()] if module.kind == "cuda" else []
     return own + [source for inner in module.imports for source in cuda_sources(inner)]
 

@@ -3,10 +3,10 @@
 import os
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import tvm
 from tvm.support.nvcc import compile_cuda
+from tvm.target import Target
 
 from tvm_harness.wire import jobs
 from tvm_harness.wire.build_options import NO_FAST_MATH_VARIABLE
@@ -16,13 +16,13 @@ from tvm_harness.wire.worker_errors import Cause, JobError
 _EMPTY_KERNEL = '#include <cuda_fp16.h>\nextern "C" __global__ void empty() {}\n'
 
 
-def compile_with(nvcc: Nvcc, target: Any) -> None:
+def compile_with(nvcc: Nvcc, target: Target) -> None:
     """If TVM finds a driver, it compiles device code itself, with NVRTC and for the local GPU."""
     compile_one = partial(cubin_of, nvcc, target)
     tvm.register_global_func("tvm_callback_cuda_compile", compile_one, override=True)
 
 
-def cubin_of(nvcc: Nvcc, target: Any, source: str) -> bytes:
+def cubin_of(nvcc: Nvcc, target: Target, source: str) -> bytes:
     # TVM reads both of these settings only from the environment.
     os.environ[NO_FAST_MATH_VARIABLE] = "" if nvcc.has_fast_math else "1"
     if (folder := str(Path(nvcc.path).parent)) not in os.get_exec_path():

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import IRModule, relax
 from tvm.ir.transform import Pass
 
@@ -83,7 +83,7 @@ def _without_dlight(_: Pass) -> Pass:
 class GpuReader(DeviceReader):
     _IF_NOT_FOUND = "check that its GPU's driver is compatible with that runtime"
 
-    def check(self, find_function: Callable[[str], Any], is_local: bool) -> None:
+    def check(self, find_function: Callable[[str], tvm_ffi.Function], is_local: bool) -> None:
         has_back_end = find_function(f"device_api.{self._kind}") is not None
         remote.begin("connect", _DRIVER_SECONDS)
         if has_back_end and self._device.exist:

@@ -1,20 +1,21 @@
 """Hands operators to cuDNN and cuBLAS. In Relax, a target's `libs` does not do that by itself."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
-from typing import Any
 
 import tvm
 import tvm_ffi
-from tvm import relax
+from tvm import IRModule, relax
+from tvm.target import Target
 
 from tvm_harness.in_tvm.compiler.tracing import Trace
 from tvm_harness.in_tvm.relax_types import describe_type
 from tvm_harness.wire.build_spec import OFFLOADING_LIBRARIES, Offloaded
 
 
-def offload(module: Any, target: Any, trace: Trace) -> Any:
+def offload(module: IRModule, target: Target, trace: Trace) -> IRModule:
     """It must see the operators before they are legalised."""
     libraries = [name for name in OFFLOADING_LIBRARIES if name in target.attrs.get("libs", [])]
     if not libraries:
@@ -30,7 +31,7 @@ def offload(module: Any, target: Any, trace: Trace) -> Any:
     )
 
 
-def _partition(module: Any, library: str) -> Any:
+def _partition(module: IRModule, library: str) -> IRModule:
     """As TVM's own function does, but without the layers that the library's runtime gets wrong."""
     backend = import_module(f"tvm.relax.backend.cuda.{library}")
     patterns = [
@@ -49,7 +50,9 @@ def _partition(module: Any, library: str) -> Any:
     return tvm.transform.Sequential(passes)(module)
 
 
-def _can_offload(check_of_tvm: Any, context: Any) -> bool:
+def _can_offload(
+    check_of_tvm: Callable[..., bool], context: relax.transform.PatternCheckContext
+) -> bool:
     """TVM checks types and layouts, but not shapes."""
     if not check_of_tvm(context):
         return False
@@ -72,10 +75,10 @@ def _can_offload(check_of_tvm: Any, context: Any) -> bool:
     return given[channel_axis] == channels == math.prod(size or 0 for size in given)
 
 
-def _offloaded_calls(module: Any) -> list[Offloaded]:
+def _offloaded_calls(module: IRModule) -> list[Offloaded]:
     found = []
 
-    def visit(expr: Any) -> None:
+    def visit(expr: relax.Expr) -> None:
         if not (isinstance(expr, relax.Call) and isinstance(expr.op, relax.GlobalVar)):
             return
         callee = module[expr.op]

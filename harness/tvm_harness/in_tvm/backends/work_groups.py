@@ -1,21 +1,23 @@
 """Keeps DLight's kernels within an OpenCL device's largest work group."""
 
 import math
-from typing import Any
 
 import tvm
 import tvm_ffi
-from tvm import tirx
+from tvm import IRModule, tirx
+from tvm.ir.transform import Pass, PassContext
 from tvm.s_tir import dlight
+from tvm.target import Target
+from tvm.tirx import PrimFunc
 
 from tvm_harness.wire.build_spec import SCHEDULING
 
 
-def within_work_group(scheduling: Any, target: Any) -> Any:
+def within_work_group(scheduling: Pass, target: Target) -> Pass:
     """Most of DLight's rules choose a size without reading the target. Its fallback reads it."""
     limit = int(target.attrs["max_threads_per_block"])
 
-    def schedule(module: Any, _: Any) -> Any:
+    def schedule(module: IRModule, _: PassContext) -> IRModule:
         scheduled = scheduling(module.clone())
         too_large = {
             name: module[name]
@@ -29,10 +31,10 @@ def within_work_group(scheduling: Any, target: Any) -> Any:
     return tvm.transform.module_pass(schedule, opt_level=0, name=SCHEDULING)
 
 
-def _work_group_of(kernel: Any) -> int:
+def _work_group_of(kernel: PrimFunc) -> int:
     sizes = dict[str, int]()
 
-    def visit(loop: Any) -> None:
+    def visit(loop: tirx.For) -> None:
         axis = "" if loop.thread_binding is None else str(loop.thread_binding.thread_tag)
         if axis.startswith("threadIdx") and isinstance(loop.extent, tirx.IntImm):
             sizes[axis] = max(sizes.get(axis, 1), int(loop.extent))

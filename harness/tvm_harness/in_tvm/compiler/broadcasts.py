@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import tvm
+from tvm import relax
 
 from tvm_harness.in_tvm.relax_types import describe_type
 from tvm_harness.wire.worker_errors import Broadcast, Cause, JobError
@@ -39,10 +40,10 @@ def _refused_in(action: Callable[[], object]) -> list[Broadcast]:
     return refused
 
 
-def _watch(operator: Any, hook: str, tell: Callable[[Broadcast], None]) -> None:
+def _watch(operator: tvm.ir.Op, hook: str, tell: Callable[[Broadcast], None]) -> None:
     original = operator.get_attr(hook)
 
-    def watched(call: Any, *context: Any) -> Any:
+    def watched(call: relax.Call, *context: Any) -> Any:
         try:
             return original(call, *context)
         except Exception:

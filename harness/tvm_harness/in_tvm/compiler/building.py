@@ -6,10 +6,12 @@ import resource
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import tvm
 import tvm_ffi
+from tvm import IRModule, relax, tirx
+from tvm.target import Target
+from tvm.tirx import PrimFunc
 
 from tvm_harness.in_tvm.backends import device_code
 from tvm_harness.in_tvm.compiler import exporting
@@ -28,21 +30,21 @@ from tvm_harness.wire.serving import announce
 @dataclass(frozen=True)
 class _Imported:
     model: BoundModel
-    module: Any
+    module: IRModule
     seconds: float
 
 
 @dataclass(frozen=True)
 class _LoweredModule:
-    module: Any
-    target: Any
+    module: IRModule
+    target: Target
     trace: Trace
 
 
 # What this worker keeps from one job to the next.
 _imported: _Imported | None = None
 _lowered: _LoweredModule | None = None
-expressions: dict[str, Any] = {}
+expressions: dict[str, relax.Expr] = {}
 
 
 def hold_import(job: jobs.Import) -> None:
@@ -53,11 +55,11 @@ def hold_import(job: jobs.Import) -> None:
         _imported = _Imported(job.model, module, time.perf_counter() - started)
 
 
-def held_module() -> Any:
+def held_module() -> IRModule | None:
     return _imported and _imported.module
 
 
-def module_of(model: BoundModel) -> Any:
+def module_of(model: BoundModel) -> IRModule:
     if _imported is not None and _imported.model == model:
         return _imported.module
     return import_model(model, announce, {})
@@ -72,7 +74,7 @@ def lower_model(job: jobs.Lower) -> jobs.Lowered:
     is_scheduled = dict[str, bool]()
     tuned = dict[str, bool]()
 
-    def observe(name: str, before: Any, after: Any) -> None:
+    def observe(name: str, before: IRModule, after: IRModule) -> None:
         if name == "CallTIRRewrite":
             scheduled = scheduled_kernels(before)
             is_scheduled.update({kernel: kernel in scheduled for kernel in called_kernels(before)})
@@ -80,7 +82,7 @@ def lower_model(job: jobs.Lower) -> jobs.Lowered:
             old, new = scheduled_kernels(before), scheduled_kernels(after)
             tuned.update({each: each in new for each in called_kernels(after) if each not in old})
 
-    def optimised() -> tuple[Any, Trace]:
+    def optimised() -> tuple[IRModule, Trace]:
         trace = Trace(announce, observe)
         return optimise(module_of(job.build_spec.model), pipeline, target, trace), trace
 
@@ -130,7 +132,7 @@ def export_model(job: jobs.Export) -> jobs.Exported:
     )
 
 
-def hash_of(module: Any, offloaded: Sequence[Offloaded] = ()) -> str:
+def hash_of(module: IRModule, offloaded: Sequence[Offloaded] = ()) -> str:
     """A structural hash that is the same for every build of one program."""
     module = _in_fixed_order(module)
     if offloaded:  # their modules are compiled already, and have no structure to hash
@@ -138,7 +140,7 @@ def hash_of(module: Any, offloaded: Sequence[Offloaded] = ()) -> str:
     return f"{tvm_ffi.structural_hash(module) % 2**64:016x}"
 
 
-def _in_fixed_order(module: Any) -> Any:
+def _in_fixed_order(module: IRModule) -> IRModule:
     module = module.clone()
     for var, function in list(module.functions.items()):
         if var.name_hint.startswith("shape_func") and _is_all_stores(function.body):
@@ -146,11 +148,11 @@ def _in_fixed_order(module: Any) -> Any:
     return module
 
 
-def _is_all_stores(body: Any) -> bool:
+def _is_all_stores(body: tirx.Stmt) -> bool:
     return hasattr(body, "seq") and all(hasattr(statement, "indices") for statement in body.seq)
 
 
-def _with_sorted_stores(shape_function: Any) -> Any:
+def _with_sorted_stores(shape_function: PrimFunc) -> PrimFunc:
     """VMShapeLower computes each symbolic size in an independent store. It orders those stores by
     a hash of their variables' addresses, so the order differs between builds.
     """
@@ -158,7 +160,7 @@ def _with_sorted_stores(shape_function: Any) -> Any:
     return shape_function.with_body(tvm.tirx.SeqStmt(stores))
 
 
-def _needs(called: list[str], lowered: Any, library: mmap.mmap) -> list[str]:
+def _needs(called: list[str], lowered: IRModule, library: mmap.mmap) -> list[str]:
     """The runtime functions that the VM and the kernels call.
 
     A kernel's calls show only as strings.
@@ -168,7 +170,7 @@ def _needs(called: list[str], lowered: Any, library: mmap.mmap) -> list[str]:
     return sorted(inner | {n for n in called if n not in own and not n.startswith("vm.builtin.")})
 
 
-def _has_parallel_loop(function: Any) -> bool:
+def _has_parallel_loop(function: tvm.ir.BaseFunc) -> bool:
     kinds = set[int]()
     if isinstance(function, tvm.tirx.PrimFunc):
         tvm_ffi.structural_walk(
@@ -177,7 +179,7 @@ def _has_parallel_loop(function: Any) -> bool:
     return int(tvm.tirx.ForKind.PARALLEL) in kinds
 
 
-def _is_kernel(function: Any) -> bool:
+def _is_kernel(function: tvm.ir.BaseFunc) -> bool:
     if not isinstance(function, tvm.tirx.PrimFunc):
         return False
     return not any(str(key).endswith("is_host_func") for key in function.attrs.keys())  # noqa: SIM118

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import tvm
-from tvm import relax
+from tvm import IRModule, relax
+from tvm.target import Target
+from tvm.tirx import PrimFunc
 
 from tvm_harness.in_tvm.compiler.kernel_calls import scheduled_kernels
 from tvm_harness.wire.build_spec import IS_SCHEDULED
@@ -41,8 +43,8 @@ def with_intrinsics(action: Callable[[], T]) -> T:
 
 
 def apply_database(
-    module: Any, target: Any, folder: str, prepare: Callable[[Any], Any] | None
-) -> Any:
+    module: IRModule, target: Target, folder: str, prepare: Callable[[PrimFunc], PrimFunc] | None
+) -> IRModule:
     """`prepare` is given if the records are for the kernels of `fast`."""
     from tvm.s_tir import meta_schedule
 
@@ -50,7 +52,7 @@ def apply_database(
         count = _copy_valid_records(Path(folder), Path(copy), target)
         before = scheduled_kernels(module)
 
-        def apply() -> Any:
+        def apply() -> IRModule:
             with meta_schedule.database.JSONDatabase(work_dir=copy) as database:
                 if prepare:
                     return _replay_prepared(module, database, target, prepare)
@@ -66,7 +68,12 @@ def apply_database(
     return module
 
 
-def _replay_prepared(module: Any, database: Any, target: Any, prepare: Callable[[Any], Any]) -> Any:
+def _replay_prepared(
+    module: IRModule,
+    database: "tvm.s_tir.meta_schedule.Database",
+    target: Target,
+    prepare: Callable[[PrimFunc], PrimFunc],
+) -> IRModule:
     """A record names the plain kernel, but its schedule was made for the prepared one."""
     from tvm.s_tir.meta_schedule.tune_context import _normalize_mod
 
@@ -81,7 +88,7 @@ def _replay_prepared(module: Any, database: Any, target: Any, prepare: Callable[
     return module
 
 
-def check_target(folder: Path, target: Any) -> None:
+def check_target(folder: Path, target: Target) -> None:
     wanted = json.loads(str(target))
     for record in _json_lines(folder / _RECORDS, _is_record):
         if record[1][2] and not _are_same_targets(record[1][2], wanted):
@@ -90,7 +97,7 @@ def check_target(folder: Path, target: Any) -> None:
             raise JobError(Cause.BAD_INPUT, text, "tune for this target with `tvm-harness tune`")
 
 
-def open_database(folder: Path) -> Any:
+def open_database(folder: Path) -> "tvm.s_tir.meta_schedule.Database":
     from tvm.s_tir import meta_schedule
 
     try:
@@ -100,7 +107,7 @@ def open_database(folder: Path) -> Any:
         raise JobError(Cause.BAD_INPUT, text, "move it away, and tune again") from None
 
 
-def _copy_valid_records(folder: Path, copy: Path, target: Any) -> int:
+def _copy_valid_records(folder: Path, copy: Path, target: Target) -> int:
     """Return how many kernels have a valid record. The user's files are not modified."""
     check_target(folder, target)
     if not (folder / _RECORDS).exists():

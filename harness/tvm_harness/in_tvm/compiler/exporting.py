@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 import tvm
+from tvm import relax
 from tvm.support import cc, tar
+from tvm.target import Target
 
 from tvm_harness.in_tvm.backends.cuda_modules import cuda_sources, with_device_code
 from tvm_harness.in_tvm.backends.device_code import cubin_of
@@ -29,7 +31,11 @@ _ASSEMBLY = """\
 
 
 def export(
-    executable: Any, target: Any, library: Path, linking: Linking, weight_bytes: int = 0
+    executable: relax.VMExecutable,
+    target: Target,
+    library: Path,
+    linking: Linking,
+    weight_bytes: int = 0,
 ) -> None:
     """With no linker, the file is an archive of the objects."""
     linker = linking.linker
@@ -58,7 +64,7 @@ def export(
     executable.export_library(str(library), fcompile=link, **packing)
 
 
-def packed(module: Any) -> memoryview:
+def packed(module: tvm.runtime.Module) -> memoryview:
     """The serialised imports, with their length first."""
     return np.from_dlpack(tvm.get_global_func("runtime.ModulePackImportsToTensor")(module)).data
 

@@ -11,12 +11,12 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from types import FrameType
-from typing import Any
 
 import tvm
 import tvm_ffi
-from tvm import relax
+from tvm import IRModule, relax
 from tvm.support import nvcc
+from tvm.target import Target
 
 from tvm_harness.in_tvm.compiler import exporting
 from tvm_harness.in_tvm.compiler.pipeline import generate
@@ -26,11 +26,13 @@ from tvm_harness.wire.build_spec import Linking
 _LLVM, _CUDA = "target.build.llvm", "tvm_callback_cuda_compile"
 
 
-def fingerprint_of(lowered: Any, target: Any, linking: Linking, trace: Trace) -> str:
+def fingerprint_of(lowered: IRModule, target: Target, linking: Linking, trace: Trace) -> str:
     """It runs every TIR pass, but gives LLVM an empty module and gives nvcc nothing."""
-    digest, build, hosts = hashlib.sha256(), tvm.get_global_func(_LLVM), list[Any]()
+    digest = hashlib.sha256()
+    build = tvm.get_global_func(_LLVM)
+    hosts: list[Target] = []
 
-    def record(module: Any, host: Any) -> Any:
+    def record(module: IRModule, host: Target) -> tvm.runtime.Module:
         options = tvm.transform.PassContext.current().config
         code = tvm_ffi.structural_hash(module, map_free_vars=True)
         digest.update(f"{code} {host} {options}".encode())
@@ -50,7 +52,7 @@ def fingerprint_of(lowered: Any, target: Any, linking: Linking, trace: Trace) ->
     return digest.hexdigest()
 
 
-def _last_steps(host: Any, target: Any, linking: Linking) -> list[object]:
+def _last_steps(host: Target | None, target: Target, linking: Linking) -> list[object]:
     """Python can also wrap LLVM, the linker and nvcc, so an empty model goes through those steps.
 
     The result is that model's library, and the files of all the Python that ran for it.

@@ -5,6 +5,8 @@ from typing import Any
 
 import tvm
 import tvm_ffi
+from tvm.target import Target
+from tvm.tirx import PrimFunc
 
 from tvm_harness.wire import jobs
 
@@ -17,9 +19,9 @@ def share_folding(_: jobs.ShareFolding) -> None:
     It would otherwise compile them again on every run.
     """
     build = tvm.get_global_func(_BUILD)
-    built = defaultdict[str, list[tuple[Any, Any]]](list)
+    built = defaultdict[str, list[tuple[PrimFunc, tvm.runtime.Module]]](list)
 
-    def build_once(kernel: Any, target: Any, *more: Any) -> Any:
+    def build_once(kernel: PrimFunc, target: Target, *more: Any) -> tvm.runtime.Module:
         if more or not isinstance(kernel, tvm.tirx.PrimFunc):
             return build(kernel, target, *more)
         for earlier, library in built[str(target)]:

@@ -8,7 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import tvm
-from tvm import relax
+from tvm import IRModule, relax
+from tvm.ir.transform import Pass
+from tvm.target import Target
+from tvm.tirx import PrimFunc
 
 from tvm_harness.in_tvm.compiler.database import apply_database
 from tvm_harness.in_tvm.compiler.kernel_calls import calls_of
@@ -23,7 +26,9 @@ from tvm_harness.wire.worker_errors import Cause, JobError
 EVERY_PASS = 3
 
 
-def apply_pass(module: Any, call: PassCall, pipeline: Pipeline, target: Any, trace: Trace) -> Any:
+def apply_pass(
+    module: IRModule, call: PassCall, pipeline: Pipeline, target: Target, trace: Trace
+) -> IRModule:
     if call.only_with and not calls_of(module, call.only_with):
         return module
     if ":" in call.name:
@@ -38,16 +43,16 @@ def apply_pass(module: Any, call: PassCall, pipeline: Pipeline, target: Any, tra
     return trace.apply(call.name, make_pass(call), module)
 
 
-def _preparation_of_kernels(pipeline: Pipeline) -> Callable[[Any], Any] | None:
+def _preparation_of_kernels(pipeline: Pipeline) -> Callable[[PrimFunc], PrimFunc] | None:
     """If the pipeline computes schedules: what its rules do to a kernel before they start."""
     for call in pipeline.passes:
         if call.name == SCHEDULE_KERNELS and call.code:
-            prepare: Callable[[Any], Any] = find_own_code(call.code).prepare
+            prepare: Callable[[PrimFunc], PrimFunc] = find_own_code(call.code).prepare
             return prepare
     return None
 
 
-def make_pass(call: PassCall) -> Any:
+def make_pass(call: PassCall) -> Pass:
     if call.code:
         if call.args or call.kwargs:
             raise JobError(Cause.BAD_INPUT, f"{call.name} takes no arguments")
@@ -78,8 +83,8 @@ def find_function(name: str, root: Path) -> Any:
 
 
 def _apply_function(
-    module: Any, call: PassCall, pipeline: Pipeline, target: Any, trace: Trace
-) -> Any:
+    module: IRModule, call: PassCall, pipeline: Pipeline, target: Target, trace: Trace
+) -> IRModule:
     """The function takes the module and returns one, or takes none and returns passes."""
     trace.announce(call.name)
     made = find_function(call.name, pipeline.root)

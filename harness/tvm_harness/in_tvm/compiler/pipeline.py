@@ -1,10 +1,10 @@
 """Takes a module through a level's passes, the target's lowering, and code generation."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import tvm
-from tvm import relax
+from tvm import IRModule, relax
+from tvm.target import Target
 
 from tvm_harness.in_tvm.backends.table import lowering_of
 from tvm_harness.in_tvm.compiler.passes import EVERY_PASS, apply_pass
@@ -12,7 +12,7 @@ from tvm_harness.in_tvm.compiler.tracing import Trace
 from tvm_harness.wire.build_spec import LEGALIZE, PassCall, Pipeline
 
 
-def optimise(module: Any, pipeline: Pipeline, target: Any, trace: Trace) -> Any:
+def optimise(module: IRModule, pipeline: Pipeline, target: Target, trace: Trace) -> IRModule:
     """The module after the level's passes."""
     lowering = lowering_of(pipeline, target)
     first = _first_to_legalise(pipeline.passes)
@@ -39,7 +39,7 @@ def _first_to_legalise(calls: Sequence[PassCall]) -> int:
     return len(calls)
 
 
-def lower(module: Any, pipeline: Pipeline, target: Any, trace: Trace) -> Any:
+def lower(module: IRModule, pipeline: Pipeline, target: Target, trace: Trace) -> IRModule:
     """The first half of `tvm.compile`, which leaves nothing but code to generate."""
     trace.stage = "lowering"
     trace.announce()
@@ -53,7 +53,7 @@ def lower(module: Any, pipeline: Pipeline, target: Any, trace: Trace) -> Any:
     return _with_weights(module, weights) if weights else module
 
 
-def _with_weights(lowered: Any, weights: Sequence[Any]) -> Any:
+def _with_weights(lowered: IRModule, weights: Sequence[tvm.runtime.Tensor]) -> IRModule:
     """Under `keep_params_in_input`, the weights are `main`'s last parameters.
 
     They are filled in after the last pass, so that every build takes only the model's inputs.
@@ -69,7 +69,7 @@ def _with_weights(lowered: Any, weights: Sequence[Any]) -> Any:
     return lowered
 
 
-def generate(lowered: Any, target: Any, trace: Trace) -> Any:
+def generate(lowered: IRModule, target: Target, trace: Trace) -> relax.VMExecutable:
     """The second half of `tvm.compile`, which gives the executable."""
     trace.stage = "codegen"
     trace.announce()

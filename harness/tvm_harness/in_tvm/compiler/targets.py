@@ -43,7 +43,7 @@ def resolve(job: jobs.ResolveTarget) -> jobs.ResolvedTarget:
     )
 
 
-def _without_features(target: Any, names: Sequence[str]) -> Any:
+def _without_features(target: Target, names: Sequence[str]) -> Target:
     cpu = cpu_of(target)
     off = [f"-{name}" for name in names if codegen.target_has_features(name, cpu)]
     if not off:
@@ -51,8 +51,8 @@ def _without_features(target: Any, names: Sequence[str]) -> Any:
     return Target(config_of(target) | {"mattr": [*map(str, cpu.attrs.get("mattr", [])), *off]})
 
 
-def _checked(config: Any) -> Any:
-    name = config if isinstance(config, str) else config.get("kind", config.get("tag"))
+def _checked(config: str | dict[str, Any]) -> Target:
+    name = config if isinstance(config, str) else str(config.get("kind", config.get("tag")))
     known = [*map(str, Target.list_kinds()), *map(str, tvm.target.list_tags())]
     if name not in known:
         raise JobError(Cause.BAD_INPUT, f"there is no target {name!r}; {nearest(name, known)}")

@@ -1,11 +1,10 @@
 """Follows a model through the importer and the passes, generating no code."""
 
 from dataclasses import replace
-from typing import Any
 
 import onnx
 import tvm
-from tvm import relax
+from tvm import IRModule, relax
 from tvm.relax.frontend.onnx import from_onnx
 
 from tvm_harness.in_tvm.compiler.broadcasts import explaining
@@ -22,7 +21,7 @@ from tvm_harness.wire.words import nearest
 from tvm_harness.wire.worker_errors import Cause, JobError
 
 
-def tiny_module() -> Any:
+def tiny_module() -> IRModule:
     text = '<ir_version: 8, opset_import: ["": 17]> g (float[2] x) => (float[2] y) {y = Neg(x)}'
     return from_onnx(onnx.parser.parse_model(text))
 
@@ -62,7 +61,7 @@ def check_passes(job: jobs.CheckPasses) -> tuple[str, ...]:
 
 
 def dump_ir(job: jobs.DumpIr) -> None:
-    def observe(name: str, before: Any, after: Any) -> None:
+    def observe(name: str, before: IRModule, after: IRModule) -> None:
         if job.after.exists() or job.pass_name is None:
             return
         is_it = name == job.pass_name and name in trace.changed_by

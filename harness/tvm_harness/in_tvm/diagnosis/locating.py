@@ -3,7 +3,8 @@
 import contextlib
 import inspect
 import sys
-from types import FrameType
+from collections.abc import Callable
+from types import CodeType, FrameType
 from typing import Any
 
 import onnx
@@ -59,13 +60,13 @@ def locate_pass(job: jobs.LocatePass) -> str | None:
     return None
 
 
-def _definition_of(function: Any) -> str | None:
+def _definition_of(function: Callable[..., object]) -> str | None:
     code = inspect.unwrap(function).__code__
     name = name_in_tvm(code.co_filename)
     return name and f"{name}:{_def_line(code)}"
 
 
-def _def_line(code: Any) -> int:
+def _def_line(code: CodeType) -> int:
     """A function's first line is that of its first decorator."""
     lines, first = inspect.getsourcelines(code)
     return first + next((n for n, line in enumerate(lines) if line.lstrip().startswith("def ")), 0)

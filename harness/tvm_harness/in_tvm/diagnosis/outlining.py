@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import tvm
-from tvm import relax
+from tvm import IRModule, relax
 
 from tvm_harness.in_tvm.compiler.building import module_of
 from tvm_harness.in_tvm.compiler.pipeline import optimise
@@ -20,7 +20,7 @@ _FEW_VALUES = 4
 
 
 def outline_stages(job: jobs.OutlineStages) -> None:
-    def write(stage: str, module: Any) -> None:
+    def write(stage: str, module: IRModule) -> None:
         with job.output.open("a", encoding="utf-8") as file:
             print(json.dumps({"name": stage, "calls": _calls(module, job.dims)}), file=file)
 
@@ -30,22 +30,22 @@ def outline_stages(job: jobs.OutlineStages) -> None:
     optimise(module, build_spec.pipeline, tvm.target.Target(build_spec.target), trace)
 
 
-def _calls(module: Any, dims: dict[str, int]) -> list[dict[str, Any]]:
+def _calls(module: IRModule, dims: dict[str, int]) -> list[dict[str, Any]]:
     """A call's text has no names of variables or kernels, which differ between releases."""
     calls: list[dict[str, Any]] = []
     # The constants that no call has read so far, by the hash of their address.
     unread: dict[int, str] = {}
 
-    def types_of(expr: Any) -> str:
+    def types_of(expr: relax.Expr) -> str:
         known = (describe_type(leaf, dims) for leaf in leaves(expr.ty))
         sized = ((t, ["?" if size is None else size for size in t.shape or ()]) for t in known)
         return ", ".join(f"{t.dtype}{format_shape(sizes)}" for t, sizes in sized if t.dtype)
 
-    def operand_of(expr: Any) -> str:
+    def operand_of(expr: relax.Expr) -> str:
         unread.pop(hash(expr), None)
         return types_of(expr) + _contents(expr)
 
-    def visit(expr: Any) -> None:
+    def visit(expr: relax.Expr) -> None:
         if contents := _contents(expr):
             unread[hash(expr)] = f"constant() -> {types_of(expr)}{contents}"
         if isinstance(expr, relax.Call):
@@ -62,7 +62,7 @@ def _calls(module: Any, dims: dict[str, int]) -> list[dict[str, Any]]:
     return calls + [{"text": text, "settings": {}} for text in unread.values()]
 
 
-def _names(operands: Any) -> list[str]:
+def _names(operands: relax.Expr) -> list[str]:
     names = []
     for operand in operands:
         if isinstance(operand, relax.Tuple):
@@ -72,7 +72,7 @@ def _names(operands: Any) -> list[str]:
     return names
 
 
-def _contents(expr: Any) -> str:
+def _contents(expr: relax.Expr) -> str:
     """The values of a constant, or a summary of them. Floats are rounded, as folding may vary."""
     if "Const" not in type(expr).__name__:
         return ""
@@ -91,7 +91,7 @@ def _contents(expr: Any) -> str:
     return f" with the checksum {total:.5g}"
 
 
-def _settings(attributes: Any) -> dict[str, str]:
+def _settings(attributes: tvm.ir.Attrs) -> dict[str, str]:
     info = getattr(attributes, "__tvm_ffi_type_info__", None)
     values = {field.name: getattr(attributes, field.name) for field in getattr(info, "fields", ())}
     return {name: str(v) for name, v in values.items() if str(v) not in ("None", "void", "")}

@@ -1,9 +1,9 @@
 """Checks after each pass that the module is well formed, and has kept its types."""
 
 from collections.abc import Callable
-from typing import Any
 
-from tvm import relax
+from tvm import IRModule, relax
+from tvm.target import Target
 
 from tvm_harness.in_tvm.compiler.pipeline import optimise
 from tvm_harness.in_tvm.compiler.tracing import Trace
@@ -14,9 +14,9 @@ from tvm_harness.wire.worker_errors import Cause, JobError, Position
 
 
 def follow_passes(
-    module: Any,
+    module: IRModule,
     pipeline: Pipeline,
-    target: Any,
+    target: Target,
     dims: dict[str, int],
     has_empty_tensors: bool,
     announce: Callable[[Position], None],
@@ -28,7 +28,7 @@ def follow_passes(
     relax.analysis.well_formed(module)
     outputs = _outputs(module, dims)
 
-    def check(name: str, before: Any, after: Any) -> None:
+    def check(name: str, before: IRModule, after: IRModule) -> None:
         if not before.same_as(after):
             trace.announce(name)
             relax.analysis.well_formed(after)
@@ -40,7 +40,7 @@ def follow_passes(
     return trace.changed_by
 
 
-def _outputs(module: Any, dims: dict[str, int]) -> list[InferredType]:
+def _outputs(module: IRModule, dims: dict[str, int]) -> list[InferredType]:
     """Read them from the body, because a pass may not update the declared return type."""
     main = module["main"]
     result = getattr(main.body, "body", main.body)
@@ -64,7 +64,7 @@ def _check_outputs(before: list[InferredType], after: list[InferredType]) -> Non
             raise JobError(Cause.WRONG_DTYPE, text)
 
 
-def _check_extents(module: Any, dims: dict[str, int], least: int) -> None:
+def _check_extents(module: IRModule, dims: dict[str, int], least: int) -> None:
     for block in getattr(module["main"].body, "blocks", ()):
         for binding in block.bindings:
             for leaf in leaves(binding.var.ty):

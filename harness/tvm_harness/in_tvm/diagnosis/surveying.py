@@ -32,7 +32,7 @@ def survey_import(job: jobs.SurveyImport) -> jobs.Survey:
     construct, shapeless = importer._construct_nodes, list[int]()
     constants = dict(zip(job.constants, tensors.read(job.constant_values), strict=True))
 
-    def stand_in(self: Any, node: onnx.NodeProto, name: str) -> Any:
+    def stand_in(self: Any, node: onnx.NodeProto, name: str) -> relax.Expr:
         real, dtype = job.types[name]
         shape: list[Any] = list(real)
         for source in node.input:

@@ -1,13 +1,16 @@
 """Reads the blocks of a kernel."""
 
 import math
-from typing import Any
 
 import tvm
 import tvm_ffi
 from tvm import tirx
+from tvm.s_tir import Schedule
+from tvm.s_tir.schedule import LoopRV, SBlockRV
+from tvm.tirx import PrimFunc
 
 from tvm_harness.in_tvm.fast.calls import static_size
+from tvm_harness.in_tvm.tvm_types import BufferAccess, PrimExpr, SBlock, Size
 
 # What a symbolic size is taken to be, when the work of a loop is estimated.
 TYPICAL_SIZE = 64
@@ -15,44 +18,44 @@ TYPICAL_SIZE = 64
 LOAD = getattr(tvm.ir, "TensorLoad", tirx.BufferLoad)
 
 
-def blocks_of(schedule: Any) -> list[Any]:
+def blocks_of(schedule: Schedule) -> list[SBlockRV]:
     return list(schedule.get_child_blocks(schedule.get_sblock("root")))
 
 
-def extent_of(schedule: Any, loop: Any) -> int | None:
+def extent_of(schedule: Schedule, loop: LoopRV) -> int | None:
     return static_size(schedule.get(loop).extent)
 
 
-def is_reduction(body: Any) -> bool:
+def is_reduction(body: SBlock) -> bool:
     return bool(reduced_sizes(body))
 
 
-def spatial_sizes(body: Any) -> list[Any]:
+def spatial_sizes(body: SBlock) -> list[Size]:
     return [axis.dom.extent for axis in body.iter_vars if axis.iter_type == tirx.IterVar.DataPar]
 
 
-def reduced_sizes(body: Any) -> list[Any]:
+def reduced_sizes(body: SBlock) -> list[Size]:
     return [axis.dom.extent for axis in body.iter_vars if axis.iter_type == tirx.IterVar.CommReduce]
 
 
-def estimated_product(sizes: list[Any]) -> int:
+def estimated_product(sizes: list[Size]) -> int:
     return math.prod(static_size(size) or TYPICAL_SIZE for size in sizes)
 
 
-def work_of(body: Any) -> int:
+def work_of(body: SBlock) -> int:
     return estimated_product([axis.dom.extent for axis in body.iter_vars])
 
 
-def buffer_of(region: Any) -> Any:
+def buffer_of(region: BufferAccess) -> tirx.Buffer:
     """TVM 0.27 renamed this field."""
     return region.source if hasattr(region, "source") else region.buffer
 
 
-def are_same_sizes(first: list[Any], second: list[Any]) -> bool:
+def are_same_sizes(first: list[Size], second: list[Size]) -> bool:
     return len(first) == len(second) and all(map(tvm_ffi.structural_equal, first, second))
 
 
-def is_simple_nest(schedule: Any, block: Any) -> bool:
+def is_simple_nest(schedule: Schedule, block: SBlockRV) -> bool:
     """Whether it is one assignment, with one loop for each axis and the reductions innermost."""
     body = schedule.get(block)
     loops = [schedule.get(loop) for loop in schedule.get_loops(block)]
@@ -68,14 +71,14 @@ def is_simple_nest(schedule: Any, block: Any) -> bool:
     return sum(value.same_as(loop.loop_var) for value, loop in pairs) == len(loops) == len(kinds)
 
 
-def nodes_in(root: Any, kinds: Any) -> list[Any]:
+def nodes_in(root: tirx.Stmt | PrimExpr, kinds: type | tuple[type, ...]) -> list[tvm.ir.Node]:
     """The nodes of one class, or of a tuple of classes, in a statement or an expression."""
-    nodes: list[Any] = []
+    nodes: list[tvm.ir.Node] = []
     tvm_ffi.structural_walk(root, (kinds, nodes.append))
     return nodes
 
 
-def all_blocks(kernel: Any) -> list[Any]:
+def all_blocks(kernel: PrimFunc) -> list[SBlock]:
     """Empty for a kernel that was written without blocks."""
     if not hasattr(kernel.body, "block"):
         return []

@@ -1,20 +1,23 @@
 """Rewrites the calls of a Relax module, and reads their operands."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from tvm import relax, tirx
+import numpy as np
+from tvm import IRModule, relax, tirx
 
-# It takes the block builder and a call, and returns a replacement or None.
-CallRewriter = Callable[[Any, Any], Any]
+from tvm_harness.in_tvm.tvm_types import PrimExpr, Size
+from tvm_harness.wire.tensors import Tensor
+
+# It returns None to keep the call.
+CallRewriter = Callable[[relax.BlockBuilder, relax.Call], relax.Expr | None]
 _CONSTANT_DEPTH = 8
 
 
-def rewrite_calls(module: Any, rewriters: dict[str, CallRewriter]) -> Any:
+def rewrite_calls(module: IRModule, rewriters: dict[str, CallRewriter]) -> IRModule:
     """`rewriters` has an entry for each Relax operator that is rewritten."""
 
     class Mutator(relax.PyExprMutator):  # type: ignore[misc]
-        def visit_call_(self, call: Any) -> Any:
+        def visit_call_(self, call: relax.Call) -> relax.Expr:
             call = self.visit_expr_post_order(call)
             rewrite = rewriters.get(str(getattr(call.op, "name", "")))
             replacement = rewrite(self.builder_, call) if rewrite else None
@@ -27,29 +30,32 @@ def rewrite_calls(module: Any, rewriters: dict[str, CallRewriter]) -> Any:
     return mutator.builder_.get()
 
 
-def sizes_of(tensor: Any) -> list[Any] | None:
+def sizes_of(tensor: relax.Expr) -> list[Size] | None:
     """None if the shape is unknown or empty. Such a tensor is left to TVM's own lowering."""
     values = getattr(getattr(tensor.ty, "shape", None), "values", None)
     return None if values is None or 0 in map(static_size, values) else list(values)
 
 
-def static_size(size: Any) -> int | None:
+def static_size(size: Size) -> int | None:
     return int(size) if isinstance(size, int | tirx.IntImm) else None
 
 
-def static_sizes(sizes: Sequence[Any] | None) -> list[int] | None:
+def static_sizes(sizes: Sequence[Size] | None) -> list[int] | None:
     known = [int(size) for size in sizes or () if static_size(size) is not None]
     return known if sizes is not None and len(known) == len(sizes) else None
 
 
-def stored_values(operand: Any) -> Any:
+def stored_values(operand: relax.Expr) -> "Tensor | None":
     """A constant's array, or None for a variable. TVM 0.27 renamed the field."""
     if isinstance(operand, relax.Var):
         return None
-    return (operand.value if hasattr(operand, "value") else operand.data).numpy()
+    stored = operand.value if hasattr(operand, "value") else operand.data
+    return np.asarray(stored.numpy())
 
 
-def is_constant(builder: Any, operand: Any, depth: int = _CONSTANT_DEPTH) -> bool:
+def is_constant(
+    builder: relax.BlockBuilder, operand: relax.Expr, depth: int = _CONSTANT_DEPTH
+) -> bool:
     """Whether FoldConstant will compute it. Before LegalizeOps, that pass breaks a Slice."""
     if not isinstance(operand, relax.Var):
         return True
@@ -60,7 +66,7 @@ def is_constant(builder: Any, operand: Any, depth: int = _CONSTANT_DEPTH) -> boo
     return all(is_constant(builder, each, depth - 1) for each in relax.analysis.free_vars(value))
 
 
-def digits_of(index: Any, sizes: list[Any]) -> list[Any]:
+def digits_of(index: PrimExpr, sizes: list[Size]) -> list[PrimExpr]:
     """The coordinates of a flat index."""
     digits = []
     for size in reversed(sizes[1:]):
@@ -69,7 +75,7 @@ def digits_of(index: Any, sizes: list[Any]) -> list[Any]:
     return [index, *reversed(digits)]
 
 
-def flat_index(at: Sequence[Any], sizes: Sequence[Any]) -> Any:
+def flat_index(at: Sequence[PrimExpr], sizes: Sequence[Size]) -> PrimExpr:
     index = at[0]
     for digit, size in zip(at[1:], sizes[1:], strict=True):
         index = index * size + digit

@@ -13,10 +13,11 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
-from tvm import relax, te, tirx
+import tvm
+from tvm import IRModule, relax, te, tirx
+from tvm.target import Target
 
 from tvm_harness.in_tvm.fast.calls import (
     digits_of,
@@ -25,6 +26,7 @@ from tvm_harness.in_tvm.fast.calls import (
     sizes_of,
     static_sizes,
 )
+from tvm_harness.in_tvm.tvm_types import PrimExpr
 
 # The index of a stride within the window, along each axis.
 Tap = tuple[int, ...]
@@ -57,12 +59,12 @@ class _WindowAxis:
         return range(tap * self.stride, min((tap + 1) * self.stride, self.window))
 
 
-def conv_transpose_to_conv(module: Any, _target: Any) -> Any:
+def conv_transpose_to_conv(module: IRModule, _target: Target) -> IRModule:
     names = (f"relax.nn.conv{rank}d_transpose" for rank in (1, 2, 3))
     return rewrite_calls(module, dict.fromkeys(names, _as_convolutions))
 
 
-def _as_convolutions(builder: Any, call: Any) -> Any:
+def _as_convolutions(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
     (data, weight), attrs = call.args, call.attrs
     weight_sizes = static_sizes(sizes_of(weight))
     is_plain = str(attrs.data_layout).startswith("NC") and str(attrs.kernel_layout).startswith("IO")
@@ -89,8 +91,8 @@ def _as_convolutions(builder: Any, call: Any) -> Any:
         results.append(builder.emit(convolve(weights)))
         terms.append(partial(_remaining_terms, axes, outputs, taps))
 
-    def depth_to_space(sources: list[Any], sizes: Any) -> Any:
-        def element(*at: Any) -> Any:
+    def depth_to_space(sources: list[te.Tensor], sizes: relax.ShapeExpr) -> te.Tensor:
+        def element(*at: PrimExpr) -> PrimExpr:
             pairs = zip(terms, sources, strict=True)
             return reduce(operator.add, (term(source, at) for term, source in pairs))
 
@@ -99,19 +101,19 @@ def _as_convolutions(builder: Any, call: Any) -> Any:
     return builder.call_te(depth_to_space, results, call.ty.shape)
 
 
-def _axes_of(window: list[int], attrs: Any) -> list[_WindowAxis]:
+def _axes_of(window: list[int], attrs: tvm.ir.Attrs) -> list[_WindowAxis]:
     padding, rank = list(map(int, attrs.padding)), len(window)
     after = [padding[rank + i] - int(attrs.output_padding[i]) for i in range(rank)]
     return list(map(_WindowAxis, window, map(int, attrs.strides), padding[:rank], after))
 
 
-def _split_phases(axes: Sequence[_WindowAxis], groups: int, source: Any) -> Any:
+def _split_phases(axes: Sequence[_WindowAxis], groups: int, source: te.Tensor) -> te.Tensor:
     """The weights of the convolution for the whole strides."""
     inputs, outputs = int(source.shape[0]) // groups, int(source.shape[1])
     strides = [axis.stride for axis in axes]
     phases = math.prod(strides)
 
-    def element(channel: Any, within: Any, *taps: Any) -> Any:
+    def element(channel: PrimExpr, within: PrimExpr, *taps: PrimExpr) -> PrimExpr:
         digits = digits_of(channel // outputs % phases, strides)
         at = [
             (axis.taps - 1 - tap) * axis.stride + phase
@@ -123,7 +125,9 @@ def _split_phases(axes: Sequence[_WindowAxis], groups: int, source: Any) -> Any:
     return te.compute(sizes, element, name="split_phases")
 
 
-def _whole_term(axes: Sequence[_WindowAxis], outputs: int, source: Any, at: Sequence[Any]) -> Any:
+def _whole_term(
+    axes: Sequence[_WindowAxis], outputs: int, source: te.Tensor, at: Sequence[PrimExpr]
+) -> PrimExpr:
     batch, channel, *place = at
     phase, pixel = channel // outputs, []
     for axis, index in zip(axes, place, strict=True):
@@ -144,12 +148,12 @@ def _places_of(axes: Sequence[_WindowAxis], tap: Tap) -> list[tuple[int, ...]]:
     return list(itertools.product(*map(_WindowAxis.weights_of, axes, tap)))
 
 
-def _gather_places(groups: int, source: Any, places: Any) -> Any:
+def _gather_places(groups: int, source: te.Tensor, places: te.Tensor) -> te.Tensor:
     """The weights of a pointwise convolution, with one channel for each place and output."""
     inputs, outputs = int(source.shape[0]) // groups, int(source.shape[1])
     count, rank = map(int, places.shape)
 
-    def element(channel: Any, within: Any, *_: Any) -> Any:
+    def element(channel: PrimExpr, within: PrimExpr, *_: PrimExpr) -> PrimExpr:
         at = [places(channel // outputs % count, axis) for axis in range(rank)]
         return source(channel // (outputs * count) * inputs + within, channel % outputs, *at)
 
@@ -157,8 +161,12 @@ def _gather_places(groups: int, source: Any, places: Any) -> Any:
 
 
 def _remaining_terms(
-    axes: Sequence[_WindowAxis], outputs: int, taps: Sequence[Tap], source: Any, at: Sequence[Any]
-) -> Any:
+    axes: Sequence[_WindowAxis],
+    outputs: int,
+    taps: Sequence[Tap],
+    source: te.Tensor,
+    at: Sequence[PrimExpr],
+) -> PrimExpr:
     batch, channel, *place = at
     shifted = [index + axis.cropped_before for axis, index in zip(axes, place, strict=True)]
     phases = [index % axis.stride for axis, index in zip(axes, shifted, strict=True)]

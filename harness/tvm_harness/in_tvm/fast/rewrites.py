@@ -1,24 +1,24 @@
 """Rewrites the operators that ConvertLayout cannot keep channels-last."""
 
 import re
-from typing import Any
 
-from tvm import relax, tirx
+from tvm import IRModule, relax, tirx
+from tvm.target import Target
 
 from tvm_harness.in_tvm.fast.calls import is_constant, rewrite_calls
 
 
-def activations_to_min_max(module: Any, _target: Any) -> Any:
+def activations_to_min_max(module: IRModule, _target: Target) -> IRModule:
     """ConvertLayout transposes around `clip`, `leakyrelu`, and the importer's kernels for Clip."""
 
-    def from_leaky_relu(builder: Any, call: Any) -> Any:
+    def from_leaky_relu(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
         data, slope = call.args[0], float(call.attrs.alpha)
         if str(call.ty.dtype) != "float32" or not 0 < slope < 1:
             return None
         scaled = builder.emit(relax.op.multiply(data, relax.const(slope, "float32")))
         return relax.op.maximum(data, scaled)
 
-    def from_clip(builder: Any, call: Any) -> Any:
+    def from_clip(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
         (data, *bounds), dtype = call.args, str(call.ty.dtype)
         if dtype != "float32" or not all(
             isinstance(b, tirx.IntImm | tirx.FloatImm) for b in bounds
@@ -27,7 +27,7 @@ def activations_to_min_max(module: Any, _target: Any) -> Any:
         low, high = (relax.const(float(bound.value), dtype) for bound in bounds)
         return relax.op.maximum(builder.emit(relax.op.minimum(data, high)), low)
 
-    def from_kernel(_builder: Any, call: Any) -> Any:
+    def from_kernel(_builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
         kernel, operands = call.args[0], list(call.args[1].fields)
         if not (name := re.fullmatch(r"(maximum|minimum)\d*", kernel.name_hint)):
             return None
@@ -47,10 +47,10 @@ def activations_to_min_max(module: Any, _target: Any) -> Any:
     return rewrite_calls(module, {f"relax.{name}": each for name, each in rewriters.items()})
 
 
-def put_constants_second(module: Any, _target: Any) -> Any:
+def put_constants_second(module: IRModule, _target: Target) -> IRModule:
     """ConvertLayout gives a sum or a product the layout of its first operand."""
 
-    def rewrite(builder: Any, call: Any) -> Any:
+    def rewrite(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
         first, second = call.args
         if is_constant(builder, first) and not is_constant(builder, second):
             return relax.Call(call.op, [second, first])

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import tvm
 
 from tvm_harness.in_tvm.runtime.values import outputs_of, to_tvm
 from tvm_harness.wire.runs import ModelRun
@@ -26,7 +27,7 @@ class Caller:
     def __init__(
         self,
         main: Callable[..., Any],
-        device: Any,
+        device: tvm.runtime.Device,
         output_count: int,
         read_handle: Callable[[Any], Any] | None = None,
     ) -> None:
@@ -49,7 +50,7 @@ class Caller:
         return ModelRun(outputs, tuple(place for place, same in enumerate(kept) if not same))
 
 
-def _is_kept(value: Value, argument: Any) -> bool:
+def _is_kept(value: Value, argument: tvm.runtime.Tensor) -> bool:
     if isinstance(value, list):
         return all(map(_is_kept, value, argument))
     return value is None or np.asarray(argument.numpy()).tobytes() == value.tobytes()

@@ -10,6 +10,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import tvm
 from tvm import rpc
 from tvm.rpc import base
 
@@ -103,7 +104,7 @@ def upload(library: Path) -> tuple[str, bytes]:
     return name, bytes(content[:20])
 
 
-def load_uploaded(name: str, header: bytes) -> Any:
+def load_uploaded(name: str, header: bytes) -> tvm.runtime.Module:
     begin("load", None)
     try:
         return session.load_module(name)

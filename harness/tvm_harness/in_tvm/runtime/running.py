@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tvm
+import tvm_ffi
 from tvm import relax
 
 from tvm_harness.in_tvm.backends.base import DeviceReader
@@ -23,9 +24,9 @@ from tvm_harness.wire.system import this_system
 from tvm_harness.wire.tensors import Value
 from tvm_harness.wire.worker_errors import Cause, JobError
 
-device: Any = None
-libraries: dict[str, Any] = {}
-machines: dict[str, Any] = {}
+device: tvm.runtime.Device = None
+libraries: dict[str, tvm.runtime.Module] = {}
+machines: dict[str, relax.VirtualMachine] = {}
 _callers: dict[str, Caller] = {}
 _reader: DeviceReader
 _allocator, _pool_size = "pooled", 1
@@ -68,7 +69,7 @@ def read_memory(job: jobs.ReadMemory) -> jobs.Memory | None:
     return _reader.memory(lambda: load_probe(job.probe))
 
 
-def load_library(library: Path) -> Any:
+def load_library(library: Path) -> tvm.runtime.Module:
     remote.begin("load", None)
     if remote.session is None:
         return tvm.runtime.load_module(str(library))
@@ -76,7 +77,7 @@ def load_library(library: Path) -> Any:
 
 
 @cache
-def load_probe(probe: Path) -> Any:
+def load_probe(probe: Path) -> tvm.runtime.Module:
     try:
         return load_library(probe)
     except RuntimeError as error:
@@ -95,7 +96,7 @@ def load(job: jobs.Load) -> float:
     return time.perf_counter() - started
 
 
-def new_machine(name: str) -> Any:
+def new_machine(name: str) -> relax.VirtualMachine:
     return relax.VirtualMachine(libraries[name], device, _allocator)
 
 
@@ -110,7 +111,7 @@ def execute(job: jobs.Execute) -> tuple[int, ...]:
     return run.overwritten
 
 
-def send_inputs(inputs: Path) -> list[Any]:
+def send_inputs(inputs: Path) -> list[tvm.runtime.Tensor]:
     return [to_tvm(value, device) for value in _read_inputs(inputs)]
 
 
@@ -122,7 +123,7 @@ def _read_inputs(inputs: Path) -> list[Value]:
     return values
 
 
-def _function(name: str) -> Any:
+def _function(name: str) -> tvm_ffi.Function:
     if remote.session is None:
         return tvm.get_global_func(name, allow_missing=True)
     with contextlib.suppress(AttributeError):
@@ -130,7 +131,7 @@ def _function(name: str) -> Any:
     return None
 
 
-def _open_handle(handle: Any) -> Any:
+def _open_handle(handle: tvm_ffi.Object) -> Any:
     """Read a remote tuple or shape.
 
     TVM's stateful call could too, but it runs on copies of the inputs.
@@ -142,7 +143,7 @@ def _open_handle(handle: Any) -> Any:
     return tuple(_function("ffi.ArrayGetItem")(handle, index) for index in range(size))
 
 
-def _remote_shape(handle: Any) -> Value:
+def _remote_shape(handle: tvm_ffi.Object) -> Value:
     """A shape stays on the server, and is read one size at a time."""
     size, element = (_function(f"rpc.testing.GetShape{part}") for part in ("Size", "Elem"))
     if size is None:

@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import tvm
 from tvm import relax
@@ -15,7 +14,7 @@ from tvm_harness.wire.tensors import Value
 from tvm_harness.wire.worker_errors import Position
 
 
-def export_only(executable: Any, announce: Callable[[Position], None]) -> None:
+def export_only(executable: relax.VMExecutable, announce: Callable[[Position], None]) -> None:
     """Nothing is linked, so this also works for another machine's target."""
     announce(Position("export"))
     with tempfile.TemporaryDirectory() as folder:
@@ -23,8 +22,8 @@ def export_only(executable: Any, announce: Callable[[Position], None]) -> None:
 
 
 def export_and_run(
-    executable: Any,
-    device: Any,
+    executable: relax.VMExecutable,
+    device: tvm.runtime.Device,
     input_sets: Sequence[list[Value]],
     output_count: int,
     repeats: int,

@@ -1,7 +1,9 @@
 """Times whole models and their calls, through the probe library on the device."""
 
 from pathlib import Path
-from typing import Any
+
+import tvm
+from tvm import relax
 
 from tvm_harness.in_tvm.runtime import remote, running
 from tvm_harness.wire import jobs
@@ -10,10 +12,12 @@ from tvm_harness.wire.calls import CallTimes, KernelCall, TensorSummary
 # The probe looks for this name.
 _SAVED = "timed"
 _NANOSECOND = 1e-9
-_inputs: dict[tuple[Path, str], list[Any]] = {}
-# Each virtual machine's module, with its device.
-_timed: dict[str, tuple[Any, Any]] = {}
-_profiled: dict[str, tuple[Any, Any]] = {}
+# A virtual machine's module, with its device.
+_BoundMachine = tuple[tvm.runtime.Module, tvm.runtime.Device]
+
+_inputs: dict[tuple[Path, str], list[tvm.runtime.Tensor]] = {}
+_timed: dict[str, _BoundMachine] = {}
+_profiled: dict[str, _BoundMachine] = {}
 
 
 def bind_inputs(job: jobs.BindInputs) -> None:
@@ -63,7 +67,7 @@ def measure_peaks(job: jobs.MeasurePeaks) -> jobs.Peaks | None:
     return jobs.Peaks(*map(float, rates)) if rates else None
 
 
-def _bound(machine: Any, inputs: Path) -> tuple[Any, Any]:
+def _bound(machine: relax.VirtualMachine, inputs: Path) -> _BoundMachine:
     # All builds read the same tensors, so that memory alignment favours none.
     if (key := (inputs, str(running.device))) not in _inputs:
         _inputs[key] = running.send_inputs(inputs)

@@ -3,9 +3,9 @@
 import mmap
 import os
 from collections.abc import Callable
-from typing import Any
 
 import tvm
+import tvm_ffi
 
 from tvm_harness.wire.cores import keep_tvm_within_limits
 from tvm_harness.wire.runs import THREADS_VARIABLE
@@ -23,7 +23,9 @@ def allow_several_threads() -> None:
 
 
 def set_threads(
-    count: int, function_named: Callable[[str], Any] = tvm.get_global_func, pool_size: int = 1
+    count: int,
+    function_named: Callable[[str], tvm_ffi.Function] = tvm.get_global_func,
+    pool_size: int = 1,
 ) -> int:
     """Return how many threads are now in use.
 

@@ -12,7 +12,7 @@ import tvm
 from tvm_harness.wire.tensors import Value
 
 
-def to_tvm(value: Value, device: Any) -> Any:
+def to_tvm(value: Value, device: tvm.runtime.Device) -> Any:
     if isinstance(value, list):
         return tuple(to_tvm(item, device) for item in value)
     return None if value is None else tvm.runtime.tensor(value, device)

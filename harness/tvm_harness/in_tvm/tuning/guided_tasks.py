@@ -2,10 +2,11 @@
 
 import zlib
 from dataclasses import dataclass, replace
-from typing import Any
 
 import tvm
-from tvm.s_tir import meta_schedule
+from tvm import IRModule
+from tvm.s_tir import Schedule, meta_schedule
+from tvm.target import Target
 
 from tvm_harness.in_tvm.compiler.building import hash_of, module_of
 from tvm_harness.in_tvm.compiler.database import open_database
@@ -24,17 +25,17 @@ from tvm_harness.wire.worker_errors import Position
 
 @dataclass(frozen=True)
 class _Kernel:
-    module: Any
-    target: Any
+    module: IRModule
+    target: Target
     arguments: jobs.KernelArguments
     rules: ScheduleRules
     # The passes that follow the scheduling.
     rest: Pipeline
 
-    def schedule(self, changes: jobs.Changes) -> Any:
+    def schedule(self, changes: jobs.Changes) -> Schedule | None:
         return self.rules.schedule(self.module["main"], self.target, changes)
 
-    def finished(self, module: Any) -> Any:
+    def finished(self, module: IRModule) -> IRModule:
         with self.target:
             for call in self.rest.passes:
                 module = apply_pass(module, call, self.rest, self.target, Trace(lambda _: None))
@@ -90,6 +91,8 @@ def commit_schedules(job: jobs.CommitSchedules) -> None:
         best = database.get_top_k(workload, 1)
         if best and best[0].run_secs[0].value <= seconds * (1 + 1e-6):
             continue
-        trace = kernel.schedule(changes).trace
+        schedule = kernel.schedule(changes)
+        assert schedule is not None
+        trace = schedule.trace
         record = meta_schedule.database.TuningRecord(trace, workload, [seconds], kernel.target, [])
         database.commit_tuning_record(record)

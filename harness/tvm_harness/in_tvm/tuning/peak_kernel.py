@@ -1,10 +1,9 @@
 """Writes the kernels that measure a GPU's peak arithmetic and memory bandwidth."""
 
-from typing import Any
-
 import tvm
 from tvm import s_tir, te
 
+from tvm_harness.in_tvm.tvm_types import PrimExpr
 from tvm_harness.wire import jobs
 
 # Independent sums, so that no instruction waits for the one before it.
@@ -15,7 +14,7 @@ _THREADS_IN_A_BLOCK = 256
 def write_peak_kernel(job: jobs.WritePeakKernel) -> None:
     source = te.placeholder((job.elements,), "float32")
 
-    def element(index: Any) -> Any:
+    def element(index: PrimExpr) -> PrimExpr:
         value = source[index]
         sums = [value + number for number in range(_SUMS)]
         for _ in range(job.multiply_adds // _SUMS):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import tvm
@@ -59,8 +58,8 @@ def compare_candidates(job: jobs.CompareCandidates) -> list[float] | None:
 
 
 def _arguments_for(
-    wanted: jobs.KernelArguments, make: Callable[[str, Sequence[int]], Any]
-) -> list[Any]:
+    wanted: jobs.KernelArguments, make: Callable[[str, Sequence[int]], Tensor]
+) -> list[int | tvm.runtime.Tensor]:
     return [
         shape[0] if dtype == jobs.SIZE else tvm.runtime.tensor(make(dtype, shape), running.device)
         for dtype, shape in zip(wanted.dtypes, wanted.shapes, strict=True)
@@ -72,7 +71,7 @@ def _safe_integer(arguments: jobs.KernelArguments) -> int:
     return 1 if arguments.has_divisor else 0
 
 
-def _random_argument(dtype_name: str, shape: Sequence[int], safe_integer: int) -> Any:
+def _random_argument(dtype_name: str, shape: Sequence[int], safe_integer: int) -> Tensor:
     dtype, random = tensors.dtype_named(dtype_name), np.random.default_rng(len(shape))
     if "float" in dtype.name:
         return np.asarray(random.uniform(0.25, 1, shape)).astype(dtype)

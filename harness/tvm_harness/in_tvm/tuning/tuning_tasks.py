@@ -1,12 +1,14 @@
 """Samples MetaSchedule's candidates and stores its records. Other workers build and time them."""
 
 import importlib.util
+from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
 import tvm
+from tvm import IRModule
 from tvm.s_tir import meta_schedule
 from tvm.s_tir.transform import RemoveWeightLayoutRewriteBlock
+from tvm.target import Target
 
 from tvm_harness.in_tvm.backends import device_code
 from tvm_harness.in_tvm.compiler import exporting
@@ -63,7 +65,9 @@ def build_candidate(job: jobs.BuildCandidate) -> None:
 
 
 class _TaskSet:
-    def __init__(self, module: Any, target: Any, folder: Path, search: str, seed: int) -> None:
+    def __init__(
+        self, module: IRModule, target: Target, folder: Path, search: str, seed: int
+    ) -> None:
         extracted = meta_schedule.relax_integration.extract_tasks(module, target)
         self.tasks = {
             hash_of(task.dispatched[0]): task for task in extracted if not _is_scheduled(task)
@@ -73,9 +77,9 @@ class _TaskSet:
         self.model = (
             meta_schedule.cost_model.CostModel.create("xgb") if search == "evolutionary" else None
         )
-        self.contexts: dict[str, Any] = {}
-        self.waiting: dict[str, list[Any]] = {workload: [] for workload in self.tasks}
-        self.candidates: dict[str, Any] = {}
+        self.contexts: dict[str, meta_schedule.TuneContext] = {}
+        self.waiting = defaultdict[str, list[meta_schedule.MeasureCandidate]](list)
+        self.candidates: dict[str, meta_schedule.MeasureCandidate] = {}
 
     def sample(self, workload: str, seen: frozenset[str], file: Path) -> jobs.Candidate | None:
         context, waiting = self._context(workload), self.waiting[workload]
@@ -101,7 +105,7 @@ class _TaskSet:
                 context, [candidate], [meta_schedule.runner.RunnerResult([seconds], None)]
             )
 
-    def _context(self, workload: str) -> Any:
+    def _context(self, workload: str) -> meta_schedule.TuneContext:
         if workload not in self.contexts:
             task = self.tasks[workload]
             context = meta_schedule.TuneContext(
@@ -120,5 +124,5 @@ class _TaskSet:
         return self.contexts[workload]
 
 
-def _is_scheduled(task: Any) -> bool:
+def _is_scheduled(task: meta_schedule.ExtractedTask) -> bool:
     return any(IS_SCHEDULED in function.attrs for function in task.mod.functions.values())

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import tvm
 from tvm import relax
+from tvm.target import Target
 
 from tvm_harness.compare.rules import Criteria
 from tvm_harness.compare.second_opinion import Opinion, judge_build
@@ -36,7 +37,9 @@ from tvm_harness.wire.worker_errors import JobError, Position
 _OPINION_SECONDS = 60
 
 
-def compile_model(model: BoundModel, pipeline: Pipeline, target: Any, announce: Announce) -> Any:
+def compile_model(
+    model: BoundModel, pipeline: Pipeline, target: Target, announce: Announce
+) -> relax.VMExecutable:
     """`from_onnx`, then the passes, then the two halves of `tvm.compile`."""
     allow_several_threads()
     module, trace = import_model(model, announce, {}), Trace(announce)
@@ -47,7 +50,7 @@ def compile_model(model: BoundModel, pipeline: Pipeline, target: Any, announce: 
 def check_types(
     model: BoundModel,
     pipeline: Pipeline,
-    target: Any,
+    target: Target,
     real: dict[str, tuple[tuple[int, ...], str]],
     dims: dict[str, int],
     announce: Announce,
@@ -78,7 +81,11 @@ def feeds_beside(file: Path, model: onnx.ModelProto) -> dict[str, Any]:
 
 
 def check_outputs(
-    executable: Any, target: Any, file: Path, criteria: Criteria, announce: Announce
+    executable: relax.VMExecutable,
+    target: Target,
+    file: Path,
+    criteria: Criteria,
+    announce: Announce,
 ) -> None:
     """Exit with the mismatch, unless TVM agrees with onnxruntime."""
     feeds = feeds_beside(file, model := onnx.load(file))

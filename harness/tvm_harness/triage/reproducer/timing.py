@@ -6,11 +6,11 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import onnx
 import tvm
 from tvm import relax
+from tvm.target import Target
 
 from tvm_harness.in_tvm.runtime.threads import set_threads
 from tvm_harness.in_tvm.runtime.values import to_tvm
@@ -28,7 +28,11 @@ _CONFIDENCE = 0.998
 
 
 def check_speed(
-    executables: Sequence[Any], target: Any, file: Path, threads: int, limit: float
+    executables: Sequence[relax.VMExecutable],
+    target: Target,
+    file: Path,
+    threads: int,
+    limit: float,
 ) -> None:
     """Return only if the first build surely takes less than `limit` times as long as the second."""
     device = tvm.device(BACKENDS[target.kind.name].device, 0)

@@ -5,13 +5,14 @@ its results are wrong for infinities and NaNs.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import tvm
 import tvm_ffi
-from tvm import tirx
+from tvm import IRModule, tirx
+from tvm.target import Target
 
 from tvm_harness.in_tvm.fast.blocks import nodes_in
+from tvm_harness.in_tvm.tvm_types import PrimExpr
 
 # Minimax coefficients, highest power first. Exp's are from Cephes, and the others from Eigen.
 _EXP = (1.98756915e-4, 1.3981999507e-3, 8.3334519073e-3, 4.1665795894e-2, 0.16666665459, 0.5, 1, 1)
@@ -43,8 +44,8 @@ POWER, _SMALL_POWERS = "tirx.pow", (3, 4)
 _EMULATED_FLOATS = ("bfloat", "float8_", "float6_", "float4_")
 
 
-def vectorize_activations(module: Any, _target: Any) -> Any:
-    def replace(call: Any) -> Any:
+def vectorize_activations(module: IRModule, _target: Target) -> IRModule:
+    def replace(call: tvm.ir.Call) -> PrimExpr:
         name = str(getattr(call.op, "name", ""))
         if name not in (*POLYNOMIALS, POWER) or str(call.ty.dtype) != "float32":
             return call
@@ -65,36 +66,36 @@ def vectorize_activations(module: Any, _target: Any) -> Any:
     return module
 
 
-def _has_emulated_floats(expression: Any) -> bool:
+def _has_emulated_floats(expression: PrimExpr) -> bool:
     """TVM's passes for bfloat16 and float8 give wrong results inside a Let."""
     casts = nodes_in(expression, tirx.Cast)
     return any(str(cast.value.ty.dtype).startswith(_EMULATED_FLOATS) for cast in casts)
 
 
-def _let(value: Any, body: Callable[[Any], Any]) -> Any:
+def _let(value: PrimExpr, body: Callable[[PrimExpr], PrimExpr]) -> PrimExpr:
     """Name a value, so that its expression is not repeated at every use."""
     variable = tirx.Var("t", str(value.ty.dtype))
     return tirx.Let(variable, value, body(variable))
 
 
-def _float32(value: float) -> Any:
+def _float32(value: float) -> PrimExpr:
     return tirx.const(value, "float32")
 
 
-def _polynomial(x: Any, coefficients: Sequence[float]) -> Any:
+def _polynomial(x: PrimExpr, coefficients: Sequence[float]) -> PrimExpr:
     result = _float32(coefficients[0])
     for coefficient in coefficients[1:]:
         result = result * x + _float32(coefficient)
     return result
 
 
-def _exp(x: Any) -> Any:
+def _exp(x: PrimExpr) -> PrimExpr:
     """exp(x) = 2^n exp(x - n ln 2). A NaN fails every comparison, and is passed on."""
 
-    def power_of_two(exponent: Any) -> Any:
+    def power_of_two(exponent: PrimExpr) -> PrimExpr:
         return tirx.reinterpret("float32", (exponent + 127) << 23)
 
-    def scaled(y: Any, rounded: Any) -> Any:
+    def scaled(y: PrimExpr, rounded: PrimExpr) -> PrimExpr:
         # `n` gets no name, because NarrowDataType fails on a named integer under a cast.
         n = tirx.reinterpret("int32", rounded) - _ROUNDER_BITS
         rest = y + n.astype("float32") * -_LN2_HIGH + n.astype("float32") * -_LN2_LOW
@@ -102,7 +103,7 @@ def _exp(x: Any) -> Any:
         near_one = _let(rest, lambda r: _polynomial(r, _EXP))
         return near_one * power_of_two(n >> 1) * power_of_two(n - (n >> 1))
 
-    def in_range(y: Any) -> Any:
+    def in_range(y: PrimExpr) -> PrimExpr:
         return _let(y * _LOG2_E + _ROUNDER, lambda rounded: scaled(y, rounded))
 
     # An underflow is slow on some CPUs, and a masked softmax has many. So they are not computed.
@@ -111,24 +112,26 @@ def _exp(x: Any) -> Any:
     return _let(_let(safe, in_range), lambda result: tirx.Select(is_zero, zero, result))
 
 
-def _sigmoid(x: Any) -> Any:
+def _sigmoid(x: PrimExpr) -> PrimExpr:
     return 1.0 / (1.0 + _let(x * -1.0, _exp))
 
 
-def _odd_fraction(x: Any, above: Sequence[float], below: Sequence[float], limit: float) -> Any:
+def _odd_fraction(
+    x: PrimExpr, above: Sequence[float], below: Sequence[float], limit: float
+) -> PrimExpr:
     """An odd function that rises from -1 to 1."""
 
-    def saturated(y: Any) -> Any:
+    def saturated(y: PrimExpr) -> PrimExpr:
         high = tirx.Select(tirx.any(x > limit, y > 1.0), _float32(1), y)
         return tirx.Select(tirx.any(x < -limit, y < -1.0), _float32(-1), high)
 
-    def fraction(square: Any) -> Any:
+    def fraction(square: PrimExpr) -> PrimExpr:
         return _let(x * (_polynomial(square, above) / _polynomial(square, below)), saturated)
 
     return _let(tirx.min(x * x, _float32(limit**2)), fraction)
 
 
-POLYNOMIALS: dict[str, Callable[[Any], Any]] = {
+POLYNOMIALS: dict[str, Callable[[PrimExpr], PrimExpr]] = {
     "tirx.exp": _exp,
     "tirx.sigmoid": _sigmoid,
     "tirx.erf": lambda x: _odd_fraction(x, _ERF_ABOVE, _ERF_BELOW, _ERF_LIMIT),

@@ -7,14 +7,15 @@ each operator gets a bitwise or with a zero that neither compiler can see.
 
 import itertools
 from functools import partial
-from typing import Any
 
 import numpy as np
 import tvm_ffi
 from tvm import tirx
+from tvm.tirx import PrimFunc
 
 from tvm_harness.in_tvm.fast.blocks import LOAD, buffer_of, is_reduction
 from tvm_harness.in_tvm.fast.cpu.tiled_sums import STAGED
+from tvm_harness.in_tvm.tvm_types import PrimExpr, SBlock
 
 BARRIER_CALL, _FENCE = "tirx.call_llvm_pure_intrin", "llvm.arithmetic.fence"
 _BITS_OF_FLOATS = {"float16": "uint16", "float32": "uint32", "float64": "uint64"}
@@ -22,12 +23,12 @@ _INTEGERS = tuple(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16
 _TYPES_WITH_BARRIERS = ("bool", *_INTEGERS, *_BITS_OF_FLOATS)
 
 
-def with_barriers(kernel: Any) -> Any:
+def with_barriers(kernel: PrimFunc) -> PrimFunc:
     """The kernel keeps its blocks and loops, so a schedule's trace applies to it as before."""
     # Each block has its own zero, since LLVM learns the value of one that reaches a condition.
     numbers = itertools.count(1)
 
-    def guard(block: Any) -> Any:
+    def guard(block: SBlock) -> SBlock:
         if not (_computes(block) and can_be_inlined(block)):
             return block
         if any(buffer_of(block.writes[0]).same_as(parameter) for parameter in kernel.params):
@@ -42,25 +43,25 @@ def with_barriers(kernel: Any) -> Any:
     return kernel if body.same_as(kernel.body) else kernel.with_body(body)
 
 
-def can_be_inlined(block: Any) -> bool:
+def can_be_inlined(block: SBlock) -> bool:
     """TVM emulates bfloat16 and float8 with passes that a barrier would break."""
     if is_reduction(block) or STAGED in block.annotations or not hasattr(block.body, "indices"):
         return False
     return not _computes(block) or str(block.body.value.ty.dtype) in _TYPES_WITH_BARRIERS
 
 
-def _computes(block: Any) -> bool:
+def _computes(block: SBlock) -> bool:
     """False for a block that only moves elements, as a transposition does."""
     return hasattr(block.body, "indices") and not isinstance(block.body.value, LOAD)
 
 
-def _hidden_zero(number: int) -> Any:
+def _hidden_zero(number: int) -> PrimExpr:
     """LLVM computes it once, outside every loop. It would see through a fence around 0 itself."""
     fenced = tirx.call_llvm_pure_intrin("float32", _FENCE, tirx.const(number, "float32"))
     return tirx.reinterpret("int32", fenced) - int(np.float32(number).view(np.int32))
 
 
-def _with_zero(zero: Any, store: Any) -> Any:
+def _with_zero(zero: PrimExpr, store: tirx.BufferStore) -> tirx.BufferStore:
     value, dtype = store.value, str(store.value.ty.dtype)
     if dtype == "bool":
         value = tirx.bitwise_or(value, tirx.NE(zero, tirx.const(0, "int32")))

@@ -1,9 +1,9 @@
 """Decides which blocks of a kernel are computed where they are used, and which are stored."""
 
-from typing import Any
-
 import tvm
 from tvm import tirx
+from tvm.s_tir import Schedule
+from tvm.s_tir.schedule import SBlockRV
 
 from tvm_harness.in_tvm.fast.blocks import (
     LOAD,
@@ -17,6 +17,7 @@ from tvm_harness.in_tvm.fast.blocks import (
 from tvm_harness.in_tvm.fast.cpu.activations import POLYNOMIALS, POWER
 from tvm_harness.in_tvm.fast.cpu.barriers import BARRIER_CALL, can_be_inlined
 from tvm_harness.in_tvm.fast.cpu.tiled_sums import TILING
+from tvm_harness.in_tvm.tvm_types import PrimExpr, SBlock
 
 # A block is computed once and stored if its consumer has this many times as many elements.
 _REUSE_WORTH_STORING = 4
@@ -28,7 +29,7 @@ _WEIGHTS_OF_CALLS = {**dict.fromkeys(POLYNOMIALS, 32), POWER: 8, BARRIER_CALL: 1
 _BRANCHING = (tirx.LT, tirx.LE, tirx.GT, tirx.GE, tirx.EQ, tirx.NE, tirx.FloorMod, tirx.FloorDiv)
 
 
-def is_worth_inlining(schedule: Any, block: Any) -> bool:
+def is_worth_inlining(schedule: Schedule, block: SBlockRV) -> bool:
     body = schedule.get(block)
     consumers = [schedule.get(each) for each in schedule.get_consumers(block)]
     if not consumers or not can_be_inlined(body):
@@ -44,20 +45,20 @@ def is_worth_inlining(schedule: Any, block: Any) -> bool:
     return all(work_of(each) < _REUSE_WORTH_STORING * work_of(body) for each in consumers)
 
 
-def _weight_with(body: Any, consumer: Any) -> int:
+def _weight_with(body: SBlock, consumer: SBlock) -> int:
     """The consumer's weight, once the block has replaced each load of its result."""
     written = buffer_of(body.writes[0])
     copies = sum(buffer_of(load).same_as(written) for load in nodes_in(consumer.body, LOAD))
     return _weight_of(consumer.body) + copies * (_weight_of(body.body) - 1)
 
 
-def _weight_of(statement: Any) -> int:
+def _weight_of(statement: tirx.Stmt) -> int:
     return sum(
         map(_weight_of_node, nodes_in(statement, (LOAD, tvm.ir.Call, tirx.Cast, *_BRANCHING)))
     )
 
 
-def _weight_of_node(node: Any) -> int:
+def _weight_of_node(node: PrimExpr) -> int:
     if isinstance(node, LOAD):
         return 1
     if isinstance(node, tvm.ir.Call):

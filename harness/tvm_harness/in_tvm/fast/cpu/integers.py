@@ -4,8 +4,6 @@ The importer widens them to 32 bits and subtracts their zero points, which needs
 8-bit intrinsics cannot hold that, and the one for CPUs without VNNI saturates.
 """
 
-from typing import Any
-
 import tvm
 from tvm import relax, s_tir
 
@@ -48,12 +46,12 @@ def pair_intrinsic(lanes: int) -> str:
     return name
 
 
-def fits_16_bits(builder: Any, operand: Any) -> bool:
+def fits_16_bits(builder: relax.BlockBuilder, operand: relax.Expr) -> bool:
     # The lowest value is excluded, because the sum of two of its squares overflows.
     return _largest_magnitude(builder, operand, depth=4) < 2**15
 
 
-def _largest_magnitude(builder: Any, operand: Any, depth: int) -> float:
+def _largest_magnitude(builder: relax.BlockBuilder, operand: relax.Expr, depth: int) -> float:
     if str(operand.ty.dtype) in ("int8", "uint8"):
         return 255
     if str(operand.ty.dtype) != "int32" or depth == 0:

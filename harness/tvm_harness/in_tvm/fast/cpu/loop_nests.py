@@ -1,9 +1,10 @@
 """Schedules elementwise operators, pools and reductions: threads outside, and vectors inside."""
 
 import math
-from typing import Any
 
 from tvm import tirx
+from tvm.s_tir import Schedule
+from tvm.s_tir.schedule import LoopRV, SBlockRV
 
 from tvm_harness.in_tvm.fast.blocks import (
     TYPICAL_SIZE,
@@ -23,12 +24,15 @@ from tvm_harness.in_tvm.fast.cpu.loops import (
     vectorize_loop,
 )
 from tvm_harness.in_tvm.fast.cpu.registers import MIN_LANES, VectorUnit
+from tvm_harness.in_tvm.tvm_types import SBlock, Size
 
 # A reduction keeps this many vectors of sums, so that one addition does not wait for another.
 _INDEPENDENT_SUMS = 4
 
 
-def schedule_nests(schedule: Any, blocks: list[Any], unit: VectorUnit, choices: Choices) -> None:
+def schedule_nests(
+    schedule: Schedule, blocks: list[SBlockRV], unit: VectorUnit, choices: Choices
+) -> None:
     """Blocks that all work row by row, as those of a softmax do, share their outer loops."""
     shared = _shared_axes(schedule, blocks, unit)
     if not shared:
@@ -49,7 +53,9 @@ def schedule_nests(schedule: Any, blocks: list[Any], unit: VectorUnit, choices: 
     parallelize(schedule, outer, work, choices)
 
 
-def _schedule_alone(schedule: Any, block: Any, unit: VectorUnit, choices: Choices) -> None:
+def _schedule_alone(
+    schedule: Schedule, block: SBlockRV, unit: VectorUnit, choices: Choices
+) -> None:
     body, loops = schedule.get(block), list(schedule.get_loops(block))
     if not loops:
         return
@@ -70,7 +76,11 @@ def _schedule_alone(schedule: Any, block: Any, unit: VectorUnit, choices: Choice
 
 
 def _vectorize_nest(
-    schedule: Any, block: Any, own: list[tuple[Any, Any]], unit: VectorUnit, choices: Choices
+    schedule: Schedule,
+    block: SBlockRV,
+    own: list[tuple[tirx.IterVar, LoopRV]],
+    unit: VectorUnit,
+    choices: Choices,
 ) -> None:
     """`own` has each axis of the block with its loop, except for the outer loops."""
     body = schedule.get(block)
@@ -92,7 +102,9 @@ def _vectorize_nest(
         schedule.reorder(*reduced, spatial[-1])
 
 
-def _partial_sums(schedule: Any, block: Any, unit: VectorUnit, choices: Choices) -> Any:
+def _partial_sums(
+    schedule: Schedule, block: SBlockRV, unit: VectorUnit, choices: Choices
+) -> SBlockRV | None:
     """Split a reduction along memory into one for each lane, and return the block of those."""
     body = schedule.get(block)
     if not _needs_partial_sums(body, unit):
@@ -105,17 +117,17 @@ def _partial_sums(schedule: Any, block: Any, unit: VectorUnit, choices: Choices)
     return schedule.rfactor(lane, -1)
 
 
-def _needs_partial_sums(body: Any, unit: VectorUnit) -> bool:
+def _needs_partial_sums(body: SBlock, unit: VectorUnit) -> bool:
     if not (_reduces_along_memory(body) and can_be_vectorized(body)) or len(body.writes) > 1:
         return False
     return (static_size(reduced_sizes(body)[-1]) or TYPICAL_SIZE) >= 4 * unit.lanes
 
 
-def _has_whole_vectors(body: Any, unit: VectorUnit) -> bool:
+def _has_whole_vectors(body: SBlock, unit: VectorUnit) -> bool:
     return math.gcd(static_size(reduced_sizes(body)[-1]) or 1, unit.lanes) >= MIN_LANES
 
 
-def _reduces_along_memory(body: Any) -> bool:
+def _reduces_along_memory(body: SBlock) -> bool:
     """Whether the innermost index of its largest input is only reduced, as in a softmax."""
     if not is_reduction(body) or not body.reads:
         return False
@@ -127,7 +139,7 @@ def _reduces_along_memory(body: Any) -> bool:
     return not any(each.same_as(axis) for each in used for axis in spatial)
 
 
-def _shared_axes(schedule: Any, blocks: list[Any], unit: VectorUnit) -> int:
+def _shared_axes(schedule: Schedule, blocks: list[SBlockRV], unit: VectorUnit) -> int:
     """How many leading axes every block passes on unchanged to those that read it."""
     bodies = [schedule.get(block) for block in blocks]
     if len(blocks) < 2 or not any(map(is_reduction, bodies)):
@@ -146,7 +158,7 @@ def _shared_axes(schedule: Any, blocks: list[Any], unit: VectorUnit) -> int:
     return count if any(static_size(size) != 1 for size in leading[:count]) else 0
 
 
-def _passes_axis_on(body: Any, number: int, size: Any, written: list[Any]) -> bool:
+def _passes_axis_on(body: SBlock, number: int, size: Size, written: list[tirx.Buffer]) -> bool:
     if not are_same_sizes(spatial_sizes(body)[number : number + 1], [size]):
         return False
     inner = [each for each in body.reads if any(map(buffer_of(each).same_as, written))]

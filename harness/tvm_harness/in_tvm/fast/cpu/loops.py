@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import tvm
 from tvm import tirx
+from tvm.s_tir import Schedule
+from tvm.s_tir.schedule import LoopRV
 
 from tvm_harness.in_tvm.fast.blocks import TYPICAL_SIZE, buffer_of, extent_of, nodes_in
 from tvm_harness.in_tvm.fast.cpu.registers import MIN_LANES
+from tvm_harness.in_tvm.tvm_types import SBlock, Size
 
 # With fewer operations than this, waking the other threads takes longer than the work does.
 _MIN_PARALLEL_WORK = 2**14
@@ -34,7 +36,7 @@ class Choices:
     is_parallel: bool | None = None
 
 
-def can_be_vectorized(body: Any) -> bool:
+def can_be_vectorized(body: SBlock) -> bool:
     """TVM cannot lower every function or type as a vector. The rest is left to LLVM."""
     calls = nodes_in(body.body, tvm.ir.Call)
     if not all(call.op.name.rpartition(".")[2] in _VECTOR_FUNCTIONS for call in calls):
@@ -42,7 +44,7 @@ def can_be_vectorized(body: Any) -> bool:
     return all(str(buffer_of(region).dtype) in _VECTOR_TYPES for region in body.writes)
 
 
-def vectorize_loop(schedule: Any, loop: Any, lanes: int, size: int | None) -> None:
+def vectorize_loop(schedule: Schedule, loop: LoopRV, lanes: int, size: int | None) -> None:
     """`size` is the length of the axis that the loop runs along.
 
     If no vector divides it, TVM would compute all of it lane by lane, so it is left to LLVM.
@@ -51,7 +53,7 @@ def vectorize_loop(schedule: Any, loop: Any, lanes: int, size: int | None) -> No
         schedule.vectorize(schedule.split(loop, [None, width])[1])
 
 
-def parallelize(schedule: Any, loops: list[Any], work: int, choices: Choices) -> None:
+def parallelize(schedule: Schedule, loops: list[LoopRV], work: int, choices: Choices) -> None:
     is_wanted = work >= _MIN_PARALLEL_WORK if choices.is_parallel is None else choices.is_parallel
     if not is_wanted or all(extent_of(schedule, loop) == 1 for loop in loops):
         return
@@ -62,7 +64,7 @@ def parallelize(schedule: Any, loops: list[Any], work: int, choices: Choices) ->
         schedule.parallel(schedule.fuse(*loops))
 
 
-def _is_sum(size: Any) -> bool:
+def _is_sum(size: Size) -> bool:
     if isinstance(size, tirx.Mul):
         return _is_sum(size.a) or _is_sum(size.b)
     return isinstance(size, tirx.Add | tirx.Sub)

@@ -1,7 +1,9 @@
 """Lists the changes to a computed schedule that tuning tries, the most promising first."""
 
 import math
-from typing import Any
+
+from tvm.target import Target
+from tvm.tirx import PrimFunc
 
 from tvm_harness.in_tvm.fast.blocks import reduced_sizes, spatial_sizes
 from tvm_harness.in_tvm.fast.calls import static_size, static_sizes
@@ -12,6 +14,7 @@ from tvm_harness.in_tvm.fast.cpu.registers import (
     vector_unit_of,
 )
 from tvm_harness.in_tvm.fast.cpu.tiling import tiled_blocks, tiling_of
+from tvm_harness.in_tvm.tvm_types import SBlock
 from tvm_harness.wire.jobs import Changes
 
 _ROW_CHOICES = 4
@@ -19,15 +22,15 @@ _TILES_PER_BLOCK = (8, 32)
 _THREADS: list[Changes] = [{"is_parallel": False}, {"is_parallel": True}]
 
 
-def changes_to_nests(_kernel: Any, _target: Any) -> list[Changes]:
+def changes_to_nests(_kernel: PrimFunc, _target: Target) -> list[Changes]:
     return [{"vectors": 2}, {"vectors": 4}, {"vectors": 1}, *_THREADS]
 
 
-def changes_to_tiles(kernel: Any, target: Any) -> list[Changes]:
+def changes_to_tiles(kernel: PrimFunc, target: Target) -> list[Changes]:
     return [*_tile_changes(tiled_blocks(kernel)[0], vector_unit_of(target)), *_THREADS]
 
 
-def _tile_changes(sums: Any, unit: VectorUnit) -> list[Changes]:
+def _tile_changes(sums: SBlock, unit: VectorUnit) -> list[Changes]:
     tiling, depths = tiling_of(sums), static_sizes(reduced_sizes(sums)) or [1]
     changes: list[Changes] = [{"rows_outside": True}, {"rows_outside": False}]
     depth = depths[0] if len(depths) == 2 else depths[-1]

@@ -1,7 +1,5 @@
 """Lowers a convolution to tiled sums over packed weights and a channels-last input."""
 
-from typing import Any
-
 from tvm import relax, te, tirx
 
 from tvm_harness.in_tvm.fast.calls import (
@@ -21,9 +19,12 @@ from tvm_harness.in_tvm.fast.cpu.tiled_sums import (
     round_up,
     tiled_sums,
 )
+from tvm_harness.in_tvm.tvm_types import PrimExpr
 
 
-def packed_conv(unit: VectorUnit, builder: Any, call: Any) -> Any:
+def packed_conv(
+    unit: VectorUnit, builder: relax.BlockBuilder, call: relax.Call
+) -> relax.Expr | None:
     (data, weight), attrs, rank = call.args, call.attrs, call.ty.ndim - 2
     layout, spatial = str(attrs.data_layout), "DHW"[-rank:]
     weight_sizes, sizes = static_sizes(sizes_of(weight)), sizes_of(call)
@@ -52,8 +53,8 @@ def packed_conv(unit: VectorUnit, builder: Any, call: Any) -> Any:
     # Other weights are packed inside the kernel, on every run.
     is_packed_once = is_constant(builder, weight)
 
-    def pack(source: Any) -> Any:
-        def element(group: Any, panel: Any, *at: Any) -> Any:
+    def pack(source: te.Tensor) -> te.Tensor:
+        def element(group: PrimExpr, panel: PrimExpr, *at: PrimExpr) -> PrimExpr:
             column = panel * tiling.columns + at[-1]
             value = source(group * columns + column, at[-2], *at[:-2])
             return tirx.if_then_else(column < columns, value, 0.0)
@@ -61,11 +62,13 @@ def packed_conv(unit: VectorUnit, builder: Any, call: Any) -> Any:
         panels = (tiling.groups, -(-columns // tiling.columns), *window, inputs, tiling.columns)
         return te.compute(panels, element, name="panels", attrs={STAGED: 1})
 
-    def conv(source: Any, weights: Any, shape: Any) -> Any:
+    def conv(source: te.Tensor, weights: te.Tensor, shape: relax.ShapeExpr) -> te.Tensor:
         padded = _padded_channels_last(source, order, padding, channels)
         panels = weights if is_packed_once else pack(weights)
 
-        def term(at: list[Any], group: Any, column: Any, k: list[Any]) -> Any:
+        def term(
+            at: list[PrimExpr], group: PrimExpr, column: PrimExpr, k: list[PrimExpr]
+        ) -> PrimExpr:
             pixel = [at[1 + i] * attrs.strides[i] + k[i] * attrs.dilation[i] for i in range(rank)]
             channel = column if is_depthwise else group * inputs + k[-1]
             factor = panels(group, column // tiling.columns, *k, column % tiling.columns)
@@ -81,12 +84,14 @@ def packed_conv(unit: VectorUnit, builder: Any, call: Any) -> Any:
     return relax.op.permute_dims(builder.emit(result), [order.index(n) for n in range(rank + 2)])
 
 
-def _padded_channels_last(source: Any, order: list[int], padding: list[int], channels: int) -> Any:
+def _padded_channels_last(
+    source: te.Tensor, order: list[int], padding: list[int], channels: int
+) -> te.Tensor:
     sizes, rank = [source.shape[axis] for axis in order], len(order) - 2
     if order == sorted(order) and not any(padding) and static_size(sizes[-1]) == channels:
         return source
 
-    def element(*at: Any) -> Any:
+    def element(*at: PrimExpr) -> PrimExpr:
         inner = [at[0], *(at[1 + i] - padding[i] for i in range(rank)), at[-1]]
         is_inside = [inner[i] >= 0 for i in range(1, rank + 1) if padding[i - 1] > 0]
         is_inside += [inner[i] < sizes[i] for i in range(1, rank + 1) if padding[rank + i - 1] > 0]

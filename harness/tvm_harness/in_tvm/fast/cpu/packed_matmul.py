@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from tvm import relax, te, tirx
@@ -25,9 +24,13 @@ from tvm_harness.in_tvm.fast.cpu.tiled_sums import (
     choose_tiling,
     tiled_sums,
 )
+from tvm_harness.in_tvm.tvm_types import PrimExpr, Size
+from tvm_harness.wire.tensors import Tensor
 
 
-def packed_matmul(unit: VectorUnit, builder: Any, call: Any) -> Any:
+def packed_matmul(
+    unit: VectorUnit, builder: relax.BlockBuilder, call: relax.Call
+) -> relax.Expr | None:
     left_sizes, right_sizes, sizes = (sizes_of(each) for each in (*call.args, call))
     if not (left_sizes and right_sizes and sizes) or min(len(left_sizes), len(right_sizes)) < 2:
         return None
@@ -48,10 +51,10 @@ def packed_matmul(unit: VectorUnit, builder: Any, call: Any) -> Any:
     # Other weights are packed inside the kernel, on every run.
     is_packed_once = is_constant(builder, right)
 
-    def pack(source: Any) -> Any:
+    def pack(source: te.Tensor) -> te.Tensor:
         *batch, depth, columns = source.shape
 
-        def element(*at: Any) -> Any:
+        def element(*at: PrimExpr) -> PrimExpr:
             panel, k, lane, *within = at[len(batch) :]
             column = panel * tiling.columns + lane
             value = source(*at[: len(batch)], flat_index([k, *within], [depth, *step]), column)
@@ -61,11 +64,13 @@ def packed_matmul(unit: VectorUnit, builder: Any, call: Any) -> Any:
         panels = (*batch, count, depth // math.prod(step), tiling.columns, *step)
         return te.compute(panels, element, name="panels", attrs={STAGED: 1})
 
-    def matmul(rows: Any, weights: Any, shape: Any) -> Any:
+    def matmul(rows: te.Tensor, weights: te.Tensor, shape: relax.ShapeExpr) -> te.Tensor:
         panels = weights if is_packed_once else pack(weights)
         depths = [rows.shape[-1] // math.prod(step), *step]
 
-        def term(at: list[Any], _group: Any, column: Any, k: list[Any]) -> Any:
+        def term(
+            at: list[PrimExpr], _group: PrimExpr, column: PrimExpr, k: list[PrimExpr]
+        ) -> PrimExpr:
             mine, theirs = (_broadcast(at[:-1], each[:-2]) for each in (left_sizes, right_sizes))
             panel, lane = column // tiling.columns, column % tiling.columns
             factor = panels(*theirs, panel, k[0], lane, *k[1:]).astype(dtype)
@@ -81,12 +86,12 @@ def packed_matmul(unit: VectorUnit, builder: Any, call: Any) -> Any:
     return builder.call_te(matmul, left, packed, call.ty.shape, primfunc_attrs=FUSABLE)
 
 
-def _panels_of(weights: Any, width: int) -> Any:
+def _panels_of(weights: Tensor, width: int) -> Tensor:
     """Packs stored weights at once. FoldConstant would compile its kernel again for each matrix."""
     padded = np.pad(weights, [*[(0, 0)] * (weights.ndim - 1), (0, -weights.shape[-1] % width)])
     return padded.reshape(*weights.shape[:-1], -1, width).swapaxes(-2, -3).copy()
 
 
-def _broadcast(at: list[Any], sizes: Sequence[Any]) -> list[Any]:
+def _broadcast(at: list[PrimExpr], sizes: Sequence[Size]) -> list[PrimExpr]:
     pairs = zip(at[len(at) - len(sizes) :], sizes, strict=True)
     return [0 if static_size(size) == 1 else index for index, size in pairs]

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
+from tvm.target import Target
 from tvm.target.codegen import target_has_features
 
 MAX_TILE_ROWS, MIN_LANES = 12, 4
@@ -28,7 +28,7 @@ class Tile:
 
 
 @cache
-def vector_unit_of(target: Any) -> VectorUnit:
+def vector_unit_of(target: Target) -> VectorUnit:
     def has(feature: str) -> bool:
         return bool(target_has_features(feature, target))
 

@@ -7,7 +7,6 @@ panels, each of which holds one tile's columns in the order in which they are re
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
 from functools import reduce
-from typing import Any
 
 from tvm import te, tirx
 
@@ -23,6 +22,7 @@ from tvm_harness.in_tvm.fast.cpu.registers import (
     best_tile,
     tiles_that_fit,
 )
+from tvm_harness.in_tvm.tvm_types import PrimExpr, Size
 
 # Block annotations for the schedule. The first is on the sums, and holds a `Tiling`.
 TILING, STAGED = "fast_tiling", "fast_staged"
@@ -46,7 +46,7 @@ class Tiling:
     def columns(self) -> int:
         return self.vectors * self.lanes
 
-    def place_of(self, at: Sequence[Any], sizes: Sequence[Any]) -> list[Any]:
+    def place_of(self, at: Sequence[PrimExpr], sizes: Sequence[Size]) -> list[PrimExpr]:
         """The index among the sums of an element of the result."""
         rows = slice(len(sizes) - 1 - self.row_axes, -1)
         batch, row = at[: rows.start], flat_index(at[rows], sizes[rows])
@@ -57,7 +57,7 @@ class Tiling:
 
 
 def choose_tiling(
-    unit: VectorUnit, sizes: list[Any], most_axes: int, groups: int = 1, spare: int = 0
+    unit: VectorUnit, sizes: list[Size], most_axes: int, groups: int = 1, spare: int = 0
 ) -> Tiling:
     """Up to `most_axes` axes of the result, before its last, can be flattened into the rows."""
     row_axes, rows = 1, static_size(sizes[-2])
@@ -75,7 +75,7 @@ def choose_tiling(
     return Tiling(tile.rows, tile.vectors, lanes, row_axes, groups)
 
 
-def depthwise_tiling(unit: VectorUnit, sizes: list[Any]) -> Tiling:
+def depthwise_tiling(unit: VectorUnit, sizes: list[Size]) -> Tiling:
     """Its columns share no input, so wider tiles gain nothing."""
     tiles = [tile for tile in tiles_that_fit(unit, spare=2) if tile.vectors == 1]
     return Tiling(best_tile(tiles, static_size(sizes[-2]), 1).rows, 1, unit.lanes, 1)
@@ -83,11 +83,11 @@ def depthwise_tiling(unit: VectorUnit, sizes: list[Any]) -> Tiling:
 
 def tiled_sums(
     name: str,
-    sizes: list[Any],
-    depths: list[Any],
-    term: Callable[[list[Any], Any, Any, list[Any]], Any],
+    sizes: list[Size],
+    depths: list[Size],
+    term: Callable[[list[PrimExpr], PrimExpr, PrimExpr, list[PrimExpr]], PrimExpr],
     tiling: Tiling,
-) -> Any:
+) -> te.Tensor:
     """`term` takes a row's coordinates, a group, a column, and an index for each of `depths`."""
     count = len(sizes) - 1 - tiling.row_axes
     batch, row_sizes = sizes[:count], sizes[count:-1]
@@ -95,7 +95,7 @@ def tiled_sums(
     groups = [tiling.groups] if tiling.groups > 1 else []
     k = [te.reduce_axis((0, depth), name=f"k{n}") for n, depth in enumerate(depths)]
 
-    def total(*at: Any) -> Any:
+    def total(*at: PrimExpr) -> PrimExpr:
         # A tile that reaches past the last row computes that row again.
         row = digits_of(tirx.min(at[-2], rows - 1), row_sizes)
         group = at[count] if groups else 0
@@ -108,5 +108,5 @@ def tiled_sums(
     return te.compute(sizes, lambda *at: sums(*tiling.place_of(at, sizes)), name=name)
 
 
-def round_up(size: Any, step: int) -> Any:
+def round_up(size: Size, step: int) -> Size:
     return (size + step - 1) // step * step

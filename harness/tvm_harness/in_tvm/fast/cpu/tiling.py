@@ -1,8 +1,9 @@
 """Schedules a packed convolution or matrix product: each tile of sums stays in registers."""
 
-from typing import Any
-
 from tvm import tirx
+from tvm.s_tir import Schedule
+from tvm.s_tir.schedule import SBlockRV
+from tvm.tirx import PrimFunc
 
 from tvm_harness.in_tvm.fast.blocks import (
     TYPICAL_SIZE,
@@ -23,21 +24,22 @@ from tvm_harness.in_tvm.fast.cpu.loops import (
 )
 from tvm_harness.in_tvm.fast.cpu.registers import VectorUnit
 from tvm_harness.in_tvm.fast.cpu.tiled_sums import TILING, Tiling
+from tvm_harness.in_tvm.tvm_types import SBlock
 
 # Weights of this size stay in the second-level cache of any current core, beside their inputs.
 _CACHED_WEIGHT_BYTES = 192 * 1024
 
 
-def tiled_blocks(kernel: Any) -> list[Any]:
+def tiled_blocks(kernel: PrimFunc) -> list[SBlock]:
     return [block for block in all_blocks(kernel) if TILING in block.annotations]
 
 
-def tiling_of(body: Any) -> Tiling:
+def tiling_of(body: SBlock) -> Tiling:
     return Tiling(*map(int, body.annotations[TILING]))
 
 
 def schedule_tiles(
-    schedule: Any, sums: Any, result: Any, unit: VectorUnit, choices: Choices
+    schedule: Schedule, sums: SBlockRV, result: SBlockRV, unit: VectorUnit, choices: Choices
 ) -> None:
     """`result` reads the sums, and includes the operators that were fused after them."""
     body = schedule.get(sums)
@@ -86,7 +88,7 @@ def schedule_tiles(
         schedule.tensorize(lane, pair_intrinsic(tiling.lanes))
 
 
-def _index_like_the_sums(schedule: Any, block: Any, sums: Any) -> None:
+def _index_like_the_sums(schedule: Schedule, block: SBlockRV, sums: SBlock) -> None:
     """Fusing the loops is not enough, because TVM then overestimates the rows that a tile needs."""
     tiling = tiling_of(sums)
     if tiling.row_axes > 1 or tiling.groups > 1:

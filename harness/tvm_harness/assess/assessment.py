@@ -80,7 +80,8 @@ def assess(
     if missing := _missing_operators(session, cases[0]):
         say(f"TVM's importer has no {', '.join(missing)}")
     modes = list(_prepare_modes(session, cases, listener))
-    last, case = modes[-1], cases[0]
+    last = modes[-1]
+    case = cases[0]
     notes = _add_fast_builds(session, last, options, listener)
     passing = [each.variation for each in last if each.variation.passed]
     found = Assessment(
@@ -165,7 +166,8 @@ def _with_limits(
     budget: float,
     say: Say,
 ) -> Assessment:
-    model, limits = best.model, list[str]()
+    model = best.model
+    limits = list[str]()
     variations = [mode[0].variation for mode in modes if mode[0].variation.seen.model]
     sizes = ", ".join(f"{name}={size}" for name, size in found.dims.items())
     if symbolic := [
@@ -201,7 +203,8 @@ def _prepare_modes(
 
 
 def _run(session: Session, cases: Sequence[Case], listener: Listener) -> list[Attempt]:
-    planned, done = [PlannedCase(ACCURACY, case, wants_hint=False) for case in cases], {}
+    planned = [PlannedCase(ACCURACY, case, wants_hint=False) for case in cases]
+    done = {}
     for finished in run_cases(session, planned):
         raise_unless_judged(finished.observation.failure)
         listener.keep(_with_status(finished.result, blocks=True), finished.log)

@@ -66,8 +66,10 @@ class BlockerSearch:
 
         `_clear` deals with crashes.
         """
-        graph, cut = subgraphs.graph, set[int]()
-        survey, as_cut = survey_of(subgraphs, whole, True), survey_of(subgraphs, whole, False)
+        graph = subgraphs.graph
+        cut = set[int]()
+        survey = survey_of(subgraphs, whole, True)
+        as_cut = survey_of(subgraphs, whole, False)
         for position, worker_error in survey.stops:
             lost = lost_shape(graph, survey.types, graph.nodes[position])
             self._cut_out(subgraphs, position, failure_of(worker_error), lost, cut)
@@ -117,7 +119,8 @@ class BlockerSearch:
         self, subgraphs: Subgraphs, nodes: Nodes, failing: Variation
     ) -> tuple[int, Failure, LostShape | None]:
         """The last node of the smallest subgraph that has the same failure."""
-        graph, smallest = subgraphs.graph, [failing]
+        graph = subgraphs.graph
+        smallest = [failing]
         first = first_wrong(subgraphs, failing, nodes)
         suspects = [index for index in nodes if first and graph.nodes[index].label == first.node]
         known = {each.operator for each in self.blockers if each.outcome is failing.seen.outcome}

@@ -147,12 +147,11 @@ def _checks_of_set(
     session: Session, model: PreparedModel, input_set: InputSet, runs: list[ModelRun], log: Log
 ) -> dict[str, Value]:
     """The comparison is repeated, to see how much noise and which second opinion it needs."""
-    source, expected = (
-        (model.original.path, model.original.digest),
-        tensors.read(input_set.expected),
-    )
+    source = (model.original.path, model.original.digest)
+    expected = tensors.read(input_set.expected)
     about = (session, model.criteria, source, input_set.inputs, log)
-    noises, opinions = [noise_of(*about, _NOISY_RUNS)], list[Opinion]()
+    noises = [noise_of(*about, _NOISY_RUNS)]
+    opinions = list[Opinion]()
 
     def measure(count: int) -> Noise | str:
         noises.append(noise_of(*about, max(count, _NOISY_RUNS)))

@@ -36,7 +36,8 @@ def tuned_case(
     session: Session, passing: Sequence[Variation], seconds: float, say: Say
 ) -> tuple[list[Case], list[str]]:
     """Tune, and return the case that uses the records, with notes on how it went."""
-    matrix, usual = Matrix(session.config, SUITES), passing[0].case
+    matrix = Matrix(session.config, SUITES)
+    usual = passing[0].case
     case = replace(usual, level=find_level(TUNED, {}))
     start = next((each for each in passing if _can_start_tuning(each.case.level)), None)
     try:

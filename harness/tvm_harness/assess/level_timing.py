@@ -112,7 +112,8 @@ def _far_behind(passing: Sequence[Variation]) -> list[Variation]:
 
 
 def _naming_the_cpu(session: Session, best: Variation, log: Log) -> Advice | None:
-    case, target = best.case, session.target_of(best.case)
+    case = best.case
+    target = session.target_of(best.case)
     if not target.is_generic or case.target.is_native or case.level.applies_database:
         return None
     text = NATIVE

@@ -27,7 +27,9 @@ def write_manifest(passed: Sequence[tuple[Assessment, Variation]], folder: Outpu
     With several sets, it fits only the original.
     """
     found, best = passed[0]
-    spec, model, stem = best.case.model, best.model, export_name(best.case.model)
+    spec = best.case.model
+    model = best.model
+    stem = export_name(best.case.model)
     modes = {each.prepare for each, _ in passed} - {None}
     mode = "fold" if len(modes) > 1 else next(iter(modes), None)
     rules = {name: replace(rule, file=None) for name, rule in spec.manifest.inputs.items()}

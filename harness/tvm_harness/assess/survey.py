@@ -27,7 +27,8 @@ def with_its_sizes(graph: Graph, survey: Survey, position: int) -> list[int]:
         n for n, real in graph.tensors.items() if real.dtype == "int64" and len(real.shape) < 2
     }
     replaced = {*dict(survey.stops), *survey.shapeless} - {position}
-    nodes, wanted = [], set(graph.nodes[position].outputs)
+    nodes = []
+    wanted = set(graph.nodes[position].outputs)
     for index in range(position, -1, -1):
         if index not in replaced and not wanted.isdisjoint(graph.nodes[index].outputs):
             nodes.append(index)

@@ -50,7 +50,8 @@ def _largest_part(timed: TimedBuild, by_gap: bool) -> tuple[str, list[Layer], fl
 
     if not (total := sum(map(weight, timed.operators))):
         return None
-    layer, of_all_layers = max(timed.layers, key=weight), sum(map(weight, timed.layers))
+    layer = max(timed.layers, key=weight)
+    of_all_layers = sum(map(weight, timed.layers))
     if weight(layer) > _MOST * of_all_layers:
         return layer.label, [layer], weight(layer) / of_all_layers
     largest = max(timed.operators, key=weight)
@@ -59,7 +60,8 @@ def _largest_part(timed: TimedBuild, by_gap: bool) -> tuple[str, list[Layer], fl
 
 
 def _efficiency(timed: TimedBuild, layers: Sequence[Layer]) -> str:
-    operations, seconds = sum(x.operations for x in layers), sum(x.seconds for x in layers)
+    operations = sum(x.operations for x in layers)
+    seconds = sum(x.seconds for x in layers)
     if not (timed.peaks and operations and seconds and all(x.is_float32 for x in layers)):
         return ""
     share = format_share(operations / seconds / timed.peaks.operations)
@@ -88,7 +90,8 @@ def _against_the_fastest(timed: TimedBuild) -> float:
 
 
 def _untried_advice(session: Session, build: CorrectBuild, layers: Sequence[Layer]) -> str:
-    case, target = build.case_as_run, session.target_of(build.case)
+    case = build.case_as_run
+    target = session.target_of(build.case)
     kind = layers[0].kind if layers else LayerKind.NODES
     has_schedules = case.level.computes_schedules or case.level.applies_database
     unscheduled = {name for x in layers for name in x.kernels[:1]}.intersection(

@@ -165,7 +165,8 @@ def _judged(packed: CaseResult, observed: Observation) -> CaseResult:
 
 def _observed(session: Session, bundle: Bundle, case: BundledCase, folder: Path) -> Observation:
     folder = folder.absolute()  # a worker may have another working directory
-    answers, count = folder / "answers" / case.folder, len(case.inputs)
+    answers = folder / "answers" / case.folder
+    count = len(case.inputs)
     names = case.input_set_names or [f"set {n}" for n in range(count)]
     parts = zip(case.inputs, case.references, names, case.is_added or [False] * count, strict=True)
     sets = [

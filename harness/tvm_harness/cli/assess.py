@@ -50,7 +50,9 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     from tvm_harness.assess.manifest import write_manifest
 
     with recorded_session(arguments) as (session, recording):
-        cases, say, done = _with_defaults(session), timed_say(), []
+        cases = _with_defaults(session)
+        say = timed_say()
+        done = []
         options = AssessOptions(arguments.budget, arguments.tune, not arguments.no_timing)
         if (spec := cases[0].model).test is not None:
             raise UsageError(f"{spec.name} is one of ONNX's tests; use: tvm-harness check")
@@ -87,7 +89,8 @@ def run(arguments: argparse.Namespace) -> CommandResult:
 
 def _with_defaults(session: Session) -> list[Case]:
     """Unless the user has chosen, the target is `native` and the levels include `fast`."""
-    first, config = one_model("assess", session)[0], session.config
+    first = one_model("assess", session)[0]
+    config = session.config
     options, settings, manifest = config.options, config.project.settings, first.model.manifest
     if not (options.target or manifest.targets or first.device.target or settings.targets):
         options = replace(options, target=(NATIVE,))

@@ -48,11 +48,13 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     with recorded_session(arguments) as (session, recording):
         refuse_to_time(cases := _with_defaults(session))
         refuse_unused_database(session, cases)
-        plan, config = Plan([PlannedCase(output_suite(c), c) for c in cases]), session.config
+        plan = Plan([PlannedCase(output_suite(c), c) for c in cases])
+        config = session.config
         session = get_ready(session, plan)
         recording.begin(header_of(session, plan))
         budget = arguments.budget or config.project.settings.latency.budget
-        found, is_complete = Benchmark(), False
+        found = Benchmark()
+        is_complete = False
         with contextlib.suppress(KeyboardInterrupt):
             for found in benchmark(session, plan.cases, budget, timed_say(), recording.add):
                 recording.note(benchmark=found)

@@ -58,12 +58,11 @@ def _collect(arguments: argparse.Namespace) -> CommandResult:
 
 def _pack(arguments: argparse.Namespace) -> CommandResult:
     refuse_options(arguments, "bundle without --collect", FOR_STORED_RUNS)
-    config, folder = (
-        config_of(arguments, compile_only=True, update_expectations=False),
-        arguments.folder,
-    )
+    config = config_of(arguments, compile_only=True, update_expectations=False)
+    folder = arguments.folder
     with session_of(config) as session:
-        cases, built = ACCURACY.cases(session, Matrix(config, SUITES)), list[Finished]()
+        cases = ACCURACY.cases(session, Matrix(config, SUITES))
+        built = list[Finished]()
         if not cases:
             raise UsageError("there is no model to pack; name one with --model")
         refuse_unused_database(session, cases)

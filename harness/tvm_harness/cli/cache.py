@@ -20,7 +20,8 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     cache = Cache(project.cache_folder)
     if arguments.action == "clear":
         cache.clear(arguments.downloads)
-    usage, limit = cache.usage(), project.settings.cache_size
+    usage = cache.usage()
+    limit = project.settings.cache_size
     rows = [(each.kind, each.entries, format_bytes(each.bytes)) for each in usage]
     table = tabulate(rows, ["kind", "entries", "size"]) if rows else "It is empty."
     text = f"{cache.folder} (limit {limit}, not counting downloads)\n{table}"

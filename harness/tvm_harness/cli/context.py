@@ -60,7 +60,8 @@ def recorded_session(arguments: argparse.Namespace) -> Iterator[tuple[Session, R
 
 def refuse_options(arguments: argparse.Namespace, command: str, names: Iterable[str]) -> None:
     """For options that only another form of the command takes."""
-    options, unset = read_options(arguments), Options()
+    options = read_options(arguments)
+    unset = Options()
     for name in names:
         if getattr(options, name) != getattr(unset, name):
             raise UsageError(f"{command} does not take {flag_of(name)}")

@@ -57,7 +57,8 @@ class DeviceReport(Record, frozen=True):
 
 
 def examine_device(session: Session, spec: DeviceSpec, target: Target) -> DeviceReport:
-    report, case = DeviceReport(spec.name, target.text, works=False), probe_case(spec, target)
+    report = DeviceReport(spec.name, target.text, works=False)
+    case = probe_case(spec, target)
     for find_out in (_with_address, _with_queue, _with_a_run):
         found = find_out(session, case, report)
         if isinstance(found, Stop):
@@ -70,8 +71,10 @@ def examine_device(session: Session, spec: DeviceSpec, target: Target) -> Device
 def _with_address(session: Session, case: Case, report: DeviceReport) -> DeviceReport:
     if not isinstance(device := session.devices.device(case.device), RpcDevice):
         return report
-    where, key = device.endpoint(), device.spec.key
-    kind, (host, port) = "tracker" if where.is_tracker else "server", where.address
+    where = device.endpoint()
+    key = device.spec.key
+    kind = "tracker" if where.is_tracker else "server"
+    host, port = where.address
     return replace(report, address=f"{kind} {host}:{port}" + (f", key {key}" if key else ""))
 
 
@@ -96,7 +99,8 @@ def _with_a_run(session: Session, case: Case, report: DeviceReport) -> DeviceRep
 
 def diagnose(session: Session) -> Diagnosis:
     session.start()
-    installed, abilities = session.tvm.installation, []
+    installed = session.tvm.installation
+    abilities = []
     problems = session.tvm.problems
     for kind in ("llvm", "cuda", "opencl", "vulkan", "metal"):
         source_build = f"build TVM with USE_{kind.upper()}=ON, and give its Python as --tvm-python"
@@ -137,7 +141,8 @@ def _of_cuda(session: Session, cuda: CudaParts) -> list[Capability]:
     ]
     if (nvcc := find_nvcc()) is None:
         return [*abilities, Capability("build CUDA device code", False, GET_NVCC)]
-    known, config = architectures(nvcc) or ["none"], session.config
+    known = architectures(nvcc) or ["none"]
+    config = session.config
     options = replace(config.options, compile_only=True)
     building = replace(session, config=replace(config, options=options))
     failure = _failure_of(building, probe_case(LOCAL, parse_target("cuda")))

@@ -22,7 +22,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> CommandResult:
     results = config_of(arguments).results
     before, after = (read_run(find_run(results, n)) for n in (arguments.before, arguments.after))
-    changes, trouble = compare_runs(before, after), exit_code(after, "diff")
+    changes = compare_runs(before, after)
+    trouble = exit_code(after, "diff")
     text = describe_changes(changes)
     if trouble:
         see = shlex.join(["tvm-harness", "gate", arguments.after])

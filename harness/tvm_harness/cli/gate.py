@@ -23,7 +23,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:
-    config, age = config_of(arguments), arguments.max_age
+    config = config_of(arguments)
+    age = arguments.max_age
     most_seconds = None if age is None else parse_duration(age, "--max-age")
     whole = merge([part for _, part in gather(config.results, arguments.runs)])
     cases = default_cases(config.project.root)

@@ -32,7 +32,8 @@ class OperatorAdvice(Record, frozen=True):
 
 def advise_on(session: Session, cases: Sequence[Case]) -> dict[str, OperatorAdvice]:
     """The advice for each model that can be read."""
-    advice, wrong = {}, _wrong_answers(session)
+    advice = {}
+    wrong = _wrong_answers(session)
     for spec in {case.model.key: case.model for case in cases if case.model.test is None}.values():
         if not isinstance(found := _advise(session, spec, wrong), Stop):
             advice[spec.name] = found
@@ -51,7 +52,8 @@ def _wrong_answers(session: Session) -> list[Expectation]:
 def _advise(session: Session, spec: ModelSpec, wrong: list[Expectation]) -> OperatorAdvice:
     """A test is relevant only if one of the model's nodes has all the traits of the test's node."""
     with Log(spec.name, session.progress) as log, session.reference_worker(log) as worker:
-        model, known_wrong = open_model(session, spec, worker, log), {}
+        model = open_model(session, spec, worker, log)
+        known_wrong = {}
 
         def ask(job: Job[R], key: object) -> R:
             kind: type[R] = job.result_type()

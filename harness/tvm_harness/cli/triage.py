@@ -53,7 +53,8 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     from tvm_harness.triage.investigation import investigate
 
     check_report_folder(arguments.out)
-    config, tell = config_of(arguments), timed_say()
+    config = config_of(arguments)
+    tell = timed_say()
     with session_of(config) as session:
         cases = one_model("triage", session)
         if arguments.slower_than is not None:

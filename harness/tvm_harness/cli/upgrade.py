@@ -76,9 +76,12 @@ def _compare(arguments: argparse.Namespace) -> CommandResult:
                 "there is no project here; name a model, as in: tvm-harness upgrade a.onnx"
             )
         refuse_unused_database(new, [each.case for each in planned])
-        plan, say = Plan(planned, timed_cases=len(planned)), timed_say()
-        done, upgrade = list[Compared](), None
-        old, new = get_ready(old, plan), get_ready(new, plan)
+        plan = Plan(planned, timed_cases=len(planned))
+        say = timed_say()
+        done = list[Compared]()
+        upgrade = None
+        old = get_ready(old, plan)
+        new = get_ready(new, plan)
         header = header_of(new, plan)
         recording.begin(replace(header, warnings=(*header.warnings, *old.tvm.problems)))
         # Marks the run as an upgrade, even if it is killed.

@@ -99,7 +99,8 @@ def endpoint_of(spec: DeviceSpec) -> Endpoint | None:
 
 
 def _from_environment() -> DeviceSpec:
-    host, port = os.environ.get("TVM_TRACKER_HOST"), os.environ.get("TVM_TRACKER_PORT")
+    host = os.environ.get("TVM_TRACKER_HOST")
+    port = os.environ.get("TVM_TRACKER_PORT")
     tracker = f"{host}:{port or _TRACKER_PORT}" if host else None
     return DeviceSpec(tracker=tracker, key=os.environ.get("TVM_TRACKER_KEY"))
 

@@ -76,7 +76,8 @@ class Lease:
     def execute(self, name: str, inputs: Path | list[Value], output_count: int) -> ModelRun:
         outputs = self._worker.scratch / "outputs.tensors"
         if isinstance(inputs, list):
-            values, inputs = inputs, outputs.with_name("inputs.tensors")
+            values = inputs
+            inputs = outputs.with_name("inputs.tensors")
             tensors.write(inputs, values)
         overwritten = self._worker.call(jobs.Execute(name, inputs, outputs, output_count))
         return ModelRun(tensors.read(outputs), overwritten)

@@ -103,7 +103,8 @@ class RpcDevice:
 
     def free_board(self) -> tuple[str, int, str]:
         """The address and the key with which a separate client can connect immediately."""
-        where, key = self.endpoint(), self.spec.key or ""
+        where = self.endpoint()
+        key = self.spec.key or ""
         if not where.is_tracker:
             self._refuse_to_wait_for_oneself()
             return (*where.address, key)
@@ -115,11 +116,13 @@ class RpcDevice:
             raise self._error("connect", "this test already holds its only session", hint)
 
     def _connect(self, worker: Worker, grace: float) -> None:
-        where, key = self.endpoint(), self.spec.key or ""
+        where = self.endpoint()
+        key = self.spec.key or ""
         timeout = self.session_timeout(worker.limits)
         while True:
             # After one long wait has timed out, later cases only check briefly for a free board.
-            wait, asked = 1 if self._was_busy else self.spec.wait, time.time()
+            wait = 1 if self._was_busy else self.spec.wait
+            asked = time.time()
             try:
                 worker.call(
                     jobs.Connect(where.address, where.is_tracker, key, wait, grace, timeout)

@@ -63,7 +63,8 @@ def size_at(size: PrimExpr, dims: dict[str, int]) -> int | None:
         return size_at(size.true_value if condition else size.false_value, dims)
     if kind not in _BINARY:
         return None
-    a, b = size_at(size.a, dims), size_at(size.b, dims)
+    a = size_at(size.a, dims)
+    b = size_at(size.b, dims)
     if a is None or b is None or (b == 0 and kind in ("FloorDiv", "FloorMod", "Div")):
         return None
     return int(_BINARY[kind](a, b))

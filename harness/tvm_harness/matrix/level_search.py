@@ -31,7 +31,8 @@ def find_boundary(level: Level, try_level: Callable[[Level], AtLevel]) -> LevelB
     A numbered level runs all the passes of those below it, so any failure there is relevant.
     A named pipeline may not run them, so only the same failure is relevant to it.
     """
-    passing, ignored = None, list[Level]()
+    passing = None
+    ignored = list[Level]()
     for lower in levels_below(level):
         result = try_level(lower)
         if result is AtLevel.PASSES:

@@ -70,7 +70,8 @@ class Matrix:
         self._targets = [parse_target(t) for text in options.target for t in split_targets(text)]
         self._threads = [_thread_count(word) for word in split_words(options.threads)]
         # What the models of this matrix state for themselves. See `parts`.
-        self.own, self._is_part = Manifest(), False
+        self.own = Manifest()
+        self._is_part = False
         self.operators = split_words(options.operator)
         # A known defect may bring a pipeline of its own.
         self._pipelines = dict(settings.pipelines)
@@ -184,10 +185,8 @@ class Matrix:
         return [self._checked(spec) for spec in list_models(folders)]
 
     def _find_named(self) -> list[ModelSpec]:
-        words, root = (
-            [w for text in self.options.model for w in self._words(text)],
-            self._project.root,
-        )
+        words = [w for text in self.options.model for w in self._words(text)]
+        root = self._project.root
         tests = [w for w in words if w.startswith(PREFIX) and not Path(w).exists()]
         defects = {w: spec for w in words if w not in tests and (spec := self._known_defect(w))}
         models = select_models(self._zoo, [w for w in words if w not in (*tests, *defects)], root)

@@ -34,7 +34,8 @@ def take_shard(
     for test, case in tests.items():
         groups[case].append(test)
     usual = statistics.median([seconds[case] for case in groups if case in seconds] or [1.0])
-    loads, members = [(0.0, number) for number in range(count)], defaultdict[int, list[str]](list)
+    loads = [(0.0, number) for number in range(count)]
+    members = defaultdict[int, list[str]](list)
     for case in sorted(groups, key=lambda case: (-seconds.get(case, usual), case)):
         load, number = loads[0]
         heapq.heapreplace(loads, (load + max(seconds.get(case, usual), 1e-3), number))

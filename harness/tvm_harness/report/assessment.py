@@ -142,7 +142,8 @@ def _close_choice(found: Assessment) -> str | None:
         why = ", because it has the fewest kernels"
     else:
         why = ""
-    levels, choice = f"{', '.join(names)} and {last}", f"{level_label(chosen.opt_level)} is chosen"
+    levels = f"{', '.join(names)} and {last}"
+    choice = f"{level_label(chosen.opt_level)} is chosen"
     if all(trial.standing == "tie" for trial in close):
         return f"{levels} tie. {choice}{why}."
     return (

@@ -27,7 +27,8 @@ class Banner(Record, frozen=True):
 def banner_of(run: Run, gate: Gate, summary: ChangeSummary) -> Banner:
     if found := _of_a_command(run, gate):
         return found if run.complete else Banner("fail", "Unfinished", found.headline)
-    limits, evidence = _limits(run, gate, summary), [f"It covered {gate.coverage}."]
+    limits = _limits(run, gate, summary)
+    evidence = [f"It covered {gate.coverage}."]
     if gate.left_out:
         suites = ", ".join(f"{count} in {suite}" for suite, count in gate.left_out.items())
         evidence.append(f"It left out {plural(sum(gate.left_out.values()), 'case')}: {suites}.")
@@ -40,7 +41,8 @@ def banner_of(run: Run, gate: Gate, summary: ChangeSummary) -> Banner:
     title = {"pass": "Pass", "fail": "Fail", "infrastructure": "Infrastructure trouble"}[tone]
     quiet = "nothing new"
     if tone == "pass" and limits:
-        tone, title = "neutral", f"{', '.join(limits).capitalize()} run"
+        tone = "neutral"
+        title = f"{', '.join(limits).capitalize()} run"
         quiet = f"nothing new in {gate.coverage}"
     headline = "; ".join(_counts(gate, summary)) or quiet
     return Banner(tone, title, headline[0].upper() + headline[1:], tuple(evidence))

@@ -124,9 +124,11 @@ def rate_of(layer: Layer, peaks: Peaks | None) -> str:
         return ""
     rate = (layer.operations or layer.bytes) / layer.seconds
     if not layer.operations:
-        unit, peak = "GB/s", peaks and peaks.bytes
+        unit = "GB/s"
+        peak = peaks and peaks.bytes
     elif layer.is_float32:
-        unit, peak = "GFLOP/s", peaks and peaks.operations
+        unit = "GFLOP/s"
+        peak = peaks and peaks.operations
     else:
         unit, peak = "GOP/s", None
     return f"{format_number(rate / _GIGA)} {unit}" + (

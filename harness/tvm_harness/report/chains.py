@@ -23,17 +23,21 @@ class RatioChains:
         """`timed` maps each timed case to its index in the run."""
         self._columns = {key: column for column, key in enumerate(timed)}
         self.column_of = {number: column for column, number in enumerate(timed.values())}
-        shape, count = (len(runs), len(timed) + 1), len(timed) + 1
+        shape = (len(runs), len(timed) + 1)
+        count = len(timed) + 1
         # The ratio to the first baseline, and how far its interval extends below and above it.
         self.levels, self.below, self.above = (np.full(shape, np.nan) for _ in range(3))
-        self.is_paired, self.rebased = np.zeros(shape, bool), np.zeros(shape, np.int8)
+        self.is_paired = np.zeros(shape, bool)
+        self.rebased = np.zeros(shape, np.int8)
         self._variances = np.zeros(shape)
         self._trends: dict[int, tuple[list[Step], Step | None]] = {}
         self._names: dict[str | None, int] = {}
         # For each case: its baseline, that baseline's level, the last level seen, and the
         # accumulated variance.
         self._baseline = np.full(count, -1)
-        self._base, self._last, self._variance = np.zeros(count), np.zeros(count), np.zeros(count)
+        self._base = np.zeros(count)
+        self._last = np.zeros(count)
+        self._variance = np.zeros(count)
         for position, digest in enumerate(runs):
             for timings in digest.timings:
                 self._add(position, digest.run, timings)
@@ -66,7 +70,8 @@ class RatioChains:
             self._move_to(position, columns, timings.baseline, UNTIED)
             value, low, high = np.log(np.reshape(timings.ratios, (-1, 3))).T
             self.levels[position, columns] = self._base[columns] + value
-            self.below[position, columns], self.above[position, columns] = value - low, high - value
+            self.below[position, columns] = value - low
+            self.above[position, columns] = high - value
             self.is_paired[position, columns] = timings.is_paired
             if timings.is_paired:
                 self._last[columns] = self.levels[position, columns]

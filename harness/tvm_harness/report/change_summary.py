@@ -142,8 +142,10 @@ def summarise_changes(timeline: Timeline) -> ChangeSummary:
 def _outcomes(timeline: Timeline) -> Iterator[tuple[str, object, SummaryEntry]]:
     """Each entry, with its section and its cause."""
     for number in timeline.eventful:
-        case, now = timeline.cases[number], timeline.end_at(-1, number)
-        position, change = timeline.compared_with(number), Change.NOT_COMPARED
+        case = timeline.cases[number]
+        now = timeline.end_at(-1, number)
+        position = timeline.compared_with(number)
+        change = Change.NOT_COMPARED
         if position is not None:
             change = classify(timeline.end_at(position, number).state, now.state)
         if (

@@ -22,7 +22,8 @@ def day_of(timeline: Timeline, position: int | None) -> str:
 
 def since_words(timeline: Timeline, case: int) -> str:
     """Empty for a case that has no history, or has never failed."""
-    course, now = timeline.history_of(case), timeline.end_at(-1, case)
+    course = timeline.history_of(case)
+    now = timeline.end_at(-1, case)
     if course.since is None:
         return ""
     since = day_of(timeline, course.since)
@@ -31,7 +32,8 @@ def since_words(timeline: Timeline, case: int) -> str:
     if course.before_that is None:
         what = "timed it within the threshold" if now.standing is GateStatus.REGRESSED else "passed"
         return f"Failing since {since}; no stored run has {what}."
-    was, tvm = timeline.end_at(course.before_that, case), timeline.runs[course.before_that].tvm
+    was = timeline.end_at(course.before_that, case)
+    tvm = timeline.runs[course.before_that].tvm
     last = f"{day_of(timeline, course.before_that)} on TVM {tvm}"
     if not is_failing(now):
         return f"Passing since {since}; last failed {last}."

@@ -41,7 +41,8 @@ def compare_runs(before: Run, after: Run) -> Changes:
     by_device = _has_several_places(before) or _has_several_places(after)
     old, new = ({_key(r, by_device): r for r in in_order(run.cases)} for run in (before, after))
     for key, result in (old | new).items():
-        one, other = old.get(key), new.get(key)
+        one = old.get(key)
+        other = new.get(key)
         kind, message = _list_and_message(one, other)
         place = (result.id, result.suite, result.model, result.target, result.opt_level)
         change = ChangedCase(

@@ -92,7 +92,8 @@ def same_program(result: CaseResult, row: Sequence[CaseResult | None]) -> str | 
 
 def by_origin(results: Iterable[CaseResult]) -> list[FailureGroup]:
     """Group all the results except plain passes by cause, most urgent first."""
-    passes, groups = defaultdict(list), defaultdict(list)
+    passes = defaultdict(list)
+    groups = defaultdict(list)
     for result in in_order(results):
         if result.outcome is Outcome.PASS:
             passes[_line(result)].append(result.level_label)
@@ -123,7 +124,9 @@ def _line(result: CaseResult) -> tuple[str, ...]:
 
 def likeness(result: CaseResult) -> tuple[object, ...]:
     """A key that is equal for results with the same cause, in any suite."""
-    failure, measured, gate_status = result.failure, result.measurement, gate_status_of(result)
+    failure = result.failure
+    measured = result.measurement
+    gate_status = gate_status_of(result)
     if failure is not None:
         return (gate_status, origin_of(failure, result.model))
     if measured and gate_status in (GateStatus.REGRESSED, GateStatus.UNSETTLED):
@@ -133,7 +136,8 @@ def likeness(result: CaseResult) -> tuple[object, ...]:
 
 def cell_words(result: CaseResult) -> tuple[str, str]:
     """The text of a matrix cell: the outcome or time, and a mark for its status."""
-    gate_status, measured = gate_status_of(result), result.measurement
+    gate_status = gate_status_of(result)
+    measured = result.measurement
     if measured and gate_status not in (GateStatus.STALE, GateStatus.ACCEPTED):
         time = measured.time + (" emulated" if measured.fingerprint.emulated else "")
         return time, str(measured.verdict) if measured.verdict != "unchanged" else ""

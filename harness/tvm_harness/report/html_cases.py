@@ -38,7 +38,8 @@ def beside(text: str, gate_status: GateStatus) -> str:
 
 def describe_case(case: CaseResult) -> dict[str, Any]:
     """What the matrix and the charts need. Whatever is empty is left out."""
-    measured, (what, mark) = case.measurement, cell_words(case)
+    measured = case.measurement
+    what, mark = cell_words(case)
     remarks = [*case.warnings, *case.notes, *case.retries]
     described = {
         "id": case.id,
@@ -77,7 +78,9 @@ def details_of(case: CaseResult) -> dict[str, Any]:
 
 
 def _facts(case: CaseResult) -> dict[str, str]:
-    facts, measured, build = {}, case.measurement, case.build
+    facts = {}
+    measured = case.measurement
+    build = case.build
     if case.is_of_emulated_gpu:
         facts["Device"] = "the emulated GPU: this is a real CUDA build, run on the CPU"
     elif measured is not None:
@@ -104,7 +107,9 @@ def _facts(case: CaseResult) -> dict[str, str]:
 
 
 def logs_of(cases: Sequence[CaseResult], folders: Sequence[Path]) -> dict[int, str]:
-    logs, left, half = {}, _ALL_LOGS_CHARACTERS, _LOG_CHARACTERS // 2
+    logs = {}
+    left = _ALL_LOGS_CHARACTERS
+    half = _LOG_CHARACTERS // 2
     for number, case in sorted(enumerate(cases), key=lambda pair: gate_status_of(pair[1]).urgency):
         paths = (folder / Path(case.log).name for folder in folders) if case.log else ()
         path = next((path for path in paths if path.is_file()), None)

@@ -23,7 +23,8 @@ def runs_of(timeline: Timeline) -> dict[str, Any]:
 
 
 def parts_of(timeline: Timeline) -> Iterator[list[dict[str, Any]]]:
-    eventful, count = set(timeline.eventful), len(timeline.cases)
+    eventful = set(timeline.eventful)
+    count = len(timeline.cases)
     for start in range(0, count, CASES_IN_A_PART):
         numbers = range(start, min(start + CASES_IN_A_PART, count))
         yield [
@@ -32,11 +33,10 @@ def parts_of(timeline: Timeline) -> Iterator[list[dict[str, Any]]]:
 
 
 def _history(timeline: Timeline, number: int, is_eventful: bool) -> dict[str, Any]:
-    column, words = (
-        timeline.marks[:, number],
-        [since_words(timeline, number)] if is_eventful else [],
-    )
-    had_it, first = np.flatnonzero(column), 0
+    column = timeline.marks[:, number]
+    words = [since_words(timeline, number)] if is_eventful else []
+    had_it = np.flatnonzero(column)
+    first = 0
     if (hidden := len(had_it) - _MAX_RUNS) > 0:
         first = int(had_it[hidden])
         column = np.where(np.arange(len(column)) < first, 0, column)

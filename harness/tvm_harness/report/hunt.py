@@ -87,7 +87,8 @@ def _repeat(hunt: Hunt) -> str:
 
 def _remarks(shards: Sequence[Hunt]) -> list[str]:
     known = {defect.name for hunt in shards for defect in hunt.defects if defect.known}
-    failed, from_models = sum(h.failed for h in shards), sum(h.from_models for h in shards)
+    failed = sum(h.failed for h in shards)
+    from_models = sum(h.from_models for h in shards)
     lines = [f"Known defects that still reproduce: {len(known)}. Graphs that failed: {failed}."]
     if fixed := list(dict.fromkeys(name for hunt in shards for name in hunt.mended)):
         lines.append(f"Fixed: {some_of(fixed, _MAX_NAMED)}")

@@ -46,10 +46,8 @@ def _earlier_time(measured: Measurement) -> str:
     """On a machine that has drifted, the stored time alone would contradict the ratio."""
     if measured.ratio is None:
         return ""
-    stored, paired = (
-        measured.baseline_seconds,
-        format_seconds(measured.seconds / measured.ratio.value),
-    )
+    stored = measured.baseline_seconds
+    paired = format_seconds(measured.seconds / measured.ratio.value)
     if stored and measured.drift_warning:
         return f"{paired} (stored: {format_seconds(stored)})"
     return format_seconds(stored) if stored else paired

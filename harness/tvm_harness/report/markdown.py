@@ -29,7 +29,8 @@ _ICONS = {"pass": "✅", "neutral": "⚪", "fail": "❌", "infrastructure": "⚠
 
 
 def render(run: Run, summary: ChangeSummary | None = None, gate: Gate | None = None) -> str:
-    gate, summary = gate or decide(run), summary or summarise_changes(Timeline(run, History()))
+    gate = gate or decide(run)
+    summary = summary or summarise_changes(Timeline(run, History()))
     banner = banner_of(run, gate, summary)
     versions = ", ".join(
         f"{name} {code(text)}" for name, text in main_versions(run.versions).items()

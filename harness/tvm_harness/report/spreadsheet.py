@@ -46,7 +46,8 @@ _LAYER_COLUMNS = (
 
 
 def render(run: Run, summary: ChangeSummary | None = None, gate: Gate | None = None) -> str:
-    coverage, changes = (gate or decide(run)).coverage, dict[int, str]()
+    coverage = (gate or decide(run)).coverage
+    changes = dict[int, str]()
     for title in (BROKE, STILL, FIXED):
         changes |= {id(case): title.lower() for case in summary.cases_in(title)} if summary else {}
     text = io.StringIO()

@@ -41,7 +41,8 @@ def cause_words(timeline: Timeline, case: int, earlier: int, later: int, verb: s
 
 def differences_from(timeline: Timeline, position: int) -> list[str]:
     """What differs between that run and this one, in any case."""
-    earlier, latest = timeline.runs[position], len(timeline.runs) - 1
+    earlier = timeline.runs[position]
+    latest = len(timeline.runs) - 1
     was, now = (run.versions | run.machine for run in (earlier, timeline.runs[latest]))
     found = [f"{name} {old} → {new}" for name, (old, new) in changed_versions(was, now).items()]
     found = found or ["the same versions" + (" and machine" if earlier.machine else "")]

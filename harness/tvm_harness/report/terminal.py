@@ -86,7 +86,8 @@ def printable(text: str) -> str:
 def cell_text(result: CaseResult | None, row: Sequence[CaseResult | None]) -> str:
     if result is None:
         return ""
-    (what, mark), is_bad = cell_words(result), gate_status_of(result).is_bad
+    what, mark = cell_words(result)
+    is_bad = gate_status_of(result).is_bad
     if what == result.outcome:
         # Upper case marks a new failure.
         text = (what.upper() if is_bad else what) + (
@@ -99,7 +100,8 @@ def cell_text(result: CaseResult | None, row: Sequence[CaseResult | None]) -> st
 
 
 def _table(grid: Grid) -> str:
-    rows, footer = grid.rows, []
+    rows = grid.rows
+    footer = []
     for least in (GateStatus.ACCEPTED, GateStatus.UNSETTLED):
         if len(rows) > _MAX_ROWS:
             rows = {

@@ -44,7 +44,8 @@ class Timeline:
         # Each distinct result of any case. The first entry stands for a case that was not run.
         self.ends: list[ResultGroup | None] = [None]
         self.runs: list[Digest] = []
-        codes, rows = dict[object, int](), []
+        codes = dict[object, int]()
+        rows = []
         for digest in [*history.digests, digest_of(run)]:
             row = np.zeros(len(keys) + 1, np.int32)
             for group in sorted(digest.lots, key=lambda group: -group.standing.urgency):
@@ -110,7 +111,8 @@ class Timeline:
 
     def history_of(self, case: int) -> CaseHistory:
         """Since when it has had its current result. Each kind of failure has its own date."""
-        now, latest = self.end_at(-1, case), len(self.runs) - 1
+        now = self.end_at(-1, case)
+        latest = len(self.runs) - 1
         if is_failing(now):
             # A build that fails says nothing about its speed.
             is_slow = now.standing is GateStatus.REGRESSED
@@ -139,7 +141,8 @@ class Timeline:
         return CaseHistory(passed[0] if passed else len(self.runs) - 1, failed[-1])
 
     def baseline_at(self, position: int, case: int) -> str | None:
-        key, timings = key_of_result(self.cases[case]), self.runs[position].timings
+        key = key_of_result(self.cases[case])
+        timings = self.runs[position].timings
         return next((each.baseline for each in timings if key in each.cases), None)
 
     def _clears(self, failed: int, case: int) -> Ends:

@@ -56,7 +56,8 @@ def _lists(upgrade: Upgrade) -> list[tuple[str, tuple[Difference, ...]]]:
 
 
 def _cause(title: str, members: Sequence[Difference]) -> list[str]:
-    first, ids = members[0], some_of([each.id for each in members], _MAX_NAMED)
+    first = members[0]
+    ids = some_of([each.id for each in members], _MAX_NAMED)
     if title in ("Slower", "Costlier", "Faster"):
         repeat = [f"  {'repeat':<12} {first.repeat}"] if first.repeat else []
         return [*(f"{each.id}: {each.message}" for each in members), *repeat]

@@ -148,7 +148,8 @@ def decide(run: Run, requirements: GateRequirements | None = None) -> Gate:
     reasons: dict[str, list[Reason]] = {section: [] for section in TITLES}
     for trouble, reason in _troubles(run, requirements):
         reasons[_RULES[trouble].section].append(reason)
-    code, known = exit_code(run, "gate", requirements), requirements.project_cases
+    code = exit_code(run, "gate", requirements)
+    known = requirements.project_cases
     cases = () if isinstance(known, str) or not run.is_of_the_suites else known
     left_out = dict(Counter(case.suite for case in not_covered(run, cases)))
     return Gate(
@@ -206,10 +207,8 @@ def _of_the_run(run: Run, requirements: GateRequirements) -> Iterator[tuple[Gate
 
 def _unmet(run: Run, requirements: GateRequirements) -> Iterator[Reason]:
     if requirements.most_seconds is not None and requirements.now is not None:
-        age, most = (
-            (requirements.now - run.start).total_seconds(),
-            format_duration(requirements.most_seconds),
-        )
+        age = (requirements.now - run.start).total_seconds()
+        most = format_duration(requirements.most_seconds)
         if age > requirements.most_seconds:
             yield Reason("the run", f"began {format_duration(age)} ago, and --max-age is {most}")
     if not requirements.is_complete:

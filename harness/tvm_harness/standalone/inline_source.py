@@ -24,7 +24,8 @@ def standalone(source: str, code_if_missing: int | None = None, set_up: str = ""
     `set_up` is an import from the harness and a call, which must run before the other imports.
     """
     with _ONE_AT_A_TIME:
-        script, inliner = _ParsedModule(source), _Inliner()
+        script = _ParsedModule(source)
+        inliner = _Inliner()
         docstring, *statements, entry = script.tree.body
         own = [node for node in statements if not isinstance(node, ast.Import | ast.ImportFrom)]
         for name in {name for node in own for name in _names_bound(node)}:

@@ -43,7 +43,8 @@ def pipeline_files(
     session: Session, case: Case, model: PreparedModel, taken: Collection[str]
 ) -> PipelineFiles:
     """They go beside the script, unless one of them has a name that is `taken`."""
-    roots, importer = [session.config.project.root], model.bound.importer
+    roots = [session.config.project.root]
+    importer = model.bound.importer
     found = dict.fromkeys(own_modules(session, case.level), roots[0])
     if importer and importer.function:
         roots.insert(0, importer.root)
@@ -58,7 +59,8 @@ def pipeline_files(
             if root and ".." not in path.parts and path.is_file():
                 found[str(path.relative_to(root))] = root
     folder = "" if found.keys().isdisjoint(taken) else "pipeline"
-    shared, left_out = dict[str, Path](), list[str]()
+    shared = dict[str, Path]()
+    left_out = list[str]()
     for name, root in sorted(found.items()):
         if _is_hidden(root, name) or _is_private(root, name):
             left_out.append(str(Path(folder, name)))

@@ -36,7 +36,8 @@ def conditions_of(session: Session, case: Case, seen: Observation) -> Conditions
 
 def _pipeline(session: Session, case: Case) -> object:
     """Paths are left out, because a CI job's folder may differ from night to night."""
-    level, importer = case.level, session.config.importer_of(case.model)
+    level = case.level
+    importer = session.config.importer_of(case.model)
     functions = [step.name for step in level.passes if ":" in step.name]
     sources = _sources(session.config.project.root, functions)
     if importer and importer.function:
@@ -53,7 +54,8 @@ def _pipeline(session: Session, case: Case) -> object:
 
 def _sources(root: Path, functions: Iterable[str]) -> list[str]:
     """Hashes of the functions' files, and of the project's files that those import."""
-    waiting, found = [root / module_file(name) for name in functions], dict[Path, str]()
+    waiting = [root / module_file(name) for name in functions]
+    found = dict[Path, str]()
     while waiting:
         if (path := waiting.pop()) not in found and path.is_file():
             found[path] = file_digest(path)
@@ -65,7 +67,8 @@ def _sources(root: Path, functions: Iterable[str]) -> list[str]:
 def _imported_by(path: Path, root: Path) -> Iterator[Path]:
     for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.Import | ast.ImportFrom):
-            package, up = getattr(node, "module", None) or "", getattr(node, "level", 0)
+            package = getattr(node, "module", None) or ""
+            up = getattr(node, "level", 0)
             start = path.parents[up - 1] if 0 < up <= len(path.parents) else root
             for name in (package, *(f"{package}.{alias.name}" for alias in node.names)):
                 module = start.joinpath(*name.split("."))

@@ -77,7 +77,9 @@ def execute_all(
     if session.config.options.update_expectations:
         budget = math.inf  # otherwise a set skipped today could be a new failure on a faster day
     is_optional = [each.is_optional for each in model.input_sets]
-    finished, runs, current_set = list[Execution](), list[tuple[int, ModelRun]](), 0
+    finished = list[Execution]()
+    runs = list[tuple[int, ModelRun]]()
+    current_set = 0
 
     def run(lease: Lease, name: str, index: int) -> ModelRun:
         nonlocal current_set
@@ -88,7 +90,9 @@ def execute_all(
         """It is called again if the connection is lost, and then restarts the current build."""
         nonlocal runs, current_set
         for build in builds[len(finished) :]:
-            runs, current_set, name = [], 0, f"model{len(finished)}"
+            runs = []
+            current_set = 0
+            name = f"model{len(finished)}"
             lease.load(name, build.library)
             threading = (lease.set_threads if build.info.is_parallel else None, session.repeats)
             for each in each_run(partial(run, lease, name), is_optional, budget, *threading):
@@ -102,7 +106,8 @@ def execute_all(
         session.devices.device(case.device).use(request, run_the_rest)
 
     while len(finished) < len(builds):
-        runs, current_set = [], 0
+        runs = []
+        current_set = 0
         if (stop := on_new_lease()) is not None:
             # A device can also report a problem at the end of the lease, after the last run.
             del finished[len(builds) - 1 :]

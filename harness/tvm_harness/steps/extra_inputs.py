@@ -36,7 +36,9 @@ def added_input_sets(
 ) -> tuple[tuple[InputSet, ...], ExtraInputs]:
     """Even if no input can vary, this warns about branches not taken and about overflows."""
     settings = session.config.project.settings
-    count, budget, more = settings.input_sets, session.input_sets_budget, ExtraInputs()
+    count = settings.input_sets
+    budget = session.input_sets_budget
+    more = ExtraInputs()
     can_vary = bool(reference.generated) and count > 1
     is_of_use = can_vary or "If" in info.operators or info.precision == "float16"
     if not is_of_use or reference.stand_in == STORED_OUTPUTS:
@@ -73,7 +75,8 @@ def added_input_sets(
         names = [extra_set_name(n) for n in range(1, settings.input_sets) if can_vary]
         unchecked = tuple(Unchecked(Part.INPUT_SET, name, why, is_needed=True) for name in names)
         return (), ExtraInputs(unchecked=unchecked, warnings=(why,))
-    made, added = entry.value[0], []
+    made = entry.value[0]
+    added = []
     for index, (name, is_optional) in enumerate(made.input_sets):
         files = InputSet.in_folder(entry.folder, index)
         first = replace(sets[0], inputs=files.inputs, expected=files.expected)

@@ -120,7 +120,8 @@ def _defect_of(worker_error: WorkerError) -> Failure:
         # A KeyError's whole text is the key, and a bare assert has none.
         if len(message.split()) < 3:
             message = f"{worker_error.kind}: {message}".strip(": ")
-        operator, essence = at.operator or named, message
+        operator = at.operator or named
+        essence = message
         if broadcast := worker_error.broadcast:
             if named is None:
                 operator = at.operator or broadcast.operator

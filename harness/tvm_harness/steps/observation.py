@@ -140,7 +140,8 @@ class Observation(Record, frozen=True):
         """
         if execution.stop is not None and not execution.stop.failure.outcome.is_defect:
             return self.stopped(execution.stop)
-        seen, at = self.compared(comparisons), input_sets[execution.stopped_at]
+        seen = self.compared(comparisons)
+        at = input_sets[execution.stopped_at]
         seen = seen._with_threads(max((run.threads for _, run in execution.runs), default=0))
         seen = replace(seen, run_seconds=tuple(r.seconds for n, r in execution.runs if n == 0))
         if execution.stop is not None:

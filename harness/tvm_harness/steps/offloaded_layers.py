@@ -22,7 +22,8 @@ def offloaded_layers(
     with session.log_for(case) as log:
         graph = trace_graph(session, model, model.input_sets[0], log)
     graph = Graph((), (), {}) if isinstance(graph, Stop) else graph
-    free, layers = list(graph.nodes), []
+    free = list(graph.nodes)
+    layers = []
     for call in calls:
         if node := next((node for node in free if _may_be(call, node, graph)), None):
             free.remove(node)

@@ -160,7 +160,8 @@ def _with_reference(
     inputs = (spec.name, manifest.dims, given, sizes, config.seed)
     key = (session.onnx.versions, original.digest, inputs, manifest.comparators, manifest.outputs)
     entry = session.cache.get("references", key, Reference, compute)
-    reference, bound = entry.value, BoundModel(original.path, entry.value.declared)
+    reference = entry.value
+    bound = BoundModel(original.path, entry.value.declared)
     sets = tuple(
         replace(InputSet.in_folder(entry.folder, index), name=name, shapes=shapes, dims=dims)
         for index, (name, shapes, dims) in enumerate(reference.input_sets)
@@ -221,12 +222,14 @@ def _operator_test(
     session: Session, file: Path, test: OperatorTest, worker: LazyWorker
 ) -> PreparedModel:
     """ONNX supplies the expected outputs. onnxruntime is run only to see whether it agrees."""
-    given, slack = InputSet.in_folder(file.parent, 0), (test.rtol, test.atol)
+    given = InputSet.in_folder(file.parent, 0)
+    slack = (test.rtol, test.atol)
     try:
         job = jobs.ExamineOperatorTest(file.parent, Rule(also_within=slack))
         info, dissent = session.onnx.ask(job)
     except WorkerFailed as failed:
-        info, dissent = worker.call(jobs.Inspect(file, file)), failed.worker_error.text
+        info = worker.call(jobs.Inspect(file, file))
+        dissent = failed.worker_error.text
     shapes = {i.name: i.dims for i in info.inputs if i.kind == "tensor" and i.dims is not None}
     criteria = dataclasses.replace(
         criteria_for(Manifest(), info, {}, (), slack), is_definitive=True
@@ -244,7 +247,8 @@ def _operator_test(
 
 
 def _limit_of(given: InputSet) -> str | None:
-    inputs, outputs = tensors.read(given.inputs), tensors.read(given.expected)
+    inputs = tensors.read(given.inputs)
+    outputs = tensors.read(given.expected)
     for value in reversed([*inputs, *outputs]):
         if not isinstance(value, np.ndarray):
             continue
@@ -259,11 +263,9 @@ def _limit_of(given: InputSet) -> str | None:
 
 def _check_names(session: Session, case: Case, info: ModelInfo) -> None:
     """Check that every name in the manifest and on the command line exists in the model."""
-    manifest, inputs, dims = (
-        case.model.manifest,
-        [i.name for i in info.inputs],
-        symbols(info.inputs),
-    )
+    manifest = case.model.manifest
+    inputs = [i.name for i in info.inputs]
+    dims = symbols(info.inputs)
     compared = [name for comparator in manifest.comparators for name in comparator.outputs]
     _require(case.model, "", "input", manifest.inputs, inputs)
     _require(case.model, "", "output", [*manifest.outputs, *compared], list(info.outputs))

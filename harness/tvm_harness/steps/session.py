@@ -158,7 +158,8 @@ def open_session(
     onnx: OnnxEnvironment | None = None,
 ) -> Iterator[Session]:
     """No process is started until it is needed. An environment that is passed in is not closed."""
-    options, run_id = config.options, run_id or new_run_id()
+    options = config.options
+    run_id = run_id or new_run_id()
     with contextlib.ExitStack() as stack:
         cache = Cache(config.project.cache_folder, run_id if options.no_cache else None)
         stack.callback(cache.close)

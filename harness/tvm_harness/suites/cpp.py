@@ -35,7 +35,8 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
     seen = observe(session, case, log)
     if seen.failures or seen.model is None or seen.build is None:
         return replace(seen, judged_as=DEFAULT_SUITE)
-    model, ran = seen.model, [each.input_set for each in seen.comparisons]
+    model = seen.model
+    ran = [each.input_set for each in seen.comparisons]
     runs = _execute(session, case, model, ran, seen.build, log)
     if isinstance(runs, Stop):
         seen = seen.stopped(runs)
@@ -49,7 +50,8 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
 def _execute(
     session: Session, case: Case, model: PreparedModel, sets: list[InputSet], build: Build, log: Log
 ) -> list[tuple[int, ModelRun]]:
-    target, order = session.target_of(case), run_order(len(sets))
+    target = session.target_of(case)
+    order = run_order(len(sets))
     program = session.native.model_runner(case.device, target.triple, target.kind)
     inputs = tuple(sets[index].inputs for index in order)
     # One call does all the runs, and each run may take the full time limit.
@@ -61,7 +63,8 @@ def _execute(
     )
     runs = []
     for index, run in zip(order, flat_runs, strict=True):
-        flat, expected = iter(run.outputs), tensors.read(sets[index].expected)
+        flat = iter(run.outputs)
+        expected = tensors.read(sets[index].expected)
         nested = [_nested_like(value, flat) for value in expected[: len(model.criteria.names)]]
         runs.append((index, ModelRun([*nested, *flat], run.overwritten)))
     return runs

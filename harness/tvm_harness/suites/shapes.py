@@ -32,7 +32,8 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
             return Observation().prepared(model).stopped(graph)
         if not any(graph == other for _, other in traced):
             traced.append((inputs, graph))
-    seen, graph = check_import(session, case, model, traced, log), traced[0][1]
+    seen = check_import(session, case, model, traced, log)
+    graph = traced[0][1]
     if seen.failures:
         return seen
     changed_by = _check_passes(session, case, model, graph, log)
@@ -53,17 +54,20 @@ def check_import(
     log: Log,
 ) -> Observation:
     """Compare each tensor's inferred type with its real type, as far as the importer gets."""
-    seen, sizes = Observation().prepared(model), [inputs.dims for inputs, _ in traced]
+    seen = Observation().prepared(model)
+    sizes = [inputs.dims for inputs, _ in traced]
     found = infer_types(session, model, sizes, log, model.original.info.outputs)
     stop, inferred = (found, [{} for _ in traced]) if isinstance(found, Stop) else found
-    mismatch, coverage = None, compare_inferred(traced[0][1], inferred[0])[1]
+    mismatch = None
+    coverage = compare_inferred(traced[0][1], inferred[0])[1]
     for (inputs, graph), types in zip(traced, inferred, strict=True):
         if (mismatch := compare_inferred(graph, types)[0]) is None:
             continue
         corrected = correct_graph(session, model, inputs, log)
         if isinstance(corrected, tuple) and compare_inferred(corrected[1], types)[0] is None:
             dispute = f"the references disagree at {corrected[0]}; TVM matches the evaluator"
-            seen, mismatch = seen.with_remarks(warnings=[dispute]), None
+            seen = seen.with_remarks(warnings=[dispute])
+            mismatch = None
             continue
         if inputs is not traced[0][0]:
             mismatch = replace(mismatch, message=f"{mismatch.message}\n{inputs.mention}")

@@ -128,7 +128,8 @@ def _cases_at(
 def _found_near(
     session: Session, case: Case, model: PreparedModel, dims: dict[str, int]
 ) -> Iterator[dict[str, int]]:
-    original, sizes = model.original, Sizes({}, model.sizes.shapes)
+    original = model.original
+    sizes = Sizes({}, model.sizes.shapes)
     job = FindSizes(case.model, original.path, original.info, sizes, session.config.seed, dims)
     with session.log_for(case) as log, session.reference_worker(log) as worker:
         found = step(worker.call)(job)

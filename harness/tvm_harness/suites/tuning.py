@@ -30,7 +30,9 @@ def _check(session: Session, remote: Case, log: Log) -> Observation:
         return Observation().failed(Failure(Outcome.UNSUPPORTED, "tune", NO_TIMINGS))
     is_hosted = remote.device.preset == "loopback"
     local = replace(remote, device=THIS_CPU[0], target=remote.target if is_hosted else THIS_CPU[1])
-    seen, problems, valid = Observation(), [], {}
+    seen = Observation()
+    problems = []
+    valid = {}
     for where, case in (("locally", local), ("over RPC", remote)):
         with tempfile.TemporaryDirectory() as folder:
             case = tuning_case(case, Path(folder), _BUDGET.trial_seconds)

@@ -81,12 +81,14 @@ class BuildComparison:
         self.warnings: list[str] = []
         # Why stored samples were used, if they were.
         self.why_stored = "the baseline's build is not in the store"
-        self._digest, old = file_digest(pair.library), pair.old
+        self._digest = file_digest(pair.library)
+        old = pair.old
         old_digest = old and (old.digest or (old.library and file_digest(old.library)))
         self._is_identical = old_digest == self._digest and not pair.has_two_runtimes
         if old and self._is_identical:
             pair = replace(pair, old=replace(old, library=pair.library))
-        self._pair, self._load = pair, MachineLoad(leases=2 if pair.has_two_runtimes else 1)
+        self._pair = pair
+        self._load = MachineLoad(leases=2 if pair.has_two_runtimes else 1)
         self._threshold = threshold_of(pair.session, pair.case)
         self._is_loading_old = False
 
@@ -149,7 +151,8 @@ class BuildComparison:
         if old is None or not old.is_comparable_on(fingerprint):
             return fingerprint, sample_alone(timer, budget)
         if self._is_identical:
-            alone, same = sample_alone(timer, budget), Ratio(1, 1, 1)
+            alone = sample_alone(timer, budget)
+            same = Ratio(1, 1, 1)
             return fingerprint, replace(alone, old=alone.new, verdict=Verdict.UNCHANGED, ratio=same)
         if old.library is None:
             alone = sample_alone(timer, budget)

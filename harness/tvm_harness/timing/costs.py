@@ -43,7 +43,9 @@ def start_up(lease: Lease, library: Path, inputs: Path) -> StartUp:
     load_seconds = lease.load("model", library)
     lease.bind_inputs("model", inputs)
     (first_run_seconds,) = lease.sample("model", 0, 1, 1).seconds
-    after, held, peak = lease.memory(), None, None
+    after = lease.memory()
+    held = None
+    peak = None
     if before and after:
         peak = max(after.peak - before.now, 0)
         if before.allocated is not None and after.allocated is not None:

@@ -60,7 +60,8 @@ class PeerSampler:
         wait_until_idle: Callable[[], None],
     ) -> None:
         self._worker, self._run, self._folder = worker, run, folder
-        self._wait_until_idle, self._turns = wait_until_idle, itertools.count()
+        self._wait_until_idle = wait_until_idle
+        self._turns = itertools.count()
         wait_until_idle()
         self.seconds = min(worker.call(jobs.SamplePeer(run, 0, 1, _ESTIMATES)))
         worker.call(jobs.ProfilePeer(run, folder, runs=0))

@@ -84,7 +84,8 @@ def _interval(logs: "np.ndarray[tuple[int, ...], np.dtype[np.float64]]", alpha: 
     """The interval around the trimmed mean, which ignores pairs that were interrupted."""
     from scipy import stats
 
-    ordered, count = np.sort(logs), len(logs)
+    ordered = np.sort(logs)
+    count = len(logs)
     cut = int(_TRIMMED * count) if count >= CHECKPOINTS[1] else 0
     kept = ordered[cut : count - cut]
     # Tukey and McLaughlin's standard error, from the winsorised sample.

@@ -50,7 +50,8 @@ class SharedLease:
     """One lease for builds with different numbers of threads, since a board has only one."""
 
     def __init__(self, lease: Lease) -> None:
-        self.lease, self.load = lease, MachineLoad()
+        self.lease = lease
+        self.load = MachineLoad()
         self._threads: int | None = None
         self._may_be_spinning = False
 
@@ -68,7 +69,9 @@ class SharedLease:
 
 class BuildSampler:
     def __init__(self, shared: SharedLease, name: str, build: CorrectBuild) -> None:
-        self._shared, self._build, self._turns = shared, build, itertools.count()
+        self._shared = shared
+        self._build = build
+        self._turns = itertools.count()
         shared.use_for(build)
         self._timer = Timer(shared.lease, name, build.build.library, build.inputs, shared.load)
         self.seconds, self.fingerprint = self._timer.seconds, self._timer.fingerprint

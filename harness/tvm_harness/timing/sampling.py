@@ -83,7 +83,8 @@ def sample_alone(timer: Sampler, budget: float) -> Samples:
 def sample_in_rounds(timers: Sequence[Sampler], limits: RoundLimits) -> list[Rounds]:
     """Give each build one turn in each round, in a random order."""
     paces = paces_for([timer.seconds for timer in timers], limits.shortest_sample)
-    started, taken = time.monotonic(), [Rounds([]) for _ in timers]
+    started = time.monotonic()
+    taken = [Rounds([]) for _ in timers]
     turns = list(zip(timers, paces, taken, strict=True))
     fewest_runs = min(pace.runs for pace in paces)
     for count in range(1, _MAX_ROUNDS + 1):
@@ -108,12 +109,14 @@ def sample_in_pairs(
 
     A slow model may take `most` seconds for its first ten pairs.
     """
-    started, taken = time.monotonic(), {new: list[float](), old: list[float]()}
+    started = time.monotonic()
+    taken = {new: list[float](), old: list[float]()}
     paces = dict(zip((new, old), paces_for([new.seconds, old.seconds]), strict=True))
     while True:
         for timer in random.sample([new, old], 2):
             taken[timer] += timer.sample(paces[timer])
-        count, spent = len(taken[new]), time.monotonic() - started
+        count = len(taken[new])
+        spent = time.monotonic() - started
         allowed = budget if count >= CHECKPOINTS[1] else most
         is_last = count == CHECKPOINTS[-1] or (
             count >= _MIN_SAMPLES and spent * (1 + 1 / count) > allowed

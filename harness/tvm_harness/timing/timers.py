@@ -41,7 +41,8 @@ class MachineLoad:
                 "another program was using the GPU, so its times may be too long; "
                 "nvidia-smi lists the programs"
             )
-        waiting, others = self._waited / self._seconds, self._others / self._seconds
+        waiting = self._waited / self._seconds
+        others = self._others / self._seconds
         if waiting >= _BUSY_WAITING:
             cause = f"the model waited for a core about {round(waiting, 1):.0%} of the time"
             if device.threads > device.cores:
@@ -62,7 +63,9 @@ class Timer:
     def __init__(
         self, lease: Lease, name: str, library: Path, inputs: Path, load: MachineLoad | None = None
     ) -> None:
-        self._lease, self._name, self._load = lease, name, load or MachineLoad()
+        self._lease = lease
+        self._name = name
+        self._load = load or MachineLoad()
         self.fingerprint = lease.fingerprint()
         lease.load(name, library)
         lease.bind_inputs(name, inputs)

@@ -67,7 +67,8 @@ def write_bug_report(
     real_types: Graph | None = None,
 ) -> Findings:
     """`text` is the model as text. With `real_types`, the reproducer checks types, not outputs."""
-    failure, test = reduced.seen.failure, upstream_test(session, reduced, found)
+    failure = reduced.seen.failure
+    test = upstream_test(session, reduced, found)
     found = replace(
         with_source_lines(session, reduced, nodes, found),
         upstream_test=test.source and str(folder.path / UPSTREAM_TEST),
@@ -121,8 +122,10 @@ def write_slowdown_report(
     folder: OutputFolder,
 ) -> Slowdown:
     """The reproducer counts a ratio above `limit` as the slowdown."""
-    cases, own_files = (reduced.case, replace(reduced.case, level=fast_level)), dict[str, Path]()
-    sides, left_out = [], dict[str, None]()
+    cases = (reduced.case, replace(reduced.case, level=fast_level))
+    own_files = dict[str, Path]()
+    sides = []
+    left_out = dict[str, None]()
     for case in cases:
         own = pipeline_files(session, case, reduced.model, _FILES)
         sides.append(build_context(session, case, reduced.model) | {"own_folder": own.folder})

@@ -26,7 +26,9 @@ class DeltaDebugger:
         confirms: Callable[[Nodes, Variation], bool],
         deadline: float,
     ) -> None:
-        self.best, graph, failure = list(among), subgraphs.graph, failing.seen.failure
+        self.best = list(among)
+        graph = subgraphs.graph
+        failure = failing.seen.failure
         self.ran_out_of_time = False
         self._graph, self._failing, self._confirms = graph, failing, confirms
         self._part = partial(subgraphs.part, stop_after=failure)
@@ -56,7 +58,8 @@ class DeltaDebugger:
         any(self._take_first(guess) for guess in guesses)
         pieces = 2
         while len(self.best) > 1 and not self.ran_out_of_time:
-            nodes, count = self.best, min(pieces, len(self.best))
+            nodes = self.best
+            count = min(pieces, len(self.best))
             chunks = [
                 nodes[i * len(nodes) // count : (i + 1) * len(nodes) // count] for i in range(count)
             ]
@@ -88,7 +91,8 @@ class DeltaDebugger:
     def _leading_to_the_end(self, nodes: Nodes) -> Nodes:
         if self._end is None:
             return nodes
-        kept, needed = list[int](), set(self._graph.nodes[self._end].outputs)
+        kept = list[int]()
+        needed = set(self._graph.nodes[self._end].outputs)
         for index in reversed(nodes):
             if not needed.isdisjoint(self._graph.nodes[index].outputs):
                 kept.append(index)
@@ -97,7 +101,8 @@ class DeltaDebugger:
 
     def _around(self, suspects: Sequence[int]) -> Iterator[Nodes]:
         """Increasingly large neighbourhoods of a node."""
-        nodes, near = self._graph.nodes, set(suspects)
+        nodes = self._graph.nodes
+        near = set(suspects)
         for _ in range(4):
             yield sorted(near)
             edges = {name for index in near for name in nodes[index].inputs + nodes[index].outputs}

@@ -169,7 +169,8 @@ def _has_same_workaround(
     session: Session, part: Variation, passing: Variation | None, blame: Blame
 ) -> bool:
     """Whether a subgraph has the same guilty pass and the same passing level as the whole model."""
-    must_pass, must_differ = [passing.case.level] if passing else [], list[Level]()
+    must_pass = [passing.case.level] if passing else []
+    must_differ = list[Level]()
     if blame.guilty_pass is not None:
         without_pass = without(part.case.level, blame.guilty_pass)
         (must_pass if without_pass == blame.workaround else must_differ).append(without_pass)

@@ -56,7 +56,8 @@ class Reducer:
             self._say(f"it {still} with {plural(len(nodes), 'node')} of {len(graph.nodes)}")
             return True
 
-        among, failing = range(len(graph.nodes)), self._best or self._failing
+        among = range(len(graph.nodes))
+        failing = self._best or self._failing
         search = DeltaDebugger(self._subgraphs, among, failing, confirms, self._deadline)
         search.run(suspects)
         self.ran_out_of_time = search.ran_out_of_time

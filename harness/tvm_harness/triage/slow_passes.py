@@ -80,7 +80,8 @@ def time_briefly(session: Session, variations: Sequence[Variation]) -> list[list
 
 def _suspects(slow: Variation, fast: Variation) -> Iterator[tuple[str, bool]]:
     """Passes that only one level has come first. Then the others of the slow level."""
-    ours, theirs = suspected_passes(slow, fast), suspected_passes(fast, slow)
+    ours = suspected_passes(slow, fast)
+    theirs = suspected_passes(fast, slow)
     yield from ((name, False) for name in ours if name not in fast.seen.changed_by)
     yield from ((name, True) for name in theirs if name not in slow.seen.changed_by)
     yield from ((name, False) for name in ours if name in fast.seen.changed_by)

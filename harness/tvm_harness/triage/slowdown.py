@@ -78,7 +78,8 @@ def _compared(session: Session, slow: Variation, fast: Variation, findings: Find
     assert slow.seen.build is not None
     assert fast.seen.build is not None
     with machine_for_timing(session, slow.case), session.log_for(slow.case) as log:
-        library, old = slow.seen.build.library, OldBuild(fast.seen.build.library)
+        library = slow.seen.build.library
+        old = OldBuild(fast.seen.build.library)
         comparison = BuildComparison(BuildPair(session, slow.case, slow.model, library, old, log))
         measured, _ = comparison.measure(Confirmation.TWICE)
     outcomes = {Verdict.REGRESSED: SLOWER, Verdict.INCONCLUSIVE: UNDECIDED}
@@ -118,7 +119,8 @@ def _reduced(
 ) -> Slowdown:
     measured = found.measurement
     with subgraphs_of(session, slow) as subgraphs:
-        inner, ratios = subgraphs.session, dict[Path, Ratio]()
+        inner = subgraphs.session
+        ratios = dict[Path, Ratio]()
 
         def confirms(part: Variation) -> bool:
             if ratio := _slowdown_of(inner, part, fast, guilty, measured):
@@ -128,7 +130,8 @@ def _reduced(
         names = [node.name for node in subgraphs.graph.nodes]
         layer = next((each for each in measured.layers if each.nodes), None)
         suspects = [layer.nodes[layer.main], *layer.nodes] if layer else []
-        reduction, was_interrupted = Reducer(subgraphs, slow, confirms, deadline, say), False
+        reduction = Reducer(subgraphs, slow, confirms, deadline, say)
+        was_interrupted = False
         try:
             reduction.run([names.index(name) for name in dict.fromkeys(suspects)])
         except KeyboardInterrupt:

@@ -20,7 +20,8 @@ def with_source_lines(
     session: Session, reduced: Variation, nodes: Sequence[Node], found: Findings
 ) -> Findings:
     """The frame that raised, or else the code that handles the guilty pass or operator."""
-    failure, spec = reduced.seen.failure, build_spec_of(session, reduced.case, reduced.model)
+    failure = reduced.seen.failure
+    spec = build_spec_of(session, reduced.case, reduced.model)
 
     def ask(job: Job[str | None]) -> str | None:
         limits = session.config.limits
@@ -35,7 +36,8 @@ def with_source_lines(
         return replace(found, source=raised or ask(LocatePass(str(found.guilty_pass))))
     if (node := _guilty_node(reduced, nodes, found)) is None:
         return replace(found, source=raised)
-    converter, legalisation = ask(LocateConverter(spec.model, node.op)), None
+    converter = ask(LocateConverter(spec.model, node.op))
+    legalisation = None
     if failure and failure.stage != "import":
         named = failure.operator if str(failure.operator).startswith("relax.") else None
         legalisation = ask(LocateLegalisation(spec, named, node.outputs[0]))

@@ -51,7 +51,8 @@ def upstream_test(session: Session, reduced: Variation, found: Findings) -> Upst
     if found.guilty_pass and not _is_tvms(found.guilty_pass, reduced):
         return UpstreamTest(why_not=f"it would need {found.guilty_pass}, which is not TVM's")
     inputs = (reduced.seen.failing_set or model.input_sets[0]).inputs
-    why_not, tried = "the model or its inputs do not fit in a short text", set[str]()
+    why_not = "the model or its inputs do not fit in a short text"
+    tried = set[str]()
     for most in _MOST_ELEMENTS:
         if (inline := session.onnx.ask(WriteInline(model.bound, inputs, most))) is None:
             continue
@@ -79,7 +80,8 @@ def _candidates(
     session: Session, reduced: Variation, found: Findings, inline: InlineModel
 ) -> Iterator[tuple[Sequence[PassCall], str]]:
     """The simplest first."""
-    context, failure = build_context(session, reduced.case, reduced.model), reduced.seen.failures[0]
+    context = build_context(session, reduced.case, reduced.model)
+    failure = reduced.seen.failures[0]
     active = {*reduced.seen.changed_by, failure.pass_name}
     calls = [c for c in context["passes"] if c.name in active and _is_tvms(c.name, reduced)]
     needed: list[set[str | None]] = [{_ALWAYS}, {_ALWAYS, found.guilty_pass}, active]

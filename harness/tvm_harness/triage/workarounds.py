@@ -15,7 +15,8 @@ def work_around(
 ) -> Workaround:
     """`passing` is any other level that passes."""
     assert failing.seen.failure is not None
-    blame, failure = find_blame(session, failing, passing, say), failing.seen.failure
+    blame = find_blame(session, failing, passing, say)
+    failure = failing.seen.failure
     culprit = culprit_of(blame.guilty_pass, blame.fault)
     text = f"{failing.case.level.name} meets a defect in {culprit}"
     text += f" ({failure.outcome}: {failure.first_line})"

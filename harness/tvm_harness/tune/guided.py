@@ -167,7 +167,8 @@ class GuidedTuner(TuningRun):
             yield entry
 
     def _neighbour(self, task: Task) -> _Entry | None:
-        trials, best = self._trials[task.workload], self._winners(task)[-1].choices or {}
+        trials = self._trials[task.workload]
+        best = self._winners(task)[-1].choices or {}
         for change in self._changes[task.workload]:
             changes = dict(sorted((best | change).items()))
             if (key := (task.workload, to_json(changes))) in self._offered:

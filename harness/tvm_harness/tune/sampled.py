@@ -98,7 +98,8 @@ class Tuner(TuningRun):
         self, task: Task, build_spec: BuildSpec, linking: Linking
     ) -> tuple[TuningTrial | None, Stop | None]:
         """Run one trial. There is none if the task has no candidates left."""
-        worker, workload = self._open(build_spec), task.workload
+        worker = self._open(build_spec)
+        workload = task.workload
         seen = frozenset(trial.schedule for trial in self._trials[workload])
         file = worker.scratch / "candidate.json"
         try:

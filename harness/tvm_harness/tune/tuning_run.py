@@ -95,12 +95,15 @@ class TuningRun(ABC):
         self, session: Session, case: Case, budget: Budget, log: Log, say: Callable[[str], None]
     ) -> None:
         self._session, self._case, self._budget, self._log = session, case, budget, log
-        self._folder, self._say = Path(str(case.level.database)), say
+        self._folder = Path(str(case.level.database))
+        self._say = say
         self._worker: Worker | None = None
         self._tasks: list[Task] = []
         self._trials = defaultdict[str, list[TuningTrial]](list)
         self._exhausted: set[str] = set()
-        self._started, self._is_checked, self._conditions = time.monotonic(), False, ""
+        self._started = time.monotonic()
+        self._is_checked = False
+        self._conditions = ""
         # What the candidates were timed on, once the device has been asked.
         self.processors = ""
         self.notes: list[str] = []
@@ -125,15 +128,14 @@ class TuningRun(ABC):
     def reports(self) -> list[TaskReport]:
         reports = []
         for task in self._tasks:
-            trials, failures = self._trials[task.workload], dict[TrialFault, tuple[int, str]]()
+            trials = self._trials[task.workload]
+            failures = dict[TrialFault, tuple[int, str]]()
             for trial in trials:
                 if trial.cause is not None:
                     count, message = failures.get(trial.cause, (0, trial.message))
                     failures[trial.cause] = (count + 1, message)
-            valid, is_done = (
-                sum(t.seconds is not None for t in trials),
-                task.workload in self._exhausted,
-            )
+            valid = sum(t.seconds is not None for t in trials)
+            is_done = task.workload in self._exhausted
             reports.append(
                 TaskReport(
                     task.name, task.weight, len(trials), valid, self._best(task), failures, is_done
@@ -219,7 +221,8 @@ class TuningRun(ABC):
             worker.call(job)
 
     def _on_device(self, work: Callable[[Lease], T]) -> T | Stop:
-        session, device = self._session, self._session.devices.device(self._case.device)
+        session = self._session
+        device = self._session.devices.device(self._case.device)
         request = replace(request_for(session, self._case, self._log), limits=self._trial_limits)
         with turn_to_time(session, self._case):
             result = step(device.use)(request, work)
@@ -255,7 +258,8 @@ class TuningRun(ABC):
         self._say(f"[{self._count()}{total}] {task.name}: {what}{best} on {self.processors}")
 
     def _write_info(self, level: str, folder: Path) -> None:
-        case, tuned = self._case, tuple(each.name for each in self._tasks if self._best(each))
+        case = self._case
+        tuned = tuple(each.name for each in self._tasks if self._best(each))
         info = TuningInfo(
             format=store.FORMAT,
             model=case.model.name,

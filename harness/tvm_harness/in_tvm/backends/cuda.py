@@ -41,7 +41,8 @@ class CudaReader(GpuReader):
         counted = str(load_probe()["gpu_memory"]()).split()
         if not counted:
             return None
-        now, peak = int(counted[0]), int(counted[1])
+        now = int(counted[0])
+        peak = int(counted[1])
         return Memory(now, peak, allocated=now)
 
     def _problem_of_this_machine(self) -> JobError | None:

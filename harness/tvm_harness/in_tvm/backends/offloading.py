@@ -58,7 +58,8 @@ def _can_offload(
         return False
     if (root := context.annotated_expr.get("root")) is None:
         return True
-    sizes, channel_axis = describe_type(root.ty, {}).shape or (), -1
+    sizes = describe_type(root.ty, {}).shape or ()
+    channel_axis = -1
     if root.op.name == "relax.nn.conv2d":
         padding = list(map(int, root.attrs.padding))
         input_sizes = describe_type(root.args[0].ty, {}).shape or (None,)
@@ -69,7 +70,8 @@ def _can_offload(
     if (bias := context.annotated_expr.get("bias")) is None:
         return True
     # The runtimes read one value for each channel, whatever the bias's shape is.
-    given, channels = describe_type(bias.ty, {}).shape or (), sizes[channel_axis]
+    given = describe_type(bias.ty, {}).shape or ()
+    channels = sizes[channel_axis]
     if None in given or len(given) < -channel_axis:
         return False
     return given[channel_axis] == channels == math.prod(size or 0 for size in given)

@@ -79,7 +79,8 @@ def lower_model(job: jobs.Lower) -> jobs.Lowered:
             scheduled = scheduled_kernels(before)
             is_scheduled.update({kernel: kernel in scheduled for kernel in called_kernels(before)})
         elif name == APPLY_DATABASE:
-            old, new = scheduled_kernels(before), scheduled_kernels(after)
+            old = scheduled_kernels(before)
+            new = scheduled_kernels(after)
             tuned.update({each: each in new for each in called_kernels(after) if each not in old})
 
     def optimised() -> tuple[IRModule, Trace]:
@@ -121,7 +122,8 @@ def export_model(job: jobs.Export) -> jobs.Exported:
     with job.library.open("rb") as file:
         content = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
     with content:
-        needs, may_be_parallel = _needs(called, module, content), may_use_threads(content)
+        needs = _needs(called, module, content)
+        may_be_parallel = may_use_threads(content)
     return jobs.Exported(
         kernels=sum(name in kernels for name in called),
         needs=tuple(name for name in needs if name not in offloaded),

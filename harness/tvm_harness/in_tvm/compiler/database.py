@@ -92,7 +92,8 @@ def check_target(folder: Path, target: Target) -> None:
     wanted = json.loads(str(target))
     for record in _json_lines(folder / _RECORDS, _is_record):
         if record[1][2] and not _are_same_targets(record[1][2], wanted):
-            theirs, ours = _target_identity(record[1][2]), _target_identity(wanted)
+            theirs = _target_identity(record[1][2])
+            ours = _target_identity(wanted)
             text = f"{folder}: the database was tuned for another target: {theirs}, not {ours}"
             raise JobError(Cause.BAD_INPUT, text, "tune for this target with `tvm-harness tune`")
 
@@ -129,7 +130,8 @@ def _copy_valid_records(folder: Path, copy: Path, target: Target) -> int:
 
 def _json_lines(path: Path, is_valid: Callable[[Any], bool]) -> list[Any]:
     """It ignores a last line that an interruption truncated."""
-    lines, parsed = path.read_bytes().splitlines() if path.exists() else [], []
+    lines = path.read_bytes().splitlines() if path.exists() else []
+    parsed = []
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue

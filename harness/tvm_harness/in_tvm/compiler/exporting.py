@@ -70,7 +70,8 @@ def packed(module: tvm.runtime.Module) -> memoryview:
 
 
 def _assembly_for(blob: bytes | memoryview, folder: Path) -> str:
-    data, source = folder / "imports.bin", folder / "imports.s"
+    data = folder / "imports.bin"
+    source = folder / "imports.s"
     data.write_bytes(blob)
     symbol = tvm.get_global_func("runtime.ModuleImportsBlobName")()
     # Code addresses its data with 32-bit offsets, so large weights must come after all other data.

@@ -45,7 +45,8 @@ def _check_options(options: dict[str, Any]) -> None:
 
 
 def _call_importer(importer: Importer, function: Any, model: onnx.ModelProto) -> Any:
-    name, defaults = f"the importer {importer.function}", {t.name for t in model.graph.initializer}
+    name = f"the importer {importer.function}"
+    defaults = {t.name for t in model.graph.initializer}
     inputs = [value.name for value in model.graph.input if value.name not in defaults]
     try:
         module = function(model)
@@ -66,7 +67,8 @@ def _call_importer(importer: Importer, function: Any, model: onnx.ModelProto) ->
 
 def _users_line(error: Exception, importer: Importer) -> str | None:
     """Where the user's code failed, or None if it had called TVM and TVM failed."""
-    own, package = importer.root / module_file(str(importer.function)), Path(tvm.__file__).parent
+    own = importer.root / module_file(str(importer.function))
+    package = Path(tvm.__file__).parent
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if Path(frame.filename).is_relative_to(package):
             return None

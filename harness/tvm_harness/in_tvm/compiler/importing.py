@@ -17,7 +17,8 @@ def import_model(
 ) -> Any:
     """`expressions` receives the Relax expression of each ONNX tensor, even if the import fails."""
     announce(Position("import"))
-    model, convert = _with_shapes(bound), converter_for(bound)
+    model = _with_shapes(bound)
+    convert = converter_for(bound)
     importer = onnx_frontend.ONNXGraphImporter
     construct = importer._construct_nodes
 

@@ -34,7 +34,8 @@ def check_pipeline(job: jobs.CheckPipeline) -> None:
         else:
             make_pass(call)
     if pipeline.is_stock and pipeline.without:
-        target, names = tvm.target.Target(job.target), list[str]()
+        target = tvm.target.Target(job.target)
+        names = list[str]()
         trace = Trace(announce, lambda name, *_: names.append(name))
         lower(tiny_module(), replace(pipeline, without=()), target, trace)
         for name in pipeline.without:
@@ -53,7 +54,8 @@ def list_types(job: jobs.ListTypes) -> dict[str, InferredType]:
 
 
 def check_passes(job: jobs.CheckPasses) -> tuple[str, ...]:
-    build_spec, target = job.build_spec, tvm.target.Target(job.build_spec.target)
+    build_spec = job.build_spec
+    target = tvm.target.Target(job.build_spec.target)
     checks = (job.dims, job.has_empty_tensors, announce)
     return explaining(
         lambda: follow_passes(module_of(build_spec.model), build_spec.pipeline, target, *checks)
@@ -69,7 +71,8 @@ def dump_ir(job: jobs.DumpIr) -> None:
         if is_it:
             job.after.write_text(after.script(), encoding="utf-8")
 
-    module, trace = module_of(job.build_spec.model), Trace(announce, observe)
+    module = module_of(job.build_spec.model)
+    trace = Trace(announce, observe)
     job.before.write_text(module.script(), encoding="utf-8")
     module = optimise(
         module, job.build_spec.pipeline, tvm.target.Target(job.build_spec.target), trace

@@ -24,7 +24,8 @@ def outline_stages(job: jobs.OutlineStages) -> None:
         with job.output.open("a", encoding="utf-8") as file:
             print(json.dumps({"name": stage, "calls": _calls(module, job.dims)}), file=file)
 
-    build_spec, module = job.build_spec, module_of(job.build_spec.model)
+    build_spec = job.build_spec
+    module = module_of(job.build_spec.model)
     write("the importer", module)
     trace = Trace(announce, lambda name, _, after: write(name, after))
     optimise(module, build_spec.pipeline, tvm.target.Target(build_spec.target), trace)

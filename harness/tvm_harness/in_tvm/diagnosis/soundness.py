@@ -54,7 +54,8 @@ def _check_outputs(before: list[InferredType], after: list[InferredType]) -> Non
         )
     for index, (old, new) in enumerate(zip(before, after, strict=True)):
         if old.shape is not None and new.shape is not None:
-            was, now = list(old.shape), list(new.shape)
+            was = list(old.shape)
+            now = list(new.shape)
             sizes = (pair for pair in zip(was, now, strict=False) if None not in pair)
             if len(was) != len(now) or any(one != other for one, other in sizes):
                 text = f"the pass changed the shape of output {index} from {was} to {now}"

@@ -23,13 +23,12 @@ class _SurveyFinished(Exception):
 
 def survey_import(job: jobs.SurveyImport) -> jobs.Survey:
     """This patches the importer, so close the worker after this job."""
-    importer, stops, expressions = (
-        onnx_frontend.ONNXGraphImporter,
-        dict[int, WorkerError](),
-        dict[str, Any](),
-    )
+    importer = onnx_frontend.ONNXGraphImporter
+    stops = dict[int, WorkerError]()
+    expressions = dict[str, Any]()
     require_function(importer, "_check_for_unsupported_ops", 2)
-    construct, shapeless = importer._construct_nodes, list[int]()
+    construct = importer._construct_nodes
+    shapeless = list[int]()
     constants = dict(zip(job.constants, tensors.read(job.constant_values), strict=True))
 
     def stand_in(self: Any, node: onnx.NodeProto, name: str) -> relax.Expr:

@@ -75,9 +75,11 @@ def _as_convolutions(builder: relax.BlockBuilder, call: relax.Call) -> relax.Exp
     if min(map(int, attrs.padding)) < 0:
         return None
     _, outputs, *window = weight_sizes
-    groups, axes = int(attrs.groups), _axes_of(window, attrs)
+    groups = int(attrs.groups)
+    axes = _axes_of(window, attrs)
     convolve = partial(getattr(relax.op.nn, f"conv{len(axes)}d"), data, groups=groups)
-    results, terms = [], []
+    results = []
+    terms = []
     if all(axis.taps for axis in axes):
         split = partial(_split_phases, axes, groups)
         weights = builder.emit_te(split, weight, primfunc_name_hint="split_phases")
@@ -102,14 +104,16 @@ def _as_convolutions(builder: relax.BlockBuilder, call: relax.Call) -> relax.Exp
 
 
 def _axes_of(window: list[int], attrs: tvm.ir.Attrs) -> list[_WindowAxis]:
-    padding, rank = list(map(int, attrs.padding)), len(window)
+    padding = list(map(int, attrs.padding))
+    rank = len(window)
     after = [padding[rank + i] - int(attrs.output_padding[i]) for i in range(rank)]
     return list(map(_WindowAxis, window, map(int, attrs.strides), padding[:rank], after))
 
 
 def _split_phases(axes: Sequence[_WindowAxis], groups: int, source: te.Tensor) -> te.Tensor:
     """The weights of the convolution for the whole strides."""
-    inputs, outputs = int(source.shape[0]) // groups, int(source.shape[1])
+    inputs = int(source.shape[0]) // groups
+    outputs = int(source.shape[1])
     strides = [axis.stride for axis in axes]
     phases = math.prod(strides)
 
@@ -129,7 +133,8 @@ def _whole_term(
     axes: Sequence[_WindowAxis], outputs: int, source: te.Tensor, at: Sequence[PrimExpr]
 ) -> PrimExpr:
     batch, channel, *place = at
-    phase, pixel = channel // outputs, []
+    phase = channel // outputs
+    pixel = []
     for axis, index in zip(axes, place, strict=True):
         shifted = index + axis.cropped_before
         phase = phase * axis.stride + shifted % axis.stride
@@ -150,7 +155,8 @@ def _places_of(axes: Sequence[_WindowAxis], tap: Tap) -> list[tuple[int, ...]]:
 
 def _gather_places(groups: int, source: te.Tensor, places: te.Tensor) -> te.Tensor:
     """The weights of a pointwise convolution, with one channel for each place and output."""
-    inputs, outputs = int(source.shape[0]) // groups, int(source.shape[1])
+    inputs = int(source.shape[0]) // groups
+    outputs = int(source.shape[1])
     count, rank = map(int, places.shape)
 
     def element(channel: PrimExpr, within: PrimExpr, *_: PrimExpr) -> PrimExpr:

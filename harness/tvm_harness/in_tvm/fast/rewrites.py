@@ -12,14 +12,16 @@ def activations_to_min_max(module: IRModule, _target: Target) -> IRModule:
     """ConvertLayout transposes around `clip`, `leakyrelu`, and the importer's kernels for Clip."""
 
     def from_leaky_relu(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
-        data, slope = call.args[0], float(call.attrs.alpha)
+        data = call.args[0]
+        slope = float(call.attrs.alpha)
         if str(call.ty.dtype) != "float32" or not 0 < slope < 1:
             return None
         scaled = builder.emit(relax.op.multiply(data, relax.const(slope, "float32")))
         return relax.op.maximum(data, scaled)
 
     def from_clip(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
-        (data, *bounds), dtype = call.args, str(call.ty.dtype)
+        data, *bounds = call.args
+        dtype = str(call.ty.dtype)
         if dtype != "float32" or not all(
             isinstance(b, tirx.IntImm | tirx.FloatImm) for b in bounds
         ):
@@ -28,7 +30,8 @@ def activations_to_min_max(module: IRModule, _target: Target) -> IRModule:
         return relax.op.maximum(builder.emit(relax.op.minimum(data, high)), low)
 
     def from_kernel(_builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
-        kernel, operands = call.args[0], list(call.args[1].fields)
+        kernel = call.args[0]
+        operands = list(call.args[1].fields)
         if not (name := re.fullmatch(r"(maximum|minimum)\d*", kernel.name_hint)):
             return None
         if len(operands) == 1:

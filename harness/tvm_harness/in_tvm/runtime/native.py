@@ -44,7 +44,8 @@ def execute(job: jobs.ExecuteNatively) -> list[tuple[int, ...]]:
 
 def _write_inputs(inputs: Path, folder: Path) -> list[bytes]:
     folder.mkdir()
-    lines, contents = [], []
+    lines = []
+    contents = []
     for index, value in enumerate(tensors.read(inputs)):
         if not isinstance(value, np.ndarray) or value.dtype.kind == "O":
             raise JobError(Cause.UNSUPPORTED, "the C++ program takes numeric tensors only")

@@ -72,10 +72,13 @@ def ask_for_board(job: jobs.AskForBoard) -> tuple[str, int, str]:
 
 def connect(job: jobs.Connect) -> None:
     global session, _expires
-    (host, port), password, patience = job.address, job.key, max(job.wait, _ANSWER_SECONDS)
+    host, port = job.address
+    password = job.key
+    patience = max(job.wait, _ANSWER_SECONDS)
     if job.is_tracker:
         request = jobs.AskForBoard(job.address, job.key, job.wait, job.grace)
-        (host, port, password), patience = ask_for_board(request), _ANSWER_SECONDS
+        host, port, password = ask_for_board(request)
+        patience = _ANSWER_SECONDS
     deadline = time.monotonic() + job.grace
     while session is None:
         announce(Position("connect", within=patience))

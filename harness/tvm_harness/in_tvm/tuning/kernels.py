@@ -22,7 +22,8 @@ def arguments_at(
         return None
     results = getattr(call.ty, "fields", [call.ty])
     operands = [(value, value.ty) for value in call.args[1].fields]
-    dtypes, shapes = [], []
+    dtypes = []
+    shapes = []
     for value, ty in [*operands, *((None, ty) for ty in results)]:
         is_size = value is not None and isinstance(ty, tvm.ir.PrimType)
         sizes = [value] if is_size else getattr(getattr(ty, "shape", None), "values", None)

@@ -72,7 +72,8 @@ def _safe_integer(arguments: jobs.KernelArguments) -> int:
 
 
 def _random_argument(dtype_name: str, shape: Sequence[int], safe_integer: int) -> Tensor:
-    dtype, random = tensors.dtype_named(dtype_name), np.random.default_rng(len(shape))
+    dtype = tensors.dtype_named(dtype_name)
+    random = np.random.default_rng(len(shape))
     if "float" in dtype.name:
         return np.asarray(random.uniform(0.25, 1, shape)).astype(dtype)
     # Narrow integers are quantized data, and not indices.
@@ -85,6 +86,7 @@ def _are_alike(tolerances: dict[str, float], first: Tensor, second: Tensor) -> b
     if "float" not in first.dtype.name:
         return bool(np.array_equal(first, second))
     tolerance = tolerances.get(first.dtype.name, 0.0)
-    first, second = first.astype(np.float64), second.astype(np.float64)
+    first = first.astype(np.float64)
+    second = second.astype(np.float64)
     scale = np.abs(second[np.isfinite(second)]).max(initial=0)
     return bool(np.allclose(first, second, rtol=0, atol=tolerance * scale, equal_nan=True))

@@ -57,7 +57,8 @@ def commit_candidate(job: jobs.CommitCandidate) -> None:
 
 def build_candidate(job: jobs.BuildCandidate) -> None:
     announce(Position("codegen"))
-    target, module = tvm.target.Target(job.target), tvm.ir.load_json(job.file.read_text())
+    target = tvm.target.Target(job.target)
+    module = tvm.ir.load_json(job.file.read_text())
     if job.linking.nvcc:
         device_code.compile_with(job.linking.nvcc, target)
     module = RemoveWeightLayoutRewriteBlock(skip_tensor_rewrite=True)(module)
@@ -82,7 +83,8 @@ class _TaskSet:
         self.candidates: dict[str, meta_schedule.MeasureCandidate] = {}
 
     def sample(self, workload: str, seen: frozenset[str], file: Path) -> jobs.Candidate | None:
-        context, waiting = self._context(workload), self.waiting[workload]
+        context = self._context(workload)
+        waiting = self.waiting[workload]
         for _ in range(_MAX_SAMPLES):
             waiting.extend([] if waiting else context.generate_measure_candidates() or [])
             candidate = waiting.pop(0) if waiting else None

@@ -42,7 +42,8 @@ def compile_model(
 ) -> relax.VMExecutable:
     """`from_onnx`, then the passes, then the two halves of `tvm.compile`."""
     allow_several_threads()
-    module, trace = import_model(model, announce, {}), Trace(announce)
+    module = import_model(model, announce, {})
+    trace = Trace(announce)
     module = optimise(module, pipeline, target, trace)
     return generate(lower(module, pipeline, target, trace), target, trace)
 

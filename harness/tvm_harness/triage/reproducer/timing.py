@@ -49,7 +49,8 @@ def check_speed(
         return (time.perf_counter() - started) / max(runs, 1)
 
     paces = paces_for([min(seconds_of(side, 1) for _ in range(3)) for side in (0, 1)])
-    ratios, deadline = list[float](), time.monotonic() + _TIMING_SECONDS
+    ratios = list[float]()
+    deadline = time.monotonic() + _TIMING_SECONDS
     for count in _PAIR_COUNTS:
         while len(ratios) < count:
             seconds = [0.0, 0.0]

@@ -107,7 +107,9 @@ def _exp(x: PrimExpr) -> PrimExpr:
         return _let(y * _LOG2_E + _ROUNDER, lambda rounded: scaled(y, rounded))
 
     # An underflow is slow on some CPUs, and a masked softmax has many. So they are not computed.
-    is_zero, zero, highest = x < _EXP_LOWEST, _float32(0), _float32(_EXP_HIGHEST)
+    is_zero = x < _EXP_LOWEST
+    zero = _float32(0)
+    highest = _float32(_EXP_HIGHEST)
     safe = tirx.Select(is_zero, zero, tirx.Select(x > highest, highest, x))
     return _let(_let(safe, in_range), lambda result: tirx.Select(is_zero, zero, result))
 

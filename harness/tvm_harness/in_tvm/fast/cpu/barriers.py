@@ -62,7 +62,8 @@ def _hidden_zero(number: int) -> PrimExpr:
 
 
 def _with_zero(zero: PrimExpr, store: tirx.BufferStore) -> tirx.BufferStore:
-    value, dtype = store.value, str(store.value.ty.dtype)
+    value = store.value
+    dtype = str(store.value.ty.dtype)
     if dtype == "bool":
         value = tirx.bitwise_or(value, tirx.NE(zero, tirx.const(0, "int32")))
     elif dtype in _INTEGERS:

@@ -39,7 +39,8 @@ def schedule_nests(
         for block in blocks:
             _schedule_alone(schedule, block, unit, choices)
         return
-    work, stages = sum(work_of(schedule.get(block)) for block in blocks), []
+    work = sum(work_of(schedule.get(block)) for block in blocks)
+    stages = []
     for block in blocks:
         partial = _partial_sums(schedule, block, unit, choices)
         stages += [block] if partial is None else [partial, block]
@@ -56,10 +57,12 @@ def schedule_nests(
 def _schedule_alone(
     schedule: Schedule, block: SBlockRV, unit: VectorUnit, choices: Choices
 ) -> None:
-    body, loops = schedule.get(block), list(schedule.get_loops(block))
+    body = schedule.get(block)
+    loops = list(schedule.get_loops(block))
     if not loops:
         return
-    count, work = len(spatial_sizes(body)), work_of(body)
+    count = len(spatial_sizes(body))
+    work = work_of(body)
     if (partial := _partial_sums(schedule, block, unit, choices)) is not None:
         *loops, vectors, lane = schedule.get_loops(partial)
         schedule.vectorize(lane)
@@ -110,7 +113,8 @@ def _partial_sums(
     if not _needs_partial_sums(body, unit):
         return None
     loops = [loop for loop in schedule.get_loops(block) if extent_of(schedule, loop) != 1]
-    size, lanes = extent_of(schedule, loops[-1]), unit.lanes
+    size = extent_of(schedule, loops[-1])
+    lanes = unit.lanes
     if size is not None and _has_whole_vectors(body, unit):
         lanes = math.gcd(size, lanes * (choices.vectors or _INDEPENDENT_SUMS))
     _, lane = schedule.split(loops[-1], [None, lanes])
@@ -150,7 +154,8 @@ def _shared_axes(schedule: Schedule, blocks: list[SBlockRV], unit: VectorUnit) -
     if any(_needs_partial_sums(b, unit) and not _has_whole_vectors(b, unit) for b in bodies):
         return 0
     written = [buffer_of(region) for body in bodies for region in body.writes]
-    leading, count = spatial_sizes(bodies[-1])[:-1], 0
+    leading = spatial_sizes(bodies[-1])[:-1]
+    count = 0
     while count < len(leading):
         if not all(_passes_axis_on(body, count, leading[count], written) for body in bodies):
             break

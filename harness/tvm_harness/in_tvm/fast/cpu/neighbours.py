@@ -31,7 +31,8 @@ def changes_to_tiles(kernel: PrimFunc, target: Target) -> list[Changes]:
 
 
 def _tile_changes(sums: SBlock, unit: VectorUnit) -> list[Changes]:
-    tiling, depths = tiling_of(sums), static_sizes(reduced_sizes(sums)) or [1]
+    tiling = tiling_of(sums)
+    depths = static_sizes(reduced_sizes(sums)) or [1]
     changes: list[Changes] = [{"rows_outside": True}, {"rows_outside": False}]
     depth = depths[0] if len(depths) == 2 else depths[-1]
     changes += [{"unroll": step} for step in (4, 2) if depth % step == 0]

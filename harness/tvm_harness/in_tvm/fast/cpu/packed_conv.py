@@ -25,9 +25,13 @@ from tvm_harness.in_tvm.tvm_types import PrimExpr
 def packed_conv(
     unit: VectorUnit, builder: relax.BlockBuilder, call: relax.Call
 ) -> relax.Expr | None:
-    (data, weight), attrs, rank = call.args, call.attrs, call.ty.ndim - 2
-    layout, spatial = str(attrs.data_layout), "DHW"[-rank:]
-    weight_sizes, sizes = static_sizes(sizes_of(weight)), sizes_of(call)
+    data, weight = call.args
+    attrs = call.attrs
+    rank = call.ty.ndim - 2
+    layout = str(attrs.data_layout)
+    spatial = "DHW"[-rank:]
+    weight_sizes = static_sizes(sizes_of(weight))
+    sizes = sizes_of(call)
     if (
         not (weight_sizes and sizes and sizes_of(data))
         or str(attrs.kernel_layout) != f"OI{spatial}"
@@ -37,9 +41,11 @@ def packed_conv(
         return None
     if any(str(each.ty.dtype) != "float32" for each in (data, weight, call)):
         return None
-    (outputs, inputs, *window), groups = weight_sizes, int(attrs.groups)
+    outputs, inputs, *window = weight_sizes
+    groups = int(attrs.groups)
     order = [layout.index(axis) for axis in f"N{spatial}C"]
-    sizes, padding = [sizes[axis] for axis in order], [int(size) for size in attrs.padding]
+    sizes = [sizes[axis] for axis in order]
+    padding = [int(size) for size in attrs.padding]
     is_depthwise = groups > 1 and (inputs, outputs) == (1, groups)
     if is_depthwise:
         tiling = depthwise_tiling(unit, sizes)
@@ -87,7 +93,8 @@ def packed_conv(
 def _padded_channels_last(
     source: te.Tensor, order: list[int], padding: list[int], channels: int
 ) -> te.Tensor:
-    sizes, rank = [source.shape[axis] for axis in order], len(order) - 2
+    sizes = [source.shape[axis] for axis in order]
+    rank = len(order) - 2
     if order == sorted(order) and not any(padding) and static_size(sizes[-1]) == channels:
         return source
 

@@ -34,7 +34,8 @@ def packed_matmul(
     left_sizes, right_sizes, sizes = (sizes_of(each) for each in (*call.args, call))
     if not (left_sizes and right_sizes and sizes) or min(len(left_sizes), len(right_sizes)) < 2:
         return None
-    dtype, (left, right) = str(call.ty.dtype), call.args
+    dtype = str(call.ty.dtype)
+    left, right = call.args
     if dtype not in ("float32", "int32") or any(str(x.ty.dtype) != dtype for x in call.args):
         return None
     if (static_size(sizes[-1]) or MIN_LANES) < MIN_LANES:
@@ -43,7 +44,8 @@ def packed_matmul(
     is_narrow = dtype == "int32" and all(fits_16_bits(builder, each) for each in call.args)
     # x86 multiplies two neighbouring 16-bit integers, and adds the products, in one instruction.
     is_paired = is_narrow and unit.is_x86 and (static_size(left_sizes[-1]) or 1) % 2 == 0
-    step, stored = (2,) if is_paired else (), "int16" if is_narrow else dtype
+    step = (2,) if is_paired else ()
+    stored = "int16" if is_narrow else dtype
     tiling = choose_tiling(unit, sizes, len(sizes) - 1 if is_shared else 1, spare=int(is_narrow))
     if is_paired:
         pair_intrinsic(tiling.lanes)  # tuning records refer to it
@@ -72,7 +74,8 @@ def packed_matmul(
             at: list[PrimExpr], _group: PrimExpr, column: PrimExpr, k: list[PrimExpr]
         ) -> PrimExpr:
             mine, theirs = (_broadcast(at[:-1], each[:-2]) for each in (left_sizes, right_sizes))
-            panel, lane = column // tiling.columns, column % tiling.columns
+            panel = column // tiling.columns
+            lane = column % tiling.columns
             factor = panels(*theirs, panel, k[0], lane, *k[1:]).astype(dtype)
             return rows(*mine, at[-1], flat_index(k, depths)).astype(dtype) * factor
 

@@ -30,7 +30,8 @@ def _with_tiles(kernel: PrimFunc, target: Target, changes: dict[str, Any]) -> Sc
     """A packed convolution or matrix product, with whatever was fused into it."""
     if (schedule := _inlined(kernel)) is None:
         return None
-    unit, choices = vector_unit_of(target), Choices(**changes)
+    unit = vector_unit_of(target)
+    choices = Choices(**changes)
     blocks = {schedule.get(block).name_hint: block for block in blocks_of(schedule)}
     tiled = [name for name, block in blocks.items() if TILING in schedule.get(block).annotations]
     for name in tiled:

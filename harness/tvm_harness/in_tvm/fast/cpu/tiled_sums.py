@@ -49,7 +49,8 @@ class Tiling:
     def place_of(self, at: Sequence[PrimExpr], sizes: Sequence[Size]) -> list[PrimExpr]:
         """The index among the sums of an element of the result."""
         rows = slice(len(sizes) - 1 - self.row_axes, -1)
-        batch, row = at[: rows.start], flat_index(at[rows], sizes[rows])
+        batch = at[: rows.start]
+        row = flat_index(at[rows], sizes[rows])
         if self.groups == 1:
             return [*batch, row, at[-1]]
         columns = sizes[-1] // self.groups
@@ -60,11 +61,13 @@ def choose_tiling(
     unit: VectorUnit, sizes: list[Size], most_axes: int, groups: int = 1, spare: int = 0
 ) -> Tiling:
     """Up to `most_axes` axes of the result, before its last, can be flattened into the rows."""
-    row_axes, rows = 1, static_size(sizes[-2])
+    row_axes = 1
+    rows = static_size(sizes[-2])
     while rows and rows < _ENOUGH_ROWS and row_axes < most_axes:
         if (outer := static_size(sizes[-2 - row_axes])) is None:
             break
-        row_axes, rows = row_axes + 1, rows * outer
+        row_axes = row_axes + 1
+        rows = rows * outer
     lanes, vectors = unit.lanes, None
     if (width := static_size(sizes[-1])) is not None:
         # Half a register is enough for so few columns, and needs less padding.
@@ -90,7 +93,8 @@ def tiled_sums(
 ) -> te.Tensor:
     """`term` takes a row's coordinates, a group, a column, and an index for each of `depths`."""
     count = len(sizes) - 1 - tiling.row_axes
-    batch, row_sizes = sizes[:count], sizes[count:-1]
+    batch = sizes[:count]
+    row_sizes = sizes[count:-1]
     rows = reduce(lambda product, size: product * size, row_sizes)
     groups = [tiling.groups] if tiling.groups > 1 else []
     k = [te.reduce_axis((0, depth), name=f"k{n}") for n, depth in enumerate(depths)]

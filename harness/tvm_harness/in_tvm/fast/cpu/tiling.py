@@ -43,7 +43,8 @@ def schedule_tiles(
 ) -> None:
     """`result` reads the sums, and includes the operators that were fused after them."""
     body = schedule.get(sums)
-    tiling, depths = tiling_of(body), reduced_sizes(body)
+    tiling = tiling_of(body)
+    depths = reduced_sizes(body)
     _index_like_the_sums(schedule, result, body)
     *batch, rows, columns = schedule.get_loops(result)
     width = extent_of(schedule, columns)

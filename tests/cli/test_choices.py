@@ -82,3 +82,17 @@ def test_a_killed_command_keeps_the_results_that_it_printed(project, command):
         assert "pass" in run.stderr.readline()
         run.send_signal(signal.SIGKILL)
     assert [case.outcome for case in project.last_run().cases] == ["pass"]
+
+
+@pytest.mark.parametrize(
+    ("command", "target", "levels"),
+    [
+        ("check", "llvm", "0,1,2,3"),
+        ("assess", "native", "0,1,2,3,fast"),
+        ("bench", "native", "fast"),
+    ],
+)
+def test_the_help_of_a_command_has_its_own_defaults(project, command, target, levels):
+    text = " ".join(project.cli(command, "--help").stdout.split())
+    assert f"string (default {target})" in text
+    assert f"name (default {levels})" in text

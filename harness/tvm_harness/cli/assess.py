@@ -13,14 +13,15 @@ from tvm_harness.cli.context import (
     refuse_to_time,
     refuse_unused_database,
     timed_say,
+    with_defaults,
 )
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.assessment import INTERRUPTED
-from tvm_harness.core.case import NATIVE, Case
+from tvm_harness.core.case import NATIVE
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.settings import DEFAULT_LEVELS
 from tvm_harness.matrix.levels import FAST
-from tvm_harness.matrix.options import ONE_BUILD, add_options, positive
+from tvm_harness.matrix.options import ONE_BUILD, Defaults, add_options, positive
 from tvm_harness.report.assessment import describe_assessment
 from tvm_harness.report.evidence import evidence_of
 from tvm_harness.report.terminal import describe_warnings, printable
@@ -28,9 +29,10 @@ from tvm_harness.report.verdict import Exit, exit_code_for
 from tvm_harness.runner.planning import Plan, PlannedCase
 from tvm_harness.runner.readiness import get_ready
 from tvm_harness.runner.recording import header_of
-from tvm_harness.steps.session import Session
 from tvm_harness.store.files import file_name
 from tvm_harness.suites.table import ACCURACY
+
+_DEFAULTS = Defaults(targets=(NATIVE,), levels=(*DEFAULT_LEVELS, FAST))
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--budget", type=positive, default=1200, metavar="SECONDS", help=seconds)
     add("--tune", type=positive, metavar="SECONDS", help="tune before choosing the build")
     add("--no-timing", action="store_true", help="choose the build without timing the levels")
-    add_options(add, [*ONE_BUILD, "tvm_python"])
+    add_options(add, [*ONE_BUILD, "tvm_python"], _DEFAULTS)
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:
@@ -50,7 +52,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     from tvm_harness.assess.manifest import write_manifest
 
     with recorded_session(arguments) as (session, recording):
-        cases = _with_defaults(session)
+        cases = one_model("assess", with_defaults(session, _DEFAULTS))
         say = timed_say()
         done = []
         options = AssessOptions(arguments.budget, arguments.tune, not arguments.no_timing)
@@ -85,15 +87,3 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     parts.append(describe_warnings((), whole.warnings))
     text = printable("\n\n\n".join(filter(None, parts)))
     return CommandResult(text, asdict(first) | {"sets": found, "run": whole.id}, code)
-
-
-def _with_defaults(session: Session) -> list[Case]:
-    """Unless the user has chosen, the target is `native` and the levels include `fast`."""
-    first = one_model("assess", session)[0]
-    config = session.config
-    options, settings, manifest = config.options, config.project.settings, first.model.manifest
-    if not (options.target or manifest.targets or first.device.target or settings.targets):
-        options = replace(options, target=(NATIVE,))
-    if not (options.opt_level or manifest.opt_levels or settings.opt_levels):
-        options = replace(options, opt_level=(*map(str, DEFAULT_LEVELS), FAST))
-    return one_model("assess", replace(session, config=replace(config, options=options)))

@@ -3,7 +3,7 @@
 import argparse
 import contextlib
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from tvm_harness.cli.context import (
     named_cases,
@@ -11,23 +11,25 @@ from tvm_harness.cli.context import (
     refuse_to_time,
     refuse_unused_database,
     timed_say,
+    with_defaults,
 )
 from tvm_harness.cli.report import add_forms, check_report_file, rendered
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.benchmark import Benchmark
-from tvm_harness.core.case import NATIVE, Case
+from tvm_harness.core.case import NATIVE
 from tvm_harness.core.errors import UsageError
 from tvm_harness.matrix.levels import FAST
-from tvm_harness.matrix.options import ONE_BUILD, add_options, positive
+from tvm_harness.matrix.options import ONE_BUILD, Defaults, add_options, positive
 from tvm_harness.report.benchmark import describe_benchmark
 from tvm_harness.report.terminal import describe_failures, describe_limits, printable
 from tvm_harness.report.verdict import Exit, exit_code
 from tvm_harness.runner.planning import Plan, PlannedCase
 from tvm_harness.runner.readiness import get_ready
 from tvm_harness.runner.recording import header_of
-from tvm_harness.steps.session import Session
 from tvm_harness.store.files import shown
 from tvm_harness.suites.table import output_suite
+
+_DEFAULTS = Defaults(targets=(NATIVE,), levels=(FAST,))
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     seconds = "the time for the rounds of each model (default: latency.budget, 30)"
     add("--budget", type=positive, metavar="SECONDS", help=seconds)
     add_forms(parser)
-    add_options(add, [*ONE_BUILD, "tvm_python"])
+    add_options(add, [*ONE_BUILD, "tvm_python"], _DEFAULTS)
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:
@@ -46,7 +48,8 @@ def run(arguments: argparse.Namespace) -> CommandResult:
         raise UsageError("name a model, as in: tvm-harness bench model.onnx")
     check_report_file(arguments.out)
     with recorded_session(arguments) as (session, recording):
-        refuse_to_time(cases := _with_defaults(session))
+        cases = named_cases(with_defaults(session, _DEFAULTS))
+        refuse_to_time(cases)
         refuse_unused_database(session, cases)
         plan = Plan([PlannedCase(output_suite(c), c) for c in cases])
         config = session.config
@@ -68,14 +71,3 @@ def run(arguments: argparse.Namespace) -> CommandResult:
         text = f"{text}\n\n{report.text}" if arguments.out else report.text
     code = exit_code(whole, "command") if is_complete else Exit.INTERRUPTED
     return CommandResult(text, asdict(found) | {"cases": whole.cases, "run": whole.id}, code)
-
-
-def _with_defaults(session: Session) -> list[Case]:
-    """Unless the user has chosen, each model is timed at `fast`, for its device's own CPU."""
-    config, settings = session.config, session.config.project.settings
-    if settings.targets is None:
-        settings = replace(settings, targets=(NATIVE,))
-    if settings.opt_levels is None:
-        settings = replace(settings, opt_levels=(FAST,))
-    project = replace(config.project, settings=settings)
-    return named_cases(replace(session, config=replace(config, project=project)))

@@ -14,7 +14,7 @@ from tvm_harness.core.errors import HarnessError, UsageError, internal_error
 from tvm_harness.devices.emulated import NO_TIMINGS
 from tvm_harness.matrix.config import Config, configure, results_folder
 from tvm_harness.matrix.matrix import Matrix
-from tvm_harness.matrix.options import Options, flag_of, read_options, refuse_repeats
+from tvm_harness.matrix.options import Defaults, Options, flag_of, read_options, refuse_repeats
 from tvm_harness.report.terminal import printable
 from tvm_harness.runner.planning import Plan, PlannedCase
 from tvm_harness.runner.readiness import get_ready
@@ -83,6 +83,18 @@ def timed_say() -> Callable[[str], None]:
     return lambda text: say(f"[{time.monotonic() - started:3.0f} s] {text}")
 
 
+def with_defaults(session: Session, defaults: Defaults) -> Session:
+    """Fill in the settings that the project has not stated."""
+    project = session.config.project
+    settings = project.settings
+    if settings.targets is None:
+        settings = replace(settings, targets=defaults.targets)
+    if settings.opt_levels is None:
+        settings = replace(settings, opt_levels=defaults.levels)
+    config = replace(session.config, project=replace(project, settings=settings))
+    return replace(session, config=config)
+
+
 def named_cases(session: Session, suite: Suite = ACCURACY) -> list[Case]:
     """The cases of the named models, which may be zoo models, operator tests or both."""
     options = session.config.options
@@ -94,7 +106,14 @@ def named_cases(session: Session, suite: Suite = ACCURACY) -> list[Case]:
 
 
 def add_one_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("models", nargs="?", type=lambda word: [word], default=(), metavar="MODEL")
+    parser.add_argument(
+        "models",
+        nargs="?",
+        type=lambda word: [word],
+        default=(),
+        metavar="MODEL",
+        help="a model file or a zoo name",
+    )
 
 
 def one_model(command: str, session: Session) -> list[Case]:

@@ -9,6 +9,7 @@ import msgspec
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.model import PREPARE_MODES
 from tvm_harness.core.record import Record
+from tvm_harness.core.settings import DEFAULT_LEVELS, DEFAULT_TARGETS
 
 
 class Options(Record, frozen=True):
@@ -70,10 +71,8 @@ def _flag(text: str) -> dict[str, Any]:
 
 
 _OPTIONS = {
-    "target": _many(
-        "TARGET", "llvm, native, cuda, a TVM tag, JSON or an old-style string (default llvm)"
-    ),
-    "opt_level": _many("LEVEL", "0 to 3, fast, or a pipeline's name (default 0,1,2,3)"),
+    "target": _many("TARGET", "llvm, native, cuda, a TVM tag, JSON or an old-style string"),
+    "opt_level": _many("LEVEL", "0 to 3, fast, or a pipeline's name"),
     "threads": _many("N[,N...]", "the CPU threads of TVM's runtime, and of onnxruntime beside it"),
     "model": _many("MODEL", "a zoo name, a glob, a tag, a path or a known defect's name"),
     "operator": _many("NAME", "only the models that have this ONNX operator"),
@@ -132,10 +131,24 @@ def flag_of(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def add_options(add: Callable[..., object], names: Iterable[str] = _USUAL) -> None:
+class Defaults(Record, frozen=True):
+    """What a command builds if neither an option, the settings nor a manifest says."""
+
+    targets: tuple[str, ...] = DEFAULT_TARGETS
+    levels: tuple[int | str, ...] = DEFAULT_LEVELS
+
+
+def add_options(
+    add: Callable[..., object], names: Iterable[str] = _USUAL, defaults: Defaults | None = None
+) -> None:
     """`add` is argparse's `add_argument` or pytest's `addoption`."""
+    defaults = defaults or Defaults()
+    shown = {"target": defaults.targets, "opt_level": defaults.levels}
     for name in names:
-        add(flag_of(name), dest=f"harness_{name}", **_OPTIONS[name])
+        how = dict(_OPTIONS[name])
+        if name in shown:
+            how["help"] += f" (default {','.join(map(str, shown[name]))})"
+        add(flag_of(name), dest=f"harness_{name}", **how)
 
 
 def read_options(namespace: argparse.Namespace) -> Options:

@@ -19,6 +19,7 @@ from tvm_harness.steps.session import Session
 from tvm_harness.steps.tooling import within_limits
 from tvm_harness.store.tuning_folders import identity_of
 from tvm_harness.wire import jobs
+from tvm_harness.wire.backends import passes_for
 from tvm_harness.wire.build_options import FAST_MATH
 from tvm_harness.wire.build_spec import BuildSpec, Pipeline
 from tvm_harness.workers.log import Log
@@ -35,7 +36,7 @@ class Build(Record, frozen=True):
 
 def pipeline_of(session: Session, case: Case) -> Pipeline:
     return Pipeline(
-        passes=session.backend_of(case).passes_of(case.level.passes),
+        passes=passes_for(session.backend_of(case), case.level.passes),
         root=session.config.project.root,
         without=case.level.without,
         options=tuple(option.name for option in session.options_of(case)),

@@ -15,6 +15,7 @@ from tvm_harness.steps.prepare import given_inputs
 from tvm_harness.steps.session import Session
 from tvm_harness.store.files import file_digest
 from tvm_harness.store.tuning_folders import identity_of
+from tvm_harness.wire.backends import runs_on
 from tvm_harness.wire.build_spec import module_file
 from tvm_harness.wire.runs import THREADS_VARIABLE
 
@@ -42,7 +43,7 @@ def _pipeline(session: Session, case: Case) -> object:
     sources = _sources(session.config.project.root, functions)
     if importer and importer.function:
         sources += _sources(importer.root, [importer.function])
-    passes = [step for step in level.passes if session.backend_of(case).runs(step)]
+    passes = [step for step in level.passes if runs_on(session.backend_of(case), step)]
     if level.database:
         with contextlib.suppress(UsageError):  # the case itself reports a missing database
             return [step.name for step in passes], identity_of(Path(level.database)), sources

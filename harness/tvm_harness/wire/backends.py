@@ -55,16 +55,6 @@ class Backend:
         """The `code` of the rules that compute its schedules. The guided search needs them."""
         return self.own_passes.get(SCHEDULE_KERNELS)
 
-    def runs(self, call: PassCall) -> bool:
-        if call.name in OWN_PASSES and call.name not in self.own_passes:
-            return False
-        return call.only_on in (None, self.kind)
-
-    def passes_of(self, calls: Iterable[PassCall]) -> tuple[PassCall, ...]:
-        """The calls that it runs, each of the harness's own with the code for this kind."""
-        kept = filter(self.runs, calls)
-        return tuple(replace(c, only_on=None, code=self.own_passes.get(c.name)) for c in kept)
-
 
 _CONV2D = "relax.nn.conv2d"
 
@@ -122,3 +112,16 @@ _ALL = (CPU, CUDA, OPENCL, _gpu("vulkan"), _gpu("metal"), ROCM, _gpu("webgpu"))
 BACKENDS = {backend.kind: backend for backend in _ALL}
 OWN_PASSES = {name for backend in _ALL for name in backend.own_passes}
 OPTION_NAMES = tuple({option.name: None for backend in _ALL for option in backend.options})
+
+
+def runs_on(backend: Backend, call: PassCall) -> bool:
+    if call.name in OWN_PASSES and call.name not in backend.own_passes:
+        return False
+    return call.only_on in (None, backend.kind)
+
+
+def passes_for(backend: Backend, calls: Iterable[PassCall]) -> tuple[PassCall, ...]:
+    """The calls that run there, each of the harness's own with that back end's code."""
+    own = backend.own_passes
+    kept = (call for call in calls if runs_on(backend, call))
+    return tuple(replace(call, only_on=None, code=own.get(call.name)) for call in kept)

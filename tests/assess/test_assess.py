@@ -249,11 +249,13 @@ def test_a_real_voice(project):
 
 def test_a_wide_interval_is_undecided_and_equal_kernel_counts_decide_nothing():
     wide = Ratio(1.223, 0.949, 1.575)
+    undecided = {"outcome": "pass", "kernels": 123, "median_seconds": 1, "standing": "undecided"}
     levels = (
-        LevelTrial(2, "pass", kernels=123, seconds=wide, standing="undecided"),
-        LevelTrial(3, "pass", kernels=123, seconds=wide, ratio=wide, standing="undecided"),
+        LevelTrial(opt_level=2, **undecided),
+        LevelTrial(opt_level=3, ratio_to_fastest=wide, **undecided),
     )
     about = {"name": "m", "target": "llvm", "device": "local"}
-    text = describe_assessment(Assessment(verdict="ready", opt_level=2, levels=levels, **about))
+    found = Assessment(verdict="ready", opt_level=2, levels=levels, **about)
+    text = str(describe_assessment(found))
     assert "The order of O2 and O3 is undecided" in text
     assert text.endswith("O2 is chosen.")

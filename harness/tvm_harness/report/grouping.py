@@ -19,6 +19,7 @@ _MARKS = {
     GateStatus.ACCEPTED: "accepted",
 }
 _SUITE_ORDER = {name: position for position, name in enumerate(SUITES)}
+Row = list[CaseResult | None]
 
 
 class Grid(Record, frozen=True):
@@ -26,7 +27,7 @@ class Grid(Record, frozen=True):
 
     suite: str
     columns: list[str]
-    rows: dict[str, list[CaseResult | None]]
+    rows: dict[str, Row]
 
 
 class FailureGroup(Record, frozen=True):
@@ -70,7 +71,7 @@ def grids(results: Iterable[CaseResult]) -> list[Grid]:
     made = []
     for suite, members in by_suite.items():
         columns = {column: i for i, column in enumerate(sorted(set(map(_column, members))))}
-        rows: dict[str, list[CaseResult | None]] = defaultdict(lambda: [None] * len(columns))  # noqa: B023
+        rows: dict[str, Row] = defaultdict(lambda: [None] * len(columns))  # noqa: B023
         # If two tests ran the same case, show the worse result.
         for result in sorted(members, key=lambda r: -gate_status_of(r).urgency):
             rows[row_of(result)][columns[_column(result)]] = result

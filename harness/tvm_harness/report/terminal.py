@@ -18,6 +18,7 @@ from tvm_harness.report.evidence import unchecked_in, unchecked_section
 from tvm_harness.report.grouping import (
     FailureGroup,
     Grid,
+    Row,
     by_origin,
     cell_words,
     grids,
@@ -32,6 +33,8 @@ from tvm_harness.wire.words import plural, some_of
 
 _MAX_ROWS, _MAX_NAMED, _MAX_KNOWN, _MAX_REMARKS = 45, 8, 40, 20
 _LARGE_MODEL = 50
+# A model with this many kernels is a whole network, and not a case for one defect.
+_NETWORK_KERNELS, _MAX_NETWORKS = 30, 12
 _BY_OPERATOR = [name for name, suite in SUITES.items() if suite.is_by_operator]
 
 
@@ -102,19 +105,42 @@ def cell_text(result: CaseResult | None, row: Sequence[CaseResult | None]) -> st
 def _table(grid: Grid) -> str:
     rows = grid.rows
     footer = []
-    for least in (GateStatus.ACCEPTED, GateStatus.UNSETTLED):
-        if len(rows) > _MAX_ROWS:
-            rows = {
-                name: row
-                for name, row in rows.items()
-                if any(r and gate_status_of(r).urgency <= least.urgency for r in row)
-            }
-            footer = [f"and {plural(len(grid.rows) - len(rows), 'model')} without a new result"]
+    if len(rows) > _MAX_ROWS:
+        rows = _most_telling(rows)
+        footer.append(
+            f"and {plural(len(grid.rows) - len(rows), 'more model')} without a new result"
+        )
     body = [[name, *(cell_text(result, row) for result in row)] for name, row in rows.items()]
     if any(same_program(result, row) for row in rows.values() for result in row if result):
         footer.append("=LEVEL: compiled to the same program as that level")
     table = tabulate(body, [grid.suite, *grid.columns], disable_numparse=bool(body))
     return "\n".join([table, *footer])
+
+
+def _most_telling(rows: dict[str, Row]) -> dict[str, Row]:
+    """The largest networks that pass at every level, and then the rows that are not all passes."""
+    networks = [name for name, row in rows.items() if _kernels_if_passed(row) >= _NETWORK_KERNELS]
+    networks.sort(key=lambda name: -_kernels_if_passed(rows[name]))
+    others = _with_a_status_from(rows, GateStatus.ACCEPTED)
+    if len(others) > _MAX_ROWS:
+        others = _with_a_status_from(rows, GateStatus.UNSETTLED)
+    return {name: rows[name] for name in (*sorted(networks[:_MAX_NETWORKS]), *others)}
+
+
+def _kernels_if_passed(row: Row) -> int:
+    results = [result for result in row if result]
+    if any(gate_status_of(result) is not GateStatus.PASSED for result in results):
+        return 0
+    return max((result.build.kernels for result in results if result.build), default=0)
+
+
+def _with_a_status_from(rows: dict[str, Row], least: GateStatus) -> list[str]:
+    """The names of the rows with a result that is at least this urgent."""
+    return [
+        name
+        for name, row in rows.items()
+        if any(result and gate_status_of(result).urgency <= least.urgency for result in row)
+    ]
 
 
 def _rows(columns: Sequence[str], rows: Sequence[Sequence[object]], noun: str) -> str:

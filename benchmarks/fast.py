@@ -36,7 +36,8 @@ SETTINGS = {
     "AVX2": ["--target=llvm -mcpu=haswell", "--threads=1"],
     "SSE2": ["--target=llvm", "--threads=1"],
 }
-SEARCHES = ("guided", "random", "stock")
+# `fast` is no search, and gives the figure that the others start from.
+SEARCHES = ("fast", "guided", "random", "stock")
 
 
 def harness(results: Path, *words: str) -> Any:
@@ -78,6 +79,8 @@ def measure_levels(results: Path, name: str, settings: list[str]) -> dict[str, f
 
 def measure_search(results: Path, name: str, search: str, seconds: float) -> float:
     """Each search starts from an empty folder, and no trials are shared between models."""
+    if search == "fast":
+        return ratio_of(timed(results, *NETWORKS[name], *NATIVE, "--opt-level=fast"))
     words = [*NETWORKS[name], *NATIVE, f"--tuning-db={results / f'{name}-{search}'}"]
     if search == "stock":
         out = results / f"{name}-export"

@@ -1,5 +1,7 @@
 """Builds that are packed, run elsewhere and collected."""
 
+import json
+import shutil
 import subprocess
 import sys
 from importlib.metadata import version
@@ -10,6 +12,7 @@ import pytest
 from tests.helpers.everywhere import through_a_bundle
 from tests.helpers.models import CASES, DATA
 from tvm_harness.bundle import packing
+from tvm_harness.wire.arithmetic import Arithmetic
 
 
 def outcomes(results):
@@ -31,11 +34,27 @@ def test_a_bundle_comes_back_as_a_run(project):
     assert found["isinf_one_sign", 0] == "wrong-values"
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_bundle_of_each_format_still_opens(lab, version):
     folder = DATA / f"format-{version}/bundle"
     results = packing.collect(lab.open(CASES)[0], packing.read_bundle(folder)[0], folder)
     assert [result.outcome for result, _ in results] == ["wrong-values", "pass"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "arithmetic"),
+    [
+        ({"has_fast_math": True}, Arithmetic(functions="fast-math")),
+        ({"has_opencl_math": True, "narrowed_to": "float16"}, Arithmetic("float16", "opencl")),
+    ],
+)
+def test_a_bundle_of_format_2_keeps_its_arithmetic(tmp_path, flags, arithmetic):
+    folder = shutil.copytree(DATA / "format-2/bundle", tmp_path / "bundle")
+    index = json.loads((folder / "bundle.json").read_text())
+    index["cases"][1] |= flags
+    (folder / "bundle.json").write_text(json.dumps(index))
+    cases = packing.read_bundle(folder)[0].cases
+    assert [case.arithmetic for case in cases] == [Arithmetic(), arithmetic]
 
 
 def test_a_cpu_that_lacks_an_instruction_is_not_tvms_fault_in_a_bundle_either(lab):

@@ -19,6 +19,18 @@ def test_a_run_of_format_1_still_opens(tmp_path, form):
     assert "matmul_of_bias_sum" in answer.stdout
 
 
+@pytest.mark.parametrize("form", ["terminal", "markdown", "html"])
+@pytest.mark.parametrize(("command", "figure"), [("assess", "slower, 8.6×"), ("bench", "GFLOP/s")])
+def test_the_times_that_version_0_2_stored_are_still_shown(tmp_path, command, figure, form):
+    answer = cli(tmp_path, "report", DATA / f"format-1/{command}", f"--format={form}")
+    assert answer.returncode == 0
+    assert figure in answer.stdout
+
+
+def test_a_level_that_version_0_2_timed_keeps_its_interval(tmp_path):
+    assert "173 µs to 181 µs" in cli(tmp_path, "report", DATA / "format-1/assess").stdout
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [('{"id": "x', "damaged"), ("<<<<<<< a\n{}", "merge-conflict"), ('{"format": 9}', "newer")],

@@ -32,6 +32,7 @@ def _with_level_times(found: Assessment) -> Assessment:
                 trial,
                 processors=found.processors,
                 median_seconds=trial.seconds.value,
+                median_interval=(trial.seconds.low, trial.seconds.high),
                 onnxruntime_seconds=found.onnxruntime_seconds,
             )
         levels.append(trial)

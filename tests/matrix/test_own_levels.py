@@ -78,7 +78,7 @@ def test_the_latency_suite_adds_fast_only_to_the_default_levels(lab):
 
 
 @pytest.mark.slow
-def test_fast_is_guarded_only_once_it_has_a_baseline(project):
+def test_fast_can_fail_the_run_only_once_it_has_a_baseline(project):
     def latency(*options):
         project.pytest("suites/test_latency.py", "-k", "fast", *options)
         return json.loads(project.cli("gate", "--json").stdout)["reasons"]

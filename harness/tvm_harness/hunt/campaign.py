@@ -15,6 +15,7 @@ from tvm_harness.failures.defects import Defect
 from tvm_harness.hunt.aims import missed_aims
 from tvm_harness.hunt.checker_pool import CheckerPool, open_checkers
 from tvm_harness.hunt.defect_folders import copy_graph, has_folder, reported
+from tvm_harness.hunt.defect_records import DefectRecords
 from tvm_harness.hunt.diagnosis import OUT_OF_TIME, REASONS
 from tvm_harness.hunt.feedback import Feedback
 from tvm_harness.hunt.jobs import ListGeneratedOperators
@@ -26,7 +27,6 @@ from tvm_harness.hunt.records import GraphRecord
 from tvm_harness.hunt.regressions import KnownDefectRun, level_for, rerun
 from tvm_harness.hunt.search import GraphResult, GraphSearch
 from tvm_harness.hunt.seed_graphs import SeedGraphs
-from tvm_harness.hunt.standing import Standing
 from tvm_harness.hunt.stats import HuntStats
 from tvm_harness.matrix.sharding import parse_shard
 from tvm_harness.report.hunt import headline_of
@@ -94,7 +94,7 @@ class _Campaign:
         )
         self._case, levels = cases[0], [case.level for case in cases]
         config = session.config
-        self._standing = Standing(session, self._case)
+        self._records = DefectRecords(session, self._case)
         self._journal = journal_of(config.results, self._key(cases, seed_graphs))
         self._earlier = resume(self._journal, partial(has_folder, session))
         if (seed := hunt_options.seed) is None:
@@ -102,7 +102,7 @@ class _Campaign:
         self._search = GraphSearch(
             seed, levels, hunt_options.shuffles_passes, seed_graphs, hunt_options.aim
         )
-        self._stats = HuntStats(checkers.session, (d.name for d in self._standing.entries))
+        self._stats = HuntStats(checkers.session, (d.name for d in self._records.entries))
         self._reruns: list[KnownDefectRun] = []
         # For each known defect whose model passes: the new defects of its neighbours.
         self._passing: dict[str, tuple[str, ...]] = {}
@@ -112,7 +112,7 @@ class _Campaign:
 
     def rerun_known(self) -> None:
         search, collector = self._search, self._stats.collector
-        entries = self._standing.entries
+        entries = self._records.entries
         due = [(d, level_for(d, search.levels, search.generates_levels)) for d in entries]
         due = [(defect, level) for defect, level in due if level is not None]
         if due:
@@ -122,7 +122,7 @@ class _Campaign:
             defect, level = due[place]
             assert level is not None
             with self._checkers.one(f"known-{place}") as checker:
-                return rerun(checker, self._standing.file, defect, level)
+                return rerun(checker, self._records.file, defect, level)
 
         done = dict(as_finished(one, range(len(due)), self._session.config.at_once))
         self._reruns = [done[place] for place in range(len(due))]
@@ -142,7 +142,7 @@ class _Campaign:
     def confirm_fixes(self) -> None:
         """A defect counts as fixed only by a hunt that could have met it."""
         passing = [each for each in self._reruns if each.seen.failure is None and each.seen.was_run]
-        passing = [each for each in passing if self._standing.can_be_fixed(each.defect)]
+        passing = [each for each in passing if self._records.can_be_fixed(each.defect)]
         count, at_once = neighbours_each(len(passing)), self._session.config.at_once
         for each in passing:
             self._say(f"{each.defect.name} passes; trying {count} of its neighbours")
@@ -190,7 +190,7 @@ class _Campaign:
     def finish(self) -> None:
         if self._options.saves_defects:
             plain = {r.defect.name: r.is_plain for r in self._reruns if r.is_plain is not None}
-            self._standing.save(self._new(), self._fixed(), plain)
+            self._records.save(self._new(), self._fixed(), plain)
         self._journal.remove()
 
     def result(self) -> Hunt:
@@ -281,15 +281,15 @@ class _Campaign:
 
     def _new(self) -> list[Defect]:
         found = self._stats.collector.defects.values()
-        return [defect for defect in found if not self._standing.is_known(defect)]
+        return [defect for defect in found if not self._records.is_known(defect)]
 
     def _fixed(self) -> list[Defect]:
-        return [d for d in self._standing.entries if self._passing.get(d.name) == ()]
+        return [d for d in self._records.entries if self._passing.get(d.name) == ()]
 
     def _reported(self, defect: Defect) -> ReportedDefect:
-        is_known = self._standing.is_known(defect)
+        is_known = self._records.is_known(defect)
         found = reported(self._session, defect, is_known, self._stats.met[defect.name])
-        elsewhere = "" if is_known else self._standing.known_elsewhere(defect)
+        elsewhere = "" if is_known else self._records.known_elsewhere(defect)
         return replace(
             found, known_elsewhere=elsewhere, source=self._stats.sources.get(defect.name)
         )

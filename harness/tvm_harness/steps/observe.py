@@ -82,7 +82,7 @@ def _with_schedules(
         is_large = share is not None and share >= _LARGE_SHARE
         seen = replace(seen, unscheduled_share=share)
         seen = seen.with_remarks(warnings=[text]) if is_large else seen.with_remarks([text])
-    elif case.level.computes_schedules and session.backend_of(case).schedule_rules is None:
+    elif case.level.computes_schedules and not session.backend_of(case).own_passes:
         seen = seen.with_remarks([_ON_A_GPU])
     return _with_tuned_share(session, case, seen, built, seconds) if info.tuned else seen
 

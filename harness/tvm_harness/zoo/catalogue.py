@@ -12,8 +12,10 @@ from msgspec.structs import replace
 
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.model import MODEL_SUFFIXES, Manifest, ModelSpec, Source
+from tvm_harness.core.settings import DEFAULT_TARGETS
 from tvm_harness.failures.defects import Defect
 from tvm_harness.store import files
+from tvm_harness.wire.backends import BACKENDS
 from tvm_harness.wire.words import nearest
 
 # Format 2 adds `sizes`, and `bind` and `inline` as values of `prepare`. Format 3 adds `opt-levels`,
@@ -55,10 +57,11 @@ def defect_model(defect: Defect, path: Path) -> ModelSpec:
     A generated level is named after its defect.
     """
     level = defect.name if defect.passes else defect.level
+    kind = defect.target.partition("-")[0]
     manifest = Manifest(
         source=Source(file=path.name),
         opt_levels=None if level.isdigit() else (level,),
-        targets=("cuda",) if defect.target.startswith("cuda") else None,
+        targets=(kind,) if kind in BACKENDS.keys() - DEFAULT_TARGETS else None,
     )
     return ModelSpec(defect.name, path, f"defects:{defect.name}", manifest)
 

@@ -36,9 +36,9 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
     if isinstance(baseline, Stop):
         return Observation().stopped(baseline)
     seen = replace(observe(session, case, log), judged_as=DEFAULT_SUITE)
-    # A level that the project has not asked for is guarded only once it has a baseline.
-    is_unguarded = case.is_implicit and baseline is None
-    if is_unguarded and seen.failure and seen.outcome not in (*NOT_TVM_FAULTS, Outcome.COMPILED):
+    # A level that the project has not asked for can fail the run only once it has a baseline.
+    is_advisory = case.is_implicit and baseline is None
+    if is_advisory and seen.failure and seen.outcome not in (*NOT_TVM_FAULTS, Outcome.COMPILED):
         why = f"{seen.outcome}: {seen.failure.first_line}"
         text = f"level {case.level.name} has no baseline, and cannot get one: {why}"
         return Observation().failed(Failure(Outcome.UNSUPPORTED, "run", text))
@@ -55,7 +55,7 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
     if isinstance(timed, Stop):
         # This failure happened during timing, so the accuracy suite's expectations do not apply.
         return replace(seen, judged_as=None).stopped(timed)
-    measured = replace(timed.measurement, is_advisory=is_unguarded)
+    measured = replace(timed.measurement, is_advisory=is_advisory)
     return replace(seen, measurement=measured).with_remarks(timed.notes, timed.warnings)
 
 

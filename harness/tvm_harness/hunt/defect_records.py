@@ -17,7 +17,7 @@ from tvm_harness.triage.bug_report import MODEL
 from tvm_harness.wire.releases import release_of
 
 
-class Standing:
+class DefectRecords:
     def __init__(self, session: Session, case: Case) -> None:
         self.file = KnownDefects(session.config.results)
         self.entries = self.file.read()

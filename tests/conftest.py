@@ -1,6 +1,7 @@
 """The tiers, and the fixtures that many tests share. See docs/contributing.md."""
 
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -14,6 +15,7 @@ from tests.helpers.farm import Farm
 from tests.helpers.fork_servers import shared_fork_servers
 from tests.helpers.projects import Lab, UserProject
 from tests.helpers.tools import OLD_PYTHON, find_tool, tools_needed_by
+from tvm_harness.store.project import PACKAGE
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -72,6 +74,15 @@ def lab(tmp_path, monkeypatch):
 def project(pytester):
     """A project in which pytest and `tvm-harness` are run as a user runs them."""
     return UserProject(pytester)
+
+
+@pytest.fixture
+def own_harness(project, monkeypatch):
+    """A copy of the package that the project's commands run, and that a test may edit."""
+    skipped = shutil.ignore_patterns("__pycache__")
+    copy = shutil.copytree(PACKAGE, project.root / "site/tvm_harness", ignore=skipped)
+    monkeypatch.setenv("PYTHONPATH", str(copy.parent))
+    return copy
 
 
 @pytest.fixture(scope="session")

@@ -173,3 +173,15 @@ def test_the_page_has_the_distribution_and_the_layers(project, open_report):
     assert page.locator("#layers-0 .barlayer .trace").count() == 2
     assert page.locator("#bench img").count() == 0
     assert HOSTILE in page.locator("#bench").text_content()
+
+
+def test_bench_and_assess_describe_a_build_and_its_peer_alike(project):
+    project.model("m", PRODUCT)
+    project.settings("latency.budget = 0.2\nopt-levels = [2]")
+    (build,) = bench(project, "m")["builds"]
+    (level,) = json.loads(project.cli("assess", "m", "--json").stdout)["levels"]
+    for each in (build, level):
+        peer = {"name": "onnxruntime", "device": "CPU", "precision": "float32"}
+        assert each["peers"] == [peer | {"seconds": each["onnxruntime_seconds"]}]
+        assert each["median_seconds"] > 0
+        assert each["standing"] == "quickest"

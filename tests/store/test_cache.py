@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +9,6 @@ import pytest
 
 from tvm_harness.core.errors import UsageError
 from tvm_harness.store.cache import Cache, code_digest
-from tvm_harness.store.project import PACKAGE
 
 
 def make(folder):
@@ -51,15 +49,6 @@ def test_the_limit_drops_the_oldest_but_spares_a_running_user(tmp_path):
     assert [folder.exists() for folder in folders] == [True, True, False]
     cache.clear(downloads=False)
     assert cache.usage() == []
-
-
-@pytest.fixture
-def own_harness(project, monkeypatch):
-    """A copy of the package that the project's commands run, and that a test may edit."""
-    skipped = shutil.ignore_patterns("__pycache__")
-    copy = shutil.copytree(PACKAGE, project.root / "site/tvm_harness", ignore=skipped)
-    monkeypatch.setenv("PYTHONPATH", str(copy.parent))
-    return copy
 
 
 def test_every_folder_and_kind_of_file_of_the_harness_is_in_the_key(own_harness):

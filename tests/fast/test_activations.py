@@ -10,7 +10,7 @@ from tvm_harness.workers.worker import LazyWorker
 MAGNITUDES = np.concatenate([np.geomspace(1e-30, 3e38, 4000), np.linspace(0, 110, 28_000)])
 INPUTS = np.float32([*MAGNITUDES, *-MAGNITUDES, np.inf, -np.inf, np.nan, *[1] * 5])
 FUNCTIONS = {"Exp": np.exp, "Sigmoid": special.expit, "Tanh": np.tanh, "Erf": special.erf}
-# In units of the last place. docs/fast.md states these.
+# In units of the last place. docs/levels.md states these.
 LARGEST_ERRORS = {"Exp": 2, "Sigmoid": 4, "Tanh": 7, "Erf": 8}
 
 

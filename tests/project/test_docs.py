@@ -3,6 +3,7 @@
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
 from importlib.metadata import version
 from pathlib import Path
@@ -42,6 +43,10 @@ def test_the_readme_lists_every_page():
     assert sorted(listed) == sorted(page.name for page in DOCS.glob("*.md"))
 
 
+def test_the_manual_is_short():
+    assert len(list(DOCS.glob("*.md"))) <= 22
+
+
 def test_the_page_of_known_defects_is_up_to_date():
     script = runpy.run_path(str(ROOT / "scripts/known_defects_page.py"))
     assert script["PAGE"].read_text() == script["render"]()
@@ -76,12 +81,51 @@ def run_in(project, command):
     return done.returncode, done.stderr + done.stdout
 
 
+def steps_in(text):
+    """Each command of the page's console blocks, with the output that the page shows."""
+    session = "".join(re.findall(r"(?s)```console\n(.*?)```", text))
+    return [step.split("\n", 1) for step in re.split(r"(?m)^\$ ", session)[1:]]
+
+
+README = (ROOT / "README.md").read_text()
+on_tvm_0_27 = pytest.mark.skipif(
+    not version("apache-tvm").startswith("0.27"), reason="the docs show TVM 0.27"
+)
+
+
+def test_every_output_in_the_readme_is_tested_below():
+    assert set(re.findall(r"(?ms)^```(\w*)\n.*?^```", README)) == {"sh", "console"}
+    assert [command.split()[:2] for command, _ in steps_in(README)] == [
+        ["tvm-harness", "check"],
+        ["make", "run"],
+    ]
+
+
+@on_tvm_0_27
+def test_the_readmes_check_gives_the_output_that_it_shows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command, shown = steps_in(README)[0]
+    code, output = run_in(None, command)
+    assert code == 1
+    assert lines_missing_from(output, shown) == [], output
+
+
+@pytest.mark.slow
+@on_tvm_0_27
+def test_make_run_gives_the_output_that_the_readme_shows(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "results/expectations", tmp_path / "expectations")
+    monkeypatch.chdir(ROOT)
+    command, shown = steps_in(README)[1]
+    code, output = run_in(None, f"{command} ARGS=--results={tmp_path}")
+    assert code == 0, output
+    assert lines_missing_from(output, shown) == [], output
+
+
 @pytest.mark.integration
-@pytest.mark.skipif(not version("apache-tvm").startswith("0.27"), reason="it shows TVM 0.27")
+@on_tvm_0_27
 def test_the_tutorial_gives_the_output_that_it_shows(project, monkeypatch):
     text = (DOCS / "tutorial.md").read_text()
-    session = "".join(re.findall(r"(?s)```console\n(.*?)```", text))
-    steps = [step.split("\n", 1) for step in re.split(r"(?m)^\$ ", session)[1:]]
+    steps = steps_in(text)
     assert len(steps) > 10
     for command, shown in steps:
         if command.startswith("cd "):

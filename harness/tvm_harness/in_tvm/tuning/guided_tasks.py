@@ -16,7 +16,7 @@ from tvm_harness.in_tvm.compiler.pipeline import optimise
 from tvm_harness.in_tvm.compiler.tracing import Trace
 from tvm_harness.in_tvm.fast.own_code import find_own_code
 from tvm_harness.in_tvm.fast.rules import ScheduleRules
-from tvm_harness.in_tvm.tuning.kernels import arguments_at
+from tvm_harness.in_tvm.tuning.kernels import arguments_at, divides_by_integer_data
 from tvm_harness.wire import jobs
 from tvm_harness.wire.build_spec import Pipeline
 from tvm_harness.wire.serving import announce
@@ -57,14 +57,15 @@ def open_guided_tuner(job: jobs.OpenGuidedTuner) -> jobs.GuidedTasks:
     calls = called_kernels(module)
     for task in meta_schedule.relax_integration.extract_tasks(module, target):
         name = str(task.task_name)
-        if (arguments := arguments_at(calls[name], module[name], job.dims)) is None:
+        if (arguments := arguments_at(calls[name], job.dims)) is None:
             found.untimed.append(name)
             continue
+        arguments = replace(arguments, has_divisor=divides_by_integer_data(module[name]))
         kernel = _Kernel(task.dispatched[0], target, arguments, rules, rest)
         if kernel.schedule({}) is None:
             continue
         workload = hash_of(kernel.module)
-        if arguments_at(calls[name], module[name], {}) is None:
+        if arguments_at(calls[name], {}) is None:
             # A symbolic kernel's trials hold only at the sizes at which they were timed.
             workload += f"-{zlib.crc32(repr(arguments.shapes).encode()):08x}"
         _kernels[workload] = kernel

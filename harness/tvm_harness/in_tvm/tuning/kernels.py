@@ -14,9 +14,7 @@ def divides_by_integer_data(kernel: tirx.PrimFunc) -> bool:
     return any("int" in str(each.ty) and nodes_in(each.b, LOAD) for each in divisions)
 
 
-def arguments_at(
-    call: relax.Call, kernel: tirx.PrimFunc, dims: dict[str, int]
-) -> KernelArguments | None:
+def arguments_at(call: relax.Call, dims: dict[str, int]) -> KernelArguments | None:
     """The arguments of a `call_tir`, if their types and shapes are all known at these sizes."""
     if len(call.args) > 2:
         return None
@@ -35,4 +33,4 @@ def arguments_at(
             return None
         dtypes.append(SIZE if is_size else str(ty.dtype))
         shapes.append(known)
-    return KernelArguments(tuple(dtypes), tuple(shapes), divides_by_integer_data(kernel))
+    return KernelArguments(tuple(dtypes), tuple(shapes))

@@ -71,10 +71,15 @@ BUILT_IN: dict[str, tuple[PassCall, ...]] = {
 }
 
 
+def _base_name(level: Level) -> str:
+    """`3` for `3-no-ConvertLayout`."""
+    return level.name.partition(_WITHOUT)[0]
+
+
 def precision_of(level: Level, stated: Mapping[str, str]) -> str | None:
     """The narrower type that the level uses in place of float32, if any."""
     is_mixed = any(step.name == "ToMixedPrecision" for step in level.passes)
-    return stated.get(level.name.partition(_WITHOUT)[0], "float16" if is_mixed else None)
+    return stated.get(_base_name(level), "float16" if is_mixed else None)
 
 
 def check_names(pipelines: UserPipelines, with_precision: Iterable[str]) -> None:
@@ -125,7 +130,7 @@ def turned_off(level: Level, option_name: str) -> Level:
 
 def is_form_of_fast(level: Level) -> bool:
     """Whether it is `fast`, perhaps without some of its passes or options."""
-    return level.name.partition(_WITHOUT)[0] == FAST
+    return _base_name(level) == FAST
 
 
 def _leaving_out(passes: Iterable[PassCall], names: Collection[str]) -> tuple[PassCall, ...]:
@@ -167,5 +172,5 @@ def levels_below(level: Level) -> list[Level]:
 
     For a named pipeline, that is all of them.
     """
-    base = level.name.partition(_WITHOUT)[0]
+    base = _base_name(level)
     return [find_level(str(number), {}) for number in range(int(base) if base.isdigit() else 4)]

@@ -222,7 +222,7 @@ class TuningRun(ABC):
 
     def _on_device(self, work: Callable[[Lease], T]) -> T | Stop:
         session = self._session
-        device = self._session.devices.device(self._case.device)
+        device = session.devices.device(self._case.device)
         request = replace(request_for(session, self._case, self._log), limits=self._trial_limits)
         with turn_to_time(session, self._case):
             result = step(device.use)(request, work)

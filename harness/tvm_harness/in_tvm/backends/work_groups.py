@@ -3,13 +3,13 @@
 import math
 
 import tvm
-import tvm_ffi
 from tvm import IRModule, tirx
 from tvm.ir.transform import Pass, PassContext
 from tvm.s_tir import dlight
 from tvm.target import Target
 from tvm.tirx import PrimFunc
 
+from tvm_harness.in_tvm.fast.blocks import nodes_in
 from tvm_harness.wire.build_spec import SCHEDULING
 
 
@@ -33,11 +33,8 @@ def within_work_group(scheduling: Pass, target: Target) -> Pass:
 
 def _work_group_of(kernel: PrimFunc) -> int:
     sizes = dict[str, int]()
-
-    def visit(loop: tirx.For) -> None:
+    for loop in nodes_in(kernel.body, tirx.For):
         axis = "" if loop.thread_binding is None else str(loop.thread_binding.thread_tag)
         if axis.startswith("threadIdx") and isinstance(loop.extent, tirx.IntImm):
             sizes[axis] = max(sizes.get(axis, 1), int(loop.extent))
-
-    tvm_ffi.structural_walk(kernel.body, (tirx.For, visit))
     return math.prod(sizes.values())

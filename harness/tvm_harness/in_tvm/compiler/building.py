@@ -21,6 +21,7 @@ from tvm_harness.in_tvm.compiler.importing import import_model
 from tvm_harness.in_tvm.compiler.kernel_calls import called_kernels, scheduled_kernels
 from tvm_harness.in_tvm.compiler.pipeline import generate, lower, optimise
 from tvm_harness.in_tvm.compiler.tracing import Trace
+from tvm_harness.in_tvm.fast.blocks import nodes_in
 from tvm_harness.in_tvm.runtime.threads import may_use_threads
 from tvm_harness.wire import jobs
 from tvm_harness.wire.build_spec import APPLY_DATABASE, SCHEDULE_KERNELS, BoundModel, Offloaded
@@ -173,12 +174,10 @@ def _needs(called: list[str], lowered: IRModule, library: mmap.mmap) -> list[str
 
 
 def _has_parallel_loop(function: tvm.ir.BaseFunc) -> bool:
-    kinds = set[int]()
-    if isinstance(function, tvm.tirx.PrimFunc):
-        tvm_ffi.structural_walk(
-            function.body, (tvm.tirx.For, lambda loop: kinds.add(int(loop.kind)))
-        )
-    return int(tvm.tirx.ForKind.PARALLEL) in kinds
+    if not isinstance(function, PrimFunc):
+        return False
+    loops = nodes_in(function.body, tirx.For)
+    return any(int(loop.kind) == int(tirx.ForKind.PARALLEL) for loop in loops)
 
 
 def _is_kernel(function: tvm.ir.BaseFunc) -> bool:

@@ -78,8 +78,12 @@ def nodes_in(root: tirx.Stmt | PrimExpr, kinds: type | tuple[type, ...]) -> list
     return nodes
 
 
+def has_blocks(kernel: PrimFunc) -> bool:
+    return hasattr(kernel.body, "block")
+
+
 def all_blocks(kernel: PrimFunc) -> list[SBlock]:
     """Empty for a kernel that was written without blocks."""
-    if not hasattr(kernel.body, "block"):
+    if not has_blocks(kernel):
         return []
     return nodes_in(kernel.body, type(kernel.body.block))

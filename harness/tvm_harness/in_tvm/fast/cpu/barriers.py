@@ -13,7 +13,7 @@ import tvm_ffi
 from tvm import tirx
 from tvm.tirx import PrimFunc
 
-from tvm_harness.in_tvm.fast.blocks import LOAD, buffer_of, is_reduction
+from tvm_harness.in_tvm.fast.blocks import LOAD, buffer_of, has_blocks, is_reduction
 from tvm_harness.in_tvm.fast.cpu.tiled_sums import STAGED
 from tvm_harness.in_tvm.tvm_types import PrimExpr, SBlock
 
@@ -36,7 +36,7 @@ def with_barriers(kernel: PrimFunc) -> PrimFunc:
         add_barrier = partial(_with_zero, _hidden_zero(next(numbers)))
         return tvm_ffi.structural_map(block, (type(block.body), add_barrier))
 
-    if not hasattr(kernel.body, "block"):
+    if not has_blocks(kernel):
         return kernel
     body = tvm_ffi.structural_map(kernel.body, (type(kernel.body.block), guard))
     # A schedule of a new function would change a body that it shares with the old one in place.

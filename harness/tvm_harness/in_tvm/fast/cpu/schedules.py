@@ -10,7 +10,7 @@ from tvm.s_tir import Schedule
 from tvm.target import Target
 from tvm.tirx import PrimFunc
 
-from tvm_harness.in_tvm.fast.blocks import all_blocks, blocks_of, is_simple_nest
+from tvm_harness.in_tvm.fast.blocks import all_blocks, blocks_of, has_blocks, is_simple_nest
 from tvm_harness.in_tvm.fast.cpu.barriers import with_barriers
 from tvm_harness.in_tvm.fast.cpu.inlining import is_worth_inlining
 from tvm_harness.in_tvm.fast.cpu.loop_nests import schedule_nests
@@ -41,10 +41,6 @@ def _with_tiles(kernel: PrimFunc, target: Target, changes: dict[str, Any]) -> Sc
     for block in blocks.values():
         schedule_nests(schedule, [block], unit, choices)
     return schedule
-
-
-def _has_blocks(kernel: PrimFunc) -> bool:
-    return hasattr(kernel.body, "block")
 
 
 def _as_nests(kernel: PrimFunc, target: Target, changes: dict[str, Any]) -> Schedule | None:
@@ -101,7 +97,7 @@ def _for_any_alignment(kernel: PrimFunc) -> PrimFunc:
 CPU_RULES = ScheduleRules(
     rules=(
         ScheduleRule(_has_tiles, _with_tiles, changes_to_tiles),
-        ScheduleRule(_has_blocks, _as_nests, changes_to_nests),
+        ScheduleRule(has_blocks, _as_nests, changes_to_nests),
     ),
     prepare=with_barriers,
     finish=_for_any_alignment,

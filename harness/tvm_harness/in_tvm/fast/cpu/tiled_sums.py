@@ -66,8 +66,8 @@ def choose_tiling(
     while rows and rows < _ENOUGH_ROWS and row_axes < most_axes:
         if (outer := static_size(sizes[-2 - row_axes])) is None:
             break
-        row_axes = row_axes + 1
-        rows = rows * outer
+        row_axes += 1
+        rows *= outer
     lanes, vectors = unit.lanes, None
     if (width := static_size(sizes[-1])) is not None:
         # Half a register is enough for so few columns, and needs less padding.

@@ -160,3 +160,28 @@ def test_what_a_gpu_stops_at_is_an_error(body, how, error, what):
     ran = launch(kernel(body), **how)
     assert ran.error == error
     assert what in reports_in(ran)[0]
+
+
+def staged_reversal(waiting):
+    """Each thread copies two words in two groups, and then reads another warp's first word."""
+    return kernel(f"""{OWN_PLACE} .shared .b32 s[128]; mov.u32 %r2, s; mad.lo.u32 %r3, %t, 4, %r2;
+        cp.async.ca.shared.global [%r3], [%x1], 4; cp.async.commit_group;
+        cp.async.ca.shared.global [%r3+256], [%x1], 4; cp.async.commit_group; {waiting}
+        mad.lo.s32 %r3, %t, -4, %r2; ld.shared.u32 %r1, [%r3+252]; st.global.u32 [%x2], %r1;""")
+
+
+def test_an_asynchronous_copy_can_be_read_after_its_wait_and_a_barrier():
+    image = staged_reversal("cp.async.wait_group 1; bar.sync 0;")
+    ran = launch(image, range(64), count=64, block=(64, 1, 1))
+    assert ran.output.tolist() == list(range(63, -1, -1))
+    assert ran.reports == []
+
+
+@pytest.mark.parametrize(
+    "waiting",
+    ["bar.sync 0;", "cp.async.wait_group 2; bar.sync 0;", "bar.sync 0; cp.async.wait_group 0;"],
+)
+def test_a_read_before_the_wait_is_a_race_and_gets_garbage(waiting):
+    ran = launch(staged_reversal(waiting), range(64), count=64, block=(64, 1, 1))
+    assert "before the wait for an asynchronous copy" in reports_in(ran)[0]
+    assert ran.output[0] == 0x55555555

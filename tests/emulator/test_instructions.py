@@ -205,6 +205,12 @@ IN_WARPS = [
         )
         for barrier in ("bar.sync", "barrier.sync")
     ),
+    (
+        "{.shared .b32 s[64]; mov.u32 r2, s; mad.lo.u32 r3, r1, 4, r2; st.global.u32 [%in], 263;"
+        "rem.u32 r4, r1, 2; mad.lo.u32 r4, r4, 3, 1; cp.async.ca.shared.global [r3], [%in], 4, r4;"
+        "cp.async.wait_all; ld.shared.u32 r0, [r3];}",
+        np.where(LANES % 2, 263, 7),
+    ),
 ]
 TYPES = {"h": "b16", "r": "b32", "x": "b64", "f": "f32", "d": "f64"}
 
@@ -263,6 +269,9 @@ def tile_product(factor, total):
         wmma.store.d.sync.aligned.row.m16n16k16.{total} [%out], {c}, 16;""")
 
 
+DEPENDENT = kernel("griddepcontrol.wait; griddepcontrol.launch_dependents;").replace(
+    "sm_80", "sm_90"
+)
 TILES = [("f16", "f32"), ("f16", "f16"), ("s8", "s32")]
 DTYPES = {"f16": "float16", "f32": "float32", "s8": "int8", "s32": "int32"}
 
@@ -315,7 +324,7 @@ def test_a_kernel_flushes_subnormals_only_where_it_says_so(other, expected):
 
 def all_the_ptx():
     in_blocks = [in_warps(text) for text, _ in IN_WARPS]
-    return [one_thread_each(), *in_blocks, *(tile_product(*types) for types in TILES)]
+    return [one_thread_each(), *in_blocks, DEPENDENT, *(tile_product(*types) for types in TILES)]
 
 
 def test_no_instruction_is_left_untested():
@@ -326,7 +335,7 @@ def test_no_instruction_is_left_untested():
 def test_nvidias_assembler_takes_the_ptx_of_these_tests(tmp_path):
     for text in all_the_ptx():
         (tmp_path / "k.ptx").write_text(text)
-        command = ["nvcc", "-cubin", "-arch=sm_80", "k.ptx"]
+        command = ["nvcc", "-cubin", "-arch=sm_90", "k.ptx"]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stdout + done.stderr
 

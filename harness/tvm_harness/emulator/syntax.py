@@ -74,6 +74,7 @@ class Function:
     is_kernel: bool
     # The results come first.
     parameters: tuple[str, ...]
+    parameter_bytes: tuple[int, ...]
     most_threads: int | None
     body: Block
 
@@ -116,7 +117,9 @@ def _function(header: re.Match[str], body: Block) -> Function:
     names = re.findall(r"([\w$]+)(?:\[\d+\])?\s*[,)]", lists)
     limit = re.search(r"\.(?:max|req)ntid\s+([\d, ]+)", header["limits"])
     most = math.prod(map(int, limit[1].split(","))) if limit else None
-    return Function(header["name"], header["kind"] == "entry", tuple(names), most, body)
+    types = re.findall(r"\.([bsuf]\d+)\b[^,)\[]*(?:\[(\d+)\])?", lists)
+    sizes = tuple(bits_of(kind) // 8 * int(count or 1) for kind, count in types)
+    return Function(header["name"], header["kind"] == "entry", tuple(names), sizes, most, body)
 
 
 def _block(tokens: Iterator[re.Match[str]]) -> tuple[Block, int]:

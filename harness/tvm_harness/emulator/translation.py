@@ -89,7 +89,8 @@ def _kernel(
     threads = min(function.most_threads or _MAX_THREADS, _MAX_THREADS)
     numbers = f"{int(waits)}, {int(_only_flushes(function))}, {threads}, {registers}, {arch}"
     listed = f"(const Variable[]){{{', '.join([*variables, '{0}'])}}}"
-    return f'{{"{function.name}", {c_name(function.name)}, {numbers}, {listed}}},'
+    sizes = f"(const u32[]){{{', '.join(map(str, (*function.parameter_bytes, 0)))}}}"
+    return f'{{"{function.name}", {c_name(function.name)}, {numbers}, {listed}, {sizes}}},'
 
 
 def _only_flushes(function: Function) -> bool:

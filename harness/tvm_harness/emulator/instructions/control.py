@@ -41,7 +41,12 @@ def _barrier(op: Operation) -> str:
     return "emulator_barrier();"
 
 
+def _dependent_launch(op: Operation) -> str:
+    return op.choose({"wait": "emulator_wait_for_earlier_kernels();", "launch_dependents": ""})
+
+
 TRANSLATORS: dict[str, Translator] = {
     **{"bra": _branch, "ret": _return, "exit": _return, "call": _call},
     **{"bar": _barrier, "barrier": _barrier, "trap": lambda _: "emulator_trap();"},
+    "griddepcontrol": _dependent_launch,
 }

@@ -64,6 +64,24 @@ def _atomic(op: Operation) -> str:
     return code + (op.write(kind, "a") if at else "")
 
 
+def _copy(op: Operation) -> str:
+    """`cp.async` from global to shared memory, and the instructions that wait for it."""
+    op.ignore(_HINTS)
+    if not op.take("async"):
+        raise Unimplemented
+    if op.take("commit_group"):
+        return "emulator_commit_copies();"
+    if op.take("wait_all"):
+        return "emulator_commit_copies();emulator_wait_for_copies(0);"
+    if op.take("wait_group"):
+        return f"emulator_wait_for_copies({op.read(0, 'u32')});"
+    if (op.space(), op.space()) != ("SHARED", "GLOBAL") or len(op.operands) > 4:
+        raise Unimplemented
+    # With a fourth operand, only so many bytes are read, and the rest are zeros.
+    sizes = f"{op.read(2, 'u32')}, {op.read(len(op.operands) - 1, 'u32')}"
+    return f"emulator_start_copy({op.address(0)}, {op.address(1)}, {sizes});"
+
+
 def _fence(op: Operation) -> str:
     op.ignore(_HINTS)
     return ""
@@ -71,5 +89,5 @@ def _fence(op: Operation) -> str:
 
 TRANSLATORS: dict[str, Translator] = {
     **{"ld": _load, "ldu": _load, "st": _store, "atom": _atomic, "red": _atomic},
-    **{"membar": _fence, "fence": _fence},
+    **{"membar": _fence, "fence": _fence, "cp": _copy},
 }

@@ -45,6 +45,8 @@ typedef struct {
   void (*run)(const Thread *, void **parameters);
   u32 waits, only_flushes, most_threads, registers, architecture;
   const Variable *variables;
+  /* It ends with a zero. */
+  const u32 *parameter_bytes;
 } Kernel;
 
 enum { SENT_WORDS = 16 };
@@ -64,6 +66,10 @@ const void *emulator_load(Space, u64 address, u32 size);
 void emulator_store(Space, u64 address, u32 size, const void *value);
 void *emulator_atomic(Space, u64 address, u32 size);
 
+void emulator_start_copy(u64 to_shared, u64 from_global, u32 size, u32 bytes_read);
+void emulator_commit_copies(void);
+void emulator_wait_for_copies(u32 groups_left);
+void emulator_wait_for_earlier_kernels(void);
 void emulator_barrier(void);
 void emulator_keep_step(u32 site);
 Meeting emulator_meet(u32 site, u32 mask, const u32 *sent, u32 words);

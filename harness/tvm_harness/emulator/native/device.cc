@@ -4,7 +4,7 @@
 #include "driver.h"
 
 namespace {
-// CUDA's numbers for its attributes, and the values of a small sm_80.
+// CUDA's numbers for its attributes, and the values of an sm_80.
 constexpr struct {
   int attribute, value;
 } kAttributes[] = {
@@ -16,7 +16,7 @@ constexpr struct {
     {10, kWarp},
     {12, kRegisters},
     {13, 1000000},  // the clock, in kHz
-    {16, 1},        // multiprocessors
+    {16, 108},      // multiprocessors
     {38, 4 << 20},  // L2 cache
     {75, 8},        // the compute capability
     {76, 0},
@@ -93,7 +93,7 @@ Error cudaDeviceGetAttribute(int *value, int attribute, int) {
 Error cudaStreamCreate(void **stream) { return empty_handle(stream); }
 Error cudaStreamCreateWithFlags(void **stream) { return empty_handle(stream); }
 Error cudaStreamDestroy() { return kSuccess; }
-Error cudaStreamSynchronize() { return context_error(); }
+Error cudaStreamSynchronize() { return capture_error("cudaStreamSynchronize"); }
 Error cudaStreamWaitEvent() { return context_error(); }
 Error cudaEventSynchronize() { return context_error(); }
 
@@ -120,12 +120,6 @@ Error cudaEventElapsedTime(float *milliseconds, timespec *start, timespec *end) 
 
 #define LACKING(call) \
   Error call() { return lack(#call); }
-LACKING(cudaGraphDestroy)
-LACKING(cudaGraphExecDestroy)
-LACKING(cudaGraphInstantiate)
-LACKING(cudaGraphLaunch)
 LACKING(cudaMemcpyPeerAsync)
-LACKING(cudaStreamBeginCapture)
-LACKING(cudaStreamEndCapture)
 LACKING(cuTensorMapEncodeTiled)
 }

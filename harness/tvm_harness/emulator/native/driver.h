@@ -24,11 +24,17 @@ enum Error {
   kMisaligned = 716,
   kLaunchFailed = 719,
   kNotSupported = 801,
+  kNotWhileCapturing = 900,
 };
 
 constexpr u32 kWarp = 32, kMaxThreads = 1024, kUsualShared = 48 << 10, kRegisters = 1 << 16;
 // The content of uninitialised memory. As a float it is large and finite.
 constexpr int kGarbage = 0x55;
+
+// copies.cc
+void forget_copies();
+// Whether an asynchronous copy to these bytes of shared memory has not been waited for.
+bool is_being_copied(u64 address, u32 size);
 
 // errors.cc
 
@@ -43,6 +49,18 @@ extern Error sticky;
 Error start_error();
 Error context_error();
 bool is_initialised();
+
+// graphs.cc
+struct Launch {
+  u32 grid[3], block[3], shared;
+  void *stream;
+  const struct LaunchAttribute *attributes;
+  u32 attribute_count;
+};
+// Runs the kernel, or adds it to the graph that is being captured.
+void submit(const Kernel *, const Launch &, bool starts_early, void **parameters);
+// For a call that needs the results of earlier kernels, which a capture does not compute.
+Error capture_error(const char *call);
 
 // memory.cc
 
@@ -64,6 +82,8 @@ struct Running {
   u32 index;
   // It increases with each block and each barrier. `block_phase` is the block's first.
   u32 phase, block_phase;
+  // How many threads have waited for the kernels before this one.
+  u64 waited;
 };
 extern Running running;
 void run_grid(const Kernel *, const u32 grid[3], const u32 block[3], void **parameters);

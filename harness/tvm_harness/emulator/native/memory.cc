@@ -124,6 +124,7 @@ void enter_kernel(const Kernel *kernel, u32 threads, u32 dynamic_shared) {
 }
 
 void enter_block() {
+  forget_copies();
   for (const Variable *variable = running.kernel->variables; variable->name; variable++)
     if (Region &region = variables[variable->slot]; region.space == SHARED)
       memset(region.data, kGarbage, region.size);
@@ -148,6 +149,8 @@ const void *emulator_load(Space space, u64 address, u32 size) {
   Access access(space, address, size, "reads");
   Region &region = *access.region;
   if (!access.is_inside) return access.data;
+  if (region.space == SHARED && is_being_copied(address, size))
+    remark("race", "it reads shared memory before the wait for an asynchronous copy to it");
   if (region.space == SHARED && !region.touches.is_watching()) begin_watching(region, size);
   if (region.touches.is_watching() && region.touches.read_races(access.offset, size))
     race(region, access.offset, "reads");
@@ -171,7 +174,7 @@ void *emulator_atomic(Space space, u64 address, u32 size) {
 
 Error cudaMalloc(u64 *address, u64 size) {
   *address = 0;
-  if (context_error() || !size) return context_error();
+  if (Error error = capture_error("cudaMalloc"); error || !size) return error;
   for (u32 tried = 0; allocations[last_slot = (last_slot + 1) % kSlots].data; tried++) {
     if (tried < kSlots) continue;
     report("lack", "", "more than %u allocations at once", kSlots);
@@ -200,7 +203,7 @@ Error cudaFree(u64 address) {
 }
 
 Error cudaMemcpyAsync(void *to, const void *from, u64 size, Direction direction, void *) {
-  if (context_error() || !size) return context_error();
+  if (Error error = capture_error("cudaMemcpyAsync"); error || !size) return error;
   if (direction != kToHost) to = on_the_host(to, size);
   if (direction != kToDevice) from = on_the_host(from, size);
   if (!to || !from) {

@@ -10,13 +10,11 @@
 
 #include "driver.h"
 
-namespace {
-struct Launch {
-  u32 grid[3], block[3], shared;
-  void *stream, *attributes;
-  u32 attribute_count;
+struct LaunchAttribute {
+  u32 id, padding, value[16];
 };
 
+namespace {
 struct FatbinHeader {
   u32 magic;
   u16 version, size;
@@ -24,7 +22,7 @@ struct FatbinHeader {
 };
 
 constexpr u32 kFatbinMagic = 0xBA55ED50, kLargestGridSide = 65535, kDeepestBlock = 64;
-constexpr int kDynamicSharedAttribute = 8;
+constexpr int kDynamicSharedAttribute = 8, kDependentLaunch = 6;
 
 std::map<const Kernel *, u32> dynamic_shared_asked;
 
@@ -71,6 +69,10 @@ u32 most_shared(const Kernel *kernel) {
   }
 }
 
+bool starts_early(const Launch &launch) {
+  return launch.attribute_count == 1 && launch.attributes->id == kDependentLaunch;
+}
+
 Error check(const Kernel *kernel, const Launch &launch) {
   auto refuse = [&](const char *what, u64 asked, u64 limit, Error error = kInvalidValue) {
     report("error", kernel->name, "its launch asks for %llu %s, and the limit is %llu", asked, what, limit);
@@ -94,7 +96,7 @@ Error check(const Kernel *kernel, const Launch &launch) {
   // Registers are allocated for whole warps, in multiples of eight.
   u64 registers = (threads + kWarp - 1) / kWarp * kWarp * ((kernel->registers + 7) / 8 * 8);
   if (registers > kRegisters) return refuse("registers", registers, kRegisters, kOutOfResources);
-  if (!launch.attribute_count) return kSuccess;
+  if (!launch.attribute_count || starts_early(launch)) return kSuccess;
   report("lack", kernel->name, "launch attributes, such as clusters");
   return kNotSupported;
 }
@@ -140,12 +142,7 @@ Error cuFuncSetAttribute(const Kernel *kernel, int attribute, u32 value) {
 Error cuLaunchKernelEx(const Launch *launch, const Kernel *kernel, void **parameters, void **) {
   if (context_error()) return context_error();
   if (Error refusal = check(kernel, *launch)) return refusal;
-  enter_kernel(kernel, launch->block[0] * launch->block[1] * launch->block[2], launch->shared);
-  flush_subnormals(kernel->only_flushes);
-  run_grid(kernel, launch->grid, launch->block, parameters);
-  flush_subnormals(false);
-  leave_kernel();
-  if (is_planted("ecc")) sticky = kUncorrectable;
+  submit(kernel, *launch, starts_early(*launch), parameters);
   return kSuccess;
 }
 }

@@ -202,3 +202,21 @@ def test_a_hunt_reports_a_build_that_overwrites_its_input(project):
     project.write("results/defects.toml", f"format = 2\n[[defect]]\n{entry}")
     (defect,) = hunt(project.root, "hunt", "--opt-level=careless", "--graphs=0")["defects"]
     assert "the build overwrote its input" in Path(defect["folder"], "report.md").read_text()
+
+
+@pytest.mark.integration
+def test_known_defects_get_only_a_share_of_the_time_and_are_still_known(
+    first, project, monkeypatch
+):
+    folder, found = first
+    hunt(
+        folder, *HUNT, f"--graphs={GRAPHS}", "--update-expectations", f"--results={project.results}"
+    )
+    monkeypatch.setattr("tvm_harness.hunt.campaign._RERUN_SHARE", 0)
+    again = hunt(project.root, *HUNT, f"--graphs={GRAPHS}", "--time=600")
+    (details,) = again["hunts"]
+    skipped = f"{len(found['defects'])} known defects could not be rerun in the time"
+    assert skipped in [each["reason"] for each in details["unchecked"]]
+    assert again["graphs"] == GRAPHS
+    assert {d["name"] for d in found["defects"]}.isdisjoint(d["name"] for d in again["defects"])
+    assert details["mended"] == []

@@ -1,6 +1,8 @@
 """Runs a hunt on one target and device: first the known defects, then generated graphs."""
 
 import contextlib
+import math
+import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -23,8 +25,8 @@ from tvm_harness.hunt.journal import journal_of, resume
 from tvm_harness.hunt.neighbours import hunt_neighbours, neighbours_each
 from tvm_harness.hunt.options import HuntOptions, hunt_arguments, todays_seed
 from tvm_harness.hunt.pass_order import PASSES
-from tvm_harness.hunt.records import GraphRecord
-from tvm_harness.hunt.regressions import KnownDefectRun, level_for, rerun
+from tvm_harness.hunt.records import FailurePattern, GraphRecord
+from tvm_harness.hunt.regressions import KnownDefectRun, assumed_pattern, level_for, rerun
 from tvm_harness.hunt.search import GraphResult, GraphSearch
 from tvm_harness.hunt.seed_graphs import SeedGraphs
 from tvm_harness.hunt.stats import HuntStats
@@ -36,6 +38,7 @@ from tvm_harness.store.cache import code_digest
 from tvm_harness.store.files import shown
 from tvm_harness.store.output_folders import OutputFolder
 from tvm_harness.triage.bug_report import triage_folder
+from tvm_harness.wire.backends import passes_for
 from tvm_harness.wire.words import plural
 from tvm_harness.workers.threads import as_finished, in_order
 
@@ -43,6 +46,8 @@ _FEEDBACK_INTERVAL, _MAX_LAG = 8, 1000
 _SILENT_SECONDS, _MAX_DEVICE_REPORTS = 15, 10
 # Extra time for diagnosing failures after the time limit. Diagnosing a hang can take minutes.
 _GRACE_SECONDS = 20
+# Known defects are rerun, and fixes are confirmed, only within these shares of the time limit.
+_RERUN_SHARE, _CONFIRMING_SHARE = 0.25, 0.4
 
 
 def run_campaign(
@@ -108,6 +113,9 @@ class _Campaign:
         self._passing: dict[str, tuple[str, ...]] = {}
         self._feedback: dict[int, Feedback] = {}
         self._resumed = 0
+        # The known defects for which the time was too short: to rerun, and to confirm a fix.
+        self._assumed: set[str] = set()
+        self._unconfirmed: list[str] = []
         self._warnings: list[str] = []
 
     def rerun_known(self) -> None:
@@ -118,15 +126,24 @@ class _Campaign:
         if due:
             self._say(f"running the models of {plural(len(due), 'known defect')}")
 
-        def one(place: int) -> KnownDefectRun:
+        def one(place: int) -> KnownDefectRun | FailurePattern:
             defect, level = due[place]
             assert level is not None
             with self._checkers.one(f"known-{place}") as checker:
+                if self._records.is_known(defect) and self._has_spent(_RERUN_SHARE):
+                    return assumed_pattern(checker, self._records.file, defect)
                 return rerun(checker, self._records.file, defect, level)
 
-        done = dict(as_finished(one, range(len(due)), self._session.config.at_once))
-        self._reruns = [done[place] for place in range(len(due))]
-        for each in self._reruns:
+        # Those that would be news come first. The others take turns from one seed to the next.
+        order = random.Random(search.seed).sample(range(len(due)), len(due))
+        order.sort(key=lambda place: self._records.is_known(due[place][0]))
+        done = {order[n]: each for n, each in as_finished(one, order, self._session.config.at_once)}
+        for place, (defect, _) in enumerate(due):
+            if isinstance(each := done[place], FailurePattern):
+                collector.add([defect], [each])
+                self._assumed.add(defect.name)
+                continue
+            self._reruns.append(each)
             if each.still_reproduces:
                 collector.add([each.defect], [each.pattern])
                 self._stats.sources[each.defect.name] = each.source
@@ -145,6 +162,9 @@ class _Campaign:
         passing = [each for each in passing if self._records.can_be_fixed(each.defect)]
         count, at_once = neighbours_each(len(passing)), self._session.config.at_once
         for each in passing:
+            if self._has_spent(_CONFIRMING_SHARE):
+                self._unconfirmed.append(each.defect.name)
+                continue
             self._say(f"{each.defect.name} passes; trying {count} of its neighbours")
             met = hunt_neighbours(self._checkers, self._search, self._stats, each, count, at_once)
             operators = set(each.defect.operators)
@@ -154,21 +174,21 @@ class _Campaign:
     def search(self) -> None:
         index, count = parse_shard(self._session.config.options.shard or "1/1")
         stats, most = self._stats, self._options.graphs
-        self._started = time.monotonic()  # otherwise many known defects could use up all the time
         self._feedback[0] = stats.collector.feedback()
         for tried in self._earlier:
             if most is None or tried.number < most:
                 self._count(tried)
         if self._earlier:
             self._resumed = stats.graphs
-            self._started -= self._earlier[-1].seconds
+            self._started = time.monotonic() - self._earlier[-1].seconds
             self._say(f"resuming after the {plural(stats.graphs, 'graph')} of an interrupted hunt")
         position = stats.graphs
 
         def next_task() -> Callable[[], GraphResult] | None:
             nonlocal position
-            number, seconds = position * count + index - 1, self._options.seconds
-            is_over = (most is not None and number >= most) or (seconds and self._spent > seconds)
+            number = position * count + index - 1
+            # The first graph is always checked, so that no hunt ends with nothing tested.
+            is_over = (most is not None and number >= most) or (position and self._has_spent(1))
             if is_over or (feedback := self._feedback.get(_feedback_size(position))) is None:
                 return None
             position += 1
@@ -195,7 +215,8 @@ class _Campaign:
 
     def result(self) -> Hunt:
         session, stats, search = self._session, self._stats, self._search
-        passes = [step.name for level in search.levels for step in level.passes]
+        steps = (step for level in search.levels for step in level.passes)
+        passes = [step.name for step in passes_for(session.backend_of(self._case), steps)]
         # A user's function is reported under the names of the passes that it returns.
         passes = [name for name in passes if ":" not in name]
         passes += PASSES if search.shuffles_passes else ()
@@ -203,6 +224,7 @@ class _Campaign:
         generated_operators = session.onnx.ask(
             ListGeneratedOperators(session.tvm.installation.operators)
         )
+        defects = stats.collector.defects.values()
         return Hunt(
             place="-".join(place_of(self._case.device.name, self._case.target.label)),
             seed=search.seed,
@@ -212,7 +234,9 @@ class _Campaign:
             from_models=stats.from_models,
             seconds=round(self._spent, 1),
             resumed=self._resumed,
-            defects=tuple(map(self._reported, stats.collector.defects.values())),
+            defects=tuple(
+                self._reported(each) for each in defects if each.name not in self._assumed
+            ),
             mended=tuple(defect.name for defect in self._fixed()),
             not_mended={name: found for name, found in self._passing.items() if found},
             options=hunt_arguments(session.config.options, self._options, self._case),
@@ -239,6 +263,12 @@ class _Campaign:
                 yield Unchecked(Part.LEVEL, level.label, why, is_needed=True)
         if stats.graphs:
             yield from missed_aims(self._search.aim, stats.graphs, stats.checked_with, stats.passes)
+        if self._assumed:
+            why = f"{plural(len(self._assumed), 'known defect')} could not be rerun in the time"
+            yield Unchecked(Part.CASE, "known defects", why)
+        for name in self._unconfirmed:
+            why = f"{name} passes, but there was no time to confirm the fix"
+            yield Unchecked(Part.CASE, name, why)
         if count := stats.met[OUT_OF_TIME]:
             why = f"the failures of {plural(count, 'graph')} were not diagnosed in time"
             yield Unchecked(Part.CASE, "graphs", why)
@@ -246,6 +276,10 @@ class _Campaign:
     @property
     def _spent(self) -> float:
         return time.monotonic() - self._started
+
+    def _has_spent(self, share: float) -> bool:
+        """Whether this share of the time limit has passed."""
+        return self._spent > share * (self._options.seconds or math.inf)
 
     def _graph(self, number: int, feedback: Feedback) -> GraphResult:
         with self._checkers.one(str(number)) as checker:

@@ -57,13 +57,24 @@ def level_for(defect: Defect, levels: Sequence[Level], shuffles_passes: bool) ->
     return next((level for level in reached if level.name == defect.level), None)
 
 
+def assumed_pattern(checker: GraphChecker, known: KnownDefects, defect: Defect) -> FailurePattern:
+    """The pattern that a rerun would give if the defect still reproduces. Nothing is built."""
+    features = _load_model(checker, known, defect).features
+    needs_pass = defect.guilty_pass is not None
+    return FailurePattern(defect.name, defect.reduced.origin, defect.level, features, needs_pass)
+
+
+def _load_model(checker: GraphChecker, known: KnownDefects, defect: Defect) -> GeneratedGraph:
+    try:
+        return checker.reference.call(LoadGraph(known.model_of(defect), checker.new_path()))
+    except WorkerFailed as failed:
+        raise UsageError(f"{failed}; restore it, or {known.how_to_forget(defect)}") from None
+
+
 def rerun(
     checker: GraphChecker, known: KnownDefects, defect: Defect, level: Level
 ) -> KnownDefectRun:
-    try:
-        generated = checker.reference.call(LoadGraph(known.model_of(defect), checker.new_path()))
-    except WorkerFailed as failed:
-        raise UsageError(f"{failed}; restore it, or {known.how_to_forget(defect)}") from None
+    generated = _load_model(checker, known, defect)
     found = KnownDefectRun(defect, generated, checker.check(generated, [level])[0])
     if not found.still_reproduces:
         found = replace(found, seen=checker.check(generated, [level], optimised=[level.name])[0])

@@ -2,6 +2,7 @@
 
 `levels` times `fast` in several settings, and compares its compile time with level 3's.
 `tuning` gives each search the same time. The search `stock` needs apache-tvm[meta-schedule].
+`gpu` times `fast` on this machine's NVIDIA GPU, beside the onnxruntime-gpu of `--peer-python`.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from gpu_models import GPU_NETWORKS, write_network
 from tabulate import tabulate
 
 ROOT = Path(__file__).parents[1]
@@ -38,6 +40,7 @@ SETTINGS = {
 }
 # `fast` is no search, and gives the figure that the others start from.
 SEARCHES = ("fast", "guided", "random", "stock")
+GPU_LEVELS = {"2-no-fast-math": "level 2", "fast-no-cuda-graph": "fast, no graph", "fast": "fast"}
 
 
 def harness(results: Path, *words: str) -> Any:
@@ -94,10 +97,36 @@ def measure_search(results: Path, name: str, search: str, seconds: float) -> flo
     return ratio_of(timed(results, *words, "--opt-level=tuned"))
 
 
+def measure_on_the_gpu(results: Path, names: list[str], peer: str) -> str:
+    """The table of microseconds. All the builds are made first, so that they use every core."""
+    files = [str(write_network(name, results)) for name in names]
+    words = ["--target=cuda", f"--opt-level={','.join(GPU_LEVELS)}"]
+    harness(results, "check", *files, *words)
+    found = harness(results, "bench", *files, *words, f"--peer-python={peer}", "--budget=3")
+    builds = {(build["model"], build["opt_level"]): build for build in found["builds"]}
+    for line in (*found["not_timed"].items(), *found["not_measured"], *found["warnings"]):
+        print(line, file=sys.stderr)
+    rows = {}
+    for name, file in zip(names, files, strict=True):
+        own = {title: builds.get((Path(file).stem, level)) for level, title in GPU_LEVELS.items()}
+        if own["fast"] is None:
+            continue
+        row = {title: build["median_seconds"] * 1e6 for title, build in own.items() if build}
+        peers = {each["name"]: each["seconds"] * 1e6 for each in own["fast"]["peers"]}
+        rows[name] = row | peers | {"fast / fastest": row["fast"] / min(peers.values())}
+    table = [{"model": name} | row for name, row in rows.items()]
+    if five := [rows[name]["fast / fastest"] for name in NETWORKS if name in rows]:
+        mean = statistics.geometric_mean(five)
+        table.insert(len(five), {"model": "Geometric mean", "fast / fastest": mean})
+    formats = [".2f" if "/" in column else ".0f" for column in table[0]]
+    return tabulate(table, "keys", floatfmt=formats)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["levels", "tuning"])
-    parser.add_argument("--model", action="append", choices=[*NETWORKS, *OTHERS])
+    parser.add_argument("what", choices=["levels", "tuning", "gpu"])
+    parser.add_argument("--model", action="append", choices={*NETWORKS, *OTHERS, *GPU_NETWORKS})
+    parser.add_argument("--peer-python", metavar="PATH")
     parser.add_argument("--setting", action="append", choices=SETTINGS)
     parser.add_argument("--search", action="append", choices=SEARCHES)
     parser.add_argument("--time", type=float, default=300, metavar="SECONDS")
@@ -105,6 +134,13 @@ def main() -> None:
     options, rows = parser.parse_args(), dict[str, dict[str, float]]()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(options.keep or scratch).absolute()
+        folder.mkdir(parents=True, exist_ok=True)
+        if options.what == "gpu":
+            if options.peer_python is None:
+                parser.error("`gpu` needs --peer-python")
+            names = options.model or list(GPU_NETWORKS)
+            print(measure_on_the_gpu(folder, names, options.peer_python))
+            return
         for name in options.model or (NETWORKS | OTHERS if options.what == "levels" else NETWORKS):
             if options.what == "levels":
                 rows[name] = measure_levels(folder, name, options.setting or list(SETTINGS))

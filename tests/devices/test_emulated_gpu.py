@@ -8,6 +8,7 @@ import sys
 import pytest
 from msgspec.structs import replace
 
+from tests.helpers.gpu import rewriting_nvcc
 from tests.helpers.models import CASES, FAINT
 from tests.helpers.tools import needs_nvcc
 from tvm_harness.core.errors import UsageError
@@ -17,17 +18,6 @@ from tvm_harness.store.expectations import Expectations
 pytestmark = needs_nvcc
 GPU = {"device": ["emulated-cuda"]}
 SOFTMAX = "g (float[2,256] x) => (float[2,256] y) { y = Softmax(x) }"
-
-
-def rewriting_nvcc(lab, monkeypatch, script):
-    """An nvcc that first changes the CUDA source, as a defect of TVM's code generator would."""
-    real = subprocess.check_output(["which", "nvcc"], text=True).strip()
-    edit = f"for word; do case $word in *.cu) sed -i '{script}' $word;; esac; done"
-    lab.write("bin/nvcc", f'#!/bin/sh\n{edit}\nexec {real} "$@"\n').chmod(0o755)
-    monkeypatch.setenv("NVCC_OF_THE_TEST", script)
-    launcher = f'#!/bin/sh\nPATH="{lab.root}/bin:$PATH" exec "{sys.executable}" "$@"\n'
-    lab.write("python", launcher).chmod(0o755)
-    return {"tvm_python": str(lab.root / "python"), **GPU}
 
 
 def test_an_overrun_with_right_values_is_a_warning_that_names_the_kernel(lab):

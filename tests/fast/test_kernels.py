@@ -1,88 +1,27 @@
 """The kernels of the level `fast` give right answers at awkward sizes, with every vector unit."""
 
 import numpy as np
-import onnx
 import pytest
 
+from tests.helpers.awkward_models import (
+    ATTENTION,
+    CONVOLUTIONS,
+    DIVIDED,
+    HARD_TO_LOWER,
+    NOT_REWRITTEN,
+    OTHER_RANKS,
+    QUANTIZED,
+    SHRINKING,
+    SIZES_THAT_ARE_SUMS,
+    SORTED,
+    WINDOWS,
+    with_weights,
+)
 from tests.helpers.models import parse
-from tests.helpers.tools import needs_arm_tools, needs_nvcc
+from tests.helpers.tools import needs_arm_tools
 from tvm_harness.suites.conformance import CONFORMANCE
 
-CONVOLUTIONS = """g (float[2,5,9,11] x) => (float[2,19,5,6] a, float[2,19,5,6] b,
-        float[2,15,7,9] c, float[2,6,17,33] d, float[2,19,1,1] e) <float lo = {0}, float hi = {6}> {
-    p = Conv<strides=[2,2], pads=[1,1,1,1]>(x, w19x5x3x3, w19)
-    q = Mul(hi, p)
-    a = Clip(q, lo, hi)
-    r = Conv<group=19, dilations=[2,1], pads=[2,0,2,2]>(a, w19x1x3x3)
-    l = LeakyRelu(r)
-    b = HardSwish(l)
-    s = Conv(x, w6x5x1x1)
-    c = Conv<group=3>(s, w15x2x3x3)
-    d = ConvTranspose<strides=[2,3], pads=[1,0,2,1], output_padding=[1,0], group=2>(s, w6x3x3x4)
-    t = MaxPool<kernel_shape=[2,2]>(b)
-    e = GlobalAveragePool(t) }"""
-ATTENTION = """g (float[B,T,40] x) => (float[B,T,37] y) {
-    q = MatMul(x, w40x40)
-    k = Transpose<perm=[0,2,1]>(x)
-    s = MatMul(q, k)
-    p = Softmax(s)
-    m = MatMul(p, x)
-    n = LayerNormalization(m, w40)
-    o = MatMul(n, w40x37)
-    y = Erf(o) }"""
-QUANTIZED = """g (uint8[7,34] a, int8[34,21] b, uint8[3,5] c, uint8[5,8] d, int32[3,4] e,
-        int32[4,8] f) => (int32[7,21] x, int32[3,8] y, int32[3,8] z)
-        <uint8 zero = {131}, int8 other = {-7}, int32 large = {40000}> {
-    x = MatMulInteger(a, b, zero, other)
-    y = MatMulInteger(c, d, zero)
-    wide = Add(e, large)
-    z = MatMul(wide, f) }"""
-OTHER_RANKS = """g (float[1,3,20] x, float[4,3,3] v, float[1,2,4,5,6] u)
-        => (float[1,4,10] a, float[1,2,40] b, float[1,9,3,4,5] c) {
-    a = Conv<strides=[2], pads=[1,1]>(x, v)
-    b = ConvTranspose<strides=[2], pads=[1,1]>(x, w3x2x4)
-    c = Conv(u, w9x2x2x2x2) }"""
-SORTED = """g (float[64,500] x) => (float[64,3] y, int64[64,3] i) <int64[1] k = {3}>
-    { r = Tanh(x) y, i = TopK(r, k) }"""
-DIVIDED = """g (float[64,500] x) => (float[64,3] y, int64[64,3] q, int64[64,3] r)
-        <int64[1] k = {3}, int64 one = {1}, int64 n = {9000}>
-    { y, i = TopK(x, k) j = Add(i, one) d, e = TopK(j, k) q = Div(n, d) r = Mod(n, d) }"""
-# TVM fails to lower each of these if it is vectorized, analysed or folded in the obvious way.
-HARD_TO_LOWER = """g (float[2,16] x, int64[1,2] i,
-        int64[1] start, int64[1] end)
-        => (int32[2,16] a, float[2,16] b, float[1,2,16] c, float[?,?] f) {
-    e = Elu(x)
-    a = Cast<to=6>(e)
-    b = Cosh(x)
-    c = Gather(x, i)
-    f = Slice(x, start, end) }"""
-SHRINKING = """g (float[2,2,2,N] x) => (float[?,?,?,?] y)
-    { p = Conv(x, w2x2x2x2) y = MaxPool<kernel_shape=[1,2]>(p) }"""
-# TVM's analyses fail if loops are fused over the sizes `N - 2` and `5 - N` of these results.
-SIZES_THAT_ARE_SUMS = [
-    """g (float[3,3,N] x, float[3,3,3] v, float[2] u) => (float[?,?,?] y, float[2] z)
-        <int64 axis = {0}> { y = Conv(x, v) z = CumSum(u, axis) }""",
-    "g (float[2,N,4,4] x, float[4,N,1,N] v) => (float[?,?,?,?] y) { y = Conv(x, v) }",
-]
-NOT_REWRITTEN = """g (float[1,1,3,3] x) => (float[1,1,3,3] a, float[1,1,5,5] b) {
-    a = LeakyRelu<alpha=2.0>(x)
-    b = ConvTranspose<dilations=[2,2]>(x, w1x1x2x2) }"""
-# The stride is larger than the window, divides it along one axis, and leaves a remainder.
-WINDOWS = """g (float[2,4,3,4] x) => (float[?,?,?,?] a, float[?,?,?,?] b, float[?,?,?,?] c) {
-    a = ConvTranspose<strides=[2,3], output_padding=[1,2], group=2>(x, w4x3x1x2)
-    b = ConvTranspose<strides=[2,3], pads=[3,0,2,4], group=4>(x, w4x1x4x5)
-    c = ConvTranspose<strides=[4,4], pads=[3,3,3,3], output_padding=[1,1]>(x, w4x1x9x9) }"""
 WHOLE = "every kernel has a schedule, so 0% of the time is in unscheduled kernels"
-
-
-def with_weights(text):
-    """A name such as `w4x3` becomes a random constant of that shape."""
-    model, random = parse(text), np.random.default_rng(0)
-    names = {name for node in model.graph.node for name in node.input}
-    for name in sorted(name for name in names if name[0] == "w" and name[1].isdigit()):
-        values = random.normal(0, 0.3, [int(size) for size in name[1:].split("x")])
-        model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(values), name))
-    return model
 
 
 def check(lab, text, levels="fast", **options):
@@ -221,12 +160,3 @@ def test_kernels_that_divide_by_integers_are_timed_too(lab):
 def test_an_activation_of_a_bfloat16_input(lab):
     session, (case,) = lab.open("onnx.geglu_bfloat16_expanded", "fast", select=CONFORMANCE)
     assert lab.results_of(session, [case], "conformance")[0].outcome == "pass"
-
-
-@pytest.mark.integration
-@needs_nvcc
-def test_on_a_gpu_it_is_level_two_and_says_so(lab):
-    lab.model("m")
-    two, fast = (lab.run(levels=name, device=["emulated-cuda"]) for name in ("2", "fast"))
-    assert fast.build.program == two.build.program
-    assert any("fast is level 2" in note for note in fast.notes)

@@ -4,6 +4,7 @@ import ctypes
 import multiprocessing
 import os
 import shlex
+import subprocess
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -48,6 +49,17 @@ def machine(folder, **more):
     )
     path.chmod(0o755)
     return {"tvm_python": str(path), "target": ["cuda"]}
+
+
+def rewriting_nvcc(lab, monkeypatch, script):
+    """An nvcc that first changes the CUDA source, as a defect of TVM's code generator would."""
+    real = subprocess.check_output(["which", "nvcc"], text=True).strip()
+    edit = f"for word; do case $word in *.cu) sed -i '{script}' $word;; esac; done"
+    lab.write("bin/nvcc", f'#!/bin/sh\n{edit}\nexec {real} "$@"\n').chmod(0o755)
+    monkeypatch.setenv("NVCC_OF_THE_TEST", script)
+    launcher = f'#!/bin/sh\nPATH="{lab.root}/bin:$PATH" exec "{sys.executable}" "$@"\n'
+    lab.write("python", launcher).chmod(0o755)
+    return {"tvm_python": str(lab.root / "python"), "device": ["emulated-cuda"]}
 
 
 def kernel(body, before="", limits=""):

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.helpers.gpu import machine
 from tests.helpers.models import DATA, PRODUCT
+from tests.helpers.tools import needs_nvcc
 from tvm_harness.devices.lease import Lease
 from tvm_harness.store import tuning_folders as store
 from tvm_harness.triage.workarounds import work_around
@@ -212,3 +214,23 @@ def test_it_says_that_it_stops_using_the_records_of_a_users_database(lab):
     for name in ("tuning.json", "trials.jsonl"):
         (folder / name).unlink()
     assert "are kept, but are not used" in guided(lab, 1)[1].notes[0]
+
+
+@needs_nvcc
+@pytest.mark.usefixtures("always_winning")
+@pytest.mark.parametrize(
+    ("device", "dtype"),
+    [pytest.param("local", "float", marks=pytest.mark.slow), ("loopback", "float16")],
+)
+def test_a_neighbouring_tile_is_stored_and_used_on_a_gpu(lab, monkeypatch, device, dtype):
+    monkeypatch.setenv("NVCC_OF_THE_TEST", "keeps PTX")
+    in_the_whole_model(monkeypatch, 0.9)
+    lab.model("m", PRODUCT.replace("float", dtype))
+    options = machine(lab) | {"device": [device]}
+    folder, done = guided(lab, 3, **options)
+    assert (done.search, findings_of(done.tasks)) == ("guided", [])
+    assert done.check.is_accepted, done.check.text
+    assert record_count(folder) == 2
+    tuned, fast = (lab.run(levels=level, **options) for level in ("tuned", "fast"))
+    assert tuned.outcome == "pass", tuned.describe()
+    assert tuned.build.program != fast.build.program

@@ -140,7 +140,7 @@ def _naming_the_cpu(session: Session, best: Variation, log: Log) -> Advice | Non
 
 
 def _tuning(session: Session, best: Variation, timed: TimedBuild) -> Advice | None:
-    ratio = timed.ratio_to_onnxruntime
+    ratio = timed.ratio_on_its_device
     is_behind = ratio is None or ratio.value > _FAR_BEHIND
     is_tiny = timed.median_seconds < _MIN_WORTH_TUNING
     if best.case.level.applies_database or is_tiny or not is_behind:

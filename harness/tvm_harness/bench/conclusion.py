@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from tvm_harness.core.benchmark import OperatorTime, TimedBuild
 from tvm_harness.core.layers import Layer, LayerKind
+from tvm_harness.core.measurement import Ratio, time_of
 from tvm_harness.core.units import format_ratio, format_share
 from tvm_harness.matrix.levels import FAST
 from tvm_harness.runner.commands import slowdown_command, tune_command
 from tvm_harness.steps.session import Session
 from tvm_harness.timing.samplers import CorrectBuild
+from tvm_harness.wire.peers import ONNXRUNTIME_ON_THE_CPU
 
 # A build within this share of its peer's time has no gap worth explaining.
 _CLOSE = 0.1
@@ -19,8 +21,8 @@ def conclude(
     session: Session, build: CorrectBuild, timed: TimedBuild, others: Sequence[TimedBuild]
 ) -> str:
     """`others` are all the builds of the same model that were timed with it."""
-    ratio = timed.ratio_to_onnxruntime
-    peer = session.backend_of(build.case).peer.name
+    ratio = timed.ratio_on_its_device
+    peer = ONNXRUNTIME_ON_THE_CPU.name
     difference = ratio and ratio.difference(_CLOSE)
     if ratio and difference == "undecided" and ratio.high > 1 + 2 * _CLOSE:
         return (
@@ -29,7 +31,7 @@ def conclude(
         )
     compares_layers = any(layer.onnxruntime_seconds is not None for layer in timed.layers)
     has_gap = difference == "slower" and compares_layers
-    clauses = [f"it takes {format_ratio(ratio.value)} {peer}'s time"] if ratio else []
+    clauses = [f"it takes {_against_the_peers(timed, ratio)}"] if ratio else []
     layers: list[Layer] = []
     if largest := _largest_part(timed, has_gap):
         name, layers, share = largest
@@ -40,6 +42,12 @@ def conclude(
     if advice is None and (ratio is None or difference == "slower"):
         advice = _untried_advice(session, build, layers)
     return " ".join(filter(None, [cause and f"{cause[0].upper()}{cause[1:]}.", advice]))
+
+
+def _against_the_peers(timed: TimedBuild, ratio: Ratio) -> str:
+    factors = {name: timed.median_seconds / each for name, each in timed.peer_columns.items()}
+    factors[next(iter(factors))] = ratio.value
+    return " and ".join(f"{format_ratio(each)} {time_of(name)}" for name, each in factors.items())
 
 
 def _largest_part(timed: TimedBuild, by_gap: bool) -> tuple[str, list[Layer], float] | None:
@@ -101,6 +109,8 @@ def _untried_advice(session: Session, build: CorrectBuild, layers: Sequence[Laye
         return "Its kernels are too small to hide the cost of calling them; try a larger batch."
     if target.backend.schedule_rules and not has_schedules:
         lack = f"Level {case.level.name} has no schedules for a {target.backend.processor}"
+        if target.backend.has_own_pipeline:
+            lack = f"Level {case.level.name} has only TVM's default schedules"
         return f"{lack}; try --opt-level={FAST}."
     if target.is_generic and not case.target.is_native:
         return "The target names no CPU, so the code is generic; try --target=native."
@@ -110,7 +120,7 @@ def _untried_advice(session: Session, build: CorrectBuild, layers: Sequence[Laye
         )
     if unscheduled:
         return (
-            f"The kernel {min(unscheduled)} has no schedule; "
+            f"The kernel {min(unscheduled)} has none of our schedules; "
             "try exporting that part of the model with other operators."
         )
     more = "a longer search" if case.level.applies_database else "tuning"

@@ -49,7 +49,7 @@ def run_case(case: dict[str, Any], budget: float, answer: dict[str, Any], folder
             )
         note(stage="load")
         machine = VirtualMachine(tvm.runtime.load_module(str(HERE / case["library"])), device)
-        caller = Caller(machine["main"], device, len(case["outputs"]))
+        caller = Caller(machine, device, len(case["outputs"]))
 
         def run(index: int) -> ModelRun:
             note(stage="run", input_set=index)

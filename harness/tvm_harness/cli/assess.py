@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--budget", type=positive, default=1200, metavar="SECONDS", help=seconds)
     add("--tune", type=positive, metavar="SECONDS", help="tune before choosing the build")
     add("--no-timing", action="store_true", help="choose the build without timing the levels")
-    add_options(add, [*ONE_BUILD, "tvm_python"], _DEFAULTS)
+    add_options(add, [*ONE_BUILD, "tvm_python", "peer_python"], _DEFAULTS)
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:

@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     seconds = "the time for the rounds of each model (default: latency.budget, 30)"
     add("--budget", type=positive, metavar="SECONDS", help=seconds)
     add_forms(parser)
-    add_options(add, [*ONE_BUILD, "tvm_python"], _DEFAULTS)
+    add_options(add, [*ONE_BUILD, "tvm_python", "peer_python"], _DEFAULTS)
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:

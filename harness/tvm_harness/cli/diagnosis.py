@@ -20,6 +20,7 @@ from tvm_harness.steps.observe import observe
 from tvm_harness.steps.session import Session
 from tvm_harness.steps.tooling import CannotRunHere, check_runs_here
 from tvm_harness.wire.jobs import CudaParts, ExamineCuda, ListQueues, Queue
+from tvm_harness.wire.peers import GET_THE_GPU_PEER, ONNXRUNTIME_ON_CUDA
 from tvm_harness.workers.compiler.cuda_toolkit import GET_NVCC, architectures, find_nvcc
 
 _TOOLS = {
@@ -139,6 +140,7 @@ def _of_cuda(session: Session, cuda: CudaParts) -> list[Capability]:
         Capability(f"load CUDA's {part}", problem is None, problem or "")
         for part, problem in cuda.problems.items()
     ]
+    abilities.append(_of_the_gpu_peer(session))
     if (nvcc := find_nvcc()) is None:
         return [*abilities, Capability("build CUDA device code", False, GET_NVCC)]
     known = architectures(nvcc) or ["none"]
@@ -154,6 +156,18 @@ def _of_cuda(session: Session, cuda: CudaParts) -> list[Capability]:
             Capability("emulate a GPU", failure is None, failure or "--device=emulated-cuda")
         )
     return abilities
+
+
+def _of_the_gpu_peer(session: Session) -> Capability:
+    what = "time onnxruntime on a GPU"
+    if session.peer is None:
+        return Capability(what, False, GET_THE_GPU_PEER)
+    try:
+        return Capability(
+            what, True, f"onnxruntime {session.peer.version_for(ONNXRUNTIME_ON_CUDA[0])}"
+        )
+    except HarnessError as error:
+        return Capability(what, False, str(error))
 
 
 def _why_it_cannot_run(session: Session, device: DeviceSpec, kind: str) -> str | None:

@@ -15,7 +15,7 @@ from tvm_harness.store.cache import Cache
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_options(parser.add_argument, ["tvm_python"])
+    add_options(parser.add_argument, ["tvm_python", "peer_python"])
 
 
 def run(arguments: argparse.Namespace) -> CommandResult:

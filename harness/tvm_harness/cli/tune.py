@@ -60,7 +60,9 @@ def run(arguments: argparse.Namespace) -> CommandResult:
             raise UsageError(f"tune takes one set of sizes; give {choices}")
         refuse_to_time([case])
         if arguments.search == GUIDED and session.backend_of(case).schedule_rules is None:
-            raise UsageError(f"--search=guided is for CPUs, not {case.target.text}; leave it out")
+            raise UsageError(
+                f"--search=guided is for CPUs and CUDA, not {case.target.text}; leave it out"
+            )
         folder = Path(str(case.level.database))
         search = arguments.search or GUIDED
         done = tune(ready_for(session, [case]), case, budget, search, say, work_around)

@@ -47,13 +47,15 @@ def tuned_coverage(
 
 
 def unscheduled_share(
-    names: Sequence[str], seconds: Mapping[str, float]
+    names: Sequence[str], seconds: Mapping[str, float], has_fallback: bool = False
 ) -> tuple[float | None, str]:
-    """The share is unknown if `seconds` is empty."""
+    """The share is unknown if `seconds` is empty. With a fallback, TVM schedules those kernels."""
     if not names:
         return 0.0, "every kernel has a schedule, so 0% of the time is in unscheduled kernels"
     listed = some_of(sorted(names, key=lambda name: -seconds.get(name, 0)), _MAX_NAMED)
     count = plural(len(names), "unscheduled kernel")
+    if has_fallback:
+        count = f"{plural(len(names), 'kernel')} that fell back to DLight"
     if not any(seconds.values()):
         return None, f"an unknown share of the time is in {count}: {listed}"
     share = sum(seconds.get(name, 0) for name in names) / sum(seconds.values())

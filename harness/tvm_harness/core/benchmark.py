@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Literal
 
 from tvm_harness.core.layers import Layer
-from tvm_harness.core.measurement import PeerTime, Ratio
+from tvm_harness.core.measurement import ON_ANOTHER_DEVICE, PeerTime, Ratio, peer_columns
 from tvm_harness.core.record import Record
 from tvm_harness.wire.jobs import Peaks
 
@@ -52,6 +52,15 @@ class BuildTimes(Record, frozen=True, kw_only=True):
     # Whether it was too far behind to be timed, so that its time is from checking its outputs.
     is_rough: bool = False
 
+    @property
+    def peer_columns(self) -> dict[str, float]:
+        return peer_columns(self.peers, self.onnxruntime_seconds, self.processors)
+
+    @property
+    def ratio_on_its_device(self) -> Ratio | None:
+        """No conclusion may rest on the ratio of a GPU to the CPU."""
+        return None if ON_ANOTHER_DEVICE in self.peer_columns else self.ratio_to_onnxruntime
+
 
 class TimedBuild(BuildTimes, frozen=True, kw_only=True):
     id: str
@@ -69,7 +78,7 @@ class TimedBuild(BuildTimes, frozen=True, kw_only=True):
     compile_seconds: float
     library_bytes: int
     peaks: Peaks | None = None
-    # The largest gap to onnxruntime comes first.
+    # The largest gap to onnxruntime comes first, or the slowest if there are no gaps.
     layers: tuple[Layer, ...] = ()
     # What causes the gap, and what to try.
     conclusion: str = ""

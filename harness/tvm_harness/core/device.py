@@ -9,6 +9,7 @@ from tvm_harness.wire.words import plural
 
 Seconds = Annotated[float, Meta(gt=0)]
 Share = Annotated[float, Meta(ge=0)]
+THE_GPU = "the GPU"
 
 
 class DeviceSpec(TomlRecord, frozen=True):
@@ -67,7 +68,7 @@ class DeviceFingerprint(Record, frozen=True):
     @property
     def processors(self) -> str:
         """What a time was measured on, in the fewest words."""
-        return "the GPU" if self.gpu else plural(self.threads, "thread")
+        return THE_GPU if self.gpu else plural(self.threads, "thread")
 
     def __str__(self) -> str:
         parts = (self.machine, self.cpu, f"{self.threads} of {self.cores} threads", self.gpu)

@@ -8,6 +8,9 @@ from tvm_harness.core.record import Record
 from tvm_harness.core.units import format_seconds
 from tvm_harness.wire.calls import KernelCall, TensorSummary
 
+# At least the rest of the shortest call is its kernel.
+_MOST_WAITING = 0.9
+
 
 class SummarisedGraph(Record, frozen=True):
     graph: Graph
@@ -29,6 +32,17 @@ class Profile(Record, frozen=True):
         for call, seconds in zip(self.calls, self.seconds, strict=True):
             totals[call.name] += seconds
         return dict(sorted(totals.items(), key=lambda pair: -pair[1]))
+
+    def without_waits(self, whole: float) -> "Profile":
+        """On a GPU, the time of each call includes a launch and a wait, which a real run overlaps.
+
+        So every call loses the same time, until they add up to the `whole` run.
+        """
+        if not self.seconds:
+            return self
+        excess = max(sum(self.seconds) - whole, 0.0) / len(self.seconds)
+        wait = min(excess, _MOST_WAITING * min(self.seconds))
+        return Profile(self.calls, [seconds - wait for seconds in self.seconds], self.overhead)
 
     def within(self, whole: float) -> "Profile":
         """The instrument adds to the time between calls, which matters for a tiny model."""

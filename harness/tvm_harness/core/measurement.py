@@ -2,14 +2,17 @@
 
 import math
 import statistics
+from collections.abc import Sequence
 from enum import StrEnum
 
-from tvm_harness.core.device import DeviceFingerprint
+from tvm_harness.core.device import THE_GPU, DeviceFingerprint
 from tvm_harness.core.layers import LayerChange
 from tvm_harness.core.record import Record
 from tvm_harness.core.units import format_duration, format_seconds
 from tvm_harness.wire.differences import Difference, difference_of
+from tvm_harness.wire.peers import ONNXRUNTIME_ON_THE_CPU
 
+ON_ANOTHER_DEVICE = "onnxruntime on the CPU"
 _DRIFT = 0.1
 _KERNELS_SHOWN = 3
 
@@ -66,6 +69,29 @@ class PeerTime(Record, frozen=True):
     # The narrowest float type in which it computes.
     precision: str
     seconds: float
+
+
+def peer_columns(
+    peers: Sequence[PeerTime], only_seconds: float | None, processors: str
+) -> dict[str, float]:
+    """The seconds of each peer, under a name that says so if it ran on another device.
+
+    Older runs have `only_seconds`, which is always onnxruntime's time on the CPU.
+    """
+    timed = [(peer.name, peer.device, peer.seconds) for peer in peers]
+    if only_seconds and not timed:
+        timed = [(ONNXRUNTIME_ON_THE_CPU.name, ONNXRUNTIME_ON_THE_CPU.device, only_seconds)]
+    columns = {}
+    for name, device, seconds in timed:
+        is_elsewhere = processors == THE_GPU and device == ONNXRUNTIME_ON_THE_CPU.device
+        columns[ON_ANOTHER_DEVICE if is_elsewhere else name] = seconds
+    return columns
+
+
+def time_of(peer_column: str) -> str:
+    """Such as "onnxruntime's time with TF32"."""
+    name, *setting = peer_column.split(" ", 1)
+    return " ".join([f"{name}'s time", *setting])
 
 
 class KernelChange(Record, frozen=True):
@@ -133,6 +159,10 @@ class Measurement(Record, frozen=True, kw_only=True, omit_defaults=True):
     def time(self) -> str:
         """The time with the threads that it used."""
         return f"{format_seconds(self.seconds)} on {self.fingerprint.processors}"
+
+    @property
+    def peer_columns(self) -> dict[str, float]:
+        return peer_columns(self.peers, self.onnxruntime_seconds, self.fingerprint.processors)
 
     @property
     def drift_warning(self) -> str | None:

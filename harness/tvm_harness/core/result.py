@@ -150,10 +150,12 @@ class BuildInfo(Record, frozen=True, omit_defaults=True):
     cached: bool = False
     # Whether it has loops that run on several CPU threads.
     is_parallel: bool = False
-    # At a level that computes schedules for a CPU: the kernels that got none.
+    # At a level that computes schedules: the kernels that got none. On a GPU, they get DLight's.
     unscheduled: tuple[str, ...] | None = None
     # For a target with cuDNN or cuBLAS: the layers that those compute.
     offloaded: tuple[str, ...] | None = None
+    # At a level that asks for CUDA graphs: whether it has any.
+    has_graphs: bool | None = None
 
 
 class Conditions(Record, frozen=True, omit_defaults=True):

@@ -40,6 +40,7 @@ class Settings(TomlRecord, frozen=True):
     devices: dict[str, DeviceSpec] = {}
     latency: LatencySettings = LatencySettings()
     hunt: HuntSettings = HuntSettings()
+    peer_python: str | None = None
     case_timeout: Seconds = 600
     memory_limit: str | None = None
     allowance_timeout: Seconds = 60

@@ -17,6 +17,7 @@ from tvm_harness.in_onnx.peer import profiling, runtime_timing
 from tvm_harness.in_onnx.reference import exposing, operator_tests, outputs
 from tvm_harness.in_onnx.second_opinion.opinions import second_opinion
 from tvm_harness.wire import tensors
+from tvm_harness.wire.peers import timing_handlers
 from tvm_harness.workers.reference import jobs
 
 
@@ -68,8 +69,7 @@ HANDLERS = (
     jobs.ExamineOperatorTest.handled_by(operator_tests.examine_operator_test),
     jobs.ListTraits.handled_by(model_traits.of_model),
     jobs.ListTestTraits.handled_by(model_traits.of_tests),
-    jobs.TimePeer.handled_by(runtime_timing.time_peer),
-    jobs.SamplePeer.handled_by(runtime_timing.sample_peer),
+    *timing_handlers(runtime_timing.timed_session),
     jobs.ProfilePeer.handled_by(profiling.profile_peer),
     jobs.EndProfile.handled_by(profiling.end_profile),
     jobs.SummariseGraph.handled_by(profiling.summarise_graph),

@@ -27,7 +27,9 @@ def _passes(*names: str) -> tuple[PassCall, ...]:
 _DECOMPOSE = _passes("DecomposeOpsForInference")
 _LEGALIZE = _passes("LegalizeOps")
 _FOLD = _passes("FoldConstant", "DeadCodeElimination")
-_FUSE = _passes("AnnotateTIROpPattern", "FuseOps", "FuseTIR")
+_ANNOTATE = _passes("AnnotateTIROpPattern")
+_MERGE = _passes("FuseOps", "FuseTIR")
+_FUSE = _ANNOTATE + _MERGE
 _ALGEBRA = _passes(
     "EliminateCommonSubexpr",
     "ExpandMatmulOfSum",
@@ -52,11 +54,13 @@ def _only_on(kind: str, calls: Iterable[PassCall]) -> tuple[PassCall, ...]:
 def _fast() -> tuple[PassCall, ...]:
     """Level 2 with what every back end adds, since only TVM can say which one a target needs."""
     rewrites: tuple[PassCall, ...] = ()
+    fusion: tuple[PassCall, ...] = ()
     schedules: tuple[PassCall, ...] = ()
     for kind, backend in BACKENDS.items():
         rewrites += _only_on(kind, backend.fast_rewrites)
+        fusion += _only_on(kind, backend.fast_fusion)
         schedules += _only_on(kind, backend.fast_schedules)
-    return _DECOMPOSE + rewrites + _LEGALIZE + _FOLD + _FUSE + schedules
+    return _DECOMPOSE + rewrites + _LEGALIZE + _FOLD + _ANNOTATE + fusion + _MERGE + schedules
 
 
 BUILT_IN: dict[str, tuple[PassCall, ...]] = {

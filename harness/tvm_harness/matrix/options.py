@@ -34,6 +34,7 @@ class Options(Record, frozen=True):
     tuning_db: str | None = None
     compile_only: bool = False
     tvm_python: str | None = None
+    peer_python: str | None = None
     no_cache: bool = False
     nightly: bool = False
     case_timeout: float | None = None
@@ -96,6 +97,9 @@ _OPTIONS = {
     "tuning_db": _one("DIR", "the MetaSchedule database of the level `tuned`"),
     "compile_only": _flag("build, and do not run"),
     "tvm_python": _one("PATH", "the Python whose TVM is tested, or a checkout of TVM"),
+    "peer_python": _one(
+        "PATH", "a Python with onnxruntime-gpu, which CUDA builds are timed beside"
+    ),
     "no_cache": _flag("build everything again"),
     "nightly": _flag("add the full-size models and the opt-in suites; fail on a missing model"),
     "case_timeout": _one("SECONDS", "the time limit of one step (default 600)", type=positive),

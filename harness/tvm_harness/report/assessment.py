@@ -7,12 +7,12 @@ from tvm_harness.core.case import level_label, place_of
 from tvm_harness.inputs.sizes import dim_option
 from tvm_harness.report.documents import Document, Table
 from tvm_harness.report.evidence import unchecked_section
-from tvm_harness.report.latency_tables import latency_table
+from tvm_harness.report.latency_tables import PEERS, latency_table
 from tvm_harness.store.files import shown
 from tvm_harness.wire.words import plural, shortened, some_of
 
 _MODE_NAMES = {None: "as it is", "bind": "shapes bound", "inline": "inlined", "fold": "folded"}
-_COLUMNS = ("on", "median", "95% interval", "onnxruntime", "against the fastest", "memory")
+_COLUMNS = ("on", "median", "95% interval", PEERS, "against the fastest", "memory")
 _MAX_KERNELS, _MAX_NODES, _MAX_LINE_LENGTH = 3, 4, 200
 
 

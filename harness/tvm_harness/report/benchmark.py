@@ -50,7 +50,7 @@ def remarks(found: Benchmark) -> dict[str, Sequence[str]]:
 
 
 def latency_table(builds: Sequence[TimedBuild]) -> Table:
-    columns = ["on", "median", "95% interval", "p90", "p99", "runs", "runs/s", "onnxruntime"]
+    columns = ["on", "median", "95% interval", "p90", "p99", "runs", "runs/s", latency_tables.PEERS]
     if any(build.ratio_to_fastest for build in builds):
         columns.append("against the fastest")
     labels = Table(["build"], [[build.id] for build in builds])

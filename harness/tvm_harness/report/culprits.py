@@ -3,6 +3,7 @@
 _IN_WORDS = {
     "fast-math": "fast math",
     "schedule": "the GPU's schedule",
+    "cuda-graph": "the CUDA graph",
     "export": "export_library",
     "load": "load_module",
 }

@@ -9,6 +9,7 @@ from pathlib import Path
 import jinja2
 
 from tvm_harness.core.benchmark import TimedBuild
+from tvm_harness.core.measurement import ON_ANOTHER_DEVICE
 from tvm_harness.core.record import to_json
 from tvm_harness.core.result import Outcome
 from tvm_harness.core.versions import tvm_name
@@ -114,11 +115,18 @@ def _for_charts(build: TimedBuild) -> dict[str, object]:
         "id": build.id,
         # Builds with the same value here are compared in one chart.
         "group": [build.model, build.device, build.sizes],
-        "processors": plural(build.threads, "thread"),
+        "peer_processors": _processors_of_the_peer(build),
         "quantiles": build.quantiles,
         "onnxruntime": build.onnxruntime_quantiles,
         "layers": [[layer.label, layer.seconds, layer.onnxruntime_seconds] for layer in layers],
     }
+
+
+def _processors_of_the_peer(build: TimedBuild) -> str:
+    threads = plural(build.threads, "thread")
+    if ON_ANOTHER_DEVICE in build.peer_columns:
+        return f"the CPU, with {threads}"
+    return build.processors or threads
 
 
 def _packed(content: bytes) -> str:

@@ -59,7 +59,7 @@ def describe_case(case: CaseResult) -> dict[str, Any]:
             "has_only_grown": bool(measured.growth) and not measured.is_slower,
             "numbers": {name: text for name, text in latency.cells(measured).items() if text},
             "threshold": measured.threshold,
-            "onnxruntime": measured.onnxruntime_seconds,
+            "peers": measured.peer_columns,
             "emulated": measured.fingerprint.emulated,
         },
     }
@@ -99,7 +99,7 @@ def _facts(case: CaseResult) -> dict[str, str]:
     if measured is not None:
         cells = latency.cells(measured).items()
         facts |= {
-            name[0].upper() + name[1:] if name != "onnxruntime" else name: text
+            name if name in measured.peer_columns else name[0].upper() + name[1:]: text
             for name, text in cells
             if text
         }

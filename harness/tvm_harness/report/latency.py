@@ -21,12 +21,17 @@ def timed(results: Iterable[CaseResult]) -> list[tuple[CaseResult, Measurement]]
 def table(pairs: Sequence[tuple[CaseResult, Measurement]]) -> tuple[list[str], list[list[str]]]:
     """The names of the columns, and the rows. A column that would be empty is left out."""
     rows = [{"latency": result.id, **cells(measured)} for result, measured in pairs]
-    columns = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
-    return columns, [[row[name] for name in columns] for row in rows]
+    names = sorted({name: None for row in rows for name in row}, key="verdict".__eq__)
+    columns = [name for name in names if any(row.get(name) for row in rows)]
+    return columns, [[row.get(name, "") for name in columns] for row in rows]
 
 
 def cells(measured: Measurement) -> dict[str, str]:
-    theirs, ratio = measured.onnxruntime_seconds, measured.ratio
+    ratio = measured.ratio
+    peers = {}
+    for name, seconds in measured.peer_columns.items():
+        peers[name] = format_seconds(seconds)
+        peers[f"against {name}"] = format_factor(measured.seconds / seconds)
     how = ", stored samples" if measured.method == "stored" else ""
     slower = [f"slower by {ratio.value - 1:.0%}"] if ratio and measured.is_slower else []
     why = "; ".join([*slower, *measured.growth] if measured.growth else [])
@@ -36,8 +41,7 @@ def cells(measured: Measurement) -> dict[str, str]:
         f"against {measured.against}": "identical library"
         if measured.is_identical
         else f"{ratio or ''}{how}",
-        "onnxruntime": format_seconds(theirs) if theirs else "",
-        "against onnxruntime": format_factor(measured.seconds / theirs) if theirs else "",
+        **peers,
         "verdict": ": ".join(filter(None, [measured.verdict, why])),
     }
 

@@ -53,7 +53,9 @@ def render(run: Run, summary: ChangeSummary | None = None, gate: Gate | None = N
     text = io.StringIO()
     writer = csv.writer(text)
     more = [*_BUILD_COLUMNS, *(f"layer_{name}" for name in _LAYER_COLUMNS)] if run.benchmark else []
-    writer.writerow([*_COLUMNS, "standing", "fails_gate", "unchecked", *more, "change", "coverage"])
+    writer.writerow(
+        [*_COLUMNS, "standing", "fails_gate", "unchecked", *more, "change", "coverage", "peers"]
+    )
     builds = {build.id: build for build in run.benchmark.builds} if run.benchmark else {}
     for case in in_order(run.cases):
         row = [
@@ -63,7 +65,9 @@ def render(run: Run, summary: ChangeSummary | None = None, gate: Gate | None = N
             "; ".join(each.reason for each in case.unchecked),
         ]
         rows = _with_times(row, builds.get(case.id)) if run.benchmark else iter([row])
-        writer.writerows([*each, changes.get(id(case), ""), coverage] for each in rows)
+        timed = builds.get(case.id) or case.measurement
+        peers = "; ".join(f"{n}: {s}" for n, s in timed.peer_columns.items()) if timed else ""
+        writer.writerows([*each, changes.get(id(case), ""), coverage, peers] for each in rows)
     return text.getvalue()
 
 

@@ -18,6 +18,7 @@ _FORWARDED_OPTIONS = (
     "rpc_key",
     "rpc_server",
     "tvm_python",
+    "peer_python",
     "results",
     "case_timeout",
     "memory_limit",

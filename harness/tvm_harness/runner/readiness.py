@@ -31,6 +31,7 @@ def get_ready(session: Session, plan: Plan) -> Session:
     for case in {(case.level.name, case.target.text): case for case in cases}.values():
         if case.level.name not in BUILT_IN:
             _check_pipeline(session, case)
+    _check_peer(session, cases)
     models = {case.model.key: case for case in cases}.values()
     for case in models:
         if not case.model.manifest.source.is_download:
@@ -41,6 +42,16 @@ def get_ready(session: Session, plan: Plan) -> Session:
     return replace(
         session, timed_cases=plan.timed_cases, sizes_in_use=_sizes_in_use(session, sized)
     )
+
+
+def _check_peer(session: Session, cases: Iterable[Case]) -> None:
+    """Machines with no GPU share the setting, so that is checked only where it is used."""
+    if session.peer is None or not session.config.options.peer_python:
+        return
+    peers = [peer for case in cases for peer in session.backend_of(case).device_peers]
+    if not peers:
+        raise UsageError("--peer-python has no effect without --target=cuda")
+    session.peer.version_for(peers[0])
 
 
 def _check_pipeline(session: Session, case: Case) -> None:

@@ -119,6 +119,7 @@ def build(
         needs=entry.value.needs,
         tuned=lowered.tuned,
         unscheduled=lowered.unscheduled,
+        has_graphs=lowered.has_graphs,
         cached=entry.was_cached,
         is_parallel=entry.value.is_parallel,
         offloaded=offloaded_layers(session, case, model, lowered.offloaded),

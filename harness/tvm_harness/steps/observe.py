@@ -22,7 +22,11 @@ from tvm_harness.store.tuning_folders import check_still_fits
 from tvm_harness.workers.log import Log
 
 _LARGE_SHARE = 0.1
-_ON_A_GPU = "on a GPU, fast is level 2: TVM's own fusion, with DLight's schedules"
+_ONLY_LEVEL_TWO = "on this kind of GPU, fast is level 2: TVM's own fusion, with DLight's schedules"
+_WITHOUT_GRAPHS = (
+    "it replays no CUDA graph, since that needs fixed sizes, no branch, "
+    "and kernels that use neither an input nor an output"
+)
 
 
 def observe(session: Session, case: Case, log: Log, only_build: bool = False) -> Observation:
@@ -69,6 +73,7 @@ def _with_schedules(
 ) -> Observation:
     """A kernel with no schedule or no tuning record is silently slow, so report their share."""
     info = built.info
+    backend = session.backend_of(case)
     seconds = dict[str, float]()
     if seen.comparisons and (info.tuned or info.unscheduled):
         profile = time_kernels(session, case, model, built.library, log)
@@ -78,12 +83,14 @@ def _with_schedules(
             why = profile.failure.message if profile else CALLS_VARY
             seen = seen.with_remarks([f"the kernels could not be timed one by one: {why[:120]}"])
     if info.unscheduled is not None:
-        share, text = unscheduled_share(info.unscheduled, seconds)
+        share, text = unscheduled_share(info.unscheduled, seconds, backend.has_own_pipeline)
         is_large = share is not None and share >= _LARGE_SHARE
         seen = replace(seen, unscheduled_share=share)
         seen = seen.with_remarks(warnings=[text]) if is_large else seen.with_remarks([text])
-    elif case.level.computes_schedules and not session.backend_of(case).own_passes:
-        seen = seen.with_remarks([_ON_A_GPU])
+    elif case.level.computes_schedules and not backend.own_passes:
+        seen = seen.with_remarks([_ONLY_LEVEL_TWO])
+    if info.has_graphs is False:
+        seen = seen.with_remarks([_WITHOUT_GRAPHS])
     return _with_tuned_share(session, case, seen, built, seconds) if info.tuned else seen
 
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -16,7 +17,7 @@ from tvm_harness.core.result import FailureError
 from tvm_harness.devices.native_cpu import NativeCpu, native_cpu
 from tvm_harness.devices.pool import DevicePool
 from tvm_harness.matrix.config import Config
-from tvm_harness.matrix.levels import precision_of
+from tvm_harness.matrix.levels import is_form_of_fast, precision_of
 from tvm_harness.matrix.target_syntax import parse_target
 from tvm_harness.store.cache import Cache
 from tvm_harness.store.expectations import Expectations
@@ -25,6 +26,7 @@ from tvm_harness.wire.arithmetic import Arithmetic
 from tvm_harness.wire.backends import CPU, Backend
 from tvm_harness.wire.build_options import BuildOption
 from tvm_harness.wire.jobs import ResolvedTarget
+from tvm_harness.wire.peers import ONNXRUNTIME_ON_THE_CPU, Peer
 from tvm_harness.wire.runs import REPEATS
 from tvm_harness.wire.system import this_system
 from tvm_harness.workers.capacity import MemoryBudget, free_memory
@@ -33,8 +35,9 @@ from tvm_harness.workers.compiler.imported_modules import ImportedModules
 from tvm_harness.workers.compiler.native_tools import NativeTools
 from tvm_harness.workers.locks import MachineLock
 from tvm_harness.workers.log import Log, Progress
+from tvm_harness.workers.peer_environment import PeerEnvironment
 from tvm_harness.workers.reference.environment import OnnxEnvironment
-from tvm_harness.workers.worker import GENEROUS, LazyWorker, WorkerFailed
+from tvm_harness.workers.worker import GENEROUS, LazyWorker, Worker, WorkerFailed
 from tvm_harness.zoo.downloads import Sources
 
 
@@ -45,6 +48,8 @@ class Session(Record, frozen=True):
     # Runs the baselines' builds, if they need another TVM.
     baseline_tvm: TvmEnvironment | None
     onnx: OnnxEnvironment
+    # Times onnxruntime on a GPU, if a Python was named for that.
+    peer: PeerEnvironment | None
     cache: Cache
     sources: Sources
     native: NativeTools
@@ -128,8 +133,11 @@ class Session(Record, frozen=True):
 
     def options_of(self, case: Case) -> list[BuildOption]:
         """The build options that are on."""
+        backend = self.backend_of(case)
+        is_fast = is_form_of_fast(case.level) or case.level.computes_schedules
+        usual = backend.fast_options if is_fast else None
         options = []
-        for option in self.backend_of(case).options:
+        for option in usual or backend.options:
             if option.off_variable and os.environ.get(option.off_variable):
                 continue
             if case.level.options.get(option.name, True):
@@ -143,10 +151,32 @@ class Session(Record, frozen=True):
         narrowed_to = precision_of(case.level, self.config.project.settings.precisions)
         return Arithmetic(narrowed_to, functions)
 
+    def peers_of(self, case: Case) -> tuple[Peer, ...]:
+        """The first computes in the build's own precision."""
+        on_its_device = self.backend_of(case).device_peers if self.peer else ()
+        return on_its_device or (ONNXRUNTIME_ON_THE_CPU,)
+
+    def peer_worker(self, log: Log) -> LazyWorker:
+        """For the peers that are not on the CPU."""
+
+        def start() -> Worker:
+            assert self.peer is not None
+            return self.peer.worker(log, self.config.limits.at_least(GENEROUS.seconds))
+
+        return LazyWorker(start)
+
     def reference_worker(self, log: Log) -> LazyWorker:
         # A short timeout that is meant to catch a hang in TVM must not apply to the reference.
         limits = self.config.limits.at_least(GENEROUS.seconds)
         return LazyWorker(lambda: self.onnx.worker(log, limits))
+
+
+def _peer_python(config: Config) -> str | None:
+    """The setting's path is relative to the project."""
+    stated = config.project.settings.peer_python
+    if config.options.peer_python or stated is None:
+        return config.options.peer_python
+    return str(config.project.root / Path(stated).expanduser())
 
 
 @contextlib.contextmanager
@@ -170,6 +200,9 @@ def open_session(
         baseline_tvm = None
         if options.baseline_python:
             stack.callback((baseline_tvm := TvmEnvironment.at(options.baseline_python)).close)
+        peer = None
+        if peer_python := _peer_python(config):
+            stack.callback((peer := PeerEnvironment(peer_python)).close)
         native = NativeTools(tvm, cache)
         stack.callback((devices := DevicePool(tvm, native, config.limits)).close)
         stack.callback((modules := ImportedModules(tvm, config.limits)).close)
@@ -179,6 +212,7 @@ def open_session(
             tvm=tvm,
             baseline_tvm=baseline_tvm,
             onnx=onnx,
+            peer=peer,
             cache=cache,
             sources=Sources(cache.folder),
             native=native,

@@ -94,6 +94,8 @@ def _check_instructions(case: Case, target: ResolvedTarget, system: str) -> None
 
 def within_limits(target: ResolvedTarget, device: Hardware | None) -> dict[str, Any]:
     config = dict(target.config)
+    if device and device.model:
+        config.setdefault("model", device.model)
     for name, most in device.limits.items() if device else ():
         if name in target.backend.device_limits:
             config[name] = min(most, config[name])

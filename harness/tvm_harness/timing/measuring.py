@@ -17,13 +17,12 @@ from tvm_harness.timing.conditions import (
 )
 from tvm_harness.timing.costs import StartUp, start_up
 from tvm_harness.timing.peaks import gpu_peaks
-from tvm_harness.timing.peers import PeerSamplers, peer_run
+from tvm_harness.timing.peers import PeerSamplers, peer_runs, peer_workers
 from tvm_harness.timing.samplers import BuildSampler, CorrectBuild, SharedLease
 from tvm_harness.timing.sampling import RoundLimits, Rounds, sample_in_rounds
 from tvm_harness.wire.jobs import Peaks
-from tvm_harness.wire.peers import Peer
+from tvm_harness.wire.peers import ONNXRUNTIME_ON_THE_CPU, Peer, PeerRun
 from tvm_harness.workers.log import Log
-from tvm_harness.workers.reference.jobs import PeerRun
 
 # With several threads, a turn starts with a wait for the last one's, so it must be worth that.
 _THREADED_SAMPLE_SECONDS = 0.05
@@ -35,9 +34,9 @@ class Measured(Record, frozen=True):
     rounds: Rounds
     profile: Profile | None
     start: StartUp
-    peer: Peer
     peaks: Peaks | None = None
-    peer_rounds: Rounds | None = None
+    # The peer of equal precision comes first.
+    peer_rounds: dict[Peer, Rounds] = {}
     peer_profile: Profile | None = None
     # Why the peer or its layers were not timed, and a warning if the machine was busy.
     not_measured: str | None = None
@@ -58,13 +57,13 @@ def measure_builds(
     is_here = session.devices.is_this_machine(case.device, session.target_of(case))
     with (
         machine_for_timing(session, case),
-        session.reference_worker(log) as worker,
+        peer_workers(session, log) as workers,
         session.onnx.temporary_folder() as folder,
     ):
         starts = [_start_up(session, each, log) for each in builds]
 
         def work(lease: Lease) -> list[Measured]:
-            peers = PeerSamplers(worker, Path(folder), is_here)
+            peers = PeerSamplers(session, workers, Path(folder), is_here)
             return _in_rounds(session, SharedLease(lease), peers, builds, starts, limits)
 
         measured = on_device(session, case, log, work)
@@ -95,15 +94,15 @@ def _in_rounds(
     limits: RoundLimits,
 ) -> list[Measured]:
     ours: list[BuildSampler] = []
-    runs: list[PeerRun] = []
+    runs: list[list[PeerRun]] = []
     for number, each in enumerate(builds):
         shared.lease.switch_to(session.target_of(each.case).kind)
         ours.append(BuildSampler(shared, str(number), each))
         device = ours[-1].fingerprint
-        runs.append(peer_run(session, each.case, each.model, device))
-        if not device.emulated:
-            peers.add(runs[-1], shared)
-    if any(run.threads > 1 for run in runs):
+        runs.append(peer_runs(session, each.case, each.model, device))
+        for run in [] if device.emulated else runs[-1]:
+            peers.add(run, shared)
+    if any(each[0].threads > 1 and each[0].peer == ONNXRUNTIME_ON_THE_CPU for each in runs):
         limits = replace(limits, shortest_sample=_THREADED_SAMPLE_SECONDS)
     cpus = {s.fingerprint: s for s in ours if s.fingerprint.is_real_cpu}
     before = {device: sampler.measure_peaks() for device, sampler in cpus.items()}
@@ -120,14 +119,16 @@ def _in_rounds(
             rounds=own,
             profile=sampler.profiler.profile(),
             start=start,
-            peer=run.peer,
             peaks=peaks.get(sampler.fingerprint),
-            peer_rounds=their_rounds.get(run),
-            peer_profile=their_profiles.get(run),
+            peer_rounds={run.peer: their_rounds[run] for run in theirs if run in their_rounds},
+            # The layers of a build on a GPU have no gap to those on the CPU.
+            peer_profile=None if sampler.fingerprint.gpu else their_profiles.get(theirs[0]),
             not_measured=peers.not_measured,
             warning=warning,
         )
-        for build, sampler, own, start, run in zip(builds, ours, rounds, starts, runs, strict=False)
+        for build, sampler, own, start, theirs in zip(
+            builds, ours, rounds, starts, runs, strict=False
+        )
     ]
 
 

@@ -21,6 +21,7 @@ from tvm_harness.timing.peers import peer_time
 from tvm_harness.timing.ratios import interval_of
 from tvm_harness.timing.samplers import at_the_median
 from tvm_harness.timing.sampling import Rounds
+from tvm_harness.wire.peers import GET_THE_GPU_PEER
 from tvm_harness.workers.log import Log
 
 RUNS_FOR_P90, RUNS_FOR_P99 = 20, 100
@@ -39,7 +40,7 @@ def summarise(session: Session, measured: Sequence[Measured], log: Log) -> Bench
             lacking.append(layers)
         else:
             build = replace(build, layers=layers)
-        lacking += _not_measured(each)
+        lacking += _not_measured(session, each)
         builds.append(build)
     warnings = [*(each.warning for each in measured), *map(_does_not_add_up, builds)]
     return Benchmark(
@@ -84,16 +85,21 @@ def _figures(measured: Measured) -> TimedBuild:
 
 
 def _with_peer(build: TimedBuild, measured: Measured) -> TimedBuild:
-    if (theirs := measured.peer_rounds) is None:
+    if (theirs := _first_peer(measured)) is None:
         return build
-    peer = peer_time(measured.peer, measured.build.model, _median(theirs))
+    model = measured.build.model
+    peers = [peer_time(peer, model, _median(each)) for peer, each in measured.peer_rounds.items()]
     return replace(
         build,
-        peers=(peer,),
-        onnxruntime_seconds=peer.seconds,
+        peers=tuple(peers),
+        onnxruntime_seconds=peers[0].seconds,
         onnxruntime_quantiles=_quantiles(theirs),
         ratio_to_onnxruntime=interval_of(measured.rounds.means, theirs.means),
     )
+
+
+def _first_peer(measured: Measured) -> Rounds | None:
+    return next(iter(measured.peer_rounds.values()), None)
 
 
 def _median(rounds: Rounds) -> float:
@@ -127,10 +133,13 @@ def _layers(session: Session, measured: Measured, log: Log) -> tuple[Layer, ...]
         return layers_not_timed(CALLS_VARY)
     if isinstance(graph := summarise_graph(session, measured.build.model, log), Stop):
         return layers_not_timed(graph.failure.message)
-    ours = at_the_median(ours, measured.rounds).within(_median(measured.rounds))
-    if (theirs := measured.peer_profile) and measured.peer_rounds:
-        theirs = at_the_median(theirs, measured.peer_rounds)
-        theirs = replace(theirs, overhead=_rest_of(theirs, measured.peer_rounds))
+    ours = at_the_median(ours, measured.rounds)
+    if measured.fingerprint.gpu:
+        ours = ours.without_waits(_median(measured.rounds))
+    ours = ours.within(_median(measured.rounds))
+    if (theirs := measured.peer_profile) and (rounds := _first_peer(measured)):
+        theirs = at_the_median(theirs, rounds)
+        theirs = replace(theirs, overhead=_rest_of(theirs, rounds))
     return tuple(layers_of(graph, ours, theirs))
 
 
@@ -145,7 +154,7 @@ def _does_not_add_up(build: TimedBuild) -> str | None:
     return f"the layers of {build.id} add up to {share:.0%} of its median, so they are only a guide"
 
 
-def _not_measured(measured: Measured) -> Iterator[str]:
+def _not_measured(session: Session, measured: Measured) -> Iterator[str]:
     device = measured.build.case.device
     if measured.fingerprint.emulated:
         yield f"{device.name} is emulated, so its times and rates predict nothing"
@@ -153,6 +162,8 @@ def _not_measured(measured: Measured) -> Iterator[str]:
         yield f"the peaks of {device.name} could not be measured"
     if measured.not_measured:
         yield measured.not_measured
+    if session.backend_of(measured.build.case).device_peers and session.peer is None:
+        yield f"onnxruntime was not timed on the GPU; {GET_THE_GPU_PEER}"
     if measured.start.run_memory is None:
         yield f"{device.name} does not say how much memory a process uses"
     if not device.is_local:

@@ -21,8 +21,11 @@ class MachineLoad:
 
     def __init__(self, leases: int = 1) -> None:
         """The idle threads of each further lease keep spinning, and are not other programs."""
-        self._leases = leases
+        self._leases = self._gpu_processes = leases
         self._seconds = self._waited = self._others = self._gpu_shared = 0.0
+
+    def expect_a_peer_on_the_gpu(self) -> None:
+        self._gpu_processes = self._leases + 1
 
     def add(self, sampled: Sampled, runs: int, threads: int) -> None:
         seconds = sum(sampled.seconds) * runs
@@ -30,7 +33,7 @@ class MachineLoad:
         self._waited += min(sampled.waited_seconds, seconds)
         own = 1 + self._leases * (threads - 1)
         self._others += max(sampled.runnable - own, 0) * seconds
-        if sampled.gpu_processes > self._leases:
+        if sampled.gpu_processes > self._gpu_processes:
             self._gpu_shared += seconds
 
     def warning(self, device: DeviceFingerprint) -> str | None:

@@ -20,7 +20,9 @@ from tvm_harness.wire.backends import CPU, OWN_PASSES
 from tvm_harness.wire.build_spec import SCHEDULING
 from tvm_harness.workers.threads import in_batches
 
-FaultKind = Literal["pass", "importer", "lowering", "export", "load", "fast-math", "schedule"]
+FaultKind = Literal[
+    "pass", "importer", "lowering", "export", "load", "fast-math", "schedule", "cuda-graph"
+]
 _MAX_LEFT_OUT = 3
 
 

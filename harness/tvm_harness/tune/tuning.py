@@ -62,7 +62,7 @@ def tune(
     earlier_level = _level_of_records(folder)
     notes = list[str]()
     if search == GUIDED and session.backend_of(case).schedule_rules is None:
-        notes.append("The guided search is for CPUs, so the random search was used.")
+        notes.append("The guided search is for CPUs and CUDA, so the random search was used.")
         start = None
     elif search == GUIDED and start is None:
         start = _starting_point(session, case, work_around, notes, say)

@@ -158,7 +158,13 @@ class TuningRun(ABC):
         fingerprint = fingerprint_of(hardware, device.emulated)
         target = hardware.limits | tooling.target
         self.processors = fingerprint.processors
-        self._conditions = key_of(target, fingerprint, session.tvm.version)
+        # The fingerprint names the GPU, so a `model` that was read from it adds nothing.
+        stated = {
+            name: value
+            for name, value in target.items()
+            if (name, value) != ("model", hardware.model)
+        }
+        self._conditions = key_of(stated, fingerprint, session.tvm.version)
         self._dims = model.dims if model.is_symbolic else {}
         with self._owning_folder(), contextlib.ExitStack() as stack:
             stack.callback(self._close)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tvm_harness.core.measurement import Ratio
+from tvm_harness.core.measurement import Ratio, peer_columns, time_of
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Failure
 from tvm_harness.core.units import format_factor, format_seconds
@@ -15,7 +15,7 @@ from tvm_harness.timing.conditions import (
     machine_for_timing,
     threshold_of,
 )
-from tvm_harness.timing.peers import time_peer_alone
+from tvm_harness.timing.peers import time_peers_alone
 from tvm_harness.timing.ratios import interval_of
 from tvm_harness.timing.rounds import time_side_by_side
 from tvm_harness.workers.log import Log
@@ -45,7 +45,7 @@ def check_whole_model(
     has_changed = libraries[0] != libraries[1]
     fingerprint, samples = time_side_by_side(session, case, start.model, libraries, log)
     with machine_for_timing(session, case):
-        peer = time_peer_alone(session, case, start.model, fingerprint, log)
+        peers = time_peers_alone(session, case, start.model, fingerprint, log)
     ratio = interval_of(*samples)
     # One of the two must be kept even if the difference is undecided, so the estimate chooses.
     is_accepted = not has_changed or ratio.value <= 1
@@ -56,10 +56,11 @@ def check_whole_model(
         text = f"The schedules are those of {name}"
     text += f". The model is correct, and takes {format_seconds(seconds)}"
     text += f" on {fingerprint.processors}"
-    if peer:
-        text += f", which is {format_factor(seconds / peer.seconds)} {peer.name}'s time"
-    peer_seconds = peer.seconds if peer else None
-    return WholeModelCheck(is_accepted, f"{text}.", seconds, ratio, peer_seconds)
+    theirs = peer_columns(peers.times, None, fingerprint.processors)
+    if theirs:
+        factors = (f"{format_factor(seconds / x)} {time_of(name)}" for name, x in theirs.items())
+        text += f", which is {' and '.join(factors)}"
+    return WholeModelCheck(is_accepted, f"{text}.", seconds, ratio, peers.first_seconds)
 
 
 def _describe_gain(ratio: Ratio, start: str, threshold: float, is_accepted: bool) -> str:

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from tvm_harness.wire.arithmetic import Functions
-from tvm_harness.wire.build_options import DLIGHT, FAST_MATH, BuildOption
+from tvm_harness.wire.build_options import CUDA_GRAPH, DLIGHT, FAST_MATH, BuildOption
 from tvm_harness.wire.build_spec import OFFLOADING_LIBRARIES, SCHEDULE_KERNELS, PassCall
-from tvm_harness.wire.peers import ONNXRUNTIME_ON_THE_CPU, Peer
+from tvm_harness.wire.peers import ONNXRUNTIME_ON_CUDA, Peer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,15 +18,19 @@ class Backend:
     kind: str
     device: str
     processor: str
-    # What the level `fast` adds to level 2: before LegalizeOps, and after FuseTIR.
+    # What the level `fast` adds to level 2: before LegalizeOps, before FuseOps, and after FuseTIR.
     fast_rewrites: tuple[PassCall, ...] = ()
+    fast_fusion: tuple[PassCall, ...] = ()
     fast_schedules: tuple[PassCall, ...] = ()
     # The options that are on unless a level turns them off. Triage suspects them in this order.
     options: tuple[BuildOption, ...] = ()
+    # The options that `fast` has instead, if they differ.
+    fast_options: tuple[BuildOption, ...] | None = None
     # If no level passes, `assess` tries each without these options, one set at a time.
     remedies: tuple[tuple[BuildOption, ...], ...] = ()
     functions: Functions = "exact"
-    peer: Peer = ONNXRUNTIME_ON_THE_CPU
+    # The peers on its own device, which need `--peer-python`. Otherwise the peer is on the CPU.
+    device_peers: tuple[Peer, ...] = ()
     # The values of the target's `libs` that have an effect.
     libraries: tuple[str, ...] = ()
     # Target attributes with which code is generated sooner, and runs slower.
@@ -47,8 +51,12 @@ class Backend:
     @property
     def own_passes(self) -> dict[str, str]:
         """The `code` of each pass that the harness defines for it."""
-        calls = (*self.fast_rewrites, *self.fast_schedules)
+        calls = (*self.fast_rewrites, *self.fast_fusion, *self.fast_schedules)
         return {call.name: call.code for call in calls if call.code}
+
+    @property
+    def every_option(self) -> tuple[BuildOption, ...]:
+        return tuple(dict.fromkeys((*self.options, *(self.fast_options or ()))))
 
     @property
     def schedule_rules(self) -> str | None:
@@ -58,17 +66,21 @@ class Backend:
 
 _CONV2D = "relax.nn.conv2d"
 
+_TO_CHANNELS_LAST = (
+    # It removes the tuple of a batch normalisation, which would stop fusion.
+    PassCall("CanonicalizeBindings"),
+    PassCall("ConvTransposeToConv", code="conv_transpose:conv_transpose_to_conv"),
+    PassCall("ActivationsToMinMax", code="rewrites:activations_to_min_max"),
+    PassCall("PutConstantsSecond", code="rewrites:put_constants_second"),
+    PassCall("ConvertLayout", ({_CONV2D: ["NHWC", "OIHW"]},), only_with=_CONV2D),
+)
+
 CPU = Backend(
     kind="llvm",
     device="cpu",
     processor="CPU",
     fast_rewrites=(
-        # It removes the tuple of a batch normalisation, which would stop fusion.
-        PassCall("CanonicalizeBindings"),
-        PassCall("ConvTransposeToConv", code="conv_transpose:conv_transpose_to_conv"),
-        PassCall("ActivationsToMinMax", code="rewrites:activations_to_min_max"),
-        PassCall("PutConstantsSecond", code="rewrites:put_constants_second"),
-        PassCall("ConvertLayout", ({_CONV2D: ["NHWC", "OIHW"]},), only_with=_CONV2D),
+        *_TO_CHANNELS_LAST,
         PassCall("PackWeights", code="cpu.packing:pack_weights"),
     ),
     fast_schedules=(
@@ -93,9 +105,27 @@ def _gpu(kind: str) -> Backend:
 
 CUDA = replace(
     _gpu("cuda"),
+    fast_rewrites=(
+        *_TO_CHANNELS_LAST,
+        # ConvertLayout transposes an input again for each of its users.
+        PassCall("EliminateCommonSubexpr"),
+        PassCall("SquaresToProducts", code="cuda.squares:squares_to_products"),
+        PassCall("CombineProducts", code="cuda.siblings:combine_products"),
+        PassCall("LowerProducts", code="cuda.lowering:lower_products"),
+    ),
+    fast_fusion=(
+        PassCall("FuseRows", code="cuda.fusion:fuse_rows"),
+        PassCall("StopBroadcastFusion", code="cuda.fusion:stop_broadcast_fusion"),
+    ),
+    fast_schedules=(
+        PassCall(SCHEDULE_KERNELS, code="cuda.schedules:CUDA_RULES"),
+        PassCall("OverlapLaunches", code="cuda.overlap:overlap_launches"),
+    ),
     options=(FAST_MATH, DLIGHT),
+    fast_options=(CUDA_GRAPH, DLIGHT),
     remedies=((FAST_MATH,), (DLIGHT,), (FAST_MATH, DLIGHT)),
     libraries=(*OFFLOADING_LIBRARIES, "thrust"),
+    device_peers=ONNXRUNTIME_ON_CUDA,
     has_memory_queue=True,
     is_lost_by_forking=True,
     emulator="emulated-cuda",
@@ -111,7 +141,7 @@ ROCM = replace(_gpu("rocm"), libraries=("thrust", "rocthrust"))
 _ALL = (CPU, CUDA, OPENCL, _gpu("vulkan"), _gpu("metal"), ROCM, _gpu("webgpu"))
 BACKENDS = {backend.kind: backend for backend in _ALL}
 OWN_PASSES = {name for backend in _ALL for name in backend.own_passes}
-OPTION_NAMES = tuple({option.name: None for backend in _ALL for option in backend.options})
+OPTION_NAMES = tuple({option.name: None for each in _ALL for option in each.every_option})
 
 
 def runs_on(backend: Backend, call: PassCall) -> bool:

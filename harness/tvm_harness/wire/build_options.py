@@ -12,7 +12,7 @@ NO_FAST_MATH_VARIABLE = "TVM_CUDA_NVCC_NO_FAST_MATH"
 class BuildOption:
     name: str
     # What triage blames if a case passes without it, and how it describes that build.
-    fault: Literal["fast-math", "schedule"]
+    fault: Literal["fast-math", "schedule", "cuda-graph"]
     without_it: str
     # If it cannot, it is not suspected when a build fails.
     can_fail_a_build: bool
@@ -34,5 +34,11 @@ DLIGHT = BuildOption(
     "dlight",
     fault="schedule",
     without_it="with a plain schedule instead of DLight's",
+    can_fail_a_build=True,
+)
+CUDA_GRAPH = BuildOption(
+    "cuda-graph",
+    fault="cuda-graph",
+    without_it="without replaying its kernels as a CUDA graph",
     can_fail_a_build=True,
 )

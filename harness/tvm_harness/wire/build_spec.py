@@ -11,8 +11,14 @@ SCHEDULE_KERNELS = "ScheduleKernels"
 OWN_CODE_PACKAGE = "tvm_harness.in_tvm.fast"
 # The attribute of a kernel that has a schedule.
 IS_SCHEDULED = "tirx.is_scheduled"
+# The attribute of a kernel that lists the settings of a PassContext that its schedule needs.
+PASS_SETTINGS = "fast_pass_settings"
+# The attribute of a kernel, or of one of its blocks, whose form TVM itself never gives to DLight.
+OWN_FORM = "fast_own_form"
 # The pass that applies DLight's schedules.
 SCHEDULING = "ApplyDefaultSchedule"
+# The function of a library with CUDA graphs that launches the same kernels one by one.
+WITHOUT_GRAPHS = "main_without_graphs"
 OFFLOADING_LIBRARIES = ("cudnn", "cublas")
 # A string is a size that stays symbolic.
 Shapes = dict[str, tuple[int | str, ...]]

@@ -137,6 +137,8 @@ class Lowered:
     # If schedules were computed: the kernels that got none.
     unscheduled: tuple[str, ...] | None = None
     offloaded: tuple[Offloaded, ...] | None = None
+    # If CUDA graphs were asked for: whether it has any.
+    has_graphs: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -298,6 +300,8 @@ class Hardware:
     gpu_bytes: int = 0
     # Target attributes that TVM does not query from the device.
     limits: dict[str, int] = field(default_factory=dict)
+    # The target's `model`, unless the user states one.
+    model: str | None = None
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,15 @@ _START_SECONDS = 300
 _NO_THREADS = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 
+def python_at(given: str) -> str | None:
+    """`given` is an environment's Python, or its folder."""
+    # Do not resolve links: a virtual environment is identified by the path of its link to Python.
+    # Do not use Path either: it would turn ./python into python, which is searched on the PATH.
+    path = os.path.expanduser(given)  # noqa: PTH111
+    found = shutil.which(f"{path}/bin/python" if Path(path).is_dir() else path)
+    return found and str(Path(found).absolute())
+
+
 class ForkServer:
     """A process that has imported a heavy library once. It starts when first needed."""
 

@@ -17,6 +17,7 @@ from tvm_harness.in_onnx.models.loading import load_model
 from tvm_harness.in_onnx.peer.runtime_timing import warm_session
 from tvm_harness.in_onnx.reference.exposing import all_values, graph_of
 from tvm_harness.wire.calls import KernelCall, TensorSummary
+from tvm_harness.wire.peers import PeerRun
 from tvm_harness.wire.tensors import Value
 from tvm_harness.workers.reference import jobs
 
@@ -55,7 +56,7 @@ def end_profile(job: jobs.EndProfile) -> Profile:
 
 
 @cache
-def _profiled_session(run: jobs.PeerRun, folder: Path) -> tuple[Any, Callable[[], object]]:
+def _profiled_session(run: PeerRun, folder: Path) -> tuple[Any, Callable[[], object]]:
     model = load_model(run.model)
     # The profile has only the nodes' names, which a model may leave out or repeat.
     graphs = [model.graph, *model.functions]

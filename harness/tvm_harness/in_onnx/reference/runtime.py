@@ -47,7 +47,6 @@ def open_session(
     without: Sequence[str] = (),
     is_quiet: bool = False,
     profile_to: Path | None = None,
-    provider: str = ONNXRUNTIME_ON_THE_CPU.provider,
 ) -> Any:
     """`folder` has the external data. If necessary, the model's versions are lowered in place."""
     options = onnxruntime.SessionOptions()
@@ -72,7 +71,10 @@ def open_session(
         try:
             content = model.SerializeToString()
             return onnxruntime.InferenceSession(
-                content, options, [provider], disabled_optimizers=set(without)
+                content,
+                options,
+                [ONNXRUNTIME_ON_THE_CPU.provider],
+                disabled_optimizers=set(without),
             )
         except Exception as error:  # noqa: BLE001 (its errors share no other base)
             if not _lower_versions(model, str(error)):

@@ -51,8 +51,11 @@ class GpuLowering(Lowering):
         scheduling = self._with_dlight if has_dlight else _without_dlight
         passes = [scheduling(each) if each.info.name == SCHEDULING else each for each in passes]
         passes += self._stages.dataflow_lower_passes(self._target)
-        passes += self._stages.finalize_passes(self._target)
+        passes += self._last_passes()
         return tvm.transform.Sequential(passes)
+
+    def _last_passes(self) -> list[Pass]:
+        return list(self._stages.finalize_passes(self._target))
 
     def _with_dlight(self, scheduling: Pass) -> Pass:
         return scheduling

@@ -24,7 +24,14 @@ from tvm_harness.in_tvm.compiler.tracing import Trace
 from tvm_harness.in_tvm.fast.blocks import nodes_in
 from tvm_harness.in_tvm.runtime.threads import may_use_threads
 from tvm_harness.wire import jobs
-from tvm_harness.wire.build_spec import APPLY_DATABASE, SCHEDULE_KERNELS, BoundModel, Offloaded
+from tvm_harness.wire.build_options import CUDA_GRAPH
+from tvm_harness.wire.build_spec import (
+    APPLY_DATABASE,
+    SCHEDULE_KERNELS,
+    WITHOUT_GRAPHS,
+    BoundModel,
+    Offloaded,
+)
 from tvm_harness.wire.serving import announce
 
 
@@ -74,11 +81,14 @@ def lower_model(job: jobs.Lower) -> jobs.Lowered:
     # For each kernel: whether it has a schedule, and whether it used a tuning record.
     is_scheduled = dict[str, bool]()
     tuned = dict[str, bool]()
+    # On a GPU, DLight later schedules the kernels that are not among these.
+    ours = set[str]()
 
     def observe(name: str, before: IRModule, after: IRModule) -> None:
-        if name == "CallTIRRewrite":
-            scheduled = scheduled_kernels(before)
-            is_scheduled.update({kernel: kernel in scheduled for kernel in called_kernels(before)})
+        if name == SCHEDULE_KERNELS:
+            ours.update(scheduled_kernels(after))
+        elif name == "CallTIRRewrite":
+            is_scheduled.update({kernel: kernel in ours for kernel in called_kernels(before)})
         elif name == APPLY_DATABASE:
             old = scheduled_kernels(before)
             new = scheduled_kernels(after)
@@ -99,7 +109,10 @@ def lower_model(job: jobs.Lower) -> jobs.Lowered:
     if _imported is not None:
         seconds += _imported.seconds
     program = hash_of(module, trace.offloaded or ())
-    return jobs.Lowered(program, trace.changed_by, tuned, seconds, unscheduled, trace.offloaded)
+    has_graphs = WITHOUT_GRAPHS in module if CUDA_GRAPH.name in pipeline.options else None
+    return jobs.Lowered(
+        program, trace.changed_by, tuned, seconds, unscheduled, trace.offloaded, has_graphs
+    )
 
 
 def fingerprint(job: jobs.Fingerprint) -> str:
@@ -117,7 +130,9 @@ def export_model(job: jobs.Export) -> jobs.Exported:
     executable = generate(module, target, _lowered.trace)
     exporting.export(executable, target, job.library, job.linking, job.weight_bytes)
     kernels = {var.name_hint for var, function in module.functions.items() if _is_kernel(function)}
-    called = re.findall(r"^\s+call\s+(\S+)", executable.as_text(), re.MULTILINE)
+    # The copy of `main` that has no graphs would count each kernel again.
+    code = re.sub(rf"(?ms)^@{WITHOUT_GRAPHS}:.*?(?=^@|\Z)", "", executable.as_text())
+    called = re.findall(r"^\s+call\s+(\S+)", code, re.MULTILINE)
     offloaded = {each.function for each in _lowered.trace.offloaded or ()}
     kernels |= offloaded
     with job.library.open("rb") as file:

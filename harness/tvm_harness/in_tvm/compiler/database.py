@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import tvm
 from tvm import IRModule, relax
 from tvm.target import Target
-from tvm.tirx import PrimFunc
 
 from tvm_harness.in_tvm.compiler.kernel_calls import scheduled_kernels
+from tvm_harness.in_tvm.fast.rules import ScheduleRules
 from tvm_harness.wire.build_spec import IS_SCHEDULED
 from tvm_harness.wire.worker_errors import Cause, JobError
 
@@ -43,9 +43,9 @@ def with_intrinsics(action: Callable[[], T]) -> T:
 
 
 def apply_database(
-    module: IRModule, target: Target, folder: str, prepare: Callable[[PrimFunc], PrimFunc] | None
+    module: IRModule, target: Target, folder: str, rules: ScheduleRules | None
 ) -> IRModule:
-    """`prepare` is given if the records are for the kernels of `fast`."""
+    """`rules` are given if the records are for the kernels of `fast`."""
     from tvm.s_tir import meta_schedule
 
     with tempfile.TemporaryDirectory() as copy:
@@ -54,8 +54,8 @@ def apply_database(
 
         def apply() -> IRModule:
             with meta_schedule.database.JSONDatabase(work_dir=copy) as database:
-                if prepare:
-                    return _replay_prepared(module, database, target, prepare)
+                if rules:
+                    return _replay_for_rules(module, database, target, rules)
                 return relax.transform.MetaScheduleApplyDatabase()(module)
 
         try:
@@ -68,22 +68,21 @@ def apply_database(
     return module
 
 
-def _replay_prepared(
+def _replay_for_rules(
     module: IRModule,
     database: "tvm.s_tir.meta_schedule.Database",
     target: Target,
-    prepare: Callable[[PrimFunc], PrimFunc],
+    rules: ScheduleRules,
 ) -> IRModule:
-    """A record names the plain kernel, but its schedule was made for the prepared one."""
+    """A record names the plain kernel, but only the rules that made it know how to apply it."""
     from tvm.s_tir.meta_schedule.tune_context import _normalize_mod
 
     module = module.clone()
     for name, kernel in module.functions_items():
         if not isinstance(kernel, tvm.tirx.PrimFunc):
             continue
-        if record := database.query_tuning_record(_normalize_mod(kernel), target, name.name_hint):
-            schedule = tvm.s_tir.Schedule(prepare(kernel))
-            record.trace.apply_to_schedule(schedule, remove_postproc=False)
+        record = database.query_tuning_record(_normalize_mod(kernel), target, name.name_hint)
+        if record and (schedule := rules.replay(kernel, target, record.trace)):
             module[name] = schedule.mod["main"].with_attr(IS_SCHEDULED, True)
     return module
 

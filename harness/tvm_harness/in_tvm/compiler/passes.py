@@ -3,7 +3,6 @@
 import importlib
 import inspect
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +10,12 @@ import tvm
 from tvm import IRModule, relax
 from tvm.ir.transform import Pass
 from tvm.target import Target
-from tvm.tirx import PrimFunc
 
 from tvm_harness.in_tvm.compiler.database import apply_database
 from tvm_harness.in_tvm.compiler.kernel_calls import calls_of
 from tvm_harness.in_tvm.compiler.tracing import Trace
 from tvm_harness.in_tvm.fast.own_code import find_own_code
+from tvm_harness.in_tvm.fast.rules import ScheduleRules
 from tvm_harness.wire.backends import OWN_PASSES
 from tvm_harness.wire.build_spec import APPLY_DATABASE, SCHEDULE_KERNELS, PassCall, Pipeline
 from tvm_harness.wire.words import nearest
@@ -35,20 +34,19 @@ def apply_pass(
         return _apply_function(module, call, pipeline, target, trace)
     if call.name == APPLY_DATABASE:
         folder = str(pipeline.root / call.args[0])
-        prepare = _preparation_of_kernels(pipeline)
+        rules = _schedule_rules(pipeline)
         transform = tvm.transform.module_pass(
-            lambda module, _: apply_database(module, target, folder, prepare), 0, call.name
+            lambda module, _: apply_database(module, target, folder, rules), 0, call.name
         )
         return trace.apply(call.name, transform, module)
     return trace.apply(call.name, make_pass(call), module)
 
 
-def _preparation_of_kernels(pipeline: Pipeline) -> Callable[[PrimFunc], PrimFunc] | None:
-    """If the pipeline computes schedules: what its rules do to a kernel before they start."""
+def _schedule_rules(pipeline: Pipeline) -> ScheduleRules | None:
     for call in pipeline.passes:
         if call.name == SCHEDULE_KERNELS and call.code:
-            prepare: Callable[[PrimFunc], PrimFunc] = find_own_code(call.code).prepare
-            return prepare
+            rules: ScheduleRules = find_own_code(call.code)
+            return rules
     return None
 
 

@@ -9,7 +9,7 @@ from tvm.target import Target
 from tvm_harness.in_tvm.backends.table import lowering_of
 from tvm_harness.in_tvm.compiler.passes import EVERY_PASS, apply_pass
 from tvm_harness.in_tvm.compiler.tracing import Trace
-from tvm_harness.wire.build_spec import LEGALIZE, PassCall, Pipeline
+from tvm_harness.wire.build_spec import LEGALIZE, PASS_SETTINGS, PassCall, Pipeline
 
 
 def optimise(module: IRModule, pipeline: Pipeline, target: Target, trace: Trace) -> IRModule:
@@ -73,5 +73,11 @@ def generate(lowered: IRModule, target: Target, trace: Trace) -> relax.VMExecuta
     """The second half of `tvm.compile`, which gives the executable."""
     trace.stage = "codegen"
     trace.announce()
-    with tvm.transform.PassContext(instruments=[trace.instrument()]):
+    with tvm.transform.PassContext(instruments=[trace.instrument()], config=settings_for(lowered)):
         return tvm.compile(lowered, target, relax_pipeline=None)
+
+
+def settings_for(module: IRModule) -> dict[str, bool]:
+    """The settings of TVM's passes that the module's kernels ask for."""
+    asked = (function.attrs.get(PASS_SETTINGS, ()) for function in module.functions.values())
+    return {str(name): True for names in asked for name in names}

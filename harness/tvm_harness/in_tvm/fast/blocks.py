@@ -4,7 +4,7 @@ import math
 
 import tvm
 import tvm_ffi
-from tvm import tirx
+from tvm import relax, tirx
 from tvm.s_tir import Schedule
 from tvm.s_tir.schedule import LoopRV, SBlockRV
 from tvm.tirx import PrimFunc
@@ -87,3 +87,11 @@ def all_blocks(kernel: PrimFunc) -> list[SBlock]:
     if not has_blocks(kernel):
         return []
     return nodes_in(kernel.body, type(kernel.body.block))
+
+
+def is_reshape(kernel: PrimFunc) -> bool | None:
+    """None if TVM's analysis fails, as it does on a transposition with a size such as `n - 2`."""
+    try:
+        return bool(relax.analysis.has_reshape_pattern(kernel))
+    except tvm.error.InternalError:
+        return None

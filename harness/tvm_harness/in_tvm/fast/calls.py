@@ -1,6 +1,6 @@
 """Rewrites the calls of a Relax module, and reads their operands."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from tvm import IRModule, relax, tirx
@@ -13,21 +13,44 @@ CallRewriter = Callable[[relax.BlockBuilder, relax.Call], relax.Expr | None]
 _CONSTANT_DEPTH = 8
 
 
-def rewrite_calls(module: IRModule, rewriters: dict[str, CallRewriter]) -> IRModule:
+def rewrite_calls(module: IRModule, rewriters: Mapping[str, CallRewriter]) -> IRModule:
     """`rewriters` has an entry for each Relax operator that is rewritten."""
+
+    def replace(mutator: relax.PyExprMutator, call: relax.Call) -> relax.Expr:
+        call = mutator.visit_expr_post_order(call)
+        rewrite = rewriters.get(operator_of(call))
+        replacement = rewrite(mutator.builder_, call) if rewrite else None
+        return call if replacement is None else replacement
+
+    return map_calls(module, replace)
+
+
+def map_calls(
+    module: IRModule, replace: Callable[[relax.PyExprMutator, relax.Call], relax.Expr]
+) -> IRModule:
+    """`replace` gets each original call, and the mutator that knows what its operands became."""
 
     class Mutator(relax.PyExprMutator):  # type: ignore[misc]
         def visit_call_(self, call: relax.Call) -> relax.Expr:
-            call = self.visit_expr_post_order(call)
-            rewrite = rewriters.get(str(getattr(call.op, "name", "")))
-            replacement = rewrite(self.builder_, call) if rewrite else None
-            return call if replacement is None else replacement
+            return replace(self, call)
 
     mutator = relax.expr_functor.mutator(Mutator)(module)
     for name, function in module.functions_items():
         if isinstance(function, relax.Function):
             mutator.builder_.update_func(name, mutator.visit_expr(function))
     return mutator.builder_.get()
+
+
+def operator_of(value: relax.Expr | None) -> str:
+    """Empty unless it is a call of one of Relax's operators."""
+    return str(getattr(value.op, "name", "")) if isinstance(value, relax.Call) else ""
+
+
+def dataflow_blocks(module: IRModule) -> list[relax.DataflowBlock]:
+    """Those of its functions' bodies, without those inside a branch."""
+    functions = [each for each in module.functions.values() if isinstance(each, relax.Function)]
+    blocks = (block for function in functions for block in function.body.blocks)
+    return [block for block in blocks if isinstance(block, relax.DataflowBlock)]
 
 
 def sizes_of(tensor: relax.Expr) -> list[Size] | None:

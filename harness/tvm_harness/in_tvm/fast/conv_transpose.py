@@ -70,7 +70,9 @@ def _as_convolutions(builder: relax.BlockBuilder, call: relax.Call) -> relax.Exp
     is_plain = str(attrs.data_layout).startswith("NC") and str(attrs.kernel_layout).startswith("IO")
     if not (weight_sizes and sizes_of(data) and sizes_of(call) and is_plain):
         return None
-    if str(call.ty.dtype) != "float32" or any(step != 1 for step in attrs.dilation):
+    if str(call.ty.dtype) not in ("float32", "float16") or any(
+        step != 1 for step in attrs.dilation
+    ):
         return None
     if min(map(int, attrs.padding)) < 0:
         return None
@@ -185,6 +187,7 @@ def _remaining_terms(
         for index, size in zip(pixel, list(source.shape)[2:], strict=True):
             is_inside += [index >= 0, index < size]
         inner = (first + flat_index(phases, counts)) * outputs + channel % outputs
-        terms.append(tirx.if_then_else(tirx.all(*is_inside), source(batch, inner, *pixel), 0.0))
+        zero = tirx.const(0, str(source.dtype))
+        terms.append(tirx.if_then_else(tirx.all(*is_inside), source(batch, inner, *pixel), zero))
         first += math.prod(counts)
     return reduce(operator.add, terms)

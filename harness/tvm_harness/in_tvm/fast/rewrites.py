@@ -7,6 +7,8 @@ from tvm.target import Target
 
 from tvm_harness.in_tvm.fast.calls import is_constant, rewrite_calls
 
+_FLOATS = ("float32", "float16")
+
 
 def activations_to_min_max(module: IRModule, _target: Target) -> IRModule:
     """ConvertLayout transposes around `clip`, `leakyrelu`, and the importer's kernels for Clip."""
@@ -14,15 +16,16 @@ def activations_to_min_max(module: IRModule, _target: Target) -> IRModule:
     def from_leaky_relu(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
         data = call.args[0]
         slope = float(call.attrs.alpha)
-        if str(call.ty.dtype) != "float32" or not 0 < slope < 1:
+        dtype = str(call.ty.dtype)
+        if dtype not in _FLOATS or not 0 < slope < 1:
             return None
-        scaled = builder.emit(relax.op.multiply(data, relax.const(slope, "float32")))
+        scaled = builder.emit(relax.op.multiply(data, relax.const(slope, dtype)))
         return relax.op.maximum(data, scaled)
 
     def from_clip(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
         data, *bounds = call.args
         dtype = str(call.ty.dtype)
-        if dtype != "float32" or not all(
+        if dtype not in _FLOATS or not all(
             isinstance(b, tirx.IntImm | tirx.FloatImm) for b in bounds
         ):
             return None

@@ -28,10 +28,11 @@ class ScheduleRules:
     """A back end's rules. Calling it runs the pass ScheduleKernels."""
 
     rules: tuple[ScheduleRule, ...]
-    # What its rules do to a kernel before they schedule it. A tuning record needs the same.
-    prepare: Callable[[PrimFunc], PrimFunc]
     # What is then done to every kernel, whether or not it has a schedule.
     finish: Callable[[PrimFunc], PrimFunc]
+    # What its rules do to a kernel before they schedule it, which a tuning record's trace needs
+    # too. None if TVM's database would reject those traces. A record then holds only the changes.
+    prepare: Callable[[PrimFunc], PrimFunc] | None = None
 
     def __call__(self, module: IRModule, target: Target) -> IRModule:
         module = module.clone()
@@ -49,6 +50,26 @@ class ScheduleRules:
             with contextlib.suppress(s_tir.ScheduleError, tvm.error.InternalError):
                 return rule.schedule(kernel, target, changes)
         return None
+
+    def record(self, kernel: PrimFunc, target: Target, changes: Changes) -> s_tir.Trace:
+        """The trace of a tuning record."""
+        if self.prepare:
+            schedule = self.schedule(kernel, target, changes)
+            assert schedule is not None
+            return schedule.trace
+        schedule = Schedule(kernel)
+        root = schedule.get_sblock("root")
+        for name, value in changes.items():
+            schedule.annotate(root, name, value)
+        return schedule.trace
+
+    def replay(self, kernel: PrimFunc, target: Target, trace: s_tir.Trace) -> Schedule | None:
+        schedule = Schedule(self.prepare(kernel) if self.prepare else kernel)
+        trace.apply_to_schedule(schedule, remove_postproc=False)
+        if self.prepare:
+            return schedule
+        stored = schedule.get(schedule.get_sblock("root")).annotations
+        return self.schedule(kernel, target, {str(name): int(stored[name]) for name in stored})
 
     def changes_to_try(self, kernel: PrimFunc, target: Target) -> list[Changes]:
         rule = self._rule_for(kernel)

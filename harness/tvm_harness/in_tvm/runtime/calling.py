@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 import tvm
+from tvm import relax
 
 from tvm_harness.in_tvm.runtime.values import outputs_of, to_tvm
+from tvm_harness.wire.build_spec import WITHOUT_GRAPHS
 from tvm_harness.wire.runs import ModelRun
 from tvm_harness.wire.tensors import Value
 
@@ -26,12 +28,13 @@ class Caller:
 
     def __init__(
         self,
-        main: Callable[..., Any],
+        machine: relax.VirtualMachine,
         device: tvm.runtime.Device,
         output_count: int,
         read_handle: Callable[[Any], Any] | None = None,
     ) -> None:
-        self._main, self._device = main, device
+        self._main, self._device = machine["main"], device
+        self._has_graphs = has_graphs(machine)
         self._output_count, self._read_handle = output_count, read_handle
         self._runs = 0
         self._last: Any = None
@@ -41,6 +44,9 @@ class Caller:
     ) -> ModelRun:
         arguments = [to_tvm(value, self._device) for value in inputs]
         once_sent()
+        if self._has_graphs and not self._runs:
+            # The first call records the graphs. A replay that did nothing would leave its values.
+            self._main(*(to_tvm(_other_than(value), self._device) for value in inputs))
         with _filling_memory(_FILLS[self._runs % len(_FILLS)]):
             # Keep the previous result alive during the call, or TVM's pool would reuse its memory.
             self._last = self._main(*arguments)
@@ -48,6 +54,21 @@ class Caller:
         outputs = outputs_of(self._last, self._output_count, self._read_handle)
         kept = map(_is_kept, inputs, arguments)
         return ModelRun(outputs, tuple(place for place, same in enumerate(kept) if not same))
+
+
+def has_graphs(machine: relax.VirtualMachine) -> bool:
+    """Whether the build replays its kernels as CUDA graphs."""
+    with contextlib.suppress(AttributeError):
+        return machine[WITHOUT_GRAPHS] is not None
+    return False
+
+
+def _other_than(value: Value) -> Value:
+    """Every float differs. An integer may be an index, and only zero is sure to be valid."""
+    if not isinstance(value, np.ndarray):
+        return value
+    is_float = "float" in value.dtype.name
+    return np.asarray(value == 0).astype(value.dtype) if is_float else np.zeros_like(value)
 
 
 def _is_kept(value: Value, argument: tvm.runtime.Tensor) -> bool:

@@ -103,9 +103,7 @@ def new_machine(name: str) -> relax.VirtualMachine:
 def execute(job: jobs.Execute) -> tuple[int, ...]:
     if job.name not in _callers:
         read_handle = _open_handle if remote.session else None
-        _callers[job.name] = Caller(
-            machines[job.name]["main"], device, job.output_count, read_handle
-        )
+        _callers[job.name] = Caller(machines[job.name], device, job.output_count, read_handle)
     run = _callers[job.name].run(_read_inputs(job.inputs), lambda: remote.begin("run", None))
     tensors.write(job.outputs, run.outputs)
     return run.overwritten

@@ -36,7 +36,7 @@ def export_and_run(
         threading = set_threads if may_use_threads(Path(library).read_bytes()) else None
         announce(Position("load"))
         machine = relax.VirtualMachine(tvm.runtime.load_module(library), device)
-    caller = Caller(machine["main"], device, output_count)
+    caller = Caller(machine, device, output_count)
     is_optional = [False] * len(input_sets)
     announce(Position("run"))
     yield from each_run(lambda n: caller.run(input_sets[n]), is_optional, 0, threading, repeats)

@@ -6,7 +6,9 @@ import tvm
 from tvm import relax
 
 from tvm_harness.in_tvm.runtime import remote, running
+from tvm_harness.in_tvm.runtime.calling import has_graphs
 from tvm_harness.wire import jobs
+from tvm_harness.wire.build_spec import WITHOUT_GRAPHS
 from tvm_harness.wire.calls import CallTimes, KernelCall, TensorSummary
 
 # The probe looks for this name.
@@ -42,7 +44,9 @@ def list_calls(job: jobs.ListCalls) -> list[KernelCall]:
     machine = running.new_machine(job.name)
     probe = running.load_probe(job.probe)
     probe["attach_instrument"](machine.module, probe)
-    _profiled[job.name] = _bound(machine, job.inputs)
+    # The calls inside a CUDA graph cannot be timed.
+    function = WITHOUT_GRAPHS if has_graphs(machine) else "main"
+    _profiled[job.name] = _bound(machine, job.inputs, function)
     calls = []
     for name, _, output_count, *texts in _profile(job.name, job.probe, job.with_values)[:-1]:
         summaries = tuple(map(_summary_of, texts))
@@ -67,11 +71,11 @@ def measure_peaks(job: jobs.MeasurePeaks) -> jobs.Peaks | None:
     return jobs.Peaks(*map(float, rates)) if rates else None
 
 
-def _bound(machine: relax.VirtualMachine, inputs: Path) -> _BoundMachine:
+def _bound(machine: relax.VirtualMachine, inputs: Path, function: str = "main") -> _BoundMachine:
     # All builds read the same tensors, so that memory alignment favours none.
     if (key := (inputs, str(running.device))) not in _inputs:
         _inputs[key] = running.send_inputs(inputs)
-    machine.save_function("main", _SAVED, *_inputs[key], include_return=False)
+    machine.save_function(function, _SAVED, *_inputs[key], include_return=False)
     return machine.module, running.device
 
 

@@ -18,7 +18,7 @@ from tvm_harness.in_tvm.fast.own_code import find_own_code
 from tvm_harness.in_tvm.fast.rules import ScheduleRules
 from tvm_harness.in_tvm.tuning.kernels import arguments_at, divides_by_integer_data
 from tvm_harness.wire import jobs
-from tvm_harness.wire.build_spec import Pipeline
+from tvm_harness.wire.build_spec import IS_SCHEDULED, Pipeline
 from tvm_harness.wire.serving import announce
 from tvm_harness.wire.worker_errors import Position
 
@@ -36,6 +36,8 @@ class _Kernel:
         return self.rules.schedule(self.module["main"], self.target, changes)
 
     def finished(self, module: IRModule) -> IRModule:
+        kernel = self.rules.finish(module["main"].with_attr(IS_SCHEDULED, True))
+        module = IRModule({"main": kernel})
         with self.target:
             for call in self.rest.passes:
                 module = apply_pass(module, call, self.rest, self.target, Trace(lambda _: None))
@@ -92,8 +94,6 @@ def commit_schedules(job: jobs.CommitSchedules) -> None:
         best = database.get_top_k(workload, 1)
         if best and best[0].run_secs[0].value <= seconds * (1 + 1e-6):
             continue
-        schedule = kernel.schedule(changes)
-        assert schedule is not None
-        trace = schedule.trace
+        trace = kernel.rules.record(kernel.module["main"], kernel.target, changes)
         record = meta_schedule.database.TuningRecord(trace, workload, [seconds], kernel.target, [])
         database.commit_tuning_record(record)

@@ -7,7 +7,7 @@ function drawDistribution(element, builds) {
     hovertext: quantiles.map((seconds, rank) => `${label(name)}<br>${rank}% within ${duration(seconds)}`),
   });
   const traces = builds.map((build, i) => curve(build.id, build.quantiles, { color: BUILD_INKS[i % BUILD_INKS.length] }));
-  const references = new Map(builds.filter((build) => build.onnxruntime.length).map((build) => [build.processors, build.onnxruntime]));
+  const references = new Map(builds.filter((build) => build.onnxruntime.length).map((build) => [build.peer_processors, build.onnxruntime]));
   [...references].forEach(([processors, quantiles], i) =>
     traces.push(curve(`onnxruntime on ${processors}`, quantiles, { color: INKS.skip, dash: ["dot", "dash", "dashdot"][i % 3] })));
   const times = traces.flatMap((each) => each.x), low = Math.min(...times) / 1.15, high = Math.max(...times) * 1.15;

@@ -114,13 +114,14 @@ function drawByLevel(element, timings) {
   const all = [...new Set(timings.toSorted((a, b) => b.seconds - a.seconds).map(rowOf))], rows = all.slice(0, MOST_ROWS);
   const shown = timings.filter((timing) => rows.includes(rowOf(timing)));
   if (rows.length < all.length) element.after(quiet(`The slowest ${rows.length} of ${all.length} models are shown.`));
-  const trace = (name, own, field, marker) => ({
-    name, mode: "markers", marker, y: own.map((timing) => rows.indexOf(rowOf(timing))), x: own.map((timing) => timing[field]),
-    hovertext: own.map((timing) => `${label(rowOf(timing))}<br>${name}: ${duration(timing[field])}`),
+  const trace = (name, own, secondsOf, marker) => ({
+    name, mode: "markers", marker, y: own.map((timing) => rows.indexOf(rowOf(timing))), x: own.map(secondsOf),
+    hovertext: own.map((timing) => `${label(rowOf(timing))}<br>${name}: ${duration(secondsOf(timing))}`),
   });
   const traces = [...new Set(shown.map((timing) => timing.level))].map((level, i) =>
-    trace(label(level), shown.filter((t) => t.level === level), "seconds", { size: 9, opacity: 0.8, symbol: SHAPES[i % SHAPES.length] }));
-  traces.push(trace("onnxruntime", shown.filter((t) => t.onnxruntime), "onnxruntime", { symbol: "x", size: 8, color: INKS.skip }));
+    trace(label(level), shown.filter((t) => t.level === level), (t) => t.seconds, { size: 9, opacity: 0.8, symbol: SHAPES[i % SHAPES.length] }));
+  [...new Set(shown.flatMap((timing) => Object.keys(timing.peers)))].forEach((peer, i) =>
+    traces.push(trace(label(peer), shown.filter((t) => t.peers[peer]), (t) => t.peers[peer], { symbol: ["x", "cross", "star"][i % 3], size: 8, color: INKS.skip })));
   const times = traces.flatMap((each) => each.x), low = Math.min(...times) / 1.35, high = Math.max(...times) * 1.35;
   draw(element, () => [traces, { height: 110 + 28 * rows.length, yaxis: rowAxis(rows, element), xaxis: timeAxis(low, high, element) }]);
 }

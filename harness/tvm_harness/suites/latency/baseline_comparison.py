@@ -21,7 +21,7 @@ from tvm_harness.timing.comparison import BuildComparison, Confirmation
 from tvm_harness.timing.conditions import baseline_key
 from tvm_harness.timing.costs import CompileCost, compile_growth
 from tvm_harness.timing.pairs import BuildPair, OldBuild
-from tvm_harness.timing.peers import time_peer_alone
+from tvm_harness.timing.peers import time_peers_alone
 from tvm_harness.timing.ratios import quickest
 from tvm_harness.workers.log import Log
 
@@ -53,10 +53,10 @@ def compare_with_baseline(
     comparison = BuildComparison(BuildPair(session, case, model, build.library, old, log))
     confirmation = Confirmation.NONE if options.update_baseline else Confirmation.TWICE
     measured, old_samples = comparison.measure(confirmation)
-    if peer := time_peer_alone(session, case, model, measured.fingerprint, log):
-        measured = replace(measured, peers=(peer,), onnxruntime_seconds=peer.seconds)
+    peers = time_peers_alone(session, case, model, measured.fingerprint, log)
+    measured = replace(measured, peers=peers.times, onnxruntime_seconds=peers.first_seconds)
     measured = comparison.with_memory(measured)
-    warnings: list[str | None] = []
+    warnings = [peers.warning]
     if options.update_baseline:
         store.keep_build(build.library)
         measured = _recorded(measured, baseline)

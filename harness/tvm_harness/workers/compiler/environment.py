@@ -1,7 +1,6 @@
 """The TVM of one Python environment."""
 
 import os
-import shutil
 import sys
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,7 +18,7 @@ from tvm_harness.wire.job import Job
 from tvm_harness.wire.releases import unsupported
 from tvm_harness.wire.worker_errors import Cause
 from tvm_harness.workers.compiler.checkout import Checkout, checkout_of, package_in
-from tvm_harness.workers.fork_server import ForkServer
+from tvm_harness.workers.fork_server import ForkServer, python_at
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.worker import GENEROUS, Limits, Worker, WorkerFailed
 
@@ -50,19 +49,16 @@ class TvmEnvironment:
         """
         if python is None:
             return TvmEnvironment(sys.executable)
-        # Do not resolve links: a virtual environment is identified by the path of its link to
-        # Python. Do not use Path either: it would turn ./python into python, which is searched on
-        # the PATH.
-        path = os.path.expanduser(python)  # noqa: PTH111
-        found = shutil.which(f"{path}/bin/python" if Path(path).is_dir() else path)
-        if found is None and (package := package_in(Path(path).resolve())):
+        path = Path(python).expanduser()
+        found = python_at(python)
+        if found is None and (package := package_in(path.resolve())):
             folders = filter(None, (str(package.parent), os.environ.get("PYTHONPATH")))
             return TvmEnvironment(sys.executable, {"PYTHONPATH": os.pathsep.join(folders)}, package)
         if found is None:
             cause = "not an executable Python" if os.path.lexists(path) else "no such file"
             advice = "give an environment's bin/python, or a checkout of TVM"
             raise UsageError(f"{python}: {cause}; {advice}")
-        return TvmEnvironment(str(Path(found).absolute()))
+        return TvmEnvironment(found)
 
     def start(self) -> None:
         self._forks.start()

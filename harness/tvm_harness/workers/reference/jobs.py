@@ -14,7 +14,7 @@ from tvm_harness.core.record import Record
 from tvm_harness.core.reference import ExtraInputs, InputSet, Reference
 from tvm_harness.wire.build_spec import BoundModel
 from tvm_harness.wire.job import Job
-from tvm_harness.wire.peers import Peer
+from tvm_harness.wire.peers import PeerRun
 
 
 @dataclass(frozen=True)
@@ -184,31 +184,6 @@ class ListTestTraits(Job[dict[str, list[str]]]):
     """The traits of this operator's node in each of ONNX's tests of it."""
 
     operator: str
-
-
-@dataclass(frozen=True)
-class PeerRun:
-    """A model with the peer's optimisations on. The worker keeps its session."""
-
-    peer: Peer
-    model: Path
-    inputs: Path
-    threads: int
-
-
-@dataclass(frozen=True)
-class TimePeer(Job[float]):
-    run: PeerRun
-
-
-@dataclass(frozen=True)
-class SamplePeer(Job[list[float]]):
-    """Each sample is the mean time of `runs` runs."""
-
-    run: PeerRun
-    warm_up_runs: int
-    runs: int
-    count: int
 
 
 @dataclass(frozen=True)

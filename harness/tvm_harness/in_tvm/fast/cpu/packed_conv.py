@@ -4,21 +4,18 @@ from tvm import relax, te, tirx
 
 from tvm_harness.in_tvm.fast.calls import (
     is_constant,
-    sizes_of,
     static_size,
-    static_sizes,
 )
 from tvm_harness.in_tvm.fast.cpu.registers import (
     VectorUnit,
 )
 from tvm_harness.in_tvm.fast.cpu.tiled_sums import (
-    FUSABLE,
     STAGED,
     choose_tiling,
     depthwise_tiling,
-    round_up,
     tiled_sums,
 )
+from tvm_harness.in_tvm.fast.products import FUSABLE, Convolution, convolution_of, round_up
 from tvm_harness.in_tvm.tvm_types import PrimExpr
 
 
@@ -26,26 +23,12 @@ def packed_conv(
     unit: VectorUnit, builder: relax.BlockBuilder, call: relax.Call
 ) -> relax.Expr | None:
     data, weight = call.args
-    attrs = call.attrs
-    rank = call.ty.ndim - 2
-    layout = str(attrs.data_layout)
-    spatial = "DHW"[-rank:]
-    weight_sizes = static_sizes(sizes_of(weight))
-    sizes = sizes_of(call)
-    if (
-        not (weight_sizes and sizes and sizes_of(data))
-        or str(attrs.kernel_layout) != f"OI{spatial}"
-    ):
-        return None
-    if layout not in (f"NC{spatial}", f"N{spatial}C") or str(attrs.out_layout) != layout:
+    if (form := convolution_of(call)) is None:
         return None
     if any(str(each.ty.dtype) != "float32" for each in (data, weight, call)):
         return None
-    outputs, inputs, *window = weight_sizes
-    groups = int(attrs.groups)
-    order = [layout.index(axis) for axis in f"N{spatial}C"]
-    sizes = [sizes[axis] for axis in order]
-    padding = [int(size) for size in attrs.padding]
+    outputs, inputs, groups = form.outputs, form.inputs, form.groups
+    sizes, window, rank = form.sizes, form.window, form.rank
     is_depthwise = groups > 1 and (inputs, outputs) == (1, groups)
     if is_depthwise:
         tiling = depthwise_tiling(unit, sizes)
@@ -69,13 +52,13 @@ def packed_conv(
         return te.compute(panels, element, name="panels", attrs={STAGED: 1})
 
     def conv(source: te.Tensor, weights: te.Tensor, shape: relax.ShapeExpr) -> te.Tensor:
-        padded = _padded_channels_last(source, order, padding, channels)
+        padded = _padded_channels_last(source, form, channels)
         panels = weights if is_packed_once else pack(weights)
 
         def term(
             at: list[PrimExpr], group: PrimExpr, column: PrimExpr, k: list[PrimExpr]
         ) -> PrimExpr:
-            pixel = [at[1 + i] * attrs.strides[i] + k[i] * attrs.dilation[i] for i in range(rank)]
+            pixel = form.padded_pixel(at, k)
             channel = column if is_depthwise else group * inputs + k[-1]
             factor = panels(group, column // tiling.columns, *k, column % tiling.columns)
             return padded(at[0], *pixel, channel) * factor
@@ -85,25 +68,19 @@ def packed_conv(
     packed = builder.emit_te(pack, weight) if is_packed_once else weight
     arguments = (conv, data, packed, relax.ShapeExpr(sizes))
     result = builder.call_te(*arguments, primfunc_attrs=FUSABLE, primfunc_name_hint=f"conv{rank}d")
-    if layout.endswith("C"):
-        return result
-    return relax.op.permute_dims(builder.emit(result), [order.index(n) for n in range(rank + 2)])
+    return form.in_its_layout(builder, result)
 
 
-def _padded_channels_last(
-    source: te.Tensor, order: list[int], padding: list[int], channels: int
-) -> te.Tensor:
+def _padded_channels_last(source: te.Tensor, form: Convolution, channels: int) -> te.Tensor:
+    order, padding, rank = form.order, form.padding, form.rank
     sizes = [source.shape[axis] for axis in order]
-    rank = len(order) - 2
     if order == sorted(order) and not any(padding) and static_size(sizes[-1]) == channels:
         return source
 
     def element(*at: PrimExpr) -> PrimExpr:
-        inner = [at[0], *(at[1 + i] - padding[i] for i in range(rank)), at[-1]]
-        is_inside = [inner[i] >= 0 for i in range(1, rank + 1) if padding[i - 1] > 0]
-        is_inside += [inner[i] < sizes[i] for i in range(1, rank + 1) if padding[rank + i - 1] > 0]
+        inner, is_inside = form.without_padding(at, source.shape)
         is_inside += [at[-1] < sizes[-1]] if static_size(sizes[-1]) != channels else []
-        value = source(*(inner[order.index(axis)] for axis in range(rank + 2)))
+        value = source(*inner)
         return tirx.if_then_else(tirx.all(*is_inside), value, 0.0) if is_inside else value
 
     spatial = (sizes[1 + i] + padding[i] + padding[rank + i] for i in range(rank))

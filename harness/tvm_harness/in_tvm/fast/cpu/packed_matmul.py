@@ -1,7 +1,6 @@
 """Lowers a matrix product to tiled sums over packed weights."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 from tvm import relax, te, tirx
@@ -9,7 +8,6 @@ from tvm import relax, te, tirx
 from tvm_harness.in_tvm.fast.calls import (
     flat_index,
     is_constant,
-    sizes_of,
     static_size,
     stored_values,
 )
@@ -19,34 +17,33 @@ from tvm_harness.in_tvm.fast.cpu.registers import (
     VectorUnit,
 )
 from tvm_harness.in_tvm.fast.cpu.tiled_sums import (
-    FUSABLE,
     STAGED,
     choose_tiling,
     tiled_sums,
 )
-from tvm_harness.in_tvm.tvm_types import PrimExpr, Size
+from tvm_harness.in_tvm.fast.products import FUSABLE, matrix_product_of
+from tvm_harness.in_tvm.tvm_types import PrimExpr
 from tvm_harness.wire.tensors import Tensor
 
 
 def packed_matmul(
     unit: VectorUnit, builder: relax.BlockBuilder, call: relax.Call
 ) -> relax.Expr | None:
-    left_sizes, right_sizes, sizes = (sizes_of(each) for each in (*call.args, call))
-    if not (left_sizes and right_sizes and sizes) or min(len(left_sizes), len(right_sizes)) < 2:
+    if (product := matrix_product_of(call)) is None:
         return None
+    sizes = product.sizes
     dtype = str(call.ty.dtype)
     left, right = call.args
     if dtype not in ("float32", "int32") or any(str(x.ty.dtype) != dtype for x in call.args):
         return None
     if (static_size(sizes[-1]) or MIN_LANES) < MIN_LANES:
         return None
-    is_shared = all(static_size(size) == 1 for size in right_sizes[:-2])
     is_narrow = dtype == "int32" and all(fits_16_bits(builder, each) for each in call.args)
     # x86 multiplies two neighbouring 16-bit integers, and adds the products, in one instruction.
-    is_paired = is_narrow and unit.is_x86 and (static_size(left_sizes[-1]) or 1) % 2 == 0
+    is_paired = is_narrow and unit.is_x86 and (static_size(product.left_sizes[-1]) or 1) % 2 == 0
     step = (2,) if is_paired else ()
     stored = "int16" if is_narrow else dtype
-    tiling = choose_tiling(unit, sizes, len(sizes) - 1 if is_shared else 1, spare=int(is_narrow))
+    tiling = choose_tiling(unit, sizes, product.most_row_axes, spare=int(is_narrow))
     if is_paired:
         pair_intrinsic(tiling.lanes)  # tuning records refer to it
 
@@ -73,7 +70,8 @@ def packed_matmul(
         def term(
             at: list[PrimExpr], _group: PrimExpr, column: PrimExpr, k: list[PrimExpr]
         ) -> PrimExpr:
-            mine, theirs = (_broadcast(at[:-1], each[:-2]) for each in (left_sizes, right_sizes))
+            mine = product.left_batch(at[:-1])
+            theirs = product.right_batch(at[:-1])
             panel = column // tiling.columns
             lane = column % tiling.columns
             factor = panels(*theirs, panel, k[0], lane, *k[1:]).astype(dtype)
@@ -93,8 +91,3 @@ def _panels_of(weights: Tensor, width: int) -> Tensor:
     """Packs stored weights at once. FoldConstant would compile its kernel again for each matrix."""
     padded = np.pad(weights, [*[(0, 0)] * (weights.ndim - 1), (0, -weights.shape[-1] % width)])
     return padded.reshape(*weights.shape[:-1], -1, width).swapaxes(-2, -3).copy()
-
-
-def _broadcast(at: list[PrimExpr], sizes: Sequence[Size]) -> list[PrimExpr]:
-    pairs = zip(at[len(at) - len(sizes) :], sizes, strict=True)
-    return [0 if static_size(size) == 1 else index for index, size in pairs]

@@ -5,12 +5,18 @@ from typing import Any
 
 import tvm
 import tvm_ffi
-from tvm import relax, s_tir, tirx
+from tvm import s_tir, tirx
 from tvm.s_tir import Schedule
 from tvm.target import Target
 from tvm.tirx import PrimFunc
 
-from tvm_harness.in_tvm.fast.blocks import all_blocks, blocks_of, has_blocks, is_simple_nest
+from tvm_harness.in_tvm.fast.blocks import (
+    all_blocks,
+    blocks_of,
+    has_blocks,
+    is_reshape,
+    is_simple_nest,
+)
 from tvm_harness.in_tvm.fast.cpu.barriers import with_barriers
 from tvm_harness.in_tvm.fast.cpu.inlining import is_worth_inlining
 from tvm_harness.in_tvm.fast.cpu.loop_nests import schedule_nests
@@ -56,8 +62,8 @@ def _inlined(kernel: PrimFunc) -> Schedule | None:
 
     A reshape is left as it is too, so that lowering can replace it with a view.
     """
-    is_reshape = _is_reshape(kernel)
-    if is_reshape:
+    is_view = is_reshape(kernel)
+    if is_view:
         return None
     schedule = Schedule(with_barriers(kernel), error_render_level="none")
     blocks = blocks_of(schedule)
@@ -67,18 +73,10 @@ def _inlined(kernel: PrimFunc) -> Schedule | None:
         if is_worth_inlining(schedule, block):
             with contextlib.suppress(s_tir.ScheduleError):
                 schedule.compute_inline(block)
-    if is_reshape is None:
+    if is_view is None:
         # Lowering repeats that analysis, but only on a kernel that writes its input to its output.
         schedule.cache_write(blocks[-1], 0, "global")
     return schedule
-
-
-def _is_reshape(kernel: PrimFunc) -> bool | None:
-    """None if TVM's analysis fails, as it does on a transposition with a size such as `n - 2`."""
-    try:
-        return bool(relax.analysis.has_reshape_pattern(kernel))
-    except tvm.error.InternalError:
-        return None
 
 
 def _for_any_alignment(kernel: PrimFunc) -> PrimFunc:

@@ -4,7 +4,7 @@ The padding leaves the innermost loop with no remainder at any size. The weights
 panels, each of which holds one tile's columns in the order in which they are read.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import astuple, dataclass
 from functools import reduce
 
@@ -12,7 +12,6 @@ from tvm import te, tirx
 
 from tvm_harness.in_tvm.fast.calls import (
     digits_of,
-    flat_index,
     static_size,
 )
 from tvm_harness.in_tvm.fast.cpu.registers import (
@@ -22,14 +21,13 @@ from tvm_harness.in_tvm.fast.cpu.registers import (
     best_tile,
     tiles_that_fit,
 )
+from tvm_harness.in_tvm.fast.products import place_among_sums, round_up
 from tvm_harness.in_tvm.tvm_types import PrimExpr, Size
 
 # Block annotations for the schedule. The first is on the sums, and holds a `Tiling`.
 TILING, STAGED = "fast_tiling", "fast_staged"
 # Axes are flattened into one axis of rows until it is this long.
 _ENOUGH_ROWS = 100
-# FuseOps may add elementwise operators after such a kernel.
-FUSABLE = {"op_pattern": 4}
 
 
 @dataclass(frozen=True)
@@ -45,16 +43,6 @@ class Tiling:
     @property
     def columns(self) -> int:
         return self.vectors * self.lanes
-
-    def place_of(self, at: Sequence[PrimExpr], sizes: Sequence[Size]) -> list[PrimExpr]:
-        """The index among the sums of an element of the result."""
-        rows = slice(len(sizes) - 1 - self.row_axes, -1)
-        batch = at[: rows.start]
-        row = flat_index(at[rows], sizes[rows])
-        if self.groups == 1:
-            return [*batch, row, at[-1]]
-        columns = sizes[-1] // self.groups
-        return [*batch, at[-1] // columns, row, at[-1] % columns]
 
 
 def choose_tiling(
@@ -109,8 +97,8 @@ def tiled_sums(
     room = rows + MAX_TILE_ROWS if static_size(rows) else round_up(rows, tiling.rows)
     padded = (*batch, *groups, room, round_up(sizes[-1] // tiling.groups, tiling.columns))
     sums = te.compute(padded, total, name=f"{name}_sums", attrs={TILING: list(astuple(tiling))})
-    return te.compute(sizes, lambda *at: sums(*tiling.place_of(at, sizes)), name=name)
 
+    def result(*at: PrimExpr) -> PrimExpr:
+        return sums(*place_among_sums(at, sizes, tiling.row_axes, tiling.groups))
 
-def round_up(size: Size, step: int) -> Size:
-    return (size + step - 1) // step * step
+    return te.compute(sizes, result, name=name)

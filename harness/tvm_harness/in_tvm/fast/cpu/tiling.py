@@ -1,6 +1,5 @@
 """Schedules a packed convolution or matrix product: each tile of sums stays in registers."""
 
-from tvm import tirx
 from tvm.s_tir import Schedule
 from tvm.s_tir.schedule import SBlockRV
 from tvm.tirx import PrimFunc
@@ -12,7 +11,6 @@ from tvm_harness.in_tvm.fast.blocks import (
     estimated_product,
     extent_of,
     reduced_sizes,
-    spatial_sizes,
     work_of,
 )
 from tvm_harness.in_tvm.fast.cpu.integers import pair_intrinsic
@@ -24,6 +22,7 @@ from tvm_harness.in_tvm.fast.cpu.loops import (
 )
 from tvm_harness.in_tvm.fast.cpu.registers import VectorUnit
 from tvm_harness.in_tvm.fast.cpu.tiled_sums import TILING, Tiling
+from tvm_harness.in_tvm.fast.products import index_like_the_sums
 from tvm_harness.in_tvm.tvm_types import SBlock
 
 # Weights of this size stay in the second-level cache of any current core, beside their inputs.
@@ -45,7 +44,12 @@ def schedule_tiles(
     body = schedule.get(sums)
     tiling = tiling_of(body)
     depths = reduced_sizes(body)
-    _index_like_the_sums(schedule, result, body)
+    index_like_the_sums(schedule, result, tiling.row_axes, tiling.groups)
+    if tiling.groups > 1:
+        # TVM does not simplify the division of a channel by the size of its group.
+        read = [buffer_of(region) for region in schedule.get(result).reads]
+        number = next(n for n, each in enumerate(read) if each.same_as(buffer_of(body.writes[0])))
+        schedule.annotate_buffer_access(result, number, "read", lambda *at: list(at))
     *batch, rows, columns = schedule.get_loops(result)
     width = extent_of(schedule, columns)
     row_tiles, row = schedule.split(rows, [None, choices.rows or tiling.rows])
@@ -87,19 +91,3 @@ def schedule_tiles(
     schedule.decompose_reduction(sums, steps[0])
     if is_paired:
         schedule.tensorize(lane, pair_intrinsic(tiling.lanes))
-
-
-def _index_like_the_sums(schedule: Schedule, block: SBlockRV, sums: SBlock) -> None:
-    """Fusing the loops is not enough, because TVM then overestimates the rows that a tile needs."""
-    tiling = tiling_of(sums)
-    if tiling.row_axes > 1 or tiling.groups > 1:
-        sizes = spatial_sizes(schedule.get(block))
-        index_map = tirx.IndexMap.from_func(
-            lambda *at: tiling.place_of(at, sizes), ndim=len(sizes), index_dtype="int64"
-        )
-        schedule.transform_block_layout(block, index_map)
-    if tiling.groups > 1:
-        # TVM does not simplify the division of a channel by the size of its group.
-        read = [buffer_of(region) for region in schedule.get(block).reads]
-        number = next(n for n, each in enumerate(read) if each.same_as(buffer_of(sums.writes[0])))
-        schedule.annotate_buffer_access(block, number, "read", lambda *at: list(at))

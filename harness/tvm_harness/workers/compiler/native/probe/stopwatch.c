@@ -19,12 +19,13 @@ static long long waited_for_a_core(void) {
   return number_in("/proc/thread-self/schedstat", "%*s %lld");
 }
 
+// A latency includes the wait for the results, so one run on a GPU never overlaps the next.
 static int run(TVMFFIAny model, TVMFFIAny device, int64_t runs) {
   for (int64_t i = 0; i < runs; ++i) {
     int error = call(model.v_obj, NULL, 0);
-    if (error) return error;
+    if (error || (error = wait_for_device(device))) return error;
   }
-  return wait_for_device(device);
+  return 0;
 }
 
 // Takes the virtual machine, the device, the warm-up runs, the runs in a sample, and the number of

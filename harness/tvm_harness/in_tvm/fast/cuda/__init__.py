@@ -1,0 +1,1 @@
+"""The passes of the level `fast` for NVIDIA's GPUs."""

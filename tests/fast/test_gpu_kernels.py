@@ -1,0 +1,100 @@
+"""The CUDA kernels of the level `fast` give right answers on the emulator, and never race."""
+
+import pytest
+
+from tests.helpers import awkward_models as awkward
+from tests.helpers.awkward_models import (
+    BROADCAST,
+    ENCODER,
+    LONG_SUMS,
+    PAIRS,
+    REDUCTIONS,
+    SYMBOLIC_BATCH,
+    SYMBOLIC_IMAGE,
+    in_half,
+    with_weights,
+)
+from tests.helpers.tools import needs_nvcc
+
+pytestmark = [needs_nvcc, pytest.mark.integration]
+
+
+def check(lab, text, levels="fast", **options):
+    lab.model("m", with_weights(text))
+    result = lab.run(levels=levels, device=["emulated-cuda"], **options)
+    assert result.outcome == "pass", result.describe()
+    assert not [each for each in result.warnings if each.startswith(("race", "overrun"))]
+    return result
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        pytest.param(awkward.CONVOLUTIONS, id="convolutions"),
+        pytest.param(awkward.OTHER_RANKS, id="other-ranks"),
+        pytest.param(awkward.QUANTIZED, id="quantized"),
+        pytest.param(LONG_SUMS, id="long-sums"),
+        pytest.param(BROADCAST, id="broadcast"),
+        pytest.param(REDUCTIONS, id="reductions"),
+        pytest.param(awkward.HALF_DECODER, id="half-decoder"),
+        pytest.param(awkward.SINGLE_TERMS, id="single-terms"),
+        pytest.param(in_half(LONG_SUMS), id="half-long-sums"),
+        pytest.param(in_half(ENCODER), id="half-encoder"),
+    ],
+)
+def test_every_kernel_has_our_schedule(lab, text):
+    assert check(lab, text).build.unscheduled == ()
+
+
+@pytest.mark.parametrize(
+    ("text", "dims"),
+    [
+        pytest.param(awkward.ATTENTION, ["B=2", "T=67"], id="attention"),
+        pytest.param(SYMBOLIC_IMAGE, ["N=2", "H=7", "W=9"], id="image"),
+        pytest.param(SYMBOLIC_BATCH, ["N=3"], id="batch"),
+    ],
+)
+def test_symbolic_sizes(lab, text, dims):
+    assert check(lab, text, dim=dims).build.unscheduled == ()
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_87", "sm_90"])
+def test_an_encoder_layer_takes_six_launches_on_any_gpu(lab, arch):
+    build = check(lab, ENCODER, target=[f"cuda -arch={arch}"]).build
+    assert build.kernels == 6
+    assert build.has_graphs
+    assert ("OverlapLaunches" in build.changed_by) == (arch == "sm_90")
+
+
+def test_convolutions_of_one_input_are_combined_with_their_activations(lab):
+    together = check(lab, PAIRS).build
+    apart = check(lab, PAIRS, "fast-no-CombineProducts").build
+    assert together.kernels == apart.kernels - 1
+    assert "CombineProducts" in together.changed_by
+
+
+@pytest.mark.parametrize("name", ["ScheduleKernels", "LowerProducts", "FuseRows", "cuda-graph"])
+def test_any_part_can_be_left_out(lab, name):
+    build = check(lab, ENCODER, f"fast-no-{name}").build
+    assert build.program != check(lab, ENCODER).build.program
+
+
+def test_a_kernel_that_falls_back_to_dlight_is_named(lab):
+    text = "g (float[4,50] x) => (int64[4,1] y) { r = Exp(x) y = ArgMax<axis=1>(r) }"
+    result = check(lab, text)
+    (name,) = result.build.unscheduled
+    assert any(f"1 kernel that fell back to DLight: {name}" in each for each in result.warnings)
+
+
+def test_a_square_of_a_negative_number_is_right(lab):
+    lab.shipped("pow_square")
+    assert lab.run(levels="fast-no-SquaresToProducts", device=["emulated-cuda"]).outcome == "pass"
+
+
+@pytest.mark.parametrize("text", [LONG_SUMS, in_half(ENCODER)], ids=["float32", "float16"])
+def test_under_the_previous_tvm(lab, old_python, text):
+    lab.model("m", with_weights(text))
+    options = {"target": ["cuda -arch=sm_90"], "compile_only": True, "tvm_python": old_python}
+    result = lab.run(levels="fast", **options)
+    assert result.outcome == "compiled", result.describe()
+    assert result.build.unscheduled == ()

@@ -36,6 +36,7 @@ def check(lab, text, levels="fast", **options):
         pytest.param(LONG_SUMS, id="long-sums"),
         pytest.param(BROADCAST, id="broadcast"),
         pytest.param(REDUCTIONS, id="reductions"),
+        pytest.param(awkward.MANY_ROWS, id="many-rows"),
         pytest.param(awkward.HALF_DECODER, id="half-decoder"),
         pytest.param(awkward.SINGLE_TERMS, id="single-terms"),
         pytest.param(in_half(LONG_SUMS), id="half-long-sums"),

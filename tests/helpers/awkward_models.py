@@ -111,6 +111,10 @@ SINGLE_TERMS = """g (float[2,1,3] x, float[4,1] z) => (float[2,1,3] a, float[4,1
     { a = LogSoftmax<axis=1>(x) b = Softmax(z) }"""
 HALF_DECODER = """g (float16[1,8,5,6] x) => (float16[?,?,?,?] y) {
     a = Conv(x, h16x8x3x3) r = LeakyRelu(a) y = ConvTranspose<strides=[2,2]>(r, h16x8x3x3) }"""
+# Seven long rows do not fit in static shared memory. The last Softmax runs along other rows.
+MANY_ROWS = """g (float[6,2048] x) => (float[2048,6] y) {
+    a = Softmax(x) b = Softmax(a) c = Softmax(b) d = Softmax(c) e = Softmax(d) f = Softmax(e)
+    g = Softmax(f) t = Transpose(g) y = Softmax(t) }"""
 SYMBOLIC_IMAGE = """g (float[N,8,H,W] x) => (float[?,?,?,?] y) {
     a = Conv<pads=[1,1,1,1]>(x, w16x8x3x3) r = Relu(a) y = Conv<group=16>(r, w16x1x3x3) }"""
 SYMBOLIC_BATCH = SYMBOLIC_IMAGE.replace("H,W", "6,5")

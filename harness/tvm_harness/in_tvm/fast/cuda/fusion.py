@@ -49,13 +49,16 @@ class _Dataflow:
 
 
 def fuse_rows(module: IRModule, _target: Target) -> IRModule:
-    """Fuse reductions along the last axis with the elementwise operators before and after them.
+    """Fuse reductions along the last axis with the elementwise operators before and after them."""
+    while True:
+        flows = (_Dataflow(module, block) for block in dataflow_blocks(module))
+        if not (members := [call for flow in flows for call in _calls_in_rows(flow)]):
+            return module
+        module = _fuse_only(module, members)
 
-    FuseOps does that if it takes them all for elementwise, and may fuse nothing else.
-    """
-    members = [c for b in dataflow_blocks(module) for c in _calls_in_rows(_Dataflow(module, b))]
-    if not members:
-        return module
+
+def _fuse_only(module: IRModule, members: list[relax.Call]) -> IRModule:
+    """FuseOps fuses these calls if it takes them all for elementwise, and may fuse nothing else."""
     kernels = {x.name_hint: f for x, f in module.functions_items() if isinstance(f, PrimFunc)}
     module = _with_patterns(module, dict.fromkeys(members, _ELEMENTWISE))
     for name, kernel in kernels.items():
@@ -101,7 +104,11 @@ def _calls_in_rows(flow: _Dataflow) -> list[relax.Call]:
         if pattern == _MOVING or (last is not None and is_moved.intersection(users)):
             is_moved.add(result)
         if _reduces_rows(flow.kernel_of(result)):
-            if last is None or result in is_moved or not _have_same_rows(result, last):
+            if last is None:
+                last = result
+            elif result in is_moved or not _have_same_rows(result, last):
+                if last in reducing:
+                    continue  # FuseOps would join the two groups, so this one gets the next round
                 last = result
             is_moved.discard(result)
             reducing.add(last)
@@ -118,7 +125,7 @@ def _reduces_rows(kernel: PrimFunc) -> bool:
     """Whether it reduces only the last axis of its first operand, and keeps the other axes."""
     reductions = [block for block in all_blocks(kernel) if is_reduction(block)]
     operand, result = (list(getattr(kernel.params[n], "shape", ())) for n in (0, -1))
-    if not reductions or not operand or len(operand) != len(result):
+    if OWN_FORM in kernel.attrs or not reductions or not operand or len(operand) != len(result):
         return False
     # A matrix product has the same sizes, but a sum for each column too.
     rows = estimated_product(operand[:-1])

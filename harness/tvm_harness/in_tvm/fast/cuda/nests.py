@@ -27,6 +27,7 @@ from tvm_harness.in_tvm.fast.calls import static_size, static_sizes
 from tvm_harness.in_tvm.fast.cuda.hardware import WARP, Gpu, gpu_of
 from tvm_harness.in_tvm.fast.cuda.threads import (
     BLOCK_X,
+    SHARED,
     THREAD_X,
     THREAD_Y,
     inline_except,
@@ -66,13 +67,14 @@ def has_reductions(kernel: PrimFunc) -> bool:
 
 
 def schedule_elements(kernel: PrimFunc, target: Target, _changes: Changes) -> Schedule | None:
-    if is_reshape(kernel) is not False:
+    # Lowering turns most reshapes into views, if it still recognises them.
+    if (is_view := is_reshape(kernel)) is None:
         return None
     schedule = Schedule(kernel, error_render_level="none")
     if not inline_except(schedule, lambda *_: False):
         return None
     for block in blocks_of(schedule):
-        _one_thread_each(schedule, block, gpu_of(target))
+        _one_thread_each(schedule, block, gpu_of(target), allows_vectors=not is_view)
     return schedule
 
 
@@ -102,13 +104,17 @@ def schedule_reductions(kernel: PrimFunc, target: Target, _changes: Changes) -> 
 
 
 def _one_thread_each(
-    schedule: Schedule, block: SBlockRV, gpu: Gpu, sums: SBlockRV | None = None
+    schedule: Schedule,
+    block: SBlockRV,
+    gpu: Gpu,
+    sums: SBlockRV | None = None,
+    allows_vectors: bool = True,
 ) -> None:
     """A thread computes one result or one vector of them, with the `sums` that they need."""
     bodies = [schedule.get(each) for each in (block, sums) if each is not None]
     sizes = spatial_sizes(bodies[0])
     *outer, last = schedule.get_loops(block) or [schedule.add_unit_loop(block)]
-    lanes = min(lanes_for(body, sizes[-1]) for body in bodies) if sizes else 1
+    lanes = min(lanes_for(body, sizes[-1]) for body in bodies) if sizes and allows_vectors else 1
     if estimated_product(sizes) < lanes * _BUSY_THREADS * gpu.processors // 2:
         lanes = 1
     if lanes > 1:
@@ -146,7 +152,7 @@ def _by_groups(
         loops = schedule.get_loops(block)[len(rows) :]
         if count and any(extent_of(schedule, loop) != 1 for loop in loops[:-count]):
             return False
-        schedule.set_scope(block, 0, "local" if count else "shared")
+        schedule.set_scope(block, 0, "local" if count else SHARED)
         spread(schedule, loops[-count:], threads)
     if columns:
         spread(schedule, columns, threads)

@@ -9,7 +9,7 @@ from tvm import IRModule, tirx
 from tvm.target import Target
 from tvm.tirx import PrimFunc
 
-from tvm_harness.in_tvm.fast.blocks import has_blocks
+from tvm_harness.in_tvm.fast.blocks import has_blocks, is_reshape
 from tvm_harness.in_tvm.fast.cuda.hardware import gpu_of
 from tvm_harness.wire.build_spec import IS_SCHEDULED
 
@@ -40,7 +40,8 @@ def overlap_launches(module: IRModule, target: Target) -> IRModule:
 
 def _is_ours(kernel: PrimFunc) -> bool:
     """Whether each of its launches is one loop over the grid. TVM writes a sort otherwise."""
-    if not has_blocks(kernel):
+    # A reshape that waits could not be turned into a view.
+    if not has_blocks(kernel) or is_reshape(kernel) is not False:
         return False
     body = kernel.body.block.body
     return all(map(_is_grid, getattr(body, "seq", [body])))

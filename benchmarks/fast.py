@@ -3,6 +3,7 @@
 `levels` times `fast` in several settings, and compares its compile time with level 3's.
 `tuning` gives each search the same time. The search `stock` needs apache-tvm[meta-schedule].
 `gpu` times `fast` on this machine's NVIDIA GPU, beside the onnxruntime-gpu of `--peer-python`.
+`gpu-builds` needs no GPU. It counts the launches, and compares the compile time with level 2's.
 """
 
 import argparse
@@ -97,6 +98,19 @@ def measure_search(results: Path, name: str, search: str, seconds: float) -> flo
     return ratio_of(timed(results, *words, "--opt-level=tuned"))
 
 
+def measure_gpu_builds(results: Path, name: str) -> dict[str, float]:
+    words = (*NETWORKS[name], "--target=cuda -arch=sm_90", "--compile-only", "--no-cache")
+    two, fast = (
+        harness(results, "check", *words, f"--opt-level={level}")["cases"][0]["build"]
+        for level in ("2", "fast")
+    )
+    return {
+        "launches at level 2": two["kernels"],
+        "launches": fast["kernels"],
+        "compile time": fast["compile_seconds"] / two["compile_seconds"],
+    }
+
+
 def measure_on_the_gpu(results: Path, names: list[str], peer: str) -> str:
     """The table of microseconds. All the builds are made first, so that they use every core."""
     files = [str(write_network(name, results)) for name in names]
@@ -124,7 +138,7 @@ def measure_on_the_gpu(results: Path, names: list[str], peer: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["levels", "tuning", "gpu"])
+    parser.add_argument("what", choices=["levels", "tuning", "gpu", "gpu-builds"])
     parser.add_argument("--model", action="append", choices={*NETWORKS, *OTHERS, *GPU_NETWORKS})
     parser.add_argument("--peer-python", metavar="PATH")
     parser.add_argument("--setting", action="append", choices=SETTINGS)
@@ -144,6 +158,8 @@ def main() -> None:
         for name in options.model or (NETWORKS | OTHERS if options.what == "levels" else NETWORKS):
             if options.what == "levels":
                 rows[name] = measure_levels(folder, name, options.setting or list(SETTINGS))
+            elif options.what == "gpu-builds":
+                rows[name] = measure_gpu_builds(folder, name)
             else:
                 searches = options.search or SEARCHES
                 rows[name] = {s: measure_search(folder, name, s, options.time) for s in searches}

@@ -99,3 +99,9 @@ def test_under_the_previous_tvm(lab, old_python, text):
     result = lab.run(levels="fast", **options)
     assert result.outcome == "compiled", result.describe()
     assert result.build.unscheduled == ()
+
+
+def test_a_sum_over_sizes_that_are_expressions(lab):
+    text = """g (float[1,N,8,N] x) => (float[1,1,1,1] y)
+        { p = AveragePool<kernel_shape=[3,2]>(x) y = ReduceSum(p) }"""
+    check(lab, text, dim=["N=5"])

@@ -121,8 +121,7 @@ def _in_rounds(
             start=start,
             peaks=peaks.get(sampler.fingerprint),
             peer_rounds={run.peer: their_rounds[run] for run in theirs if run in their_rounds},
-            # The layers of a build on a GPU have no gap to those on the CPU.
-            peer_profile=None if sampler.fingerprint.gpu else their_profiles.get(theirs[0]),
+            peer_profile=their_profiles.get(theirs[0]),
             not_measured=peers.not_measured,
             warning=warning,
         )

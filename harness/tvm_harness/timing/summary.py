@@ -134,10 +134,14 @@ def _layers(session: Session, measured: Measured, log: Log) -> tuple[Layer, ...]
     if isinstance(graph := summarise_graph(session, measured.build.model, log), Stop):
         return layers_not_timed(graph.failure.message)
     ours = at_the_median(ours, measured.rounds)
-    if measured.fingerprint.gpu:
+    backend = session.backend_of(measured.build.case)
+    if backend.is_asynchronous:
         ours = ours.without_waits(_median(measured.rounds))
     ours = ours.within(_median(measured.rounds))
-    if (theirs := measured.peer_profile) and (rounds := _first_peer(measured)):
+    # The layers of a build on a GPU have no gap to those of a peer on the CPU.
+    is_beside = all(peer.device == backend.processor for peer in measured.peer_rounds)
+    theirs = measured.peer_profile if is_beside else None
+    if theirs and (rounds := _first_peer(measured)):
         theirs = at_the_median(theirs, rounds)
         theirs = replace(theirs, overhead=_rest_of(theirs, rounds))
     return tuple(layers_of(graph, ours, theirs))

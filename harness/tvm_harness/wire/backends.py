@@ -37,6 +37,8 @@ class Backend:
     quick_build: dict[str, int] = field(default_factory=dict)
     # Whether TVM's own pipeline folds, fuses and schedules. It then reads the device's attributes.
     has_own_pipeline: bool = False
+    # Whether a call returns before its kernel ends, so that timing it alone adds a wait.
+    is_asynchronous: bool = False
     # Whether a machine may lack the device, so that it must be asked before a run.
     may_be_absent: bool = False
     # The target attributes that are lowered to what the device allows.
@@ -99,6 +101,7 @@ def _gpu(kind: str) -> Backend:
         options=(DLIGHT,),
         remedies=((DLIGHT,),),
         has_own_pipeline=True,
+        is_asynchronous=True,
         may_be_absent=True,
     )
 

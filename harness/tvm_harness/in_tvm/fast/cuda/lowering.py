@@ -21,7 +21,7 @@ from tvm_harness.in_tvm.fast.calls import (
 from tvm_harness.in_tvm.fast.cuda.hardware import WIDEST_LOAD, Gpu, gpu_of
 from tvm_harness.in_tvm.fast.cuda.sums import (
     Element,
-    Operand,
+    Factor,
     Product,
     Term,
     add_up,
@@ -102,8 +102,8 @@ def _lower_convolution(
         row_axes=_row_axes(form.sizes, form.rank + 1),
         groups=form.groups,
         depth=math.prod(form.window) * form.inputs,
-        left=Operand(view.source, pixel, left_lanes),
-        right=Operand(weight, factor, right_lanes),
+        left=Factor(view.source, pixel, left_lanes),
+        right=Factor(weight, factor, right_lanes),
     )
     if is_constant(builder, weight):
         product = _with_packed_weights(builder, product)
@@ -132,8 +132,8 @@ def _lower_matmul(gpu: Gpu, builder: relax.BlockBuilder, call: relax.Call) -> re
         row_axes=_row_axes(form.sizes, form.most_row_axes),
         groups=1,
         depth=form.left_sizes[-1],
-        left=Operand(left.source, from_left, _lanes(dtype, left.run)),
-        right=Operand(right.source, from_right, _lanes(dtype, right.run), is_transposed),
+        left=Factor(left.source, from_left, _lanes(dtype, left.run)),
+        right=Factor(right.source, from_right, _lanes(dtype, right.run), is_transposed),
     )
     is_one_matrix = math.prod(static_sizes(form.right_sizes[:-2]) or [1]) == 1
     is_ready = product.right.lanes == _lanes(dtype) and is_transposed != _is_tiled(product)
@@ -189,7 +189,7 @@ def _with_packed_weights(builder: relax.BlockBuilder, product: Product) -> Produ
         return [output, term.k] if is_along_depth else [term.k, output], []
 
     weights = builder.emit_te(pack, product.right.source)
-    return replace(product, right=Operand(weights, element, lanes, is_along_depth))
+    return replace(product, right=Factor(weights, element, lanes, is_along_depth))
 
 
 def _emit_product(builder: relax.BlockBuilder, product: Product, gpu: Gpu) -> relax.Expr:

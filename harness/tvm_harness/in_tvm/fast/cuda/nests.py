@@ -142,7 +142,7 @@ def _by_groups(
     columns: list[LoopRV],
     sharing: _Sharing,
 ) -> bool:
-    """False if a row of results needs other rows' sums."""
+    """False if a row of results needs other rows' sums, or if TVM could not lower the sharing."""
     along, across = (THREAD_X, THREAD_Y) if sharing.is_along_the_sum else (THREAD_Y, THREAD_X)
     threads = {along: sharing.threads}
     schedule.reorder(*rows, *columns)
@@ -159,7 +159,19 @@ def _by_groups(
     grid = spread(schedule, rows, {across: sharing.results})
     schedule.bind(grid, BLOCK_X)
     unroll_inside(schedule, grid, _MOST_UNROLLED)
-    return True
+    return _are_reductions_recognised(schedule)
+
+
+def _are_reductions_recognised(schedule: Schedule) -> bool:
+    """Otherwise TVM silently leaves out the step that combines the threads' parts.
+
+    That happens if its analysis cannot follow loops that were fused over sizes such as `n - 1`.
+    """
+    fresh = Schedule(schedule.mod)
+    root = fresh.get_sblock("root")
+    is_recognised = tvm.get_global_func("s_tir.schedule.IsReductionBlock")
+    reductions = (block for block in blocks_of(fresh) if is_reduction(fresh.get(block)))
+    return all(is_recognised(fresh, block, root) for block in reductions)
 
 
 def _is_worth_keeping(schedule: Schedule, block: SBlockRV) -> bool:

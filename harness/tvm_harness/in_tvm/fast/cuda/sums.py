@@ -38,7 +38,9 @@ class Term:
 
 
 @dataclass(frozen=True)
-class Operand:
+class Factor:
+    """One of the two operands of a product."""
+
     source: relax.Expr
     element: Callable[[te.Tensor, Term], Element]
     # How many neighbours can be loaded at once, and whether they are terms of one sum.
@@ -55,8 +57,8 @@ class Product:
     row_axes: int
     groups: int
     depth: Size
-    left: Operand
-    right: Operand
+    left: Factor
+    right: Factor
 
     @property
     def batch(self) -> list[Size]:
@@ -85,7 +87,7 @@ class Product:
             allows_async_copies=all(map(self._can_be_copied, (self.left, self.right))),
         )
 
-    def _can_be_copied(self, operand: Operand) -> bool:
+    def _can_be_copied(self, operand: Factor) -> bool:
         """An asynchronous copy moves at least four bytes, and TVM gives it a 32-bit offset."""
         size = tvm.DataType(self.dtype).bits // 8
         shape = static_sizes(sizes_of(operand.source))

@@ -26,6 +26,8 @@ _WARP_SHAPES = (
 )
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _SHORTEST_PART = 48
+# Single halves are loaded through registers. More than these in one step slow a thread down badly.
+_MOST_GATHERED = 16
 _STAGES = (1, 3)
 
 
@@ -90,6 +92,9 @@ def is_possible(tile: BlockTile, sizes: ProductSizes, gpu: Gpu) -> bool:
         return False
     can_copy = gpu.has_async_copies and sizes.allows_async_copies
     if tile.stages > 1 and not (can_copy and part >= tile.step * tile.stages):
+        return False
+    gathered = tile.rows * tile.step // tile.threads(sizes.on_tensor_cores)
+    if sizes.on_tensor_cores and sizes.left_lanes == 1 and gathered > _MOST_GATHERED:
         return False
     # Half of the shared memory leaves room for a second block, which hides the waits.
     return 2 * tile.shared_bytes(sizes.on_tensor_cores) <= gpu.shared_bytes

@@ -39,6 +39,8 @@ from tvm_harness.wire.jobs import Changes
 ASYNC_STAGES = "software_pipeline_async_stages"
 _NEIGHBOURS = 12
 _STORED_TOGETHER = 8
+# nvcc's time grows with the unrolled code, of which a pipeline has three copies.
+_UNROLLED_PRODUCTS = 512
 
 
 def has_block_tile(kernel: PrimFunc) -> bool:
@@ -194,8 +196,9 @@ def _from_registers(
 def _sum_by_threads(schedule: Schedule, sums: SBlockRV, tile: BlockTile) -> LoopRV:
     """It returns the loop over the steps."""
     *_, rows, columns, k = schedule.get_loops(sums)
-    steps, within = schedule.split(k, [None, tile.step])
-    schedule.reorder(steps, within, rows, columns)
+    terms = min(tile.step, _UNROLLED_PRODUCTS // (tile.own_rows * tile.own_columns))
+    steps, rounds, within = schedule.split(k, [None, tile.step // terms, terms])
+    schedule.reorder(steps, rounds, within, rows, columns)
     for loop in (within, rows, columns):
         schedule.unroll(loop)
     unroll_inside(schedule, within, 0)

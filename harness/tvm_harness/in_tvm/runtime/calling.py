@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import tvm
-from tvm import relax
+from tvm.runtime.vm import VirtualMachine
 
 from tvm_harness.in_tvm.runtime.values import outputs_of, to_tvm
 from tvm_harness.wire.build_spec import WITHOUT_GRAPHS
@@ -28,7 +28,7 @@ class Caller:
 
     def __init__(
         self,
-        machine: relax.VirtualMachine,
+        machine: VirtualMachine,
         device: tvm.runtime.Device,
         output_count: int,
         read_handle: Callable[[Any], Any] | None = None,
@@ -56,7 +56,7 @@ class Caller:
         return ModelRun(outputs, tuple(place for place, same in enumerate(kept) if not same))
 
 
-def has_graphs(machine: relax.VirtualMachine) -> bool:
+def has_graphs(machine: VirtualMachine) -> bool:
     """Whether the build replays its kernels as CUDA graphs."""
     with contextlib.suppress(AttributeError):
         return machine[WITHOUT_GRAPHS] is not None

@@ -9,6 +9,7 @@ import tvm
 from tvm import IRModule, relax, te, tirx
 from tvm.target import Target
 
+from tvm_harness.in_tvm.compiler.kernel_calls import calls_of
 from tvm_harness.in_tvm.fast.blocks import estimated_product
 from tvm_harness.in_tvm.fast.calls import (
     digits_of,
@@ -42,6 +43,7 @@ from tvm_harness.in_tvm.fast.products import (
 )
 from tvm_harness.in_tvm.tvm_types import PrimExpr, Size
 
+_CUDNN_OPERATOR = "relax.nn.conv2d"
 _PRODUCT_DTYPES = ("float32", "float16", "int32")
 # With fewer rows or columns than this, most of a tile would be padding.
 _FEWEST_FOR_A_TILE = 4
@@ -53,7 +55,12 @@ OPAQUE, _INJECTIVE = {"op_pattern": 8}, {"op_pattern": 2}
 def lower_products(module: IRModule, target: Target) -> IRModule:
     gpu = gpu_of(target)
     rewriters = dict.fromkeys(CONVOLUTIONS, partial(_lower_convolution, gpu))
-    if "cublas" not in target.attrs.get("libs", []):
+    libraries = target.attrs.get("libs", [])
+    if "cudnn" in libraries and calls_of(module, _CUDNN_OPERATOR):
+        # cuDNN needs the weights in the same order as the input.
+        module = relax.transform.ConvertLayout({_CUDNN_OPERATOR: ["NHWC", "OHWI"]})(module)
+        del rewriters[_CUDNN_OPERATOR]
+    if "cublas" not in libraries:
         rewriters[MATMUL] = partial(_lower_matmul, gpu)
     module = rewrite_calls(module, rewriters)
     # This removes the reshapes and transpositions that the products now read through.

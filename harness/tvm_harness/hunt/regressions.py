@@ -9,7 +9,7 @@ from tvm_harness.core.errors import UsageError
 from tvm_harness.core.record import Record
 from tvm_harness.failures.changes import worsening
 from tvm_harness.failures.defects import SHUFFLED, Defect
-from tvm_harness.failures.origin import Match, ReducedFailure, is_same_defect, origin_of
+from tvm_harness.failures.origin import Match, Origin, ReducedFailure, is_same_defect, origin_of
 from tvm_harness.hunt.checker import GraphChecker, LevelResult
 from tvm_harness.hunt.defect_folders import write_folder
 from tvm_harness.hunt.jobs import GeneratedGraph, LoadGraph
@@ -39,11 +39,13 @@ class KnownDefectRun(Record, frozen=True):
     @property
     def pattern(self) -> FailurePattern:
         assert self.seen.failure is not None
-        defect, origin = self.defect, origin_of(self.seen.failure, match=Match.SUBGRAPH)
-        needs_pass = defect.guilty_pass is not None
-        return FailurePattern(
-            defect.name, origin, defect.level, self.generated.features, needs_pass
-        )
+        origin = origin_of(self.seen.failure, match=Match.SUBGRAPH)
+        return _pattern_of(self.defect, origin, self.generated)
+
+
+def _pattern_of(defect: Defect, origin: Origin, graph: GeneratedGraph) -> FailurePattern:
+    needs_pass = defect.guilty_pass is not None
+    return FailurePattern(defect.name, origin, defect.level, graph.features, needs_pass)
 
 
 def level_for(defect: Defect, levels: Sequence[Level], shuffles_passes: bool) -> Level | None:
@@ -59,9 +61,7 @@ def level_for(defect: Defect, levels: Sequence[Level], shuffles_passes: bool) ->
 
 def assumed_pattern(checker: GraphChecker, known: KnownDefects, defect: Defect) -> FailurePattern:
     """The pattern that a rerun would give if the defect still reproduces. Nothing is built."""
-    features = _load_model(checker, known, defect).features
-    needs_pass = defect.guilty_pass is not None
-    return FailurePattern(defect.name, defect.reduced.origin, defect.level, features, needs_pass)
+    return _pattern_of(defect, defect.reduced.origin, _load_model(checker, known, defect))
 
 
 def _load_model(checker: GraphChecker, known: KnownDefects, defect: Defect) -> GeneratedGraph:

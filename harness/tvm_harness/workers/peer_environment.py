@@ -16,6 +16,7 @@ class PeerEnvironment:
         self._python = python_at(python)
         command = [self._python or python, str(PACKAGE / "in_peer" / "__main__.py")]
         self._forks = ForkServer(command, "import onnxruntime and numpy")
+        self._versions: dict[Peer, str] = {}
 
     def close(self) -> None:
         self._forks.close()
@@ -25,6 +26,11 @@ class PeerEnvironment:
 
     def version_for(self, peer: Peer) -> str:
         """It raises a `UsageError` if that onnxruntime cannot be this peer."""
+        if peer not in self._versions:
+            self._versions[peer] = self._examine(peer)
+        return self._versions[peer]
+
+    def _examine(self, peer: Peer) -> str:
         if self._python is None:
             cause = "no such Python"
         else:

@@ -51,6 +51,10 @@ def buffer_of(region: BufferAccess) -> tirx.Buffer:
     return region.source if hasattr(region, "source") else region.buffer
 
 
+def writes_a_parameter(kernel: PrimFunc, body: SBlock) -> bool:
+    return any(buffer_of(body.writes[0]).same_as(parameter) for parameter in kernel.params)
+
+
 def are_same_sizes(first: list[Size], second: list[Size]) -> bool:
     return len(first) == len(second) and all(map(tvm_ffi.structural_equal, first, second))
 

@@ -13,8 +13,6 @@ from tvm_harness.in_tvm.tvm_types import PrimExpr, Size
 
 CONVOLUTIONS = tuple(f"relax.nn.conv{rank}d" for rank in (1, 2, 3))
 MATMUL = "relax.matmul"
-# FuseOps may add elementwise operators after such a kernel.
-FUSABLE = {"op_pattern": 4}
 
 
 @dataclass(frozen=True)

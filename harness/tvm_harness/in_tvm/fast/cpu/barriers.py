@@ -13,7 +13,12 @@ import tvm_ffi
 from tvm import tirx
 from tvm.tirx import PrimFunc
 
-from tvm_harness.in_tvm.fast.blocks import LOAD, buffer_of, has_blocks, is_reduction
+from tvm_harness.in_tvm.fast.blocks import (
+    LOAD,
+    has_blocks,
+    is_reduction,
+    writes_a_parameter,
+)
 from tvm_harness.in_tvm.fast.cpu.tiled_sums import STAGED
 from tvm_harness.in_tvm.tvm_types import PrimExpr, SBlock
 
@@ -31,7 +36,7 @@ def with_barriers(kernel: PrimFunc) -> PrimFunc:
     def guard(block: SBlock) -> SBlock:
         if not (_computes(block) and can_be_inlined(block)):
             return block
-        if any(buffer_of(block.writes[0]).same_as(parameter) for parameter in kernel.params):
+        if writes_a_parameter(kernel, block):
             return block
         add_barrier = partial(_with_zero, _hidden_zero(next(numbers)))
         return tvm_ffi.structural_map(block, (type(block.body), add_barrier))

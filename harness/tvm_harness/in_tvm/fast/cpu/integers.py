@@ -7,7 +7,7 @@ The importer widens them to 32 bits and subtracts their zero points, which needs
 import tvm
 from tvm import relax, s_tir
 
-from tvm_harness.in_tvm.fast.calls import stored_values
+from tvm_harness.in_tvm.fast.calls import operator_of, stored_values
 
 _KERNEL_HEAD = """
 @T.prim_func(s_tir=True)
@@ -59,7 +59,6 @@ def _largest_magnitude(builder: relax.BlockBuilder, operand: relax.Expr, depth: 
     if (values := stored_values(operand)) is not None:
         return max(-int(values.min(initial=0)), int(values.max(initial=0)))
     call = builder.lookup_binding(operand)
-    name = getattr(call.op, "name", "") if isinstance(call, relax.Call) else ""
-    if name not in ("relax.astype", "relax.expand_dims", "relax.subtract"):
+    if operator_of(call) not in ("relax.astype", "relax.expand_dims", "relax.subtract"):
         return float("inf")
     return sum(_largest_magnitude(builder, each, depth - 1) for each in call.args)

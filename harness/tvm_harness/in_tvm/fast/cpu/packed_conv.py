@@ -15,7 +15,8 @@ from tvm_harness.in_tvm.fast.cpu.tiled_sums import (
     depthwise_tiling,
     tiled_sums,
 )
-from tvm_harness.in_tvm.fast.products import FUSABLE, Convolution, convolution_of, round_up
+from tvm_harness.in_tvm.fast.patterns import PATTERN, TAKES_EPILOGUE
+from tvm_harness.in_tvm.fast.products import Convolution, convolution_of, round_up
 from tvm_harness.in_tvm.tvm_types import PrimExpr
 
 
@@ -67,7 +68,9 @@ def packed_conv(
 
     packed = builder.emit_te(pack, weight) if is_packed_once else weight
     arguments = (conv, data, packed, relax.ShapeExpr(sizes))
-    result = builder.call_te(*arguments, primfunc_attrs=FUSABLE, primfunc_name_hint=f"conv{rank}d")
+    result = builder.call_te(
+        *arguments, primfunc_attrs={PATTERN: TAKES_EPILOGUE}, primfunc_name_hint=f"conv{rank}d"
+    )
     return form.in_its_layout(builder, result)
 
 

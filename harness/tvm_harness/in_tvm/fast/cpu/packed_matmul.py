@@ -21,7 +21,8 @@ from tvm_harness.in_tvm.fast.cpu.tiled_sums import (
     choose_tiling,
     tiled_sums,
 )
-from tvm_harness.in_tvm.fast.products import FUSABLE, matrix_product_of
+from tvm_harness.in_tvm.fast.patterns import PATTERN, TAKES_EPILOGUE
+from tvm_harness.in_tvm.fast.products import matrix_product_of
 from tvm_harness.in_tvm.tvm_types import PrimExpr
 from tvm_harness.wire.tensors import Tensor
 
@@ -84,7 +85,9 @@ def packed_matmul(
         packed = relax.const(_panels_of(values, tiling.columns), dtype)
     else:
         packed = builder.emit_te(pack, right) if is_packed_once else right
-    return builder.call_te(matmul, left, packed, call.ty.shape, primfunc_attrs=FUSABLE)
+    return builder.call_te(
+        matmul, left, packed, call.ty.shape, primfunc_attrs={PATTERN: TAKES_EPILOGUE}
+    )
 
 
 def _panels_of(weights: Tensor, width: int) -> Tensor:

@@ -20,11 +20,15 @@ from tvm_harness.in_tvm.fast.calls import (
     operator_of,
     sizes_of,
 )
+from tvm_harness.in_tvm.fast.patterns import (
+    BROADCAST,
+    ELEMENTWISE,
+    MOVING,
+    NEVER_FUSED,
+    PATTERN,
+    TAKES_EPILOGUE,
+)
 from tvm_harness.wire.build_spec import OWN_FORM
-
-# The attribute from which FuseOps knows a kernel's kind, and the kinds that matter here.
-_PATTERN = "op_pattern"
-_ELEMENTWISE, _BROADCAST, _MOVING, _TAKES_EPILOGUE, _NEVER_FUSED = 0, 1, 2, 4, 8
 
 
 class _Dataflow:
@@ -44,8 +48,8 @@ class _Dataflow:
 
     def pattern_of(self, result: relax.Var) -> int:
         if result not in self.calls:
-            return _NEVER_FUSED
-        return int(self.kernel_of(result).attrs.get(_PATTERN, _NEVER_FUSED))
+            return NEVER_FUSED
+        return int(self.kernel_of(result).attrs.get(PATTERN, NEVER_FUSED))
 
 
 def fuse_rows(module: IRModule, _target: Target) -> IRModule:
@@ -60,15 +64,15 @@ def fuse_rows(module: IRModule, _target: Target) -> IRModule:
 def _fuse_only(module: IRModule, members: list[relax.Call]) -> IRModule:
     """FuseOps fuses these calls if it takes them all for elementwise, and may fuse nothing else."""
     kernels = {x.name_hint: f for x, f in module.functions_items() if isinstance(f, PrimFunc)}
-    module = _with_patterns(module, dict.fromkeys(members, _ELEMENTWISE))
+    module = _with_patterns(module, dict.fromkeys(members, ELEMENTWISE))
     for name, kernel in kernels.items():
-        module[name] = kernel.with_attr(_PATTERN, _NEVER_FUSED)
+        module[name] = kernel.with_attr(PATTERN, NEVER_FUSED)
     module = relax.transform.FuseTIR()(relax.transform.FuseOps()(module))
     for name, function in module.functions_items():
         if name.name_hint in kernels:
             module[name] = kernels[name.name_hint]
         elif isinstance(function, PrimFunc):
-            module[name] = function.with_attrs({_PATTERN: _NEVER_FUSED, OWN_FORM: True})
+            module[name] = function.with_attrs({PATTERN: NEVER_FUSED, OWN_FORM: True})
     return module
 
 
@@ -80,13 +84,13 @@ def stop_broadcast_fusion(module: IRModule, _target: Target) -> IRModule:
         is_broadcast: set[relax.Var] = set()
         for result in reversed(flow.calls):
             sizes = sizes_of(result) or []
-            users = [x for x in flow.users.get(result, ()) if flow.pattern_of(x) <= _BROADCAST]
+            users = [x for x in flow.users.get(result, ()) if flow.pattern_of(x) <= BROADCAST]
             if any(
                 x in is_broadcast or not are_same_sizes(sizes, sizes_of(x) or []) for x in users
             ):
                 is_broadcast.add(result)
-                if flow.pattern_of(result) == _TAKES_EPILOGUE:
-                    patterns[flow.calls[result]] = _NEVER_FUSED
+                if flow.pattern_of(result) == TAKES_EPILOGUE:
+                    patterns[flow.calls[result]] = NEVER_FUSED
     return _with_patterns(module, patterns) if patterns else module
 
 
@@ -101,7 +105,7 @@ def _calls_in_rows(flow: _Dataflow) -> list[relax.Call]:
         groups = {last_of.get(user) for user in users}
         last = groups.pop() if len(groups) == 1 and isinstance(result, relax.DataflowVar) else None
         pattern = flow.pattern_of(result)
-        if pattern == _MOVING or (last is not None and is_moved.intersection(users)):
+        if pattern == MOVING or (last is not None and is_moved.intersection(users)):
             is_moved.add(result)
         if _reduces_rows(flow.kernel_of(result)):
             if last is None:
@@ -112,9 +116,9 @@ def _calls_in_rows(flow: _Dataflow) -> list[relax.Call]:
                 last = result
             is_moved.discard(result)
             reducing.add(last)
-        elif pattern <= _BROADCAST:
+        elif pattern <= BROADCAST:
             last = result if last is None else last
-        elif pattern != _MOVING:
+        elif pattern != MOVING:
             continue
         if last is not None:
             last_of[result] = last
@@ -149,7 +153,7 @@ def _with_patterns(module: IRModule, patterns: Mapping[relax.Call, int]) -> IRMo
             return visited
         name, *operands = visited.args
         # Without a difference, the builder would give back the shared kernel.
-        kernel = module[name].with_attrs({_PATTERN: patterns[call], "fast_copy": True})
+        kernel = module[name].with_attrs({PATTERN: patterns[call], "fast_copy": True})
         copy = mutator.builder_.add_func(kernel, name.name_hint)
         return relax.Call(call.op, [copy, *operands], call.attrs, call.ty_args)
 

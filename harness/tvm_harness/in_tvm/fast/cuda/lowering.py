@@ -33,9 +33,9 @@ from tvm_harness.in_tvm.fast.cuda.sums import (
 from tvm_harness.in_tvm.fast.cuda.tile_times import ranked_tiles
 from tvm_harness.in_tvm.fast.cuda.tiles import BlockTile, ProductSizes
 from tvm_harness.in_tvm.fast.cuda.views import plain_view, views_of
+from tvm_harness.in_tvm.fast.patterns import MOVING, NEVER_FUSED, PATTERN, TAKES_EPILOGUE
 from tvm_harness.in_tvm.fast.products import (
     CONVOLUTIONS,
-    FUSABLE,
     MATMUL,
     convolution_of,
     matrix_product_of,
@@ -49,7 +49,6 @@ _PRODUCT_DTYPES = ("float32", "float16", "int32")
 _FEWEST_FOR_A_TILE = 4
 # So few channels are read in whatever layout they have, such as those of an image.
 _FEW_CHANNELS = 3
-OPAQUE, _INJECTIVE = {"op_pattern": 8}, {"op_pattern": 2}
 
 
 def lower_products(module: IRModule, target: Target) -> IRModule:
@@ -216,12 +215,14 @@ def _emit_product(builder: relax.BlockBuilder, product: Product, gpu: Gpu) -> re
         product.left.source,
         product.right.source,
         relax.ShapeExpr([*product.sizes, product.depth]),
-        primfunc_attrs=OPAQUE if is_split else FUSABLE,
+        primfunc_attrs={PATTERN: NEVER_FUSED if is_split else TAKES_EPILOGUE},
         primfunc_name_hint=product.name,
     )
     if not is_split:
         return result
-    return builder.call_te(add_up, builder.emit(result), product.dtype, primfunc_attrs=_INJECTIVE)
+    return builder.call_te(
+        add_up, builder.emit(result), product.dtype, primfunc_attrs={PATTERN: MOVING}
+    )
 
 
 def tile_for(product: Product, sizes: ProductSizes, gpu: Gpu) -> BlockTile:

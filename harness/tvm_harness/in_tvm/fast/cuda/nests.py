@@ -22,6 +22,7 @@ from tvm_harness.in_tvm.fast.blocks import (
     nodes_in,
     reduced_sizes,
     spatial_sizes,
+    writes_a_parameter,
 )
 from tvm_harness.in_tvm.fast.calls import static_size, static_sizes
 from tvm_harness.in_tvm.fast.cuda.hardware import WARP, Gpu, gpu_of
@@ -87,7 +88,7 @@ def schedule_reductions(kernel: PrimFunc, target: Target, _changes: Changes) -> 
         schedule.cache_write(last, 0, "local")
     *earlier, last = blocks_of(schedule)
     reductions = [schedule.get(each) for each in earlier if is_reduction(schedule.get(each))]
-    is_output = [_writes_a_parameter(kernel, schedule.get(each)) for each in earlier]
+    is_output = [writes_a_parameter(kernel, schedule.get(each)) for each in earlier]
     if any(is_output) or not all(map(_can_be_shared, reductions)):
         return None
     rows, columns = _rows_and_columns(schedule, last, reductions)
@@ -176,9 +177,10 @@ def _are_reductions_recognised(schedule: Schedule) -> bool:
 
 def _is_worth_keeping(schedule: Schedule, block: SBlockRV) -> bool:
     """Whether it is a short row that a reduction reads, and that is needed again afterwards."""
-    consumers = schedule.get_consumers(block)
+    if len(schedule.get_consumers(block)) < 2:
+        return False
     reductions = [each for each in _dependents(schedule, block) if is_reduction(each)]
-    if len(consumers) < 2 or not reductions:
+    if not reductions:
         return False
     terms = static_sizes(reduced_sizes(reductions[0]))
     sizes = spatial_sizes(schedule.get(block))
@@ -196,10 +198,6 @@ def _dependents(schedule: Schedule, block: SBlockRV) -> list[SBlock]:
             written += map(buffer_of, body.writes)
             found.append(body)
     return found
-
-
-def _writes_a_parameter(kernel: PrimFunc, body: SBlock) -> bool:
-    return any(buffer_of(body.writes[0]).same_as(parameter) for parameter in kernel.params)
 
 
 def _can_be_shared(reduction: SBlock) -> bool:

@@ -11,6 +11,7 @@ from tvm.tirx import PrimFunc
 
 from tvm_harness.in_tvm.fast.blocks import has_blocks, is_reshape
 from tvm_harness.in_tvm.fast.cuda.hardware import gpu_of
+from tvm_harness.in_tvm.fast.cuda.threads import BLOCK_X
 from tvm_harness.wire.build_spec import IS_SCHEDULED
 
 # TVM spells it like this.
@@ -49,7 +50,7 @@ def _is_ours(kernel: PrimFunc) -> bool:
 
 def _is_grid(statement: tirx.Stmt) -> bool:
     binding = getattr(statement, "thread_binding", None)
-    return binding is not None and binding.thread_tag == "blockIdx.x"
+    return binding is not None and binding.thread_tag == BLOCK_X
 
 
 def _with_wait(loop: tirx.For) -> tirx.For:

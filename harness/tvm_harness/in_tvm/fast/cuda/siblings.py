@@ -128,7 +128,8 @@ def _chain_at(
             steps[binding.var] = binding
             length = len(steps) if is_closed else length
     chain = _Chain(list(steps.values())[:length], columns)
-    following = [b.value for b in block.bindings if b.var in set(users[chain.steps[-1].var])]
+    readers = set(users[chain.steps[-1].var])
+    following = [binding.value for binding in block.bindings if binding.var in readers]
     # An operator that would have been fused with the product would become a kernel of its own.
     if len(following) == 1 and operator_of(following[0]) in _EPILOGUE_OPERATORS:
         return None

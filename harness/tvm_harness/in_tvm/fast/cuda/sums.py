@@ -98,7 +98,6 @@ class Product:
 class SumsLayout:
     row_axes: int
     groups: int
-    right_lanes: int
     # Whether the right operand is staged with one row for each column of the result.
     is_right_transposed: bool
 
@@ -175,7 +174,7 @@ def staged_sums(
         wide = product.sum_dtype
         return te.sum(lefts(*batch, row, term).astype(wide) * factor.astype(wide), axis=k)
 
-    layout = SumsLayout(product.row_axes, product.groups, product.right.lanes, is_transposed)
+    layout = SumsLayout(product.row_axes, product.groups, is_transposed)
     plan = {
         BLOCK_TILE: astuple(tile),
         _SIZES: astuple(sizes),

@@ -72,16 +72,15 @@ def schedule_product(kernel: PrimFunc, _target: Target, changes: Changes) -> Sch
     schedule = Schedule(kernel, error_render_level="none", enable_check=False)
     if not inline_except(schedule, _needs_its_own_loops):
         return None
-    if plan_of(_sums_of(kernel))[2].groups > 1:
+    tile, sizes, layout = plan_of(_sums_of(kernel))
+    tile = replace(tile, **changes)
+    if layout.groups > 1:
         schedule.reverse_compute_inline(blocks_of(schedule)[-1])
     if len(found := blocks_of(schedule)) != 4:
         return None
     left, right = sorted(found[:2], key=lambda block: schedule.get(block).name_hint)
     sums, result = found[2:]
-    body = schedule.get(sums)
-    tile, sizes, layout = plan_of(body)
-    tile = replace(tile, **changes)
-    for name in list(body.annotations):
+    for name in list(schedule.get(sums).annotations):
         schedule.unannotate(sums, name)
     for operand in (left, right):
         _as_shared_matrix(schedule, operand)

@@ -1,24 +1,19 @@
-"""Measures the level `fast` and the searches of `tune`, as multiples of onnxruntime's latency.
-
-`levels` times `fast` in several settings, and compares its compile time with level 3's.
-`tuning` gives each search the same time. The search `stock` needs apache-tvm[meta-schedule].
-`gpu` times `fast` on this machine's NVIDIA GPU, beside the onnxruntime-gpu of `--peer-python`.
-`gpu-builds` needs no GPU. It counts the launches, and compares the compile time with level 2's.
-"""
+"""Measures the level `fast` and the searches of `tune`, as multiples of onnxruntime's latency."""
 
 import argparse
-import json
 import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from gpu_models import GPU_NETWORKS, write_network
+from command_line import harness
+from gpu_models import GPU_NETWORKS
+from gpu_table import gpu_table
 from tabulate import tabulate
 
-ROOT = Path(__file__).parents[1]
 TOKENS = ["--dim=batch_size=1", "--dim=sequence_length=128"]
 NETWORKS = {
     "ResNet-18": ["resnet18"],
@@ -41,14 +36,6 @@ SETTINGS = {
 }
 # `fast` is no search, and gives the figure that the others start from.
 SEARCHES = ("fast", "guided", "random", "stock")
-GPU_LEVELS = {"2-no-fast-math": "level 2", "fast-no-cuda-graph": "fast, no graph", "fast": "fast"}
-
-
-def harness(results: Path, *words: str) -> Any:
-    command = [sys.executable, "-m", "tvm_harness", *words, f"--results={results}", "--json"]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
-    assert done.stdout, done.stderr[-2000:]
-    return json.loads(done.stdout)
 
 
 def timed(results: Path, *words: str) -> Any:
@@ -111,63 +98,75 @@ def measure_gpu_builds(results: Path, name: str) -> dict[str, float]:
     }
 
 
-def measure_on_the_gpu(results: Path, names: list[str], peer: str) -> str:
-    """The table of microseconds. All the builds are made first, so that they use every core."""
-    files = [str(write_network(name, results)) for name in names]
-    words = ["--target=cuda", f"--opt-level={','.join(GPU_LEVELS)}"]
-    harness(results, "check", *files, *words)
-    found = harness(results, "bench", *files, *words, f"--peer-python={peer}", "--budget=3")
-    builds = {(build["model"], build["opt_level"]): build for build in found["builds"]}
-    for line in (*found["not_timed"].items(), *found["not_measured"], *found["warnings"]):
-        print(line, file=sys.stderr)
+def measure_row(results: Path, name: str, options: argparse.Namespace) -> dict[str, float]:
+    if options.mode == "levels":
+        return measure_levels(results, name, options.setting or list(SETTINGS))
+    if options.mode == "gpu-builds":
+        return measure_gpu_builds(results, name)
+    searches = options.search or SEARCHES
+    return {each: measure_search(results, name, each, options.time) for each in searches}
+
+
+def table_of_ratios(results: Path, names: list[str], options: argparse.Namespace) -> str:
     rows = {}
-    for name, file in zip(names, files, strict=True):
-        own = {title: builds.get((Path(file).stem, level)) for level, title in GPU_LEVELS.items()}
-        if own["fast"] is None:
-            continue
-        row = {title: build["median_seconds"] * 1e6 for title, build in own.items() if build}
-        peers = {each["name"]: each["seconds"] * 1e6 for each in own["fast"]["peers"]}
-        rows[name] = row | peers | {"fast / fastest": row["fast"] / min(peers.values())}
-    table = [{"model": name} | row for name, row in rows.items()]
-    if five := [rows[name]["fast / fastest"] for name in NETWORKS if name in rows]:
-        mean = statistics.geometric_mean(five)
-        table.insert(len(five), {"model": "Geometric mean", "fast / fastest": mean})
-    formats = [".2f" if "/" in column else ".0f" for column in table[0]]
-    return tabulate(table, "keys", floatfmt=formats)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["levels", "tuning", "gpu", "gpu-builds"])
-    parser.add_argument("--model", action="append", choices={*NETWORKS, *OTHERS, *GPU_NETWORKS})
-    parser.add_argument("--peer-python", metavar="PATH")
-    parser.add_argument("--setting", action="append", choices=SETTINGS)
-    parser.add_argument("--search", action="append", choices=SEARCHES)
-    parser.add_argument("--time", type=float, default=300, metavar="SECONDS")
-    parser.add_argument("--keep", metavar="DIR", help="keep the runs and records in this folder")
-    options, rows = parser.parse_args(), dict[str, dict[str, float]]()
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(options.keep or scratch).absolute()
-        folder.mkdir(parents=True, exist_ok=True)
-        if options.what == "gpu":
-            if options.peer_python is None:
-                parser.error("`gpu` needs --peer-python")
-            names = options.model or list(GPU_NETWORKS)
-            print(measure_on_the_gpu(folder, names, options.peer_python))
-            return
-        for name in options.model or (NETWORKS | OTHERS if options.what == "levels" else NETWORKS):
-            if options.what == "levels":
-                rows[name] = measure_levels(folder, name, options.setting or list(SETTINGS))
-            elif options.what == "gpu-builds":
-                rows[name] = measure_gpu_builds(folder, name)
-            else:
-                searches = options.search or SEARCHES
-                rows[name] = {s: measure_search(folder, name, s, options.time) for s in searches}
-            print(name, rows[name], file=sys.stderr, flush=True)
+    for name in names:
+        rows[name] = measure_row(results, name, options)
+        print(name, rows[name], file=sys.stderr, flush=True)
     if five := [rows[name] for name in NETWORKS if name in rows]:
         means = {key: statistics.geometric_mean(row[key] for row in five) for key in five[0]}
         rows[f"Geometric mean of the first {len(five)}"] = means
-    print(tabulate([{"model": name} | row for name, row in rows.items()], "keys", floatfmt=".2f"))
+    return tabulate([{"model": name} | row for name, row in rows.items()], "keys", floatfmt=".2f")
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    modes = parser.add_subparsers(dest="mode", required=True)
+
+    def add_mode(name: str, models: Iterable[str], job: str) -> argparse.ArgumentParser:
+        mode = modes.add_parser(name, help=job, description=job)
+        mode.add_argument("--model", action="append", choices=list(models))
+        mode.add_argument("--keep", metavar="DIR", help="keep the runs and records in this folder")
+        mode.set_defaults(all_models=list(models))
+        return mode
+
+    levels = add_mode("levels", NETWORKS | OTHERS, "time `fast`, and its compilation, on this CPU")
+    levels.add_argument("--setting", action="append", choices=SETTINGS)
+
+    tuning = add_mode("tuning", NETWORKS, "give each search the same time")
+    tuning.add_argument(
+        "--search",
+        action="append",
+        choices=SEARCHES,
+        help="`stock` needs apache-tvm[meta-schedule]",
+    )
+    tuning.add_argument("--time", type=float, default=300, metavar="SECONDS")
+
+    gpu = add_mode("gpu", GPU_NETWORKS, "time `fast` on this NVIDIA GPU, beside onnxruntime-gpu")
+    gpu.add_argument("--peer-python", metavar="PATH", required=True)
+    gpu.add_argument(
+        "--time",
+        type=float,
+        default=120,
+        metavar="SECONDS",
+        help="tune each network that has a large batch for this long; 0 tunes none",
+    )
+
+    add_mode("gpu-builds", NETWORKS, "count the launches and time the compilation, with no GPU")
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse_options()
+    names = options.model or options.all_models
+    with tempfile.TemporaryDirectory() as scratch:
+        results = Path(options.keep or scratch).absolute()
+        results.mkdir(parents=True, exist_ok=True)
+        if options.mode == "gpu":
+            # The harness runs in another folder.
+            peer_python = str(Path(options.peer_python).expanduser().absolute())
+            print(gpu_table(results, names, peer_python, options.time))
+        else:
+            print(table_of_ratios(results, names, options))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
+from command_line import ROOT
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from tvm_harness.core.units import slug
@@ -16,7 +17,6 @@ from tvm_harness.store.project import load_project
 from tvm_harness.workers.log import Log
 from tvm_harness.zoo.catalogue import list_models
 
-ROOT = Path(__file__).parents[1]
 TOKENS = 128
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tvm_harness.core.benchmark import OperatorTime, TimedBuild
 from tvm_harness.core.layers import Layer, LayerKind
-from tvm_harness.core.measurement import Ratio, time_of
+from tvm_harness.core.measurement import Ratio, against_peers
 from tvm_harness.core.units import format_ratio, format_share
 from tvm_harness.matrix.levels import FAST
 from tvm_harness.runner.commands import slowdown_command, tune_command
@@ -47,7 +47,7 @@ def conclude(
 def _against_the_peers(timed: TimedBuild, ratio: Ratio) -> str:
     factors = {name: timed.median_seconds / each for name, each in timed.peer_columns.items()}
     factors[next(iter(factors))] = ratio.value
-    return " and ".join(f"{format_ratio(each)} {time_of(name)}" for name, each in factors.items())
+    return against_peers(factors)
 
 
 def _largest_part(timed: TimedBuild, by_gap: bool) -> tuple[str, list[Layer], float] | None:

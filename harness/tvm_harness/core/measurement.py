@@ -2,13 +2,13 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 
 from tvm_harness.core.device import THE_GPU, DeviceFingerprint
 from tvm_harness.core.layers import LayerChange
 from tvm_harness.core.record import Record
-from tvm_harness.core.units import format_duration, format_seconds
+from tvm_harness.core.units import format_duration, format_ratio, format_seconds
 from tvm_harness.wire.differences import Difference, difference_of
 from tvm_harness.wire.peers import ONNXRUNTIME_ON_THE_CPU
 
@@ -88,10 +88,13 @@ def peer_columns(
     return columns
 
 
-def time_of(peer_column: str) -> str:
-    """Such as "onnxruntime's time with TF32"."""
-    name, *setting = peer_column.split(" ", 1)
-    return " ".join([f"{name}'s time", *setting])
+def against_peers(factors: Mapping[str, float]) -> str:
+    """Each factor is followed by words such as "onnxruntime's time with TF32"."""
+    clauses = []
+    for column, factor in factors.items():
+        name, *setting = column.split(" ", 1)
+        clauses.append(" ".join([format_ratio(factor), f"{name}'s time", *setting]))
+    return " and ".join(clauses)
 
 
 class KernelChange(Record, frozen=True):

@@ -30,7 +30,6 @@ def examine_peer(job: ExaminePeer) -> str:
 
 @cache
 def gpu_runner(run: PeerRun) -> Callable[[], object]:
-    """It replays a CUDA graph, unless the model has something that a graph cannot hold."""
     announce(Position("reference"))
     onnxruntime.set_default_logger_severity(_ONLY_ERRORS)
     # This finds the CUDA and cuDNN that pip installed.
@@ -43,8 +42,9 @@ def gpu_runner(run: PeerRun) -> Callable[[], object]:
             outputs = session.run(None, feeds)
             session.run(None, feeds)
             _check_provider(run, json.loads(Path(session.end_profiling()).read_bytes()))
-        with contextlib.suppress(Exception):  # its errors share no other base
-            return _bound(_open(run, has_graph=True), feeds, outputs)
+        if run.peer.tries_a_graph:
+            with contextlib.suppress(Exception):  # its errors share no other base
+                return _bound(_open(run, has_graph=True), feeds, outputs)
         return _bound(session, feeds, outputs)
     except JobError:
         raise

@@ -17,12 +17,11 @@ from tvm_harness.steps.session import Session
 from tvm_harness.steps.variations import Variation, vary
 from tvm_harness.suites.shapes import check_import
 from tvm_harness.wire.backends import CPU, OWN_PASSES
+from tvm_harness.wire.build_options import OptionFault
 from tvm_harness.wire.build_spec import SCHEDULING
 from tvm_harness.workers.threads import in_batches
 
-FaultKind = Literal[
-    "pass", "importer", "lowering", "export", "load", "fast-math", "schedule", "cuda-graph"
-]
+FaultKind = Literal["pass", "importer", "lowering", "export", "load", OptionFault]
 _MAX_LEFT_OUT = 3
 
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tvm_harness.core.measurement import Ratio, peer_columns, time_of
+from tvm_harness.core.measurement import Ratio, against_peers, peer_columns
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import Failure
-from tvm_harness.core.units import format_factor, format_seconds
+from tvm_harness.core.units import format_seconds
 from tvm_harness.matrix.levels import TUNED, find_level, with_database
 from tvm_harness.steps.session import Session
 from tvm_harness.steps.variations import Variation, vary
@@ -58,8 +58,8 @@ def check_whole_model(
     text += f" on {fingerprint.processors}"
     theirs = peer_columns(peers.times, None, fingerprint.processors)
     if theirs:
-        factors = (f"{format_factor(seconds / x)} {time_of(name)}" for name, x in theirs.items())
-        text += f", which is {' and '.join(factors)}"
+        factors = {column: seconds / each for column, each in theirs.items()}
+        text += f", which is {against_peers(factors)}"
     return WholeModelCheck(is_accepted, f"{text}.", seconds, ratio, peers.first_seconds)
 
 

@@ -6,13 +6,14 @@ from typing import Literal
 from tvm_harness.wire.arithmetic import Functions
 
 NO_FAST_MATH_VARIABLE = "TVM_CUDA_NVCC_NO_FAST_MATH"
+OptionFault = Literal["fast-math", "schedule", "cuda-graph"]
 
 
 @dataclass(frozen=True)
 class BuildOption:
     name: str
     # What triage blames if a case passes without it, and how it describes that build.
-    fault: Literal["fast-math", "schedule", "cuda-graph"]
+    fault: OptionFault
     without_it: str
     # If it cannot, it is not suspected when a build fails.
     can_fail_a_build: bool

@@ -20,6 +20,8 @@ class Peer:
     provider: str
     # What it computes float32 in, if that is narrower.
     precision: str | None = None
+    # On CUDA, whether it replays a graph if the model allows that.
+    tries_a_graph: bool = True
 
 
 ONNXRUNTIME_ON_THE_CPU = Peer("onnxruntime", "CPU", "CPUExecutionProvider")

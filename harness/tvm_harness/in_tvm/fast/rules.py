@@ -30,9 +30,10 @@ class ScheduleRules:
     rules: tuple[ScheduleRule, ...]
     # What is then done to every kernel, whether or not it has a schedule.
     finish: Callable[[PrimFunc], PrimFunc]
-    # What its rules do to a kernel before they schedule it, which a tuning record's trace needs
-    # too. None if TVM's database would reject those traces. A record then holds only the changes.
-    prepare: Callable[[PrimFunc], PrimFunc] | None = None
+    # If TVM's database rejects its traces, a tuning record holds only the changes.
+    has_storable_traces: bool
+    # What its rules do to a kernel before they schedule it, which a stored trace needs too.
+    prepare: Callable[[PrimFunc], PrimFunc] = lambda kernel: kernel
 
     def __call__(self, module: IRModule, target: Target) -> IRModule:
         module = module.clone()
@@ -53,7 +54,7 @@ class ScheduleRules:
 
     def record(self, kernel: PrimFunc, target: Target, changes: Changes) -> s_tir.Trace:
         """The trace of a tuning record."""
-        if self.prepare:
+        if self.has_storable_traces:
             schedule = self.schedule(kernel, target, changes)
             assert schedule is not None
             return schedule.trace
@@ -64,9 +65,9 @@ class ScheduleRules:
         return schedule.trace
 
     def replay(self, kernel: PrimFunc, target: Target, trace: s_tir.Trace) -> Schedule | None:
-        schedule = Schedule(self.prepare(kernel) if self.prepare else kernel)
+        schedule = Schedule(self.prepare(kernel))
         trace.apply_to_schedule(schedule, remove_postproc=False)
-        if self.prepare:
+        if self.has_storable_traces:
             return schedule
         stored = schedule.get(schedule.get_sblock("root")).annotations
         return self.schedule(kernel, target, {str(name): int(stored[name]) for name in stored})

@@ -97,6 +97,7 @@ CPU_RULES = ScheduleRules(
         ScheduleRule(_has_tiles, _with_tiles, changes_to_tiles),
         ScheduleRule(has_blocks, _as_nests, changes_to_nests),
     ),
+    has_storable_traces=True,
     prepare=with_barriers,
     finish=_for_any_alignment,
 )

@@ -43,5 +43,6 @@ CUDA_RULES = ScheduleRules(
         ScheduleRule(has_reductions, schedule_reductions, _no_changes),
         ScheduleRule(has_blocks, schedule_elements, _no_changes),
     ),
+    has_storable_traces=False,
     finish=_with_pass_settings,
 )

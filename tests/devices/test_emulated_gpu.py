@@ -18,6 +18,10 @@ from tvm_harness.store.expectations import Expectations
 pytestmark = needs_nvcc
 GPU = {"device": ["emulated-cuda"]}
 SOFTMAX = "g (float[2,256] x) => (float[2,256] y) { y = Softmax(x) }"
+# The result is empty, but TVM computes a negative size for it.
+NEGATIVE_SIZE = """g (float[n] x) => (float[?] y)
+    <int64[1] start = {0}, int64[1] end = {3000}, int64[1] axis = {0}, int64[1] step = {-1}>
+    { y = Slice(x, start, end, axis, step) }"""
 
 
 def test_an_overrun_with_right_values_is_a_warning_that_names_the_kernel(lab):
@@ -50,6 +54,32 @@ def test_an_illegal_address_keeps_its_message_though_freeing_then_fails(lab, mon
     assert result.outcome == "run-error"
     assert result.failure.signature == "run | a CUDA kernel made an illegal memory access"
     assert "kernel softmax_kernel: it writes an address" in result.failure.message
+
+
+@pytest.mark.parametrize(
+    ("device", "level", "suite"),
+    [
+        ("emulated-cuda", "fast", "accuracy"),
+        ("emulated-cuda", "0", "cpp"),
+        ("emulated-cuda-loopback", "0", "accuracy"),
+    ],
+)
+def test_an_impossible_allocation_is_the_builds_fault_and_not_the_gpus(lab, device, level, suite):
+    lab.model("slice", NEGATIVE_SIZE)
+    result = lab.run(device=[device], levels=level, suite=suite)
+    assert result.outcome == "run-error"
+    assert result.failure.signature == "run | the build tries to allocate N bytes for one tensor"
+
+
+@pytest.mark.integration
+def test_triage_reproduces_an_impossible_allocation(project):
+    project.model("slice", NEGATIVE_SIZE)
+    answer = project.cli("triage", "slice", "--device=emulated-cuda", "--opt-level=0", "--json")
+    found = json.loads(answer.stdout)
+    assert found["fault"] == "importer"
+    again = project.cli_process("emulate", sys.executable, found["reproducer"])
+    assert again.returncode == 1
+    assert "tries to allocate -8 bytes" in again.stderr
 
 
 def test_with_and_without_fast_math(lab):

@@ -79,7 +79,8 @@ class Lease:
             values = inputs
             inputs = outputs.with_name("inputs.tensors")
             tensors.write(inputs, values)
-        overwritten = self._worker.call(jobs.Execute(name, inputs, outputs, output_count))
+        job = jobs.Execute(name, inputs, outputs, output_count, self._remote_probe)
+        overwritten = self._worker.call(job)
         return ModelRun(tensors.read(outputs), overwritten)
 
     def execute_natively(

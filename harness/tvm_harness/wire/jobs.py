@@ -343,6 +343,8 @@ class Execute(Job[tuple[int, ...]]):
     inputs: Path
     outputs: Path
     output_count: int
+    # Only a remote device needs it.
+    probe: Path | None
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,11 @@ import numpy as np
 import tvm
 from tvm.runtime.vm import VirtualMachine
 
+from tvm_harness.in_tvm.runtime.allocations import (
+    AllocationWatcher,
+    explain_refusal,
+    watch_allocations,
+)
 from tvm_harness.in_tvm.runtime.values import outputs_of, to_tvm
 from tvm_harness.wire.build_spec import WITHOUT_GRAPHS
 from tvm_harness.wire.runs import ModelRun
@@ -32,8 +37,9 @@ class Caller:
         device: tvm.runtime.Device,
         output_count: int,
         read_handle: Callable[[Any], Any] | None = None,
+        watch: AllocationWatcher = watch_allocations,
     ) -> None:
-        self._main, self._device = machine["main"], device
+        self._machine, self._device, self._watch = machine, device, watch
         self._has_graphs = has_graphs(machine)
         self._output_count, self._read_handle = output_count, read_handle
         self._runs = 0
@@ -46,14 +52,21 @@ class Caller:
         once_sent()
         if self._has_graphs and not self._runs:
             # The first call records the graphs. A replay that did nothing would leave its values.
-            self._main(*(to_tvm(_other_than(value), self._device) for value in inputs))
+            self._call([to_tvm(_other_than(value), self._device) for value in inputs])
         with _filling_memory(_FILLS[self._runs % len(_FILLS)]):
             # Keep the previous result alive during the call, or TVM's pool would reuse its memory.
-            self._last = self._main(*arguments)
+            self._last = self._call(arguments)
         self._runs += 1
         outputs = outputs_of(self._last, self._output_count, self._read_handle)
         kept = map(_is_kept, inputs, arguments)
         return ModelRun(outputs, tuple(place for place, same in enumerate(kept) if not same))
+
+    def _call(self, arguments: list[Any]) -> Any:
+        try:
+            return self._machine["main"](*arguments)
+        except RuntimeError as error:
+            explain_refusal(error, self._machine, arguments, self._watch)
+            raise
 
 
 def has_graphs(machine: VirtualMachine) -> bool:

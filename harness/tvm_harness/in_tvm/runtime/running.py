@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -102,11 +103,25 @@ def new_machine(name: str) -> relax.VirtualMachine:
 
 def execute(job: jobs.Execute) -> tuple[int, ...]:
     if job.name not in _callers:
-        read_handle = _open_handle if remote.session else None
-        _callers[job.name] = Caller(machines[job.name], device, job.output_count, read_handle)
+        _callers[job.name] = _new_caller(job)
     run = _callers[job.name].run(_read_inputs(job.inputs), lambda: remote.begin("run", None))
     tensors.write(job.outputs, run.outputs)
     return run.overwritten
+
+
+def _new_caller(job: jobs.Execute) -> Caller:
+    if remote.session is None:
+        return Caller(machines[job.name], device, job.output_count)
+
+    def watch_with_the_probe(machine: relax.VirtualMachine) -> Callable[[], int]:
+        """RPC cannot call back into Python."""
+        assert job.probe is not None
+        probe = load_probe(job.probe)
+        remote.begin("run", None)
+        probe["attach_instrument"](machine.module, probe, "note_allocation")
+        return lambda: int(probe["latest_allocation"]())
+
+    return Caller(machines[job.name], device, job.output_count, _open_handle, watch_with_the_probe)
 
 
 def send_inputs(inputs: Path) -> list[tvm.runtime.Tensor]:

@@ -64,7 +64,7 @@ static int summarise(TVMFFIAny argument) {
 
 // The machine calls this before and after each call, with the function, its name, whether the call
 // is still to come, its result and its arguments. A kernel's outputs are allocated just before it.
-EXPORTED(instrument) {
+EXPORTED(time_call) {
   const char* name = arguments[1].v_c_str;
   int is_before = arguments[2].v_int64;
   if (strncmp(name, "vm.builtin.", 11) == 0) {
@@ -91,17 +91,18 @@ EXPORTED(instrument) {
   return error;
 }
 
-// Takes a virtual machine, and this library.
+// Takes a virtual machine, this library, and the name of one of its instruments.
 EXPORTED(attach_instrument) {
   TVMFFIAny setter, instrument;
   int error = find_function(arguments[0], "set_instrument", &setter);
-  if (error || (error = find_function(arguments[1], "instrument", &instrument))) return error;
+  if (!error) error = find_function(arguments[1], arguments[2].v_c_str, &instrument);
+  if (error) return error;
   error = call(setter.v_obj, &instrument, 1);
   release(setter), release(instrument);
   return error;
 }
 
-// Takes a machine that has the instrument, the device, and whether to summarise the tensors. Gives
+// Takes a machine that has `time_call`, the device, and whether to summarise the tensors. Gives
 // a line for each call of one run, and then the nanoseconds of the whole run.
 EXPORTED(profile) {
   TVMFFIAny model;

@@ -87,6 +87,13 @@ def test_a_kernel_that_falls_back_to_dlight_is_named(lab):
     assert any(f"1 kernel that fell back to DLight: {name}" in each for each in result.warnings)
 
 
+@pytest.mark.parametrize("dtype", ["double", "int64", "uint32", "uint64"])
+def test_wide_types_avoid_dlights_product_which_writes_past_its_result(lab, dtype):
+    text = f"""g ({dtype}[6,8] a, {dtype}[8] v, {dtype}[3,700] b, {dtype}[700,5] c)
+        => ({dtype}[6] y, {dtype}[3,5] z) {{ y = MatMul(a, v) z = MatMul(b, c) }}"""
+    assert check(lab, text).build.unscheduled == ()
+
+
 def test_a_square_of_a_negative_number_is_right(lab):
     lab.shipped("pow_square")
     assert lab.run(levels="fast-no-SquaresToProducts", device=["emulated-cuda"]).outcome == "pass"

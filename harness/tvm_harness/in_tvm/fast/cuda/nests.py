@@ -49,7 +49,7 @@ _SECTOR = 8
 # Of the values along a row, this many can be kept in shared memory.
 _MOST_KEPT = 2048
 _MOST_UNROLLED = 64
-_REDUCED_TYPES = ("float32", "float16", "int32")
+_REDUCED_TYPES = ("float64", "float32", "float16", "int64", "int32", "uint64", "uint32")
 
 
 @dataclass(frozen=True)

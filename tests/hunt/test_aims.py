@@ -6,6 +6,9 @@ import onnx
 import pytest
 
 from tests.helpers.checkouts import converting
+from tests.helpers.tools import needs_nvcc
+from tvm_harness.hunt import search
+from tvm_harness.wire.backends import CPU
 
 
 def hunt(project, *options):
@@ -50,6 +53,42 @@ def test_a_fault_in_a_given_model_is_found_although_its_operator_has_a_known_def
 def test_a_pass_that_no_level_has_is_added_and_given_work(project):
     _, found = hunt(project, "--pass=FuseTransposeMatmul", "--graphs=6", "--opt-level=0")
     assert found["hunts"][0]["passes"]["FuseTransposeMatmul"] >= 2
+
+
+@needs_nvcc
+@pytest.mark.integration
+def test_a_hunt_can_aim_at_a_pass_of_fast_on_cuda(project):
+    options = ("--pass=CombineProducts", "--graphs=4", "--opt-level=fast", "--device=emulated-cuda")
+    _, found = hunt(project, *options)
+    assert found["hunts"][0]["passes"]["CombineProducts"] >= 2
+
+
+def test_a_hunt_at_fast_makes_graphs_for_the_passes_of_its_own_target(project, monkeypatch):
+    aims = set()
+    generated_by = search.generated_by
+
+    def noting_the_aim(checker, job):
+        aims.add(job.pass_name)
+        return generated_by(checker, job)
+
+    monkeypatch.setattr(search, "generated_by", noting_the_aim)
+    monkeypatch.setattr(search.GraphSearch, "check", lambda *_: [])
+    hunt(project, "--graphs=20", "--opt-level=2")
+    assert aims == {None}
+    hunt(project, "--graphs=20", "--opt-level=fast")
+    assert {None} < aims <= {None, *CPU.own_passes}
+
+
+@needs_nvcc
+@pytest.mark.integration
+def test_the_graph_of_an_overrun_is_saved(project, monkeypatch):
+    monkeypatch.setattr("tvm_harness.hunt.search._FROM_NAMED_MODELS", 1)
+    project.shipped("gemv_writes_past_end")
+    options = ("--graphs=4", "--opt-level=0", "--device=emulated-cuda")
+    _, found = hunt(project, "gemv_writes_past_end", *options)
+    warning = next(each for each in found["hunts"][0]["warnings"] if "overrun" in each)
+    again = project.cli("check", warning.rpartition("the graph is ")[2], *options[1:])
+    assert "overrun in kernel matmul_kernel" in again.stdout
 
 
 def test_a_hunt_whose_pass_never_acts_is_not_green(project):

@@ -104,8 +104,11 @@ class _Campaign:
         self._earlier = resume(self._journal, partial(has_folder, session))
         if (seed := hunt_options.seed) is None:
             seed = self._earlier[0].seed if self._earlier else todays_seed()
+        steps = (step for level in levels for step in level.passes)
+        self._passes = passes_for(session.backend_of(self._case), steps)
+        own_passes = list(dict.fromkeys(step.name for step in self._passes if step.code))
         self._search = GraphSearch(
-            seed, levels, hunt_options.shuffles_passes, seed_graphs, hunt_options.aim
+            seed, levels, hunt_options.shuffles_passes, seed_graphs, hunt_options.aim, own_passes
         )
         self._stats = HuntStats(checkers.session, (d.name for d in self._records.entries))
         self._reruns: list[KnownDefectRun] = []
@@ -200,6 +203,7 @@ class _Campaign:
                 if folder := self._options.graphs_folder:
                     name = f"graph-{self._search.seed}-{graph.number:05}"
                     copy_graph(graph.generated, OutputFolder(folder), name)
+                tried = self._with_saved_graph(tried, graph)
                 self._journal.append(tried)
                 self._count(tried)
                 self._tell(tried.defects)
@@ -215,10 +219,8 @@ class _Campaign:
 
     def result(self) -> Hunt:
         session, stats, search = self._session, self._stats, self._search
-        steps = (step for level in search.levels for step in level.passes)
-        passes = [step.name for step in passes_for(session.backend_of(self._case), steps)]
         # A user's function is reported under the names of the passes that it returns.
-        passes = [name for name in passes if ":" not in name]
+        passes = [step.name for step in self._passes if ":" not in step.name]
         passes += PASSES if search.shuffles_passes else ()
         passes += search.aim.passes
         generated_operators = session.onnx.ask(
@@ -303,15 +305,22 @@ class _Campaign:
                 new = plural(len(self._new()), "new defect")
                 self._say(f"{plural(self._stats.graphs, 'graph')}, {new}")
 
-    def _how_to_finish(self, graph: GraphResult) -> str:
-        """Save the graph, because its number alone cannot regenerate it once more defects are
-        known.
-        """
+    def _save(self, graph: GraphResult) -> str:
+        """Its number alone cannot regenerate it once more defects are known."""
         name = f"hunt-graph-{self._search.seed}-{graph.number}"
-        path = copy_graph(graph.generated, triage_folder(self._session, name))
+        return shown(copy_graph(graph.generated, triage_folder(self._session, name)))
+
+    def _with_saved_graph(self, tried: GraphRecord, graph: GraphResult) -> GraphRecord:
+        """An overrun or a race is only a warning, so no defect's folder has its graph."""
+        if not tried.device_reports or len(self._stats.device_reports) >= _MAX_DEVICE_REPORTS:
+            return tried
+        report = f"{tried.device_reports[0]}; the graph is {self._save(graph)}"
+        return replace(tried, device_reports=(report,))
+
+    def _how_to_finish(self, graph: GraphResult) -> str:
         outcomes = dict.fromkeys(seen.failure.outcome for seen in graph.seen if seen.failure)
         failures = " and ".join(outcomes)
-        return f"graph {graph.number} has an undiagnosed {failures}; triage {shown(path)}"
+        return f"graph {graph.number} has an undiagnosed {failures}; triage {self._save(graph)}"
 
     def _new(self) -> list[Defect]:
         found = self._stats.collector.defects.values()

@@ -22,7 +22,7 @@ from tvm_harness.steps.failures import Stop, failure_of
 from tvm_harness.workers.worker import WorkerFailed
 
 _FAVOURED, _FROM_THE_ZOO, _FROM_NAMED_MODELS = 0.15, 0.1, 0.5
-_FAVOURED_FOR_A_PASS = 0.6
+_FAVOURED_FOR_A_PASS, _FOR_OWN_PASSES = 0.6, 0.3
 # One graph in this many uses LLVM's optimiser, at its last level.
 OPTIMISED_EVERY = 8
 _MAX_CRASHES = 6
@@ -46,6 +46,8 @@ class GraphSearch(Record, frozen=True):
     shuffles_passes: bool
     seed_graphs: SeedGraphs
     aim: Aim = Aim()
+    # The harness's own passes in these levels, which get a share of the graphs.
+    own_passes: Sequence[str] = ()
 
     @property
     def generates_levels(self) -> bool:
@@ -107,6 +109,8 @@ class GraphSearch(Record, frozen=True):
             )
         elif self.aim.options:
             job = self._aimed(job, number, feedback)
+        elif self.own_passes and rng.random() < _FOR_OWN_PASSES:
+            job = dataclasses.replace(job, pass_name=rng.choice(self.own_passes))
         elif rng.random() < _FAVOURED:
             job = dataclasses.replace(job, plan=feedback.favoured(rng))
         if not (self.aim.options or job.varies_nodes):

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from onnx import numpy_helper
 
-from tvm_harness.hunt.generator import windows
+from tvm_harness.hunt.generator import layer_patterns, windows
 from tvm_harness.hunt.generator.graph_builder import GraphBuilder, Operand
 from tvm_harness.hunt.generator.graph_spec import InvalidGraph
 from tvm_harness.hunt.generator.operator_rules import matrix_for
@@ -33,7 +33,7 @@ _ATTEMPTS = 6
 @dataclass(frozen=True)
 class Pattern:
     plant: Callable[[GraphBuilder, Operand], object]
-    # The possible ranks of its first tensor, and its relative frequency.
+    # The possible ranks of its first tensor, and its relative frequency in graphs with no aim.
     ranks: tuple[int, ...] = (1, 2, 2, 2, 3, 4)
     weight: int = 1
 
@@ -239,6 +239,10 @@ PATTERNS = {
     "sequence": Pattern(_sequence, weight=3),
     "optional": Pattern(_optional),
     "quantised and back": Pattern(_quantised_and_back),
+    "sibling layers": Pattern(layer_patterns.sibling_layers, (2, 3, 4, 4), 0),
+    "spelled-out normalisation": Pattern(layer_patterns.spelled_out_normalisation, weight=0),
+    "product of views": Pattern(layer_patterns.product_of_views, (2, 3, 4), 0),
+    "long product": Pattern(layer_patterns.long_product, weight=0),
 }
 # The operators that appear only in patterns.
 PATTERNS_OWN = {"SplitToSequence", "ConcatFromSequence", "Optional", "Constant"}
@@ -270,6 +274,11 @@ REWRITTEN_BY = {
     "PutConstantsSecond": ("constant node", "constants alone"),
     "PackWeights": (*_AROUND_CONVOLUTIONS, *_OF_PRODUCTS, "Gemm"),
     "VectorizeActivations": ("Sigmoid", "Tanh", "Gelu", "Exp", "Erf", "Softmax"),
+    "SquaresToProducts": ("spelled-out normalisation",),
+    "CombineProducts": ("sibling layers",),
+    "LowerProducts": ("product of views", "long product", "Conv"),
+    "FuseRows": ("spelled-out normalisation", "Softmax", "LayerNormalization"),
+    "StopBroadcastFusion": ("product of views", "long product"),
 }
 
 

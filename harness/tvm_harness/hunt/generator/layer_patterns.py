@@ -21,7 +21,8 @@ def sibling_layers(builder: GraphBuilder, x: Operand) -> None:
             shape = (width, x.shape[1], *convolution["W"].shape[2:])
             weights = builder.fresh(shape, x.dtype, (-1, 1), constant=1)
             bias = convolution["B"] and builder.fresh((width,), x.dtype, constant=1)
-            y = builder.add("Conv", [x], **convolution | {"W": weights, "B": bias, "group": None})
+            convolution.update(W=weights, B=bias, group=None)
+            y = builder.add("Conv", [x], **convolution)
             by_channel = (width, *[1] * (x.rank - 2))
         else:
             y = builder.add("MatMul", [x, builder.fresh((x.shape[-1], width), x.dtype, constant=1)])

@@ -118,7 +118,7 @@ def _new_caller(job: jobs.Execute) -> Caller:
         assert job.probe is not None
         probe = load_probe(job.probe)
         remote.begin("run", None)
-        probe["attach_instrument"](machine.module, probe, "note_allocation")
+        probe["watch_allocations"](machine.module, probe)
         return lambda: int(probe["latest_allocation"]())
 
     return Caller(machines[job.name], device, job.output_count, _open_handle, watch_with_the_probe)

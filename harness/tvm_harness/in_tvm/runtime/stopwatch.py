@@ -43,7 +43,7 @@ def list_calls(job: jobs.ListCalls) -> list[KernelCall]:
     """An instrument cannot be removed, and would slow down the machine that is timed."""
     machine = running.new_machine(job.name)
     probe = running.load_probe(job.probe)
-    probe["attach_instrument"](machine.module, probe, "time_call")
+    probe["attach_profiler"](machine.module, probe)
     # The calls inside a CUDA graph cannot be timed.
     function = WITHOUT_GRAPHS if has_graphs(machine) else "main"
     _profiled[job.name] = _bound(machine, job.inputs, function)

@@ -14,6 +14,11 @@ EXPORTED(note_allocation) {
   return 0;
 }
 
+// Takes a virtual machine, and this library.
+EXPORTED(watch_allocations) {
+  return attach_instrument(arguments[0], arguments[1], "note_allocation");
+}
+
 EXPORTED(latest_allocation) {
   append("%lld", (long long)latest);
   return give_text(result);

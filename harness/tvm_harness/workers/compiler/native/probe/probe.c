@@ -112,3 +112,12 @@ int find_function(TVMFFIAny module, const char* name, TVMFFIAny* function) {
 void release(TVMFFIAny object) {
   if (TVMFFIObjectDecRef) TVMFFIObjectDecRef(object.v_obj);
 }
+
+int attach_instrument(TVMFFIAny machine, TVMFFIAny library, const char* name) {
+  TVMFFIAny setter, instrument;
+  int error = find_function(machine, "set_instrument", &setter);
+  if (error || (error = find_function(library, name, &instrument))) return error;
+  error = call(setter.v_obj, &instrument, 1);
+  release(setter), release(instrument);
+  return error;
+}

@@ -22,6 +22,7 @@ SHARED int wait_for_device(TVMFFIAny device);
 // RPC can pass a module, but no function. The caller must release the result.
 SHARED int find_function(TVMFFIAny module, const char* name, TVMFFIAny* function);
 SHARED void release(TVMFFIAny object);
+SHARED int attach_instrument(TVMFFIAny machine, TVMFFIAny library, const char* name);
 
 // How many processes compute on this CUDA device, including this one. Zero if that is unknown.
 SHARED unsigned gpu_processes(int device);

@@ -91,18 +91,10 @@ EXPORTED(time_call) {
   return error;
 }
 
-// Takes a virtual machine, this library, and the name of one of its instruments.
-EXPORTED(attach_instrument) {
-  TVMFFIAny setter, instrument;
-  int error = find_function(arguments[0], "set_instrument", &setter);
-  if (!error) error = find_function(arguments[1], arguments[2].v_c_str, &instrument);
-  if (error) return error;
-  error = call(setter.v_obj, &instrument, 1);
-  release(setter), release(instrument);
-  return error;
-}
+// Takes a virtual machine, and this library.
+EXPORTED(attach_profiler) { return attach_instrument(arguments[0], arguments[1], "time_call"); }
 
-// Takes a machine that has `time_call`, the device, and whether to summarise the tensors. Gives
+// Takes a machine that has the instrument, the device, and whether to summarise the tensors. Gives
 // a line for each call of one run, and then the nanoseconds of the whole run.
 EXPORTED(profile) {
   TVMFFIAny model;

@@ -116,7 +116,8 @@ def describe_reduction(found: Findings) -> dict[str, str]:
     elif found.ran_out_of_time:
         cut_short = "; the budget ran out, so it may shrink further"
     nodes = ", ".join(found.reduced_nodes[:8]) + (", ..." if len(found.reduced_nodes) > 8 else "")
-    reduced = f"{plural(found.nodes or 0, 'node')} to {len(found.reduced_nodes)}: {nodes}{cut_short}"
+    before = plural(found.nodes or 0, "node")
+    reduced = f"{before} to {len(found.reduced_nodes)}: {nodes}{cut_short}"
     rows = {
         **({"not reduced": found.not_reduced} if found.not_reduced else {"reduced": reduced}),
         "model": found.reduced_model and shown(Path(found.reduced_model)),

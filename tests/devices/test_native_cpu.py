@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.helpers.models import PRODUCT
+from tests.helpers.tools import python_on_cpu
 from tvm_harness.core.errors import InfrastructureError, UsageError
 from tvm_harness.devices.native_cpu import native_cpu
 from tvm_harness.matrix.target_syntax import parse_target
@@ -81,8 +82,9 @@ def test_an_export_for_native_says_that_an_older_cpu_cannot_run_it(project):
     project.model("m")
     done = project.cli("assess", "m", "--opt-level=0", "--no-timing", "--json")
     script = json.loads(done.stdout)["script"]
-    command = ["qemu-x86_64", "-cpu", "Nehalem", sys.executable, script]
-    ran = subprocess.run(command, capture_output=True, text=True, check=False)
+    ran = subprocess.run(
+        [*python_on_cpu("Nehalem"), script], capture_output=True, text=True, check=False
+    )
     assert ran.returncode == 125, ran.stderr
     assert "this CPU lacks: avx" in ran.stdout
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 
 import pytest
 
@@ -21,6 +22,12 @@ TOOLS_OF_FIXTURES = {"open_report": "chromium", "old_python": "TVM 0.26"}
 
 def find_tool(name):
     return next(filter(None, map(shutil.which, _PROGRAMS.get(name, (name,)))), None)
+
+
+def python_on_cpu(name):
+    """The command that runs this Python on an emulated x86 CPU."""
+    # That variable can make numpy use instructions that this CPU lacks.
+    return ["qemu-x86_64", "-cpu", name, "-U", "OPENBLAS_CORETYPE", sys.executable]
 
 
 def tools_needed_by(item):

@@ -2,13 +2,13 @@
 
 import platform
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.helpers.models import HEADER, parse
+from tests.helpers.tools import python_on_cpu
 from tvm_harness.in_onnx.reference.references import by_evaluator
 from tvm_harness.in_onnx.reference.runtime import open_session, run_session
 from tvm_harness.in_onnx.reference.saturation import with_unsigned_weights
@@ -46,6 +46,6 @@ def test_shifting_the_weights_changes_no_result(graph):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it runs this Python under QEMU")
 @pytest.mark.slow
 def test_on_a_cpu_without_vnni_only_the_plain_session_saturates():
-    command = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", WITHOUT_VNNI]
+    command = [*python_on_cpu("Haswell"), "-c", WITHOUT_VNNI]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout.split() == ["False", "True"]

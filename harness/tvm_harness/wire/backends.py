@@ -75,6 +75,8 @@ _TO_CHANNELS_LAST = (
     PassCall("ActivationsToMinMax", code="rewrites:activations_to_min_max"),
     PassCall("PutConstantsSecond", code="rewrites:put_constants_second"),
     PassCall("ConvertLayout", ({_CONV2D: ["NHWC", "OIHW"]},), only_with=_CONV2D),
+    # FuseTIR fails on the tuple that ConvertLayout builds from the parts of a Split.
+    PassCall("CanonicalizeBindings"),
 )
 
 CPU = Backend(

@@ -48,6 +48,7 @@ _FEWEST_TERMS, _SHORT_SUM = 4, 32
 _SECTOR = 8
 # Of the values along a row, this many can be kept in shared memory.
 _MOST_KEPT = 2048
+_SHORTEST_ROW = 4
 _MOST_UNROLLED = 64
 _REDUCED_TYPES = ("float64", "float32", "float16", "int64", "int32", "uint64", "uint32")
 
@@ -153,7 +154,7 @@ def _by_groups(
         loops = schedule.get_loops(block)[len(rows) :]
         if count and any(extent_of(schedule, loop) != 1 for loop in loops[:-count]):
             return False
-        schedule.set_scope(block, 0, "local" if count else SHARED)
+        schedule.set_scope(block, 0, "local" if count else _scope_of_a_row(schedule, loops))
         spread(schedule, loops[-count:], threads)
     if columns:
         spread(schedule, columns, threads)
@@ -161,6 +162,12 @@ def _by_groups(
     schedule.bind(grid, BLOCK_X)
     unroll_inside(schedule, grid, _MOST_UNROLLED)
     return _are_reductions_recognised(schedule)
+
+
+def _scope_of_a_row(schedule: Schedule, loops: list[LoopRV]) -> str:
+    """TVM cannot place a buffer of four bytes or less in dynamic shared memory."""
+    length = estimated_product([schedule.get(loop).extent for loop in loops])
+    return SHARED if length > _SHORTEST_ROW else "shared"
 
 
 def _are_reductions_recognised(schedule: Schedule) -> bool:

@@ -39,6 +39,8 @@ def check(lab, text, levels="fast", **options):
         pytest.param(awkward.MANY_ROWS, id="many-rows"),
         pytest.param(awkward.HALF_DECODER, id="half-decoder"),
         pytest.param(awkward.SINGLE_TERMS, id="single-terms"),
+        pytest.param(awkward.TINY_ROWS, id="tiny-rows"),
+        pytest.param(awkward.UNUSED_PART, id="unused-part"),
         pytest.param(in_half(LONG_SUMS), id="half-long-sums"),
         pytest.param(in_half(ENCODER), id="half-encoder"),
     ],
@@ -53,6 +55,11 @@ def test_every_kernel_has_our_schedule(lab, text):
         pytest.param(awkward.ATTENTION, ["B=2", "T=67"], id="attention"),
         pytest.param(SYMBOLIC_IMAGE, ["N=2", "H=7", "W=9"], id="image"),
         pytest.param(SYMBOLIC_BATCH, ["N=3"], id="batch"),
+        pytest.param(awkward.STRIDED_BLOCK, ["N=2", "H=21", "W=14"], id="strided-block"),
+        pytest.param(awkward.STRIDED_ATTENTION, ["B=2", "T=139"], id="strided-attention"),
+        pytest.param(awkward.HALVES, ["N=7"], id="halves"),
+        pytest.param(in_half(awkward.ATTENTION), ["B=2", "T=67"], id="half-attention"),
+        pytest.param(in_half(awkward.STRIDED_BLOCK), ["N=2", "H=21", "W=14"], id="half-block"),
     ],
 )
 def test_symbolic_sizes(lab, text, dims):
@@ -99,7 +106,11 @@ def test_a_square_of_a_negative_number_is_right(lab):
     assert lab.run(levels="fast-no-SquaresToProducts", device=["emulated-cuda"]).outcome == "pass"
 
 
-@pytest.mark.parametrize("text", [LONG_SUMS, in_half(ENCODER)], ids=["float32", "float16"])
+@pytest.mark.parametrize(
+    "text",
+    [LONG_SUMS, in_half(ENCODER), awkward.STRIDED_BLOCK],
+    ids=["float32", "float16", "symbolic"],
+)
 def test_under_the_previous_tvm(lab, old_python, text):
     lab.model("m", with_weights(text))
     options = {"target": ["cuda -arch=sm_90"], "compile_only": True, "tvm_python": old_python}
@@ -108,7 +119,17 @@ def test_under_the_previous_tvm(lab, old_python, text):
     assert result.build.unscheduled == ()
 
 
-def test_a_sum_over_sizes_that_are_expressions(lab):
+@pytest.mark.parametrize("level", ["fast", "fast-no-LowerProducts"])
+def test_a_sum_over_sizes_that_are_expressions(lab, level):
     text = """g (float[1,N,8,N] x) => (float[1,1,1,1] y)
         { p = AveragePool<kernel_shape=[3,2]>(x) y = ReduceSum(p) }"""
-    check(lab, text, dim=["N=5"])
+    check(lab, text, level, dim=["N=5"])
+
+
+def test_a_product_whose_size_is_an_expression_of_the_data_compiles(lab):
+    text = """g (float[40] x) => (float[?,?,?] y) {
+        n = NonZero(x) f = Cast<to=1>(n) u = Mul(w1x8x1, f)
+        y = Conv<strides=[2], group=2>(u, w8x4x3) }"""
+    lab.model("m", with_weights(text))
+    result = lab.run(levels="fast", target=["cuda -arch=sm_80"], compile_only=True)
+    assert result.outcome == "compiled", result.describe()

@@ -2,7 +2,10 @@
 
 import runpy
 import statistics
+import subprocess
+import sys
 
+import onnx
 import pytest
 
 from tests.helpers.awkward_models import LONG_SUMS, with_weights
@@ -47,3 +50,25 @@ def test_the_multiprocessors_come_from_the_gpu_unless_the_target_states_them(lab
     on_the_gpu = program("cuda -arch=sm_87", device=["emulated-cuda"])
     assert on_the_gpu == program("cuda -arch=sm_87 -model=108sm", compile_only=True)
     assert on_the_gpu != program("cuda -arch=sm_87 -model=1sm", device=["emulated-cuda"])
+
+
+TUNING = """
+import onnx, sys, tvm
+from tvm.relax.frontend.onnx import from_onnx
+from tvm_harness.in_tvm.fast.cuda.lowering import lower_products
+from tvm_harness.in_tvm.fast.cuda.schedules import CUDA_RULES
+target = tvm.target.Target({"kind": "cuda", "arch": "sm_80"})
+kernel = lower_products(from_onnx(onnx.load(sys.argv[1])), target)["matmul"]
+changes = CUDA_RULES.changes_to_try(kernel, target)
+print(len(changes), sum(CUDA_RULES.schedule(kernel, target, each) is not None for each in changes))
+"""
+
+
+@pytest.mark.integration
+def test_every_neighbouring_tile_of_a_symbolic_product_has_a_schedule(tmp_path):
+    text = "g (float16[N,256] x) => (float16[N,256] y) { y = MatMul(x, h256x256) }"
+    onnx.save(with_weights(text), model := tmp_path / "m.onnx")
+    command = [sys.executable, "-c", TUNING, model]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    tried, scheduled = map(int, done.stdout.split())
+    assert scheduled == tried > 0

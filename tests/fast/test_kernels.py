@@ -7,6 +7,7 @@ from tests.helpers.awkward_models import (
     ATTENTION,
     CONVOLUTIONS,
     DIVIDED,
+    HALVES,
     HARD_TO_LOWER,
     NOT_REWRITTEN,
     OTHER_RANKS,
@@ -14,6 +15,8 @@ from tests.helpers.awkward_models import (
     SHRINKING,
     SIZES_THAT_ARE_SUMS,
     SORTED,
+    STRIDED_ATTENTION,
+    UNUSED_PART,
     WINDOWS,
     with_weights,
 )
@@ -84,6 +87,18 @@ def test_a_size_that_is_an_expression(lab):
 @pytest.mark.parametrize("text", SIZES_THAT_ARE_SUMS, ids=["transposed", "fused"])
 def test_a_size_that_is_a_sum(lab, text):
     check(lab, text, target=["native"], dim=["N=3"])
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("text", [HALVES, STRIDED_ATTENTION], ids=["halves", "strided"])
+def test_sizes_that_follow_from_others_are_right_at_every_size(lab, text):
+    lab.model("m", with_weights(text))
+    result = lab.run(levels="fast", suite="sizes")
+    assert result.outcome == "pass", result.describe()
+
+
+def test_a_split_after_a_convolution_may_have_an_unused_part(lab):
+    check(lab, UNUSED_PART)
 
 
 def test_quantized_products_are_exact(lab):

@@ -109,6 +109,9 @@ REDUCTIONS = """g (float[3,70,5] x, float[2,3000] z) => (float[3,70,5] a, float[
     f = ReduceMean<keepdims=0>(x, ends) }"""
 SINGLE_TERMS = """g (float[2,1,3] x, float[4,1] z) => (float[2,1,3] a, float[4,1] b)
     { a = LogSoftmax<axis=1>(x) b = Softmax(z) }"""
+TINY_ROWS = """g (float[1,1] x, float16[1,2] z) => (float[1,1] a, float16[1,2] b) {
+    n = Neg(x) a = LayerNormalization(n, w1)
+    p = Softmax(z) q = Softmax(p) r = Softmax(q) b = Softmax(r) }"""
 HALF_DECODER = """g (float16[1,8,5,6] x) => (float16[?,?,?,?] y) {
     a = Conv(x, h16x8x3x3) r = LeakyRelu(a) y = ConvTranspose<strides=[2,2]>(r, h16x8x3x3) }"""
 # Seven long rows do not fit in static shared memory. The last Softmax runs along other rows.
@@ -118,6 +121,25 @@ MANY_ROWS = """g (float[6,2048] x) => (float[2048,6] y) {
 SYMBOLIC_IMAGE = """g (float[N,8,H,W] x) => (float[?,?,?,?] y) {
     a = Conv<pads=[1,1,1,1]>(x, w16x8x3x3) r = Relu(a) y = Conv<group=16>(r, w16x1x3x3) }"""
 SYMBOLIC_BATCH = SYMBOLIC_IMAGE.replace("H,W", "6,5")
+# In these three, the sizes are expressions such as `(H - 1) // 2 + 1`.
+STRIDED_BLOCK = """g (float[N,8,H,W] x) => (float[?,?] y) {
+    m = MaxPool<kernel_shape=[3,3], strides=[2,2]>(x)
+    a = Conv<strides=[2,2], pads=[1,1,1,1]>(m, w16x8x3x3, w16) r = Relu(a)
+    b = Conv<pads=[1,1,1,1], group=2>(r, w16x8x3x3_b)
+    d = Conv<strides=[2,2]>(m, w16x8x1x1) s = Add(b, d)
+    g = GlobalAveragePool(s) f = Flatten(g) l = Gemm(f, w16x10) y = Softmax(l) }"""
+STRIDED_ATTENTION = """g (float[B,8,T] x) => (float[?,?,?] y)
+        <int64[4] heads = {0,0,2,8}, int64[3] whole = {0,0,16}> {
+    c = Conv<strides=[2], pads=[1,1]>(x, w16x8x3, w16) a = Transpose<perm=[0,2,1]>(c)
+    n = LayerNormalization(a, w16_n) e = Reshape(n, heads)
+    q = Transpose<perm=[0,2,1,3]>(e) k = Transpose<perm=[0,2,3,1]>(e)
+    s = MatMul(q, k) p = Softmax(s) o = MatMul(p, q)
+    t = Transpose<perm=[0,2,1,3]>(o) u = Reshape(t, whole) r = MatMul(u, w16x16) y = Add(r, a) }"""
+HALVES = """g (float[N,8] x) => (float[?,?] y, float[?,?] z) {
+    a, b = Split<num_outputs=2>(x) p = MatMul(a, w8x8) y = Add(p, a)
+    q = MatMul(b, w8x8) z = Add(q, b) }"""
+UNUSED_PART = """g (float[1,8,6,6] x) => (float[1,8,6,6] y)
+    { c = Conv(x, w16x8x1x1) unused, y = Split<axis=1, num_outputs=2>(c) }"""
 
 
 def in_half(text):

@@ -14,7 +14,6 @@ from tvm_harness.in_tvm.fast.blocks import estimated_product
 from tvm_harness.in_tvm.fast.calls import (
     digits_of,
     is_constant,
-    rewrite_calls,
     sizes_of,
     static_size,
     static_sizes,
@@ -33,6 +32,7 @@ from tvm_harness.in_tvm.fast.cuda.sums import (
 from tvm_harness.in_tvm.fast.cuda.tile_times import ranked_tiles
 from tvm_harness.in_tvm.fast.cuda.tiles import BlockTile, ProductSizes
 from tvm_harness.in_tvm.fast.cuda.views import plain_view, views_of
+from tvm_harness.in_tvm.fast.named_sizes import is_plain_size, rewrite_with_plain_sizes
 from tvm_harness.in_tvm.fast.patterns import MOVING, NEVER_FUSED, PATTERN, TAKES_EPILOGUE
 from tvm_harness.in_tvm.fast.products import (
     CONVOLUTIONS,
@@ -61,7 +61,7 @@ def lower_products(module: IRModule, target: Target) -> IRModule:
         del rewriters[_CUDNN_OPERATOR]
     if "cublas" not in libraries:
         rewriters[MATMUL] = partial(_lower_matmul, gpu)
-    module = rewrite_calls(module, rewriters)
+    module = rewrite_with_plain_sizes(module, rewriters)
     # This removes the reshapes and transpositions that the products now read through.
     return relax.transform.DeadCodeElimination()(module)
 
@@ -166,6 +166,8 @@ def _row_axes(sizes: Sequence[Size], most: int) -> int:
 
 
 def _is_tiled(product: Product) -> bool:
+    if not all(map(is_plain_size, [*product.sizes, product.depth])):
+        return False
     rows = estimated_product(product.row_sizes)
     return min(rows, estimated_product([product.columns])) >= _FEWEST_FOR_A_TILE
 

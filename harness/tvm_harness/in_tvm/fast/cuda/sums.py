@@ -133,7 +133,7 @@ def staged_sums(
 ) -> te.Tensor:
     """With a split, the result has a first axis whose parts are still to be added up.
 
-    Both operands are staged, and padded with zeros to any tile, so no sum needs a bounds check.
+    Both operands are staged, and padded with zeros to whole tiles, so no sum needs a bounds check.
     """
     if (depth := static_size(product.depth)) is None:
         part = round_up(product.depth, tile.step)
@@ -141,8 +141,8 @@ def staged_sums(
         part = tile.part_of(depth)
     rows = reduce(operator.mul, product.row_sizes)
     outer = [*product.batch, *([product.groups] if product.groups > 1 else [])]
-    padded_rows = round_up(rows, LARGEST_SIDE)
-    padded_columns = round_up(product.columns, LARGEST_SIDE)
+    padded_rows = _padded(rows, tile.rows)
+    padded_columns = _padded(product.columns, tile.columns)
     is_transposed = product.right.is_along_depth
 
     def term_at(at: Sequence[PrimExpr], row: PrimExpr, column: PrimExpr, k: PrimExpr) -> Term:
@@ -213,6 +213,11 @@ def add_up(parts: te.Tensor, dtype: str) -> te.Tensor:
 
 def group_and_column(channel: PrimExpr, groups: int, columns: Size) -> list[PrimExpr]:
     return digits_of(channel, [groups, columns]) if groups > 1 else [0, channel]
+
+
+def _padded(size: Size, side: int) -> Size:
+    """A fixed size suits any tile. TVM cannot prove that of a symbolic one, and adds checks."""
+    return round_up(size, side if static_size(size) is None else LARGEST_SIDE)
 
 
 def _staged(

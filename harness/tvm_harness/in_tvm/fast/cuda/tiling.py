@@ -55,9 +55,13 @@ def neighbouring_tiles(kernel: PrimFunc, target: Target) -> list[Changes]:
     """The split is fixed by then, because it decides which kernels there are."""
     sums = _sums_of(kernel)
     chosen, sizes, _ = plan_of(sums)
+    rows, columns = map(static_size, spatial_sizes(sums)[-2:])
     part = static_size(reduced_sizes(sums)[0])
     others = []
     for tile in ranked_tiles(sizes, gpu_of(target)):
+        # A symbolic size is padded for the chosen tile alone.
+        if not ((rows or tile.rows == chosen.rows) and (columns or tile.columns == chosen.columns)):
+            continue
         if part is None:
             fits = (tile.step, tile.stages) == (chosen.step, chosen.stages)
         else:

@@ -1,0 +1,120 @@
+"""Gives a size such as `(n - 3) // 2 + 1` a variable of its own, before calls are lowered.
+
+TVM cannot bound a tile of such a size, or follow loops that are fused over it. It also refuses
+to fuse two kernels that spell it differently.
+"""
+
+from collections.abc import Mapping
+
+import tvm
+from tvm import IRModule, relax, tirx
+
+from tvm_harness.in_tvm.fast.blocks import are_same_sizes, nodes_in
+from tvm_harness.in_tvm.fast.calls import (
+    CallRewriter,
+    map_calls,
+    operator_of,
+    rewrite_calls,
+    sizes_of,
+    static_size,
+)
+from tvm_harness.in_tvm.tvm_types import Size
+
+
+def is_plain_size(size: Size) -> bool:
+    """Whether it is a number, a variable, or a product of those."""
+    if isinstance(size, tirx.Mul):
+        return is_plain_size(size.a) and is_plain_size(size.b)
+    return static_size(size) is not None or isinstance(size, tvm.ir.Var)
+
+
+class _SizeNames:
+    """The plain forms of a function's sizes. Equal sizes have the same form."""
+
+    def __init__(self, function: relax.Function) -> None:
+        # TVM 0.27 renamed this module.
+        self._analyzer = (tvm.sym if hasattr(tvm, "sym") else tvm.arith).Analyzer()
+        types = relax.TupleType([parameter.ty for parameter in function.params])
+        self._given = set(relax.analysis.definable_tir_vars_in_type(types))
+        self._forms: list[tuple[Size, Size]] = []
+        self.values: dict[tvm.ir.Var, Size] = {}
+        for variable in relax.analysis.bound_vars(function):
+            for size in sizes_of(variable) or ():
+                self._add(size)
+
+    def of(self, size: Size) -> Size:
+        if is_plain_size(size):
+            return size
+        equal = (form for known, form in self._forms if self._analyzer.can_prove_equal(known, size))
+        return next(equal, size)
+
+    def _add(self, size: Size) -> Size:
+        """A size that depends on the data stays as it is."""
+        form = self.of(size)
+        if is_plain_size(form) or not self._given.issuperset(nodes_in(size, tvm.ir.Var)):
+            return form
+        if isinstance(size, tirx.Mul):
+            # A reshape becomes a view only if TVM still sees the factors.
+            form = self._add(size.a) * self._add(size.b)
+        elif not is_plain_size(form := self._analyzer.simplify(size)):
+            form = tirx.Var(f"size{len(self.values)}", "int64")
+            self.values[form] = size
+        self._forms.append((size, form))
+        return form
+
+
+def rewrite_with_plain_sizes(module: IRModule, rewriters: Mapping[str, CallRewriter]) -> IRModule:
+    """As `rewrite_calls`. Every operator gets plain operands, and a rewriter a plain result."""
+    main = module["main"]
+    names = _SizeNames(main)
+    if not names.values:
+        return rewrite_calls(module, rewriters)
+
+    def replace(mutator: relax.PyExprMutator, call: relax.Call) -> relax.Expr:
+        # The importer's own kernels have the original sizes in their signatures.
+        keeps_sizes = operator_of(call).startswith("relax.call_")
+        operands = [_operand(mutator, each, None if keeps_sizes else names) for each in call.args]
+        parts = (call.op, operands, call.attrs, call.ty_args)
+        if (rewrite := rewriters.get(operator_of(call))) and (sizes := sizes_of(call)):
+            result = relax.TensorType([names.of(size) for size in sizes], call.ty.dtype)
+            if (done := rewrite(mutator.builder_, relax.Call(*parts, ret_ty=result))) is not None:
+                return done
+        return relax.Call(*parts)
+
+    module = module.clone()
+    module["main"] = _defining(main, names.values)
+    return map_calls(module, replace)
+
+
+def _defining(main: relax.Function, values: Mapping[tvm.ir.Var, Size]) -> relax.Function:
+    """They come first, because FuseOps may reorder the bindings of a dataflow block."""
+    unknown = relax.ShapeType(ndim=len(values))
+    named = relax.ShapeType(list(values))
+    computed = relax.Var("sizes", unknown)
+    # Without this call, FuseTIR would put the expressions back in place of the variables.
+    copy = relax.call_pure_packed(
+        "vm.builtin.copy", relax.ShapeExpr(list(values.values())), ty_args=unknown
+    )
+    bindings = [
+        relax.VarBinding(computed, copy),
+        relax.MatchCast(relax.Var("named_sizes", named), computed, named),
+    ]
+    body = relax.SeqExpr([relax.BindingBlock(bindings), *main.body.blocks], main.body.body)
+    return relax.Function(main.params, body, main.ret_ty, main.is_pure, main.attrs)
+
+
+def _operand(
+    mutator: relax.PyExprMutator, original: relax.Expr, names: _SizeNames | None
+) -> relax.Expr:
+    """What an operand has become, with its plain sizes, or without `names` its original ones."""
+    if isinstance(original, relax.Tuple):
+        return relax.Tuple([_operand(mutator, field, names) for field in original.fields])
+    if isinstance(original, relax.ShapeExpr) and names:
+        return relax.ShapeExpr([names.of(size) for size in original.values])
+    operand = mutator.visit_expr(original)
+    if not isinstance(original, relax.Var) or not (sizes := sizes_of(original)):
+        return operand
+    wanted = [names.of(size) for size in sizes] if names else sizes
+    if are_same_sizes(sizes_of(operand) or [], wanted):
+        return operand
+    return mutator.builder_.match_cast(operand, relax.TensorType(wanted, original.ty.dtype))

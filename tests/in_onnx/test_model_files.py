@@ -5,6 +5,7 @@ import zipfile
 import numpy as np
 import onnx
 import pytest
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from tests.helpers.models import RELU, parse
 from tvm_harness.wire import tensors
@@ -140,11 +141,36 @@ def test_a_given_value_overrides_a_default(lab):
     assert lab.run().outcome == lab.run(prepare="fold").outcome == "pass"
 
 
-def test_nodes_out_of_order_are_the_models_fault(lab):
+def test_nodes_out_of_order_are_sorted(lab):
     lab.odd("unsorted_nodes")
     result = lab.run()
+    assert result.outcome == "pass"
+    assert any("nodes were sorted" in note for note in result.notes)
+
+
+def test_what_onnxruntimes_float16_converter_writes_passes(lab):
+    model = convert_float_to_float16(with_weights(), keep_io_types=True)
+    assert model.graph.node[0].op_type == "Add"
+    onnx.save(model, lab.root / "models/m.onnx", save_as_external_data=True, size_threshold=0)
+    assert lab.run().outcome == lab.run(prepare="fold").outcome == "pass"
+
+
+def test_nodes_in_a_branch_and_those_that_it_reads_are_sorted(lab):
+    lab.model(
+        "m",
+        """g (float[3] x, bool c) => (float[3] y) {
+        y = If<then_branch = t () => (float[3] p) { p = Neg(q) q = Tanh(a) },
+               else_branch = e () => (float[3] r) { r = Abs(a) }>(c)
+        a = Sin(x) }""",
+    )
+    assert lab.run().outcome == "pass"
+
+
+def test_a_cycle_is_the_models_fault(lab):
+    lab.model("m", "g (float[3] x) => (float[3] y) { y = Add(x, a) a = Neg(y) }")
+    result = lab.run()
     assert result.outcome == "bad-input"
-    assert "out of order" in result.failure.message
+    assert "depends on its own result" in result.failure.message
 
 
 def test_every_input_file_beside_a_model_is_used_or_rejected_by_name(lab):

@@ -168,3 +168,5 @@ class ModelInfo(Record, frozen=True):
     # The inputs that have an initializer as their default, and the model's own functions.
     defaults: tuple[str, ...] = ()
     functions: tuple[str, ...] = ()
+    # Whether each node comes after those that it reads, as ONNX and TVM's importer require.
+    is_sorted: bool = True

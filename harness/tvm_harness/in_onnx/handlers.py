@@ -5,6 +5,7 @@ import time
 import numpy
 import onnx
 import onnxruntime
+from msgspec.structs import replace
 
 from tvm_harness.compare.second_opinion import opinion_as_values
 from tvm_harness.compare.spread import noise_as_values
@@ -22,10 +23,11 @@ from tvm_harness.workers.reference import jobs
 
 
 def inspect(job: jobs.Inspect) -> ModelInfo:
-    model = loading.load_model(job.model)
+    model = loading.read_model(job.model)
     if loading.is_text(job.model):
         onnx.save(model, job.binary)
-    return interface.describe(model, loading.external_files(model, job.model))
+    info = interface.describe(model, loading.external_files(model, job.model))
+    return replace(info, is_sorted=not loading.sort_nodes(model.graph, job.model))
 
 
 def measure_noise(job: jobs.MeasureNoise) -> jobs.TimedAnswer:
@@ -61,6 +63,7 @@ HANDLERS = (
     jobs.Rewrite.handled_by(rewriting.rewrite),
     jobs.WriteBound.handled_by(rewriting.write_bound),
     jobs.DropDefaults.handled_by(rewriting.drop_defaults),
+    jobs.WriteSorted.handled_by(rewriting.write_sorted),
     jobs.VaryInputs.handled_by(input_variation.vary_inputs),
     jobs.MeasureNoise.handled_by(measure_noise),
     jobs.GiveOpinion.handled_by(give_opinion),

@@ -34,6 +34,7 @@ from tvm_harness.workers.reference.criteria import criteria_for, with_arithmetic
 from tvm_harness.workers.worker import LazyWorker, WorkerFailed
 
 _NOTABLE_GROWTH = 1.1
+_SORTED = "the nodes were sorted first, because TVM's importer refuses nodes that are out of order"
 
 
 class PreparedModel(Record, frozen=True):
@@ -83,13 +84,16 @@ def _for_any_build(session: Session, case: Case, log: Log) -> PreparedModel:
     with session.reference_worker(log) as worker:
         if case.model.test is not None:
             return _operator_test(session, case.model.path, case.model.test, worker)
-        original = open_model(session, case.model, worker, log)
+        opened = open_model(session, case.model, worker, log)
+        original = _with_sorted_nodes(session, opened, worker)
         importer = session.config.importer_of(case.model)
         case = replace(case, model=with_importers_shapes(case.model, importer, original.info))
         given = given_inputs(case.model)
         original = _without_overridden_defaults(session, case.model, given, original, worker)
         _check_names(session, case, original.info)
         model = _with_reference(session, case, given, original, worker)
+        if not opened.info.is_sorted:
+            model = replace(model, notes=(*model.notes, _SORTED))
         check_importers_inputs(case.model, importer, original.info, model.input_sets)
         if case.prepare in ("bind", "fold"):
             model = _with_shapes_bound(model, case.prepare)
@@ -126,6 +130,17 @@ def given_inputs(spec: ModelSpec) -> object:
         for path in input_files(spec)
     ]
     return repr(spec.manifest.inputs), [path.name for path in sets], files
+
+
+def _with_sorted_nodes(session: Session, model: ModelFile, worker: LazyWorker) -> ModelFile:
+    if model.info.is_sorted:
+        return model
+
+    def write(folder: Path) -> ModelInfo:
+        return worker.call(jobs.WriteSorted(model.path, folder / MODEL))
+
+    entry = session.cache.get("sorted", (session.onnx.versions, model.digest), ModelInfo, write)
+    return ModelFile(entry.folder / MODEL, model.digest, entry.value)
 
 
 def _without_overridden_defaults(

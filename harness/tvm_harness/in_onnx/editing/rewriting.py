@@ -84,6 +84,12 @@ def write_bound(job: jobs.WriteBound) -> None:
     save_model(model, job.model.file.parent, job.output)
 
 
+def write_sorted(job: jobs.WriteSorted) -> ModelInfo:
+    model = load_model(job.model)
+    save_model(model, job.model.parent, job.output)
+    return describe(model, external_files(model, job.output))
+
+
 def drop_defaults(job: jobs.DropDefaults) -> ModelInfo | None:
     model = load_model(job.model)
     names = names_given(job.spec) & {value.name for value in model.graph.input}

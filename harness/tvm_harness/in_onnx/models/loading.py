@@ -1,6 +1,7 @@
 """Opens a model file, or explains why it cannot be opened."""
 
 import os
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import onnx
@@ -20,7 +21,13 @@ def is_text(path: Path) -> bool:
 
 
 def load_model(path: Path) -> onnx.ModelProto:
-    """The model without its external data."""
+    """The model without its external data, and with its nodes in order."""
+    model = read_model(path)
+    sort_nodes(model.graph, path)
+    return model
+
+
+def read_model(path: Path) -> onnx.ModelProto:
     try:
         model = (
             _parse_text(path)
@@ -39,24 +46,27 @@ def load_model(path: Path) -> onnx.ModelProto:
     if not model.graph.output or not model.opset_import:
         lacks = "operator set" if model.graph.output else "graph with outputs"
         raise _not_a_model(path, f"it has no {lacks}")
-    _check_order(model.graph, path)
     return model
 
 
-def _check_order(graph: onnx.GraphProto, path: Path) -> None:
-    """ONNX requires sorted nodes. onnxruntime sorts them itself, but TVM does not."""
-    later = {name for node in graph.node for name in node.output if name}
-    later -= {value.name for value in (*graph.input, *graph.initializer)}
-    for node in graph.node:
-        for name in reads(node):
-            if name in later:
-                cause = f"a {node.op_type} reads {name!r} before the node that makes it"
-                raise UsageError(
-                    f"{shown(path)}: its nodes are out of order: {cause}, which ONNX forbids"
-                )
-        later.difference_update(node.output)
-        for inner in subgraphs(node):
-            _check_order(inner, path)
+def sort_nodes(graph: onnx.GraphProto, path: Path) -> bool:
+    """Return whether a node moved. onnxruntime's float16 converter writes nodes out of order."""
+    inner = [sort_nodes(each, path) for node in graph.node for each in subgraphs(node)]
+    given = {"", *(value.name for value in (*graph.input, *graph.initializer))}
+    maker = {name: at for at, n in enumerate(graph.node) for name in n.output if name not in given}
+    needs = [[maker[name] for name in reads(node) if name in maker] for node in graph.node]
+    if all(need < at for at, each in enumerate(needs) for need in each):
+        return any(inner)
+    try:
+        order = TopologicalSorter(dict(enumerate(needs))).static_order()
+        nodes = [graph.node[at] for at in order]
+    except CycleError as error:
+        node = graph.node[error.args[1][0]]
+        cause = f"the {node.op_type} that makes {node.output[0]!r} depends on its own result"
+        raise UsageError(f"{shown(path)}: not a valid ONNX model: {cause}") from None
+    graph.node.extend(nodes)
+    del graph.node[: len(nodes)]
+    return True
 
 
 def _parse_text(path: Path) -> onnx.ModelProto:

@@ -56,6 +56,14 @@ class DropDefaults(Job[ModelInfo | None]):
 
 
 @dataclass(frozen=True)
+class WriteSorted(Job[ModelInfo]):
+    """Write the model with each node after those that it reads."""
+
+    model: Path
+    output: Path
+
+
+@dataclass(frozen=True)
 class ComputeReference(Job[Reference]):
     """Write each input set into the folder, with onnxruntime's outputs for it."""
 

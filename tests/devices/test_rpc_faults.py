@@ -1,5 +1,6 @@
 """Each fault is planted in real servers, and must end as a device-error that names its cause."""
 
+import contextlib
 import signal
 import socket
 import struct
@@ -55,7 +56,11 @@ def run(lab, levels="0", **options):
 
 def is_asleep(server):
     """Whether a session is inside the planted kernel."""
-    return any("nanosleep" in Path(f"/proc/{p.pid}/wchan").read_text() for p in server.sessions())
+    for session in server.sessions():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+            if "nanosleep" in Path(f"/proc/{session.pid}/wchan").read_text():
+                return True
+    return False
 
 
 def test_no_tracker_fails_every_case_before_any_build(lab):

@@ -66,6 +66,16 @@ def test_symbolic_sizes(lab, text, dims):
     assert check(lab, text, dim=dims).build.unscheduled == ()
 
 
+@pytest.mark.parametrize("size", ["0", "N"])
+def test_no_kernel_runs_on_an_empty_tensor(lab, size):
+    text = """g (float[3,N] a, float[5,N] b, float[N,40] r, float[N,4,6,6] x, float[3,40] c)
+        => (float[3,5] sums, float[3,N] none, float[?,40] rows, float[N,8,4,4] images) {
+        sums = Gemm<transB=1>(a, b, w5) none = Softmax(a) images = Conv(x, w8x4x3x3)
+        p = MatMul(r, w40x40) s = Softmax(p) rows = Concat<axis=0>(s, c) }"""
+    dims = ["N=0"] if size == "N" else []
+    check(lab, text.replace("N", size), dim=dims, target=["cuda -arch=sm_90"])
+
+
 @pytest.mark.parametrize("arch", ["sm_75", "sm_87", "sm_90"])
 def test_an_encoder_layer_takes_six_launches_on_any_gpu(lab, arch):
     build = check(lab, ENCODER, target=[f"cuda -arch={arch}"]).build

@@ -114,6 +114,7 @@ CUDA = replace(
         *_TO_CHANNELS_LAST,
         # ConvertLayout transposes an input again for each of its users.
         PassCall("EliminateCommonSubexpr"),
+        PassCall("FoldEmptyResults", code="cuda.empty:fold_empty_results"),
         PassCall("SquaresToProducts", code="cuda.squares:squares_to_products"),
         PassCall("CombineProducts", code="cuda.siblings:combine_products"),
         PassCall("LowerProducts", code="cuda.lowering:lower_products"),
@@ -125,6 +126,7 @@ CUDA = replace(
     fast_schedules=(
         PassCall(SCHEDULE_KERNELS, code="cuda.schedules:CUDA_RULES"),
         PassCall("OverlapLaunches", code="cuda.overlap:overlap_launches"),
+        PassCall("SkipEmptyLaunches", code="cuda.empty:skip_empty_launches"),
     ),
     options=(FAST_MATH, DLIGHT),
     fast_options=(CUDA_GRAPH, DLIGHT),

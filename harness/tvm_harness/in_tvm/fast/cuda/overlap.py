@@ -7,12 +7,9 @@ finished, so only the cost of launching it is hidden.
 import tvm_ffi
 from tvm import IRModule, tirx
 from tvm.target import Target
-from tvm.tirx import PrimFunc
 
-from tvm_harness.in_tvm.fast.blocks import has_blocks, is_reshape
 from tvm_harness.in_tvm.fast.cuda.hardware import gpu_of
-from tvm_harness.in_tvm.fast.cuda.threads import BLOCK_X
-from tvm_harness.wire.build_spec import IS_SCHEDULED
+from tvm_harness.in_tvm.fast.cuda.launches import is_grid, kernels_of_grids
 
 # TVM spells it like this.
 _DEPENDENT_LAUNCH = "tirx.use_programtic_dependent_launch"
@@ -31,30 +28,15 @@ def overlap_launches(module: IRModule, target: Target) -> IRModule:
     if not gpu_of(target).has_dependent_launches:
         return module
     module = module.clone()
-    for name, kernel in module.functions_items():
-        if isinstance(kernel, PrimFunc) and IS_SCHEDULED in kernel.attrs and _is_ours(kernel):
-            body = tvm_ffi.structural_map(kernel.body, (tirx.For, _with_wait))
-            attrs = {"tirx.kernel_launch_params": [_DEPENDENT_LAUNCH]}
-            module[name] = kernel.with_body(body).with_attrs(attrs)
+    for name, kernel in kernels_of_grids(module):
+        body = tvm_ffi.structural_map(kernel.body, (tirx.For, _with_wait))
+        attrs = {"tirx.kernel_launch_params": [_DEPENDENT_LAUNCH]}
+        module[name] = kernel.with_body(body).with_attrs(attrs)
     return module
 
 
-def _is_ours(kernel: PrimFunc) -> bool:
-    """Whether each of its launches is one loop over the grid. TVM writes a sort otherwise."""
-    # A reshape that waits could not be turned into a view.
-    if not has_blocks(kernel) or is_reshape(kernel) is not False:
-        return False
-    body = kernel.body.block.body
-    return all(map(_is_grid, getattr(body, "seq", [body])))
-
-
-def _is_grid(statement: tirx.Stmt) -> bool:
-    binding = getattr(statement, "thread_binding", None)
-    return binding is not None and binding.thread_tag == BLOCK_X
-
-
 def _with_wait(loop: tirx.For) -> tirx.For:
-    if not _is_grid(loop):
+    if not is_grid(loop):
         return loop
     wait = tirx.Evaluate(tirx.call_intrin("", "tirx.cuda.func_call", _WAIT, _WAIT_SOURCE))
     return tirx.For(

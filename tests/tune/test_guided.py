@@ -194,7 +194,7 @@ def test_a_kernel_that_takes_its_symbolic_sizes_as_arguments_is_tuned(lab):
     graph = """g (float[1,1,h,w] x, float[4,1,3,3] a, float[8,4,3,3] b) => (float[1,8,?,?] y)
         { small = Conv(x, a) y = Conv(small, b) }"""
     lab.model("m", graph, "tuning.min-share = 0.99\n[dims]\nh = 16\nw = 16")
-    guided(lab, 1)
+    assert guided(lab, 1)[1].failure is None
     result = lab.run(levels="tuned")
     assert result.outcome == "pass"
     assert result.build.tuned["conv2d1"]
@@ -234,3 +234,20 @@ def test_a_neighbouring_tile_is_stored_and_used_on_a_gpu(lab, monkeypatch, devic
     tuned, fast = (lab.run(levels=level, **options) for level in ("tuned", "fast"))
     assert tuned.outcome == "pass", tuned.describe()
     assert tuned.build.program != fast.build.program
+
+
+@needs_nvcc
+@pytest.mark.slow
+@pytest.mark.usefixtures("always_winning")
+def test_a_product_after_a_symbolic_stride_is_tuned_on_a_gpu(lab, monkeypatch):
+    monkeypatch.setenv("NVCC_OF_THE_TEST", "keeps PTX")
+    in_the_whole_model(monkeypatch, 0.9)
+    graph = """g (float[1,16,n] x, float[32,16,3] w) => (float[1,32,?] y)
+        { y = Conv<strides=[2]>(x, w) }"""
+    lab.model("m", graph, "[dims]\nn = 129")
+    options = machine(lab) | {"device": ["local"]}
+    _, done = guided(lab, 3, **options)
+    assert (done.search, done.failure) == ("guided", None)
+    tuned = lab.run(levels="tuned", **options)
+    assert tuned.outcome == "pass", tuned.describe()
+    assert any("conv1d" in name and is_tuned for name, is_tuned in tuned.build.tuned.items())

@@ -4,8 +4,9 @@ import operator
 from collections.abc import Callable
 
 import tvm
-from tvm import relax
+from tvm import IRModule, relax
 
+from tvm_harness.in_tvm.fast.named_sizes import named_sizes_of
 from tvm_harness.in_tvm.tvm_types import PrimExpr
 from tvm_harness.wire.jobs import InferredType
 
@@ -45,6 +46,12 @@ def leaves(ty: relax.Type) -> list[relax.Type]:
     if isinstance(ty, relax.TupleType):
         return [leaf for field in ty.fields for leaf in leaves(field)]
     return [ty]
+
+
+def dims_in(module: IRModule, dims: dict[str, int]) -> dict[str, int]:
+    """`dims`, and the values that follow for the sizes that the level `fast` has named."""
+    named = {name: size_at(size, dims) for name, size in named_sizes_of(module["main"]).items()}
+    return dims | {name: value for name, value in named.items() if value is not None}
 
 
 def size_at(size: PrimExpr, dims: dict[str, int]) -> int | None:

@@ -11,7 +11,7 @@ from tvm import IRModule, relax
 from tvm_harness.in_tvm.compiler.building import module_of
 from tvm_harness.in_tvm.compiler.pipeline import optimise
 from tvm_harness.in_tvm.compiler.tracing import Trace
-from tvm_harness.in_tvm.relax_types import describe_type, leaves
+from tvm_harness.in_tvm.relax_types import describe_type, dims_in, leaves
 from tvm_harness.wire import jobs
 from tvm_harness.wire.serving import announce
 from tvm_harness.wire.words import format_shape
@@ -21,8 +21,9 @@ _FEW_VALUES = 4
 
 def outline_stages(job: jobs.OutlineStages) -> None:
     def write(stage: str, module: IRModule) -> None:
+        calls = _calls(module, dims_in(module, job.dims))
         with job.output.open("a", encoding="utf-8") as file:
-            print(json.dumps({"name": stage, "calls": _calls(module, job.dims)}), file=file)
+            print(json.dumps({"name": stage, "calls": calls}), file=file)
 
     build_spec = job.build_spec
     module = module_of(job.build_spec.model)

@@ -7,7 +7,7 @@ from tvm.target import Target
 
 from tvm_harness.in_tvm.compiler.pipeline import optimise
 from tvm_harness.in_tvm.compiler.tracing import Trace
-from tvm_harness.in_tvm.relax_types import describe_type, leaves
+from tvm_harness.in_tvm.relax_types import describe_type, dims_in, leaves
 from tvm_harness.wire.build_spec import Pipeline
 from tvm_harness.wire.jobs import InferredType
 from tvm_harness.wire.worker_errors import Cause, JobError, Position
@@ -32,8 +32,9 @@ def follow_passes(
         if not before.same_as(after):
             trace.announce(name)
             relax.analysis.well_formed(after)
-            _check_outputs(outputs, _outputs(after, dims))
-            _check_extents(after, dims, 0 if has_empty_tensors else 1)
+            known = dims_in(after, dims)
+            _check_outputs(outputs, _outputs(after, known))
+            _check_extents(after, known, 0 if has_empty_tensors else 1)
 
     trace = Trace(announce, check)
     optimise(module, pipeline, target, trace)

@@ -5,6 +5,7 @@ to fuse two kernels that spell it differently.
 """
 
 from collections.abc import Mapping
+from itertools import count
 
 import tvm
 from tvm import IRModule, relax, tirx
@@ -19,6 +20,8 @@ from tvm_harness.in_tvm.fast.calls import (
     static_size,
 )
 from tvm_harness.in_tvm.tvm_types import Size
+
+_COPY_SHAPE = "vm.builtin.copy"
 
 
 def is_plain_size(size: Size) -> bool:
@@ -36,6 +39,8 @@ class _SizeNames:
         self._analyzer = (tvm.sym if hasattr(tvm, "sym") else tvm.arith).Analyzer()
         types = relax.TupleType([parameter.ty for parameter in function.params])
         self._given = set(relax.analysis.definable_tir_vars_in_type(types))
+        taken = {str(variable.name) for variable in self._given}
+        self._free_names = (name for n in count() if (name := f"size{n}") not in taken)
         self._forms: list[tuple[Size, Size]] = []
         self.values: dict[tvm.ir.Var, Size] = {}
         for variable in relax.analysis.bound_vars(function):
@@ -57,7 +62,7 @@ class _SizeNames:
             # A reshape becomes a view only if TVM still sees the factors.
             form = self._add(size.a) * self._add(size.b)
         elif not is_plain_size(form := self._analyzer.simplify(size)):
-            form = tirx.Var(f"size{len(self.values)}", "int64")
+            form = tirx.Var(next(self._free_names), "int64")
             self.values[form] = size
         self._forms.append((size, form))
         return form
@@ -92,15 +97,38 @@ def _defining(main: relax.Function, values: Mapping[tvm.ir.Var, Size]) -> relax.
     named = relax.ShapeType(list(values))
     computed = relax.Var("sizes", unknown)
     # Without this call, FuseTIR would put the expressions back in place of the variables.
-    copy = relax.call_pure_packed(
-        "vm.builtin.copy", relax.ShapeExpr(list(values.values())), ty_args=unknown
-    )
+    shape = relax.ShapeExpr(list(values.values()))
+    copy = relax.call_pure_packed(_COPY_SHAPE, shape, ty_args=unknown)
     bindings = [
         relax.VarBinding(computed, copy),
         relax.MatchCast(relax.Var("named_sizes", named), computed, named),
     ]
     body = relax.SeqExpr([relax.BindingBlock(bindings), *main.body.blocks], main.body.body)
     return relax.Function(main.params, body, main.ret_ty, main.is_pure, main.attrs)
+
+
+def named_sizes_of(main: relax.Function) -> dict[str, Size]:
+    """The expression that each name stands for, read from the bindings that `_defining` adds."""
+    bindings = [each for block in getattr(main.body, "blocks", ()) for each in block.bindings]
+    copied = {
+        binding.var: binding.value.args[1].values
+        for binding in bindings
+        if _is_copy_of_shape(binding.value)
+    }
+    return {
+        str(variable.name): size
+        for binding in bindings
+        if isinstance(binding, relax.MatchCast) and binding.value in copied
+        for variable, size in zip(binding.ty.values, copied[binding.value], strict=True)
+    }
+
+
+def _is_copy_of_shape(value: relax.Expr) -> bool:
+    if not isinstance(value, relax.Call) or len(value.args) != 2:
+        return False
+    callee, operand = value.args
+    is_copy = getattr(callee, "global_symbol", "") == _COPY_SHAPE
+    return is_copy and isinstance(operand, relax.ShapeExpr)
 
 
 def _operand(

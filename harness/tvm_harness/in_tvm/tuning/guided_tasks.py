@@ -16,6 +16,7 @@ from tvm_harness.in_tvm.compiler.pipeline import optimise
 from tvm_harness.in_tvm.compiler.tracing import Trace
 from tvm_harness.in_tvm.fast.own_code import find_own_code
 from tvm_harness.in_tvm.fast.rules import ScheduleRules
+from tvm_harness.in_tvm.relax_types import dims_in
 from tvm_harness.in_tvm.tuning.kernels import arguments_at, divides_by_integer_data
 from tvm_harness.wire import jobs
 from tvm_harness.wire.build_spec import IS_SCHEDULED, Pipeline
@@ -57,9 +58,10 @@ def open_guided_tuner(job: jobs.OpenGuidedTuner) -> jobs.GuidedTasks:
     module = optimise(module_of(spec.model), spec.pipeline, target, Trace(announce))
     announce(Position("tune"))
     calls = called_kernels(module)
+    dims = dims_in(module, job.dims)
     for task in meta_schedule.relax_integration.extract_tasks(module, target):
         name = str(task.task_name)
-        if (arguments := arguments_at(calls[name], job.dims)) is None:
+        if (arguments := arguments_at(calls[name], dims)) is None:
             found.untimed.append(name)
             continue
         arguments = replace(arguments, has_divisor=divides_by_integer_data(module[name]))

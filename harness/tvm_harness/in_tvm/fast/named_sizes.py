@@ -96,8 +96,8 @@ def _defining(main: relax.Function, values: Mapping[tvm.ir.Var, Size]) -> relax.
     unknown = relax.ShapeType(ndim=len(values))
     named = relax.ShapeType(list(values))
     computed = relax.Var("sizes", unknown)
-    # Without this call, FuseTIR would put the expressions back in place of the variables.
     shape = relax.ShapeExpr(list(values.values()))
+    # Without this call, FuseTIR would put the expressions back in place of the variables.
     copy = relax.call_pure_packed(_COPY_SHAPE, shape, ty_args=unknown)
     bindings = [
         relax.VarBinding(computed, copy),

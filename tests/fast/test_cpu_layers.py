@@ -186,3 +186,20 @@ def test_weights_that_are_kept_as_inputs(lab):
 )
 def test_every_kernel_has_a_schedule(lab, text):
     assert WHOLE in check(lab, text, target=["native"], dim=["h=5", "w=37"]).notes
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g (float[50] x, float[1] z) => (float[?] y) { r = Relu(z) u = Unique(x) y = Add(u, r) }",
+        """g (float[1,2,5,5] x) => (float[?] u, int64[?] i, int64[?] g, int64[?] c)
+            { k = Conv(x, w2x2x1x1) r = Floor(k) u, i, g, c = Unique(r) }""",
+        """g (int64[50] x, int64[7] z) => (int64[?] y)
+            { u = Unique(x) v = Unique<sorted=0>(z) y = Concat<axis=0>(u, v) }""",
+        "g (float x) => (float[?] y) { y = Unique(x) }",
+    ],
+    ids=["fused with an earlier operator", "four outputs after a Conv", "two sizes", "a scalar"],
+)
+def test_unique_among_other_operators(lab, text):
+    assert "LowerUnique" in check(lab, text).build.changed_by

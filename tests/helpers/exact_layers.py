@@ -135,6 +135,24 @@ class Layers(Graphs):
         numbers = (self._numbers(*each) for each in limits)
         return self._node("NonMaxSuppression", boxes, scores, *numbers), "int64"
 
+    def unique(self):
+        """Level 2 fails on the inverse of a flattened matrix."""
+        self._dtype = self._pick(self._dtype, "float64", "int8", "int64")
+        shape, axis = self._pick(((301,), None), ((9, 7), None), ((70, 2), 0), ((2, 90, 1), -2))
+        if self._dtype.startswith("float"):
+            # Level 2 sorts NaN last, except among slices of float16.
+            count = 0 if self._dtype == "float16" and axis is not None else 9
+            special = (np.inf, -np.inf, -0.0, *[np.nan] * count)
+        else:
+            special = (np.iinfo(self._dtype).min, np.iinfo(self._dtype).max)
+        x = self._data(*shape, special=special, varying=(0, len(shape) - 1))
+        attributes = {"sorted": self._pick(0, 1)} | ({} if axis is None else {"axis": axis})
+        values = self._node("Unique", x, **attributes)
+        count = self._pick(0, 1) if shape == (9, 7) else self._pick(0, 1, 2, 3)
+        others = [f"{values}_{each}" for each in ("firsts", "groups", "counts")[:count]]
+        self._nodes[-1].output.extend(others)
+        return (others[-1], "int64") if others else values
+
     def quantized(self):
         self._dtype = "float32"
         channels, outputs = self._pick(3, 6, 18), self._pick(2, 6, 21)

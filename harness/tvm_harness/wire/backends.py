@@ -88,6 +88,7 @@ CPU = Backend(
         PassCall("ConvertToDataflow"),
         PassCall("EinsumToMatmul", code="einsum:einsum_to_matmul"),
         PassCall("SquaresToProducts", code="squares:squares_to_products"),
+        PassCall("LowerUnique", code="cpu.unique:lower_unique"),
         PassCall("MultiplyIntegers", code="cpu.quantized:multiply_integers"),
         PassCall("WidenHalves", code="cpu.halves:widen_halves"),
         *_TO_CHANNELS_LAST,

@@ -5,21 +5,18 @@ TVM sorts every row, and its suppression then compares each selected box with al
 
 import math
 
-import tvm
 from tvm import IRModule, relax
 from tvm.target import Target
 
 from tvm_harness.in_tvm.fast.calls import folded_values, rewrite_calls, sizes_of, static_size
-from tvm_harness.in_tvm.fast.patterns import NEVER_FUSED, PATTERN
-from tvm_harness.wire.build_spec import IS_SCHEDULED
+from tvm_harness.in_tvm.fast.cpu.scripts import call_script
 
 # Beyond this many, moving the best elements aside for a new one takes longer than a sort.
 _MOST_OF_THE_BEST = 512
 _RANKED_TYPES = ("float16", "float32", "float64", "int32", "int64")
 
 # A key in the heap orders by the bits of a positive score, and then by how many boxes follow.
-# `kept` holds the corners and the area of each selected box. Both are results, since TVM fails
-# to find the size of a buffer whose indices depend on the data.
+# `kept` holds the corners and the area of each selected box.
 _SUPPRESSION = """
 @T.prim_func(private=True, s_tir=True)
 def suppress(
@@ -133,7 +130,7 @@ def _suppression(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | 
     shapes = (((room, 3), "int64"), ((2,), "int64"), ((count,), "int64"), ((5, count), "float32"))
     text = _SUPPRESSION.format(most=most, overlap=overlap, least=least)
     types = [relax.TensorType(*each) for each in shapes]
-    selected, end, *_ = _call_script(builder, "non_max_suppression", text, [boxes, scores], types)
+    selected, end, *_ = call_script(builder, "non_max_suppression", text, [boxes, scores], types)
     begin, strides = (relax.const([n, n], "int64") for n in (0, 1))
     trimmed = builder.emit(relax.op.dynamic_strided_slice(selected, begin, end, strides))
     return relax.Tuple([trimmed, builder.emit(relax.op.strided_slice(end, [0], [0], [1]))])
@@ -154,18 +151,5 @@ def _top_k(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
     text = _TOP_K.format(dtype=dtype, k=k, beats=">" if attrs.largest else "<")
     types = [relax.TensorType((outer, k, inner), each) for each in (dtype, "int64")]
     shape = [*sizes[:axis], k, *sizes[axis + 1 :]]
-    results = _call_script(builder, "top_k", text, [rows], types)
+    results = call_script(builder, "top_k", text, [rows], types)
     return relax.Tuple([builder.emit(relax.op.reshape(each, shape)) for each in results])
-
-
-def _call_script(
-    builder: relax.BlockBuilder,
-    name: str,
-    text: str,
-    operands: list[relax.Expr],
-    types: list[relax.TensorType],
-) -> list[relax.Expr]:
-    attributes = {PATTERN: NEVER_FUSED, IS_SCHEDULED: True, "tirx.noalias": True}
-    kernel = builder.add_func(tvm.script.from_source(text).with_attrs(attributes), name)
-    results = builder.emit(relax.call_tir(kernel, operands, types))
-    return [builder.emit(results[n]) for n in range(len(types))]

@@ -46,6 +46,7 @@ def container(tmp_path, monkeypatch):
     monkeypatch.setattr(cores, "_OWN_CGROUPS", tmp_path / "cgroup")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(cores.platform, "machine", lambda: "x86_64")
     monkeypatch.setattr(os, "environ", {})
     return tmp_path
 
@@ -60,7 +61,7 @@ def test_the_default_follows_a_containers_limits(container):
 
 @pytest.mark.parametrize(
     ("quota", "stated", "threads"),
-    [("400000", {}, "4"), ("-1", {}, None), ("400000", {"TVM_NUM_THREADS": "32"}, "32")],
+    [("400000", {}, "4"), ("-1", {}, "32"), ("400000", {"TVM_NUM_THREADS": "7"}, "7")],
 )
 def test_tvms_threads_follow_a_quota_unless_they_are_stated(container, quota, stated, threads):
     (container / "cpu,cpuacct/cpu.cfs_quota_us").write_text(quota)

@@ -24,12 +24,13 @@ def usable_cores() -> int:
 def keep_tvm_within_limits() -> None:
     """Call this before the first parallel kernel. A variable that the user has set is kept.
 
-    TVM counts all the machine's cores, and pins its threads to the first ones.
+    TVM counts all the machine's cores, and pins its threads to the first ones. Unless it is given
+    a number, it counts them again for each parallel kernel, which takes several microseconds.
     """
     total, is_x86 = os.cpu_count() or 1, platform.machine() == "x86_64"
     usable, default_of_tvm = usable_cores(), total // 2 if is_x86 else total
-    if usable < default_of_tvm and "OMP_NUM_THREADS" not in os.environ:
-        os.environ.setdefault(THREADS_VARIABLE, str(usable))
+    if "OMP_NUM_THREADS" not in os.environ:
+        os.environ.setdefault(THREADS_VARIABLE, str(min(usable, max(default_of_tvm, 1))))
     # On Arm, pinning keeps the threads on the big cores.
     if is_x86 or usable < total:
         os.environ.setdefault("TVM_BIND_THREADS", "0")

@@ -32,8 +32,8 @@ _TANH_BELOW = (
 _EXP_LOWEST, _EXP_HIGHEST, _ERF_LIMIT, _TANH_LIMIT = -104.0, 89.0, 3.9, 9.0
 # ln 2 is split in two, so that the first product is exact.
 _LN2_HIGH, _LN2_LOW, _LOG2_E = 0.693359375, -2.12194440e-4, 1.4426950408889634
-# Below this, adding an exponential to 1 changes nothing.
-_SIGMOID_LOWEST = -20.0
+# The numerator of exp's Padé approximant, and where a sigmoid has long been rounded to 1.
+_PADE, _SIGMOID_HIGHEST = (1 / 120, 1 / 10, 1 / 2, 1.0), 20.0
 # Adding this rounds a float to a whole number, which is left in its lowest bits.
 _ROUNDER, _EXPONENT_BIAS = 1.5 * 2**23, 127
 _ATAN = (
@@ -73,45 +73,56 @@ def _polynomial(x: PrimExpr, coefficients: Sequence[float]) -> PrimExpr:
 def _exp(x: PrimExpr) -> PrimExpr:
     """A NaN fails every comparison, and is passed on."""
 
-    def scaled(near_one: PrimExpr, bits: PrimExpr) -> PrimExpr:
-        # In two halves, so that overflow and subnormal results need no case of their own.
-        return near_one * _two_to_the(bits >> 1) * _two_to_the(bits - (bits >> 1))
-
-    # An underflow is slow on some CPUs, and a masked softmax has many. So they are not computed.
-    is_zero = x < _EXP_LOWEST
-    zero = _float32(0)
-    safe = tirx.Select(is_zero, zero, _at_most(x, _EXP_HIGHEST))
-    result = named(safe, lambda y: _in_parts(y, 2 * _EXPONENT_BIAS, scaled))
-    return named(result, lambda value: tirx.Select(is_zero, zero, value))
-
-
-def _sigmoid(x: PrimExpr) -> PrimExpr:
-    """Its exponential cannot underflow, and overflows only where the result is subnormal."""
-
-    def scaled(near_one: PrimExpr, bits: PrimExpr) -> PrimExpr:
-        return 1.0 / (near_one * _two_to_the(bits) + 1.0)
-
-    below = named(x * -1.0, lambda y: _at_most(y, _EXP_HIGHEST))
-    safe = named(below, lambda y: _at_least(y, _SIGMOID_LOWEST))
-    return named(safe, lambda y: _in_parts(y, _EXPONENT_BIAS, scaled))
-
-
-def _in_parts(x: PrimExpr, bias: int, join: Callable[[PrimExpr, PrimExpr], PrimExpr]) -> PrimExpr:
-    """exp(x) = 2^n exp(x - n ln 2). `join` gets the second factor, and bits ending in n + bias."""
-
     def near_one(r: PrimExpr) -> PrimExpr:
         # Two short chains of steps, since each step waits for the one before.
         odd, even = (partial(_polynomial, coefficients=_EXP[first::2]) for first in (0, 1))
         return named(r * r, lambda square: (odd(square) * r + even(square)) * square + r) + 1.0
 
-    def parts(rounded: PrimExpr) -> PrimExpr:
-        rest = named(rounded - (_ROUNDER + bias), lambda n: x + n * -_LN2_HIGH + n * -_LN2_LOW)
-        # The bits get no name, because NarrowDataType fails on a named integer under a cast.
-        return named(
-            named(rest, near_one), lambda factor: join(factor, tirx.reinterpret("int32", rounded))
-        )
+    def scaled(r: PrimExpr, bits: PrimExpr) -> PrimExpr:
+        # In two halves, so that overflow and subnormal results need no case of their own.
+        return near_one(r) * _two_to_the(bits >> 1) * _two_to_the(bits - (bits >> 1))
 
-    return named(x * _LOG2_E + (_ROUNDER + bias), parts)
+    # An underflow is slow on some CPUs, and a masked softmax has many. So they are not computed.
+    is_zero = x < _EXP_LOWEST
+    zero = _float32(0)
+    safe = tirx.Select(is_zero, zero, _at_most(x, _EXP_HIGHEST))
+    result = named(safe, lambda y: _in_parts(y, 1, 2 * _EXPONENT_BIAS, scaled))
+    return named(result, lambda value: tirx.Select(is_zero, zero, value))
+
+
+def _sigmoid(x: PrimExpr) -> PrimExpr:
+    """exp(r) is a fraction P(r) / P(-r), which shares the division that a sigmoid needs anyway.
+
+    The exponential cannot underflow, and overflows only where the result is subnormal.
+    """
+
+    def of_halves(r: PrimExpr, bits: PrimExpr, even: PrimExpr, odd: PrimExpr) -> PrimExpr:
+        below = (r * -1.0) * odd + even
+        return named(r * odd + even, lambda above: above / (below * _two_to_the(bits) + above))
+
+    def scaled(r: PrimExpr, bits: PrimExpr) -> PrimExpr:
+        def of_square(square: PrimExpr) -> PrimExpr:
+            even, odd = (_polynomial(square, _PADE[first::2]) for first in (1, 0))
+            return named(even, lambda e: named(odd, partial(of_halves, r, bits, e)))
+
+        return named(r * r, of_square)
+
+    safe = named(_at_least(x, -_EXP_HIGHEST), lambda y: _at_most(y, _SIGMOID_HIGHEST))
+    return named(safe, lambda y: _in_parts(y, -1, _EXPONENT_BIAS, scaled))
+
+
+def _in_parts(
+    x: PrimExpr, sign: int, bias: int, join: Callable[[PrimExpr, PrimExpr], PrimExpr]
+) -> PrimExpr:
+    """exp(sign x) = 2^n exp(sign r). `join` gets r, and bits that end in n + bias."""
+
+    def parts(rounded: PrimExpr) -> PrimExpr:
+        high, low = -sign * _LN2_HIGH, -sign * _LN2_LOW
+        rest = named(rounded - (_ROUNDER + bias), lambda n: x + n * high + n * low)
+        # The bits get no name, because NarrowDataType fails on a named integer under a cast.
+        return named(rest, lambda r: join(r, tirx.reinterpret("int32", rounded)))
+
+    return named(x * (sign * _LOG2_E) + (_ROUNDER + bias), parts)
 
 
 def _two_to_the(biased_exponent: PrimExpr) -> PrimExpr:

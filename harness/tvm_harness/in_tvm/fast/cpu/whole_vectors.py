@@ -106,9 +106,12 @@ def _with_uniform_conditions(loop: tirx.For) -> tirx.Stmt:
     )
     if count == 0:
         return vector
-    if count is not None:
-        straddling = loop_like(loop, count, loop.kind, uniform)
-    return either(tirx.all(*agreements), vector, straddling)
+    if count is None:
+        return either(tirx.all(*agreements), vector, straddling)
+    # If TVM could solve this for the loops around it, a tile of sums might not stay in registers.
+    last = substitute(comparisons[0].a, {lane: loop.extent - 1})
+    is_whole = tirx.bitwise_or(last, tirx.const(0, str(last.ty.dtype))) < comparisons[0].b
+    return either(is_whole, vector, loop_like(loop, count, loop.kind, uniform))
 
 
 def _lanes_before_the_end(loop: tirx.For, statement: tirx.Stmt, comparison: PrimExpr) -> int | None:

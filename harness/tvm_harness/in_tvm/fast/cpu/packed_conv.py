@@ -15,6 +15,7 @@ from tvm_harness.in_tvm.fast.calls import (
     sizes_of,
     static_size,
 )
+from tvm_harness.in_tvm.fast.cpu.bands import PADDED
 from tvm_harness.in_tvm.fast.cpu.factors import Factors, factors_of
 from tvm_harness.in_tvm.fast.cpu.registers import VectorUnit
 from tvm_harness.in_tvm.fast.cpu.tiled_sums import (
@@ -127,7 +128,7 @@ def _padded_channels_last(
         return _inside(source, inner, is_inside + ([] if is_whole else [has_channel]), factors)
 
     shape = (*form.padded_sizes(sizes)[:-1], channels)
-    return te.compute(shape, element, name="padded", attrs={STAGED: 1})
+    return te.compute(shape, element, name=PADDED, attrs={STAGED: 1})
 
 
 def _padded_in_its_layout(
@@ -145,7 +146,7 @@ def _padded_in_its_layout(
     padded = source
     if any(form.padding):
         shape = in_layout(form.padded_sizes([source.shape[axis] for axis in form.order]))
-        padded = te.compute(shape, element, name="padded", attrs={STAGED: 1})
+        padded = te.compute(shape, element, name=PADDED, attrs={STAGED: 1})
     return lambda *at: padded(*in_layout(list(at)))
 
 

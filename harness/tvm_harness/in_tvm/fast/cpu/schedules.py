@@ -54,6 +54,8 @@ def _with_tiles(kernel: PrimFunc, target: Target, changes: dict[str, Any]) -> Sc
     runs = [list(run) for plain, run in groupby(blocks, is_plain) if plain]
     for sums, result in pairs:
         schedule_tiles(schedule, sums, result, choices)
+    # The tiles may have taken a staged block into their own loops.
+    staged = [run for run in staged if is_simple_nest(schedule, run[0])]
     for neighbours in (*staged, *runs):
         schedule_nests(schedule, neighbours, unit, choices)
     return schedule

@@ -29,6 +29,8 @@ from tvm_harness.in_tvm.tvm_types import PrimExpr, Size
 TILING, STAGED = "fast_tiling", "fast_staged"
 # On the sums too: the tensor intrinsic that adds up the terms of their last axis.
 DOT_PRODUCT = "fast_dot_product"
+# So much stays in the second-level cache of any current core, beside the other operand.
+CACHED_BYTES = 192 * 1024
 # Axes are flattened into one axis of rows until it is this long.
 _ENOUGH_ROWS = 100
 

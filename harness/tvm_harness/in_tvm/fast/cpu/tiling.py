@@ -19,6 +19,7 @@ from tvm_harness.in_tvm.fast.blocks import (
     work_of,
 )
 from tvm_harness.in_tvm.fast.calls import static_sizes
+from tvm_harness.in_tvm.fast.cpu.bands import pad_in_bands
 from tvm_harness.in_tvm.fast.cpu.loops import (
     Choices,
     can_be_vectorized,
@@ -27,12 +28,9 @@ from tvm_harness.in_tvm.fast.cpu.loops import (
     vectors_for,
 )
 from tvm_harness.in_tvm.fast.cpu.prefetching import PREFETCHES
-from tvm_harness.in_tvm.fast.cpu.tiled_sums import DOT_PRODUCT, TILING, Tiling
+from tvm_harness.in_tvm.fast.cpu.tiled_sums import CACHED_BYTES, DOT_PRODUCT, TILING, Tiling
 from tvm_harness.in_tvm.fast.products import index_like_the_sums
 from tvm_harness.in_tvm.tvm_types import SBlock
-
-# Weights of this size stay in the second-level cache of any current core, beside their inputs.
-_CACHED_WEIGHT_BYTES = 192 * 1024
 
 
 def tiled_blocks(kernel: PrimFunc) -> list[SBlock]:
@@ -62,7 +60,7 @@ def schedule_tiles(
     panels, column = schedule.split(columns, [None, tiling.columns])
 
     # Whichever operand is read in the inner loop is read again and again, so it must be cached.
-    cached = _CACHED_WEIGHT_BYTES // (4 * estimated_product(depths) * tiling.columns)
+    cached = CACHED_BYTES // (4 * estimated_product(depths) * tiling.columns)
     count = extent_of(schedule, panels) or TYPICAL_SIZE // tiling.columns
     rows_outside = count <= cached if choices.rows_outside is None else choices.rows_outside
     streamed = None
@@ -77,6 +75,10 @@ def schedule_tiles(
         streamed = static_sizes([schedule.get(loop).extent for loop in (row_tiles, panels)])
     schedule.reorder(*outer, row, column)
     schedule.compute_at(sums, outer[-1], preserve_unit_loops=True)
+    for_threads = [*batch, *outer]
+    is_an_image = len(batch) > 1 + (tiling.groups > 1)
+    if is_an_image and (bands := pad_in_bands(schedule, sums, batch[1], tiling.lanes)):
+        for_threads = [batch[0], bands]
 
     *_, row_in_tile, column_in_tile = schedule.get_loops(sums)[: -len(depths)]
     steps = list(schedule.get_loops(sums)[-len(depths) :])
@@ -97,7 +99,7 @@ def schedule_tiles(
         is_wide &= tiling.vectors != 3 or not intrinsic
         vectorize_loop(schedule, column, tiling.columns if is_wide else tiling.lanes)
     if has_threads:
-        parallelize(schedule, [*batch, *outer], work_of(body) // tiling.lanes, choices)
+        parallelize(schedule, for_threads, work_of(body) // tiling.lanes, choices)
     start = schedule.decompose_reduction(sums, steps[0])
     if intrinsic:
         schedule.vectorize(schedule.get_loops(start)[-1])

@@ -79,6 +79,34 @@ def test_a_tile_of_sums_stays_in_registers_with_symbolic_sizes(lab):
     assert not re.search(r"(vfmadd.*\n.*vmovups %zmm\d+,.*\(.*\n.*\n?.*){4}", code)
 
 
+@pytest.mark.parametrize("columns", [255, pytest.param(239, marks=pytest.mark.integration)])
+def test_a_tile_of_sums_stays_in_registers_if_it_lacks_one_column(lab, columns):
+    text = f"g (float[1600,256] x) => (float[?,?] y) {{ y = MatMul(x, w256x{columns}) }}"
+    lab.model("m", with_weights(text))
+    code = instructions_of(lab, "llvm -mcpu=haswell")
+    assert "vfmadd" in code
+    assert len(re.findall(r"vfmadd.*\n.*vmov.ps %ymm\d+,.*\(", code)) < 3
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    "model",
+    [
+        """g (float[1,24,90,70] x) => (float[?,?,?,?] y)
+            { r = Conv(x, w24x24x1x1) y = Conv<group=24, pads=[1,1,1,1]>(r, w24x1x3x3) }""",
+        """g (float[1,8,33,20,24] x) => (float[?,?,?,?,?] y)
+            { r = Conv(x, w8x8x1x1x1) y = Conv<pads=[1,1,1,1,1,1]>(r, w4x8x3x3x3) }""",
+        quantized_network(channels=8, side=230),
+    ],
+    ids=["depthwise", "a volume", "int8"],
+)
+def test_threads_share_an_image_that_is_padded_in_bands(lab, model):
+    lab.model("m", with_weights(model) if isinstance(model, str) else model)
+    result = lab.run(levels="fast", target=["native"], threads=["2"])
+    assert result.outcome == "pass", result.describe()
+    assert WHOLE in result.notes
+
+
 @pytest.mark.parametrize("prepare", ["bind", pytest.param(None, marks=pytest.mark.integration)])
 def test_the_end_of_a_row_that_is_computed_in_place(lab, prepare):
     text = """g (float[2,2,19,N] x, float[2,1,1,N] mask) => (float[2,2,19,N] y)

@@ -46,6 +46,14 @@ class Layers(Graphs):
         weights = self._weights(outputs, channels // group, self._pick(1, 3), self._pick(1, 2, 3))
         return self._node("Conv", x, weights, group=group, **self._window())
 
+    def convolution_in_bands(self):
+        """Its padded image is too large for the cache, and its last band is not whole."""
+        channels = self._pick(3, 12, 18)
+        group = self._pick(1, channels, 3)
+        x = self._data(2, channels, self._pick(101, 123), 1200 // channels + 7, varying=(0,))
+        weights = self._weights(self._pick(channels, group * 2), channels // group, 3, 2)
+        return self._node("Conv", x, weights, group=group, **self._window())
+
     def transposed_convolution(self):
         weights = self._weights(6, self._pick(1, 5), self._pick(2, 3), self._pick(2, 3))
         window = self._window()

@@ -6,23 +6,19 @@ its results are wrong for infinities and NaNs.
 
 from collections.abc import Callable
 
+import numpy as np
 import tvm
 import tvm_ffi
 from tvm import IRModule, tirx
 from tvm.target import Target
 
 from tvm_harness.in_tvm.fast.blocks import nodes_in
+from tvm_harness.in_tvm.fast.cpu.barriers import BITS_OF_FLOATS
 from tvm_harness.in_tvm.fast.cpu.polynomials import NEED_ROUNDING, POLYNOMIALS, named
 from tvm_harness.in_tvm.fast.cpu.registers import vector_unit_of
 from tvm_harness.in_tvm.tvm_types import PrimExpr
 
 POWER, _SMALL_POWERS = "tirx.pow", (3, 4)
-# The type of a float's bits, and the bits of infinity.
-_BITS = {
-    "float16": ("uint16", 0x7C00),
-    "float32": ("uint32", 0x7F800000),
-    "float64": ("uint64", 0x7FF << 52),
-}
 _EMULATED_FLOATS = ("bfloat", "float8_", "float6_", "float4_")
 
 
@@ -31,7 +27,7 @@ def vectorize_activations(module: IRModule, target: Target) -> IRModule:
         name = str(getattr(call.op, "name", ""))
         if (
             name in _VECTOR_FORMS
-            and str(call.args[0].ty.dtype) in _BITS
+            and str(call.args[0].ty.dtype) in BITS_OF_FLOATS
             and not _has_emulated_floats(call)
         ):
             return _VECTOR_FORMS[name](call.args[0])
@@ -62,7 +58,8 @@ def _has_emulated_floats(expression: PrimExpr) -> bool:
 
 
 def _is_nan(x: PrimExpr) -> PrimExpr:
-    dtype, infinity = _BITS[str(x.ty.dtype)]
+    dtype = BITS_OF_FLOATS[str(x.ty.dtype)]
+    infinity = int(np.array(np.inf, str(x.ty.dtype)).view(dtype))
     without_sign = tirx.const(2 ** (tvm.DataType(dtype).bits - 1) - 1, dtype)
     return tirx.bitwise_and(tirx.reinterpret(dtype, x), without_sign) > tirx.const(infinity, dtype)
 

@@ -115,8 +115,9 @@ def schedule_attention(
     for sums, product in ((first, scores), (second, result)):
         schedule.split(schedule.get_loops(product)[leading - 1], [None, count])
         schedule_tiles(schedule, sums, product, Choices(), has_threads=False)
-    _state_the_rows_it_reads(schedule, second, between[-1])
-    last = schedule_rows(schedule, between, leading, unit, choices)
+    last = between[-1]
+    _state_the_rows_it_reads(schedule, second, last)
+    schedule_rows(schedule, between, leading, unit, choices)
     schedule.split(schedule.get_loops(last)[leading - 1], [None, count])
     schedule.merge(*(schedule.get_loops(each)[leading - 1] for each in (scores, last, result)))
     spread_rows(schedule, list(schedule.get_loops(result)[:leading]), work, choices)

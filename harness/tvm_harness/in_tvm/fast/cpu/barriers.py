@@ -26,9 +26,9 @@ from tvm_harness.in_tvm.tvm_types import PrimExpr, SBlock
 
 BARRIER_CALL, _FENCE = "tirx.call_llvm_pure_intrin", "llvm.arithmetic.fence"
 _OPAQUE_CALLS = ("tirx.nearbyint", "tirx.round")
-_BITS_OF_FLOATS = {"float16": "uint16", "float32": "uint32", "float64": "uint64"}
+BITS_OF_FLOATS = {"float16": "uint16", "float32": "uint32", "float64": "uint64"}
 _INTEGERS = tuple(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64))
-_TYPES_WITH_BARRIERS = ("bool", *_INTEGERS, *_BITS_OF_FLOATS)
+_TYPES_WITH_BARRIERS = ("bool", *_INTEGERS, *BITS_OF_FLOATS)
 
 
 def with_barriers(kernel: PrimFunc) -> PrimFunc:
@@ -63,7 +63,7 @@ def _computes(block: SBlock) -> bool:
 
 def _is_opaque(value: PrimExpr) -> bool:
     """Whether neither compiler has a rule that joins it with the next operator."""
-    if str(value.ty.dtype) not in _BITS_OF_FLOATS:
+    if str(value.ty.dtype) not in BITS_OF_FLOATS:
         return False
     if isinstance(value, tvm.ir.Call):
         return value.op.name in _OPAQUE_CALLS
@@ -84,6 +84,6 @@ def _with_zero(zero: PrimExpr, store: tirx.BufferStore) -> tirx.BufferStore:
     elif dtype in _INTEGERS:
         value = tirx.bitwise_or(value, zero.astype(dtype))
     else:
-        bits = tirx.reinterpret(_BITS_OF_FLOATS[dtype], value)
-        value = tirx.reinterpret(dtype, tirx.bitwise_or(bits, zero.astype(_BITS_OF_FLOATS[dtype])))
+        bits = tirx.reinterpret(BITS_OF_FLOATS[dtype], value)
+        value = tirx.reinterpret(dtype, tirx.bitwise_or(bits, zero.astype(BITS_OF_FLOATS[dtype])))
     return tirx.BufferStore(store.buffer, value, store.indices)

@@ -71,18 +71,17 @@ def schedule_nests(
 
 def schedule_rows(
     schedule: Schedule, blocks: list[SBlockRV], shared: int, unit: VectorUnit, choices: Choices
-) -> SBlockRV:
-    """Put the blocks under the same first `shared` loops, and return the last block."""
+) -> None:
+    """Put the blocks under the same first `shared` loops."""
     _Nests(schedule, unit, choices).row_by_row(blocks, shared)
-    return blocks[-1]
 
 
 def _in_parallel_rows(
     schedule: Schedule, blocks: list[SBlockRV], shared: int, unit: VectorUnit, choices: Choices
 ) -> None:
     work = sum(work_of(schedule.get(block)) for block in blocks)
-    last = schedule_rows(schedule, blocks, shared, unit, choices)
-    spread_rows(schedule, list(schedule.get_loops(last)[:shared]), work, choices)
+    schedule_rows(schedule, blocks, shared, unit, choices)
+    spread_rows(schedule, list(schedule.get_loops(blocks[-1])[:shared]), work, choices)
 
 
 class _Nests:

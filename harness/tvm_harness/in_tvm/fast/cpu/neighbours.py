@@ -36,7 +36,7 @@ def _tile_changes(sums: SBlock, unit: VectorUnit) -> list[Changes]:
     tiling = tiling_of(sums)
     depths = static_sizes(reduced_sizes(sums)) or [1]
     changes: list[Changes] = [{"rows_outside": True}, {"rows_outside": False}]
-    depth = depths[-2:][0] if DOT_PRODUCT in sums.annotations else depths[-1]
+    depth = depths[-2 if DOT_PRODUCT in sums.annotations and len(depths) > 1 else -1]
     changes += [{"unroll": step} for step in (4, 2) if depth % step == 0]
     # Only sums whose rows are clamped have room for another tile.
     if (room := static_size(spatial_sizes(sums)[-2])) is None or not nodes_in(sums.body, tirx.Min):

@@ -96,7 +96,7 @@ def test_a_tile_of_sums_stays_in_registers_if_it_lacks_one_column(lab, columns):
             { r = Conv(x, w24x24x1x1) y = Conv<group=24, pads=[1,1,1,1]>(r, w24x1x3x3) }""",
         """g (float[1,8,33,20,24] x) => (float[?,?,?,?,?] y)
             { r = Conv(x, w8x8x1x1x1) y = Conv<pads=[1,1,1,1,1,1]>(r, w4x8x3x3x3) }""",
-        quantized_network(channels=8, side=230),
+        quantized_network(channels=8, side=232),
     ],
     ids=["depthwise", "a volume", "int8"],
 )
@@ -198,6 +198,9 @@ def test_weights_that_are_kept_as_inputs(lab):
         """g (float[1,h,1,16] q, float[1,h,w,16] k) => (float[?,?,?,?] y)
             { t = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, t)
             p = Softmax(s) y = MatMul(p, k) }""",
+        """g (float[2,8,h,w] x) => (float[?,?,?,?] y) {
+            t = ConvTranspose<pads=[1,1,1,1], strides=[2,2]>(x, w8x3x4x4)
+            s = Sigmoid(t) y = Mul(t, s) }""",
         "g (float[3,200,1] x, float[h,w] z) => (float[3,200,1] y, float[?,?] n) "
         "{ y = LayerNormalization<axis=1>(x, w200x1) n = Neg(z) }",
         "g (float[300,300] x, float[h,w] z) => (float y, float[?,?] n) "
@@ -208,6 +211,7 @@ def test_weights_that_are_kept_as_inputs(lab):
         "after a Concat",
         "products after a Concat",
         "a decoding step",
+        "an activation of an enlarged image",
         "a last axis of one element",
         "a mean of everything",
     ],

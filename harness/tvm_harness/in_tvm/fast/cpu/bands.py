@@ -9,8 +9,8 @@ from tvm.s_tir.schedule import LoopRV, SBlockRV
 from tvm_harness.in_tvm.fast.blocks import buffer_of, extent_of, spatial_sizes, work_of
 from tvm_harness.in_tvm.fast.calls import static_sizes
 from tvm_harness.in_tvm.fast.cpu.accesses import transposed_axis
-from tvm_harness.in_tvm.fast.cpu.loops import can_be_vectorized, vectorize_loop
-from tvm_harness.in_tvm.fast.cpu.tiled_sums import CACHED_BYTES
+from tvm_harness.in_tvm.fast.cpu.loops import can_be_vectorized, in_blocks, vectorize_loop
+from tvm_harness.in_tvm.fast.cpu.tiled_sums import CACHED_BYTES, DOT_PRODUCT
 
 # The name of the block that pads the input of a convolution.
 PADDED = "padded"
@@ -19,9 +19,7 @@ _FEWEST_BANDS, _MOST_PRODUCTS_PER_ELEMENT = 16, 150
 
 
 def pad_in_bands(schedule: Schedule, sums: SBlockRV, rows: LoopRV, lanes: int) -> LoopRV | None:
-    """`rows` is the loop over the rows of the result. None, with nothing changed, if it would not
-    pay. Otherwise the loop over the bands.
-    """
+    """Split the loop over the result's rows, and return that over the bands, if bands pay."""
     blocks = [x for x in schedule.get_producers(sums) if schedule.get(x).name_hint == PADDED]
     if not blocks:
         return None
@@ -36,8 +34,11 @@ def pad_in_bands(schedule: Schedule, sums: SBlockRV, rows: LoopRV, lanes: int) -
         return None
     if transposed_axis(body) is not None or not can_be_vectorized(body):
         return None
-    count = max(image_bytes // CACHED_BYTES, _FEWEST_BANDS)
-    bands, _ = schedule.split(rows, [None, -(-height // count)])
+    most = -(-height // max(image_bytes // CACHED_BYTES, _FEWEST_BANDS))
+    if DOT_PRODUCT in schedule.get(sums).annotations:
+        bands, _ = in_blocks(schedule, rows, most)  # an intrinsic allows no bounds check
+    else:
+        bands, _ = schedule.split(rows, [None, most])
     schedule.compute_at(blocks[0], bands, preserve_unit_loops=True)
     vectorize_loop(schedule, schedule.get_loops(blocks[0])[-1], lanes * 32 // bits)
     return bands

@@ -10,7 +10,7 @@ from tvm.s_tir.schedule import LoopRV
 from tvm_harness.in_tvm.fast.blocks import TYPICAL_SIZE, buffer_of, extent_of, nodes_in
 from tvm_harness.in_tvm.fast.cpu.polynomials import POLYNOMIALS
 from tvm_harness.in_tvm.fast.cpu.registers import MIN_LANES
-from tvm_harness.in_tvm.tvm_types import SBlock, Size
+from tvm_harness.in_tvm.tvm_types import SBlock
 
 # The annotation of a loop over rows. TVM cannot prove them independent if their length is symbolic.
 INDEPENDENT_ROWS = "fast_independent_rows"
@@ -66,6 +66,13 @@ def vectorize_loop(schedule: Schedule, loop: LoopRV, lanes: int) -> None:
         schedule.vectorize(schedule.split(loop, [None, lanes])[1])
 
 
+def in_blocks(schedule: Schedule, loop: LoopRV, most: int) -> list[LoopRV]:
+    """A block that did not divide the loop would put a bounds check in the innermost loop."""
+    count = extent_of(schedule, loop) or 1
+    size = max(n for n in range(1, max(most, 1) + 1) if count % n == 0)
+    return list(schedule.split(loop, [None, size]))
+
+
 def parallelize(schedule: Schedule, loops: list[LoopRV], work: int, choices: Choices) -> None:
     if (loop := _loop_for_threads(schedule, loops, work, choices)) is not None:
         schedule.parallel(loop)
@@ -88,13 +95,7 @@ def _loop_for_threads(
     # So the last is the first symbolic loop after the outermost, which is often a batch of 1.
     symbolic = [n for n, loop in enumerate(loops) if n and extent_of(schedule, loop) is None]
     loops = loops[: symbolic[0] + 1] if symbolic else loops
-    if any(_is_sum(schedule.get(loop).extent) for loop in loops):
-        # TVM fails to lower a fused loop whose extent has a factor such as `n - 2`.
+    if any(isinstance(schedule.get(x).extent, tirx.Add | tirx.Sub | tirx.Mul) for x in loops):
+        # TVM fails to lower a fused loop with a factor such as `n - 2`. LLVM can hang on `2 * n`.
         return max(loops, key=lambda loop: extent_of(schedule, loop) or TYPICAL_SIZE)
     return schedule.fuse(*loops)
-
-
-def _is_sum(size: Size) -> bool:
-    if isinstance(size, tirx.Mul):
-        return _is_sum(size.a) or _is_sum(size.b)
-    return isinstance(size, tirx.Add | tirx.Sub)

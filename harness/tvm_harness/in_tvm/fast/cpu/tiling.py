@@ -3,7 +3,7 @@
 import math
 
 from tvm.s_tir import Schedule
-from tvm.s_tir.schedule import LoopRV, SBlockRV
+from tvm.s_tir.schedule import SBlockRV
 from tvm.tirx import PrimFunc
 
 from tvm_harness.in_tvm.fast.blocks import (
@@ -23,6 +23,7 @@ from tvm_harness.in_tvm.fast.cpu.bands import pad_in_bands
 from tvm_harness.in_tvm.fast.cpu.loops import (
     Choices,
     can_be_vectorized,
+    in_blocks,
     parallelize,
     vectorize_loop,
     vectors_for,
@@ -65,12 +66,12 @@ def schedule_tiles(
     rows_outside = count <= cached if choices.rows_outside is None else choices.rows_outside
     streamed = None
     if choices.tiles_per_block:
-        blocks, tiles = _in_blocks(schedule, row_tiles, choices.tiles_per_block)
+        blocks, tiles = in_blocks(schedule, row_tiles, choices.tiles_per_block)
         outer = [blocks, panels, tiles]
     elif rows_outside:
         outer = [row_tiles, panels]
     else:
-        blocks, panels = _in_blocks(schedule, panels, cached if choices.rows_outside is None else 1)
+        blocks, panels = in_blocks(schedule, panels, cached if choices.rows_outside is None else 1)
         outer = [blocks, row_tiles, panels]
         streamed = static_sizes([schedule.get(loop).extent for loop in (row_tiles, panels)])
     schedule.reorder(*outer, row, column)
@@ -118,10 +119,3 @@ def _reads_stored_weights(schedule: Schedule, sums: SBlockRV) -> bool:
     terms = static_sizes([spatial_sizes(body)[-1], *reduced_sizes(body)])
     sizes = static_sizes(list(weights.shape))
     return terms is not None and sizes is not None and math.prod(terms) == math.prod(sizes)
-
-
-def _in_blocks(schedule: Schedule, loop: LoopRV, most: int) -> list[LoopRV]:
-    """A block that did not divide the loop would put a bounds check in the innermost loop."""
-    count = extent_of(schedule, loop) or 1
-    size = max(n for n in range(1, max(most, 1) + 1) if count % n == 0)
-    return list(schedule.split(loop, [None, size]))

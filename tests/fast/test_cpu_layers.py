@@ -69,14 +69,15 @@ def test_a_quantized_network_uses_arms_dot_product(lab):
     assert "sdot" in instructions_of(lab, target, "aarch64-linux-gnu-objdump")
 
 
-@pytest.mark.integration
-def test_a_tile_of_sums_stays_in_registers_with_symbolic_sizes(lab):
-    lab.model(
-        "m", with_weights("g (float[N,256] x) => (float[N,256] y) { y = MatMul(x, w256x256) }")
-    )
+@pytest.mark.parametrize(
+    "rows", [128, pytest.param("N", marks=pytest.mark.integration)], ids=["prefetched", "symbolic"]
+)
+def test_a_tile_of_sums_stays_in_the_registers_of_avx512(lab, rows):
+    text = f"g (float[{rows},384] x) => (float[?,?] y) {{ y = MatMul(x, w384x768) }}"
+    lab.model("m", with_weights(text))
     code = instructions_of(lab, "llvm -mcpu=cascadelake")
     assert "vfmadd" in code
-    assert not re.search(r"(vfmadd.*\n.*vmovups %zmm\d+,.*\(.*\n.*\n?.*){4}", code)
+    assert len(re.findall(r"vfmadd.*\n.*vmov.ps %zmm\d+,.*\(", code)) < 3
 
 
 @pytest.mark.parametrize("columns", [255, pytest.param(239, marks=pytest.mark.integration)])

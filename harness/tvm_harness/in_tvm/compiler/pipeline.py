@@ -8,8 +8,13 @@ from tvm.target import Target
 
 from tvm_harness.in_tvm.backends.table import lowering_of
 from tvm_harness.in_tvm.compiler.passes import EVERY_PASS, apply_pass
+from tvm_harness.in_tvm.compiler.scheduled_kernels import (
+    settings_for,
+    tir_pipeline_for,
+    without_aliases,
+)
 from tvm_harness.in_tvm.compiler.tracing import Trace
-from tvm_harness.wire.build_spec import IS_SCHEDULED, LEGALIZE, PASS_SETTINGS, PassCall, Pipeline
+from tvm_harness.wire.build_spec import LEGALIZE, PassCall, Pipeline
 
 
 def optimise(module: IRModule, pipeline: Pipeline, target: Target, trace: Trace) -> IRModule:
@@ -74,25 +79,7 @@ def generate(lowered: IRModule, target: Target, trace: Trace) -> relax.VMExecuta
     trace.stage = "codegen"
     trace.announce()
     with tvm.transform.PassContext(instruments=[trace.instrument()], config=settings_for(lowered)):
-        return tvm.compile(_without_aliases(lowered), target, relax_pipeline=None)
-
-
-def _without_aliases(lowered: IRModule) -> IRModule:
-    """State that the one buffer of each shape function has no alias, if kernels have schedules.
-
-    TVM's code generator takes that property from one function for all. Without it, LLVM stores
-    the sums of a tile after every term, which takes three times as long.
-    """
-    if not any(IS_SCHEDULED in function.attrs for function in lowered.functions.values()):
-        return lowered
-    lowered = lowered.clone()
-    for name, function in lowered.functions_items():
-        if name.name_hint.startswith("shape_func"):
-            lowered[name] = function.with_attr("tirx.noalias", True)
-    return lowered
-
-
-def settings_for(module: IRModule) -> dict[str, bool]:
-    """The settings of TVM's passes that the module's kernels ask for."""
-    asked = (function.attrs.get(PASS_SETTINGS, ()) for function in module.functions.values())
-    return {str(name): True for names in asked for name in names}
+        pipeline = tir_pipeline_for(lowered, target)
+        return tvm.compile(
+            without_aliases(lowered), target, relax_pipeline=None, tir_pipeline=pipeline
+        )

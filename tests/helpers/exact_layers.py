@@ -62,6 +62,15 @@ class Layers(Graphs):
         x = self._data(1, 6, 5, 7, varying=(2, 3), **special)
         return self._node("ConvTranspose", x, weights, group=self._pick(1, 2), **window)
 
+    def pointwise_transposed_convolution(self):
+        """It has few outputs, or an image that is small beside its window."""
+        outputs, side = self._pick((1, 9), (2, 9), (7, 1), (7, 2))
+        group = self._pick(1, 2)
+        x = self._data(2, 17 * group, side, side + 1, varying=(0,))
+        weights = self._weights(17 * group, outputs, self._pick(3, 4), self._pick(4, 5))
+        strides, pads = [1, self._pick(1, 2)], [self._random.randint(0, 1) for _ in range(4)]
+        return self._node("ConvTranspose", x, weights, group=group, strides=strides, pads=pads)
+
     def product(self):
         rows, terms, columns = self._pick(1, 1, 3, 13), self._pick(5, 67), self._pick(1, 2, 21, 300)
         batch = self._pick((), (3,))
@@ -111,6 +120,16 @@ class Layers(Graphs):
         window = [self._pick(2, 5, 7), self._pick(3, 5, 9)]
         x = self._data(1, self._pick(3, 8), 15, 21, special=(np.inf,), varying=(2, 3))
         return self._node("MaxPool", x, kernel_shape=window, **self._window())
+
+    def average(self):
+        x = self._data(2, self._pick(8, 19), 9, self._pick(8, 13), varying=(0,))
+        return self._node(
+            "AveragePool",
+            x,
+            kernel_shape=[4, self._pick(4, 8)],
+            pads=[self._random.randint(0, 2) for _ in range(4)],
+            count_include_pad=self._pick(0, 1),
+        )
 
     def resize(self):
         mode = self._pick("nearest", "linear")
@@ -194,6 +213,18 @@ class Layers(Graphs):
         return self._rounded(
             self._node("Mul", y, self._rounded(self._node("LeakyRelu", y), 64)), 2**20
         )
+
+    def quantized_product_of_inputs(self):
+        self._dtype = "float32"
+        terms = self._pick(5, 18)
+        left, right = (
+            self._rounded(self._input(np.float32(self._rng.integers(-300, 300, shape)), varying), 1)
+            for shape, varying in (
+                ((self._pick(1, 3, 13), terms), ()),
+                ((self._pick(2, 21, 300), terms), self._pick((), (0,))),
+            )
+        )
+        return self._node("MatMul", left, self._node("Transpose", right))
 
     def _rounded(self, x, scale):
         dtype = self._pick("uint8", "int8")

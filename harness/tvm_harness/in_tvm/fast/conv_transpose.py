@@ -5,7 +5,7 @@ convolution computes one channel for each position within the stride, which is c
 
 If the stride does not divide the window, padding the window would multiply an infinite pixel by
 zero. So a second convolution multiplies each pixel by the weights that remain.
-With dilation, that one has all the weights.
+That one has all the weights if there is dilation, or if the first would waste most of its work.
 """
 
 import itertools
@@ -27,10 +27,14 @@ from tvm_harness.in_tvm.fast.calls import (
     sizes_of,
     static_sizes,
 )
-from tvm_harness.in_tvm.tvm_types import PrimExpr
+from tvm_harness.in_tvm.tvm_types import PrimExpr, Size
 
 # The index of a stride within the window, along each axis.
 Tap = tuple[int, ...]
+# A pointwise convolution leaves a term to add for each place of the window. That pays only if
+# each term sums many inputs, and it takes long to compile for a large window.
+_MANY_INPUTS, _MOST_TERMS = 16, 49
+_FEW_CHANNELS = 4
 
 
 @dataclass(frozen=True)
@@ -68,36 +72,37 @@ def conv_transpose_to_conv(module: IRModule, _target: Target) -> IRModule:
 
 def _as_convolutions(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
     (data, weight), attrs = call.args, call.attrs
-    weight_sizes = static_sizes(sizes_of(weight))
+    data_sizes, weight_sizes = sizes_of(data), static_sizes(sizes_of(weight))
     is_plain = str(attrs.data_layout).startswith("NC") and str(attrs.kernel_layout).startswith("IO")
-    if not (weight_sizes and sizes_of(data) and sizes_of(call) and is_plain):
+    if not (weight_sizes and data_sizes and sizes_of(call) and is_plain):
         return None
     if str(call.ty.dtype) not in ("float32", "float16"):
         return None
     if min(map(int, attrs.padding)) < 0:
         return None
-    _, outputs, *window = weight_sizes
+    inputs, outputs, *window = weight_sizes
     groups = int(attrs.groups)
     axes = _axes_of(window, attrs)
     convolve = partial(getattr(relax.op.nn, f"conv{len(axes)}d"), data, groups=groups)
     results = []
     terms = []
-    is_dilated = any(axis.dilation > 1 for axis in axes)
-    if all(axis.taps for axis in axes) and not is_dilated:
+    is_pointwise = any(axis.dilation > 1 for axis in axes)
+    is_pointwise |= _has_wasteful_phases(axes, inputs // groups, outputs, data_sizes[2:])
+    if all(axis.taps for axis in axes) and not is_pointwise:
         split = partial(_split_phases, axes, groups)
         weights = builder.emit_te(split, weight, primfunc_name_hint="split_phases")
         before, after = zip(*(axis.padding for axis in axes), strict=True)
         results.append(builder.emit(convolve(weights, padding=[*before, *after])))
         terms.append(partial(_whole_term, axes, outputs))
-    taps = [] if is_dilated else _remaining_taps(axes)
-    if is_dilated or taps:
+    taps = [] if is_pointwise else _remaining_taps(axes)
+    if is_pointwise or taps:
         every = itertools.product(*map(range, window))
-        chosen = every if is_dilated else (x for tap in taps for x in _places_of(axes, tap))
+        chosen = every if is_pointwise else (x for tap in taps for x in _places_of(axes, tap))
         places = np.array(list(chosen), np.int64)
         gather = partial(_gather_places, groups)
         weights = builder.emit_te(gather, weight, relax.const(places), primfunc_name_hint="gather")
         results.append(builder.emit(convolve(weights)))
-        rest = _dilated_terms if is_dilated else partial(_remaining_terms, taps)
+        rest = _all_terms if is_pointwise else partial(_remaining_terms, taps)
         terms.append(partial(rest, axes, outputs))
 
     def depth_to_space(sources: list[te.Tensor], sizes: relax.ShapeExpr) -> te.Tensor:
@@ -116,6 +121,22 @@ def _axes_of(window: list[int], attrs: tvm.ir.Attrs) -> list[_WindowAxis]:
     after = [padding[rank + i] - int(attrs.output_padding[i]) for i in range(rank)]
     steps = (map(int, each) for each in (attrs.strides, attrs.dilation))
     return list(map(_WindowAxis, window, *steps, padding[:rank], after))
+
+
+def _has_wasteful_phases(
+    axes: Sequence[_WindowAxis], inputs: int, outputs: int, image: Sequence[Size]
+) -> bool:
+    """Whether their convolution would mostly multiply padding, or fill few lanes of a vector."""
+    if inputs < _MANY_INPUTS or math.prod(axis.taps for axis in axes) < 2:
+        return False
+    if math.prod(axis.window for axis in axes) > _MOST_TERMS:
+        return False
+    if outputs * math.prod(axis.stride for axis in axes) <= _FEW_CHANNELS:
+        return True
+    if (sizes := static_sizes(image)) is None:
+        return False
+    computed = (n + sum(axis.padding) - axis.taps + 1 for axis, n in zip(axes, sizes, strict=True))
+    return math.prod(computed) >= 2 * math.prod(sizes)
 
 
 def _split_phases(axes: Sequence[_WindowAxis], groups: int, source: te.Tensor) -> te.Tensor:
@@ -196,7 +217,7 @@ def _remaining_terms(
     return reduce(operator.add, terms)
 
 
-def _dilated_terms(
+def _all_terms(
     axes: Sequence[_WindowAxis], outputs: int, source: te.Tensor, at: Sequence[PrimExpr]
 ) -> PrimExpr:
     batch, channel, *place = at

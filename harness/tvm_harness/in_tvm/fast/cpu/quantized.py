@@ -4,7 +4,7 @@ The remaining quantizers become elementwise operators, which ConvertLayout can k
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from tvm import IRModule, relax
@@ -41,6 +41,11 @@ class _Quantizer:
         return all(size == 1 or axis in axes for axis, size in enumerate(shape))
 
     def integers(self, builder: relax.BlockBuilder) -> relax.Expr:
+        value = definition_of(builder, self.operand)
+        if operator_of(value) == "relax.permute_dims" and not self.zero_points.ndim:
+            # A product can read through a transposition only if that is the last step.
+            inner = replace(self, operand=value.args[0]).integers(builder)
+            return builder.emit(relax.op.permute_dims(inner, permutation_of(value)))
         wide = builder.emit(relax.op.astype(self.operand, "int32"))
         if not self.zero_points.any():
             return wide

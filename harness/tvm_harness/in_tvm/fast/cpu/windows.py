@@ -1,4 +1,7 @@
-"""Splits a wide MaxPool, and a Resize, into one step along each axis of the image."""
+"""Splits a wide MaxPool, and a Resize, into one step along each axis of the image.
+
+An AveragePool would then round twice, so a wide one on a small image becomes channels-last instead.
+"""
 
 import math
 from collections.abc import Callable
@@ -13,17 +16,38 @@ from tvm_harness.in_tvm.tvm_types import PrimExpr, Size
 
 # With at least this many channels side by side, a Resize has whole vectors at each pixel.
 _MANY_CHANNELS = 8
+# A row of this many elements fills the widest vector.
+_WHOLE_VECTOR = 16
 
 
 def separate_windows(module: IRModule, _target: Target) -> IRModule:
     rewriters = {"relax.nn.max_pool2d": _separated_pool, "relax.image.resize2d": _separated_resize}
-    return rewrite_calls(module, rewriters)
+    return rewrite_calls(module, {**rewriters, "relax.nn.avg_pool2d": _average_of_short_rows})
+
+
+def _is_wide(attrs: tvm.ir.Attrs) -> bool:
+    height, width = map(int, attrs.pool_size)
+    return height * width >= 2 * (height + width) and str(attrs.layout) == str(attrs.out_layout)
+
+
+def _average_of_short_rows(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
+    attrs, sizes = call.attrs, sizes_of(call)
+    if not (sizes and _is_wide(attrs)) or str(attrs.layout) != "NCHW":
+        return None
+    channels, width = static_size(sizes[1]), static_size(sizes[3])
+    if not (channels and width) or channels < _MANY_CHANNELS or not 1 < width < _WHOLE_VECTOR:
+        return None
+    if max(map(int, attrs.strides)) > 1:
+        return None  # the transposition would take longer than the sums
+    data = builder.emit(relax.op.permute_dims(call.args[0], [0, 2, 3, 1]))
+    window = (attrs.pool_size, attrs.strides, attrs.padding, attrs.dilation)
+    pooled = relax.op.nn.avg_pool2d(data, *window, attrs.ceil_mode, attrs.count_include_pad, "NHWC")
+    return relax.op.permute_dims(builder.emit(pooled), [0, 3, 1, 2])
 
 
 def _separated_pool(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
     attrs = call.attrs
-    height, width = map(int, attrs.pool_size)
-    if height * width < 2 * (height + width) or str(attrs.layout) != str(attrs.out_layout):
+    if not _is_wide(attrs):
         return None
 
     def along(axis: int, data: relax.Expr) -> relax.Expr:

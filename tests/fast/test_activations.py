@@ -7,14 +7,15 @@ from scipy import special
 from tvm_harness.steps.execute import execute
 from tvm_harness.workers.worker import LazyWorker
 
-MAGNITUDES = np.concatenate([np.geomspace(1e-30, 3e38, 4000), np.linspace(0, 110, 28_000)])
+MAGNITUDES = np.concatenate([np.geomspace(1e-45, 3e38, 4000), np.linspace(0, 110, 28_000)])
 MAGNITUDES = np.concatenate([MAGNITUDES, np.linspace(0, 1, 8000), np.arange(4000) * np.pi / 2])
 INPUTS = np.float32([*MAGNITUDES, *-MAGNITUDES, np.inf, -np.inf, np.nan, *[1] * 5])
 FUNCTIONS = {"Exp": np.exp, "Sigmoid": special.expit, "Tanh": np.tanh, "Erf": special.erf}
+FUNCTIONS |= {"Log": np.log}
 FUNCTIONS |= {"Sin": np.sin, "Cos": np.cos, "Asin": np.arcsin, "Acos": np.arccos, "Atan": np.arctan}
 # In units of the last place. docs/levels.md states these.
 LARGEST_ERRORS = {"Exp": 2, "Sigmoid": 4, "Tanh": 7, "Erf": 8, "Sin": 1, "Cos": 1}
-LARGEST_ERRORS |= {"Asin": 4, "Acos": 4, "Atan": 2}
+LARGEST_ERRORS |= {"Asin": 4, "Acos": 4, "Atan": 2, "Log": 1}
 
 
 @pytest.mark.parametrize("target", [pytest.param("llvm", marks=pytest.mark.integration), "native"])

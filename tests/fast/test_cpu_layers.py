@@ -115,6 +115,13 @@ def test_the_end_of_a_row_that_is_computed_in_place(lab, prepare):
     check(lab, text, target=["native"], dim=["N=19"], prepare=prepare)
 
 
+@pytest.mark.integration
+@pytest.mark.parametrize("classes", [5, 21])
+def test_a_row_that_is_shorter_than_two_vectors_is_vectorized(lab, classes):
+    check(lab, f"g (float[99,{classes}] x) => (float[?,?] y) {{ y = LogSoftmax(x) }}")
+    assert re.search(r"vfmadd\d+ps", instructions_of(lab, "llvm -mcpu=cascadelake"))
+
+
 @pytest.mark.parametrize(
     "options",
     [{"prepare": "bind"}, pytest.param({}, marks=pytest.mark.integration)],

@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 
 FLOATS = ("float32", "float32", "float32", "float16", "float64")
 INTEGERS = ("int32", "int32", "int64", "int8", "uint8", "uint32")
-_FOR_FLOATS = ("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Sqrt", "Floor", "Log", "Reciprocal")
+_FOR_FLOATS = ("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Sqrt", "Floor", "Reciprocal")
 _ACTIVATIONS = ("Relu", "LeakyRelu", "HardSigmoid", "HardSwish", "Sign")
 _FOR_INTEGERS = ("Add", "Sub", "Mul", "Mul", "Div", "Mod")
 _BINARY = ("Add", "Sub", "Mul", "Div", "Mod", "Max", "Min")

@@ -94,7 +94,7 @@ class Layers(Graphs):
         return self._node("Einsum", self._data(*first), self._weights(*second), equation=equation)
 
     def reduction(self):
-        shape = self._pick((3, 5, 37), (2, 301), (45, 19), (3, 1100), (2, 3, 7, 7))
+        shape = self._pick((3, 5, 37), (2, 301), (45, 19), (3, 1100), (2, 3, 7, 7), (6, 9))
         axes = self._pick([-1], [-1], [0], [-2, -1])
         operator = (
             "ReduceMax"

@@ -204,17 +204,21 @@ class _Nests:
             return []
         axes = contiguous_axes(body, axes)
         size = estimated_product([axis.dom.extent for axis in axes])
-        if size < 2 * self._lanes:
+        lanes = self._lanes
+        while size < 2 * lanes and lanes > MIN_LANES:
+            lanes //= 2
+        # One vector pays only for terms with a long formula.
+        if size * vectors_for(body) < 2 * lanes:
             return []
         loops = self._loops_of(block, 0)
         row = self._fused(block, loops[axes[0].var], loops[axes[-1].var])
         # An axis of one element may follow it.
         schedule.reorder(*schedule.get_loops(block)[self._depth_of(block, row) + 1 :], row)
-        is_long = size >= 4 * _INDEPENDENT_SUMS * self._lanes or extent_of(schedule, row) is None
+        is_long = size >= 4 * _INDEPENDENT_SUMS * lanes or extent_of(schedule, row) is None
         vectors = self._choices.vectors or (_INDEPENDENT_SUMS if is_long else 1)
         partials = []
         # The second round adds up the vectors, so that only one is added up lane by lane.
-        for width in dict.fromkeys((vectors * self._lanes, self._lanes)):
+        for width in dict.fromkeys((vectors * lanes, lanes)):
             _, lane = schedule.split(row, [None, width])
             partial = schedule.rfactor(lane, -1)
             first, *_, lane = schedule.get_loops(partial)[len(spatial_sizes(body)) :]

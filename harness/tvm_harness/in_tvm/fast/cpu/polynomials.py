@@ -36,6 +36,8 @@ _LN2_HIGH, _LN2_LOW, _LOG2_E = 0.693359375, -2.12194440e-4, 1.4426950408889634
 _PADE, _SIGMOID_HIGHEST = (1 / 120, 1 / 10, 1 / 2, 1.0), 20.0
 # Adding this rounds a float to a whole number, which is left in its lowest bits.
 _ROUNDER, _EXPONENT_BIAS = 1.5 * 2**23, 127
+# The series of 2 atanh(s) after its first term, in the square of s, and where 1 + f starts.
+_ATANH_SERIES, _BITS_OF_ROOT_HALF = (2 / 9, 2 / 7, 2 / 5, 2 / 3), 0x3F3504F3
 _ATAN = (
     *(0.002920684533, -0.01636789841, 0.0432118147, -0.07552210557, 0.1066600298),
     *(-0.1421105491, 0.1999377279, -0.3333315273),
@@ -137,6 +139,28 @@ def _at_least(x: PrimExpr, limit: float) -> PrimExpr:
     return tirx.Select(x < limit, _float32(limit), x)
 
 
+def _log(x: PrimExpr) -> PrimExpr:
+    """x = 2^n (1 + f), and log(1 + f) = 2 atanh(s) for s = f / (2 + f)."""
+
+    def near_one(f: PrimExpr) -> PrimExpr:
+        def series(s: PrimExpr) -> PrimExpr:
+            return f - s * (f - named(s * s, lambda z: z * _polynomial(z, _ATANH_SERIES)))
+
+        return named(f / (f + 2.0), series)
+
+    def of_normal(y: PrimExpr) -> PrimExpr:
+        bits = tirx.reinterpret("int32", y) - _BITS_OF_ROOT_HALF
+        f = tirx.reinterpret("float32", (bits & 2**23 - 1) + _BITS_OF_ROOT_HALF) - 1.0
+        power = (bits >> 23).astype("float32") - tirx.Select(is_tiny, _float32(23), _float32(0))
+        return named(power, lambda n: n * _LN2_HIGH + (n * _LN2_LOW + named(f, near_one)))
+
+    is_tiny = x < 2.0**-126
+    value = named(x * tirx.Select(is_tiny, _float32(2**23), _float32(1)), of_normal)
+    at_most_zero = tirx.Select(x < 0.0, _float32(math.nan), _float32(-math.inf))
+    finite = named(value, lambda y: tirx.Select(x > 0.0, y, at_most_zero))
+    return named(finite, lambda y: tirx.Select(x < math.inf, y, x))
+
+
 def _odd_fraction(
     x: PrimExpr, above: Sequence[float], below: Sequence[float], limit: float
 ) -> PrimExpr:
@@ -185,6 +209,7 @@ def _sine(x: PrimExpr, shift: float) -> PrimExpr:
 
 POLYNOMIALS: dict[str, Callable[[PrimExpr], PrimExpr]] = {
     "tirx.exp": _exp,
+    "tirx.log": _log,
     "tirx.sigmoid": _sigmoid,
     "tirx.erf": lambda x: _odd_fraction(x, _ERF_ABOVE, _ERF_BELOW, _ERF_LIMIT),
     "tirx.tanh": lambda x: _odd_fraction(x, _TANH_ABOVE, _TANH_BELOW, _TANH_LIMIT),

@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import random
 import re
+import resource
 import statistics
 import sys
 import tempfile
@@ -39,6 +40,8 @@ from tvm_harness.hunt.generator.graph_spec import GraphSpec, InvalidGraph
 # A layer counts if onnxruntime takes longer than the first, and is left out above the second.
 _SHORTEST, _LONGEST = 100e-6, 0.1
 _TIMEOUT = 25
+# An enlarged graph can have a huge result. It must fail to allocate that, and is then drawn again.
+_MOST_BYTES = 6 * 2**30
 
 
 @dataclass
@@ -70,7 +73,7 @@ def write_layer(seed: int, number: int, networks: Sequence[Path], folder: Path) 
             spec = _in_any_precision(rng, spec, folder)
             started = time.perf_counter()
             model = _model_of(spec)
-        except (InvalidGraph, ValueError):
+        except (InvalidGraph, MemoryError, ValueError):
             continue
         if time.perf_counter() - started < _LONGEST:
             break
@@ -224,6 +227,7 @@ def layers_in(folder: Path, options: argparse.Namespace) -> list[Layer]:
 
 def main() -> None:
     options = parse_options()
+    resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(options.keep or scratch, f"seed-{options.seed}-{options.count}")
         layers = [

@@ -116,6 +116,14 @@ def test_the_end_of_a_row_that_is_computed_in_place(lab, prepare):
 
 
 @pytest.mark.integration
+def test_no_polynomial_waits_for_the_sign_of_a_symbolic_divisor(lab):
+    """With a choice between the signs, TVM takes many minutes over these."""
+    text = """g (float[2,8,h,40] x) => (float[?,?,?,?] y) { a = Sub(x, w8x1x1) b = Mul(a, w8x1x1)
+        c = Add(b, w8x1x1) e = Erf(c) f = Mul(e, c) y = Sigmoid(f) }"""
+    check(lab, text, target=["native"], dim=["h=5"], case_timeout=20)
+
+
+@pytest.mark.integration
 @pytest.mark.parametrize("classes", [5, 21])
 def test_a_row_that_is_shorter_than_two_vectors_is_vectorized(lab, classes):
     check(lab, f"g (float[99,{classes}] x) => (float[?,?] y) {{ y = LogSoftmax(x) }}")

@@ -116,6 +116,13 @@ class Layers(Graphs):
             x = self._node("Concat", x, self._node("Neg", x), axis=-1)
         return self._node("Pad", x, self._numbers([0, 1, self._pick(0, 3), 1, 0, 2]))
 
+    def short_rows(self):
+        """They may be symbolic, and shorter than a vector."""
+        height, width = self._pick(1, 5), self._pick(3, 8, 13, 21, 37)
+        values = self._rng.integers(-3, 4, (2, 6, height, width)).astype(self._dtype)
+        x = self._input(values, self._pick((2, 3), (2, 3), (3,)))
+        return self._node("Mul", self._node("Relu", x), self._weights(6, 1, 1))
+
     def pool(self):
         window = [self._pick(2, 5, 7), self._pick(3, 5, 9)]
         x = self._data(1, self._pick(3, 8), 15, 21, special=(np.inf,), varying=(2, 3))
@@ -224,7 +231,12 @@ class Layers(Graphs):
                 ((self._pick(2, 21, 300), terms), self._pick((), (0,))),
             )
         )
-        return self._node("MatMul", left, self._node("Transpose", right))
+        parameters = self._nodes[-1].input[1:]
+        right = self._node("Transpose", right)
+        if self._random.random() < 0.5:
+            right = self._node("QuantizeLinear", right, *parameters)
+            right = self._node("DequantizeLinear", right, *parameters)
+        return self._node("MatMul", left, right)
 
     def _rounded(self, x, scale):
         dtype = self._pick("uint8", "int8")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial, reduce
 
 import tvm
 import tvm_ffi
@@ -10,9 +11,10 @@ from tvm.ir.transform import Pass
 from tvm.target import Target
 from tvm.tirx.compilation_pipeline import register_tir_pipeline
 
+from tvm_harness.in_tvm.tvm_types import PrimExpr
 from tvm_harness.wire.build_spec import IS_SCHEDULED, PASS_SETTINGS
 
-_WITH_STACK_BUFFERS = "with_stack_buffers"
+_FOR_A_CPU = "scheduled_for_a_cpu"
 # A tile of sums has at most 2 KiB, and TVM may give it the memory of a buffer 16 times as large.
 _MOST_STACK_BYTES = 32 * 1024
 
@@ -42,31 +44,55 @@ def tir_pipeline_for(module: IRModule, target: Target) -> str:
     """The name of the pipeline that lowers the module's kernels."""
     if target.kind.name != "llvm" or not _has_schedules(module):
         return "default"
-    register_tir_pipeline(_WITH_STACK_BUFFERS, _pipeline_with_stack_buffers)
-    return _WITH_STACK_BUFFERS
+    register_tir_pipeline(_FOR_A_CPU, _pipeline_for_a_cpu)
+    return _FOR_A_CPU
 
 
 def _has_schedules(module: IRModule) -> bool:
     return any(IS_SCHEDULED in function.attrs for function in module.functions.values())
 
 
-def _pipeline_with_stack_buffers() -> tuple[Pass, Callable[[], Pass], Callable[[], Pass]]:
+def _pipeline_for_a_cpu() -> tuple[Pass, Callable[[], Pass], Callable[[], Pass]]:
+    lowering, *last_steps = tirx.get_tir_pipeline("default")
+
+    def lower(module: IRModule, _context: object) -> IRModule:
+        sizes = _symbolic_sizes_in(module)
+        steps = (
+            (tirx.AllocBuffer, _on_the_stack),
+            ((tirx.Bind, tirx.FloorDiv, tirx.FloorMod), partial(_with_known_signs, sizes)),
+        )
+        module = lowering(module).clone()
+        for name, kernel in module.functions_items():
+            if IS_SCHEDULED in kernel.attrs:
+                module[name] = kernel.with_body(reduce(tvm_ffi.structural_map, steps, kernel.body))
+        return module
+
+    return tvm.transform.module_pass(lower, 0, "LowerScheduledKernels"), *last_steps
+
+
+def _symbolic_sizes_in(module: IRModule) -> set[tvm.ir.Var]:
+    parameters = (each for kernel in module.functions.values() for each in kernel.params)
+    shapes = (getattr(each.ty, "shape", ()) for each in parameters)
+    return {size for shape in shapes for size in shape if isinstance(size, tvm.ir.Var)}
+
+
+def _with_known_signs(sizes: set[tvm.ir.Var], node: tirx.Bind | PrimExpr) -> tirx.Bind | PrimExpr:
+    """State that the sizes in a divisor, or in a value that gets a name, are not negative.
+
+    TVM otherwise lowers a division to a choice between the signs. It can then take minutes to
+    simplify a polynomial whose argument is read at such an index.
+    """
+    at_least_zero = (tvm.ir.Var, lambda var: tirx.max(var, 0) if var in sizes else var)
+    if isinstance(node, tirx.Bind):
+        return tirx.Bind(node.var, tvm_ffi.structural_map(node.value, at_least_zero))
+    return type(node)(node.a, tvm_ffi.structural_map(node.b, at_least_zero))
+
+
+def _on_the_stack(allocation: tirx.AllocBuffer) -> tirx.AllocBuffer:
     """TVM asks its runtime for every buffer of 1 KiB or more, such as each tile of AVX-512.
 
     That takes a call for each tile, and LLVM may then store the sums after every term.
     """
-    lowering, *last_steps = tirx.get_tir_pipeline("default")
-    on_the_stack = tirx.transform.prim_func_pass(_with_stack_buffers, 0, "KeepBuffersOnTheStack")
-    return tvm.transform.Sequential([lowering, on_the_stack]), *last_steps
-
-
-def _with_stack_buffers(kernel: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
-    if IS_SCHEDULED not in kernel.attrs:
-        return kernel
-    return kernel.with_body(tvm_ffi.structural_map(kernel.body, (tirx.AllocBuffer, _on_the_stack)))
-
-
-def _on_the_stack(allocation: tirx.AllocBuffer) -> tirx.AllocBuffer:
     buffer = allocation.buffer
     if not all(isinstance(size, tirx.IntImm) for size in buffer.shape):
         return allocation

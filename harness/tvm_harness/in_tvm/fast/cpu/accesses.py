@@ -8,12 +8,13 @@ from tvm import tirx
 from tvm_harness.in_tvm.fast.blocks import (
     LOAD,
     SYMBOLIC,
+    are_same_sizes,
     buffer_of,
     estimated_product,
     is_reduction,
     nodes_in,
 )
-from tvm_harness.in_tvm.fast.calls import static_size
+from tvm_harness.in_tvm.fast.calls import static_size, static_sizes
 from tvm_harness.in_tvm.tvm_types import BufferAccess, PrimExpr, SBlock
 
 
@@ -85,7 +86,9 @@ def uses(expression: PrimExpr, variable: tvm.ir.Var) -> bool:
 
 
 def _are_contiguous(body: SBlock, outer: tirx.IterVar, inner: tirx.IterVar) -> bool:
-    if static_size(outer.dom.extent) is None or static_size(inner.dom.extent) is None:
+    sizes = (outer.dom.extent, inner.dom.extent)
+    is_an_image = all(isinstance(x, tvm.ir.Var) for x in sizes) and not is_reduction(body)
+    if static_sizes(sizes) is None and not is_an_image:
         return False
     if nodes_in(body.body, (tirx.FloorDiv, tirx.FloorMod)):
         return False
@@ -97,7 +100,7 @@ def _are_contiguous(body: SBlock, outer: tirx.IterVar, inner: tirx.IterVar) -> b
         if len(using) != 2 or using[0] + 1 != using[1]:
             return False
         (first, _), (second, size) = pairs[using[0]], pairs[using[1]]
-        is_whole = static_size(size) == static_size(inner.dom.extent)
+        is_whole = are_same_sizes([size], [inner.dom.extent])
         if not (first.same_as(outer.var) and second.same_as(inner.var) and is_whole):
             return False
     return True

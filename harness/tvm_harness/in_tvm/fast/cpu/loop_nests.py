@@ -132,6 +132,8 @@ class _Nests:
         count = 1
         length = estimated_product([axes[-1].dom.extent])
         is_short = length < _INDEPENDENT_SUMS * self._lanes and not is_reduction(body)
+        # A symbolic row may be short. Joining it with the next must leave an axis for the threads.
+        is_short |= static_size(axes[-1].dom.extent) is None and len(axes) > 2
         if across is not None or is_short or length % self._lanes:
             count = len(contiguous_axes(body, axes))
         outer = [loops[axis.var] for axis in axes[:-count]]

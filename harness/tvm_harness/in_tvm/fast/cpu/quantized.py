@@ -41,7 +41,7 @@ class _Quantizer:
         return all(size == 1 or axis in axes for axis, size in enumerate(shape))
 
     def integers(self, builder: relax.BlockBuilder) -> relax.Expr:
-        value = definition_of(builder, self.operand)
+        value = _transposed_last(builder, definition_of(builder, self.operand))
         if operator_of(value) == "relax.permute_dims" and not self.zero_points.ndim:
             # A product can read through a transposition only if that is the last step.
             inner = replace(self, operand=value.args[0]).integers(builder)
@@ -98,6 +98,17 @@ def _scaled_product(
     sums = builder.emit(relax.Call(call.op, operands, call.attrs, call.ty_args))
     floats = builder.emit(relax.op.astype(sums, "float32"))
     return relax.op.multiply(floats, _constant(scales, "float32"))
+
+
+def _transposed_last(builder: relax.BlockBuilder, value: relax.Expr) -> relax.Expr:
+    """A quantizer with one scale changes places with a transposition before it."""
+    if operator_of(value) != _QUANTIZE or any(sizes_of(each) != [] for each in value.args[1:]):
+        return value
+    inner = definition_of(builder, value.args[0])
+    if operator_of(inner) != "relax.permute_dims":
+        return value
+    quantized = relax.Call(value.op, [inner.args[0], *value.args[1:]], value.attrs, value.ty_args)
+    return builder.normalize(relax.op.permute_dims(builder.emit(quantized), permutation_of(inner)))
 
 
 def _dequantizer_of(builder: relax.BlockBuilder, operand: relax.Expr) -> _Quantizer | None:

@@ -3,6 +3,8 @@
 Packing that factor would take longer than the product does.
 """
 
+from dataclasses import replace
+
 from tvm import relax, te
 
 from tvm_harness.in_tvm.fast.calls import is_constant, static_size
@@ -22,8 +24,6 @@ def thin_matmul(
     is_one_row = all(static_size(size) == 1 for size in product.row_sizes)
     if not is_narrow and (not is_one_row or is_constant(builder, right)):
         return None
-    if str(right.ty.dtype) == "int32" and factors.packed_dtype != "int32":
-        right = builder.emit(relax.op.astype(right, factors.packed_dtype))
     terms, columns = right.ty.ndim - 2, right.ty.ndim - 1
     # The vectors of a few columns lie along the terms.
     axes = [terms] if is_narrow else [terms, columns]
@@ -32,6 +32,9 @@ def thin_matmul(
         order = [*range(terms), columns, terms]
         copy = builder.emit(relax.op.permute_dims(right, order))
         right_view = transposed(plain_view(copy), order)
+    if str(right.ty.dtype) == "int32" and factors.packed_dtype != "int32":
+        narrow = builder.emit(relax.op.astype(right_view.source, factors.packed_dtype))
+        right_view = replace(right_view, source=narrow)
     left_view = next(view for view in views_of(builder, left) if view.axis == left.ty.ndim - 1)
 
     def matmul(rows: te.Tensor, weights: te.Tensor, shape: relax.ShapeExpr) -> te.Tensor:

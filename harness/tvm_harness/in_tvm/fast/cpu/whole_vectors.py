@@ -18,6 +18,7 @@ from tvm_harness.in_tvm.fast.cpu.accesses import guards_in, uses
 from tvm_harness.in_tvm.tvm_types import PrimExpr
 
 _ORDERINGS = (tirx.LT, tirx.LE, tirx.GT, tirx.GE)
+_NARROW_LANES = 8
 
 
 def with_whole_vectors(kernel: PrimFunc) -> PrimFunc:
@@ -48,6 +49,9 @@ def _with_remainder_apart(kernel: PrimFunc, loop: tirx.For) -> tirx.Stmt:
     kind = lanes.kind if (static_size(rest) or 0) > 1 else tirx.ForKind.SERIAL
     remainder = loop_like(lanes, rest, kind, last)
     if _can_be_repeated(kernel, statement, lanes.loop_var):
+        if static_size(size) is None and lanes.extent > _NARROW_LANES:
+            narrow = _in_narrow_vectors(loop, statement, size)
+            remainder = either(tirx.all(size >= _NARROW_LANES, rest > 0), narrow, remainder)
         # One more vector ends with the row, and computes some elements again.
         ending = {loop.loop_var: loop.min, lanes.loop_var: lanes.loop_var + size - lanes.extent}
         overlapping = loop_like(lanes, lanes.extent, lanes.kind, substitute(statement, ending))
@@ -55,6 +59,15 @@ def _with_remainder_apart(kernel: PrimFunc, loop: tirx.For) -> tirx.Stmt:
         remainder = either(is_needed, overlapping, remainder)
     both = tirx.SeqStmt([tirx.For(loop.loop_var, loop.min, whole, loop.kind, vector), remainder])
     return tirx.IfThenElse(tirx.all(*others), both, None) if others else both
+
+
+def _in_narrow_vectors(loop: tirx.For, statement: tirx.Stmt, size: PrimExpr) -> tirx.For:
+    """A row that is shorter than one of the loop's vectors. The last one ends with the row."""
+    lanes, step = loop.body, tirx.Var("step", str(size.ty.dtype))
+    start = tirx.min(step * _NARROW_LANES, size - _NARROW_LANES)
+    moved = substitute(statement, {loop.loop_var: loop.min, lanes.loop_var: start + lanes.loop_var})
+    vector = loop_like(lanes, _NARROW_LANES, lanes.kind, moved)
+    return tirx.For(step, 0, tirx.ceildiv(size, _NARROW_LANES), tirx.ForKind.SERIAL, vector)
 
 
 def _can_be_repeated(kernel: PrimFunc, store: tirx.BufferStore, lane: tvm.ir.Var) -> bool:

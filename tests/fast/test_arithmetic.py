@@ -19,6 +19,8 @@ from tvm_harness.tune.tuning_run import Budget
 
 # TVM's ConvertLayout cannot convert some of the generated operators.
 FAST = "fast-no-ConvertLayout"
+# At level 2, Unique calls numpy, which a board does not have.
+WITHOUT_PYTHON = [kind for kind in KINDS if kind != "unique"]
 ALGEBRA = """g (float[64] x, int32[64] i) => (float[64] rounded, float[64] kept, float[64] squares,
         float[64] infinite, int32[64] hash)
         <float c = {12582912}, float zero = {0}, int32 k = {100003}, int32 m = {1000}> {
@@ -59,12 +61,15 @@ def assert_like_level_two(lab, seed, count, **options):
     assert_same_outputs(lab, graphs, FAST, **options)
 
 
-def assert_same_outputs(lab, graphs, level, **options):
+def assert_same_outputs(lab, graphs, level, only_ours=None, **options):
     lab.model("m", graphs.model())
     lab.settings("input-sets = 1")
     inputs = list(graphs.inputs.values())
     options["dim"] = [f"{name}={size}" for name, size in graphs.dims.items()]
-    sides = [outputs_at(lab, each, inputs, **options) for each in (level, "2")]
+    sides = [
+        outputs_at(lab, level, inputs, **options, **only_ours or {}),
+        outputs_at(lab, "2", inputs, **options),
+    ]
     for ours, theirs, text in zip(*sides, graphs.texts, strict=True):
         np.testing.assert_array_equal(ours, theirs, text, strict=True)
 
@@ -93,14 +98,21 @@ def test_generated_layers(lab, kind, target):
     ("cpu", "kinds"),
     [
         pytest.param("cortex-a76", ["quantized"] * 4, marks=pytest.mark.integration),
-        pytest.param("cortex-a76", [*KINDS] * 3, marks=pytest.mark.slow),
-        pytest.param("cortex-a53", [*KINDS, *["quantized"] * 4], marks=pytest.mark.slow),
+        pytest.param("cortex-a76", WITHOUT_PYTHON * 3, marks=pytest.mark.slow),
+        pytest.param("cortex-a53", [*WITHOUT_PYTHON, *["quantized"] * 4], marks=pytest.mark.slow),
     ],
     ids=["dot products", "every kind", "without dot products"],
 )
 def test_generated_layers_on_aarch64(lab, cpu, kinds):
     target = f"llvm -mtriple=aarch64-linux-gnu -mcpu={cpu}"
     assert_layers_like_level_two(lab, 5, kinds, device=["qemu-aarch64"], target=[target])
+
+
+@needs_arm_tools
+@pytest.mark.slow
+def test_unique_on_aarch64(lab):
+    board = {"device": ["qemu-aarch64"], "target": ["native"]}
+    assert_layers_like_level_two(lab, 5, ["unique"] * 6, only_ours=board)
 
 
 @pytest.mark.slow

@@ -116,6 +116,17 @@ class Layers(Graphs):
             x = self._node("Concat", x, self._node("Neg", x), axis=-1)
         return self._node("Pad", x, self._numbers([0, 1, self._pick(0, 3), 1, 0, 2]))
 
+    def running_sum(self):
+        self._dtype = self._pick(self._dtype, "float64", "int64")
+        special = {"special": ()} if self._dtype == "int64" else {}
+        x = self._data(self._pick(1, 4), 7, self._pick(2, 37), varying=(0, 1, 2), **special)
+        flags = {"exclusive": self._pick(0, 1), "reverse": self._pick(0, 1)}
+        return self._node("CumSum", x, self._numbers(self._pick(0, 1, -2, -1)), **flags)
+
+    def tile(self):
+        x = self._data(2, 3, self._pick(2, 10, 37), varying=(0,))
+        return self._node("Tile", x, self._numbers([self._pick(1, 2), 3, self._pick(2, 5)]))
+
     def short_rows(self):
         """They may be symbolic, and shorter than a vector."""
         height, width = self._pick(1, 5), self._pick(3, 8, 13, 21, 37)
@@ -129,7 +140,7 @@ class Layers(Graphs):
         return self._node("MaxPool", x, kernel_shape=window, **self._window())
 
     def average(self):
-        x = self._data(2, self._pick(8, 19), 9, self._pick(8, 13), varying=(0,))
+        x = self._data(2, self._pick(8, 19), 9, self._pick(8, 13), varying=(0, 2, 3))
         return self._node(
             "AveragePool",
             x,

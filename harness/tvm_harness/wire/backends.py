@@ -96,6 +96,7 @@ CPU = Backend(
         PassCall("PackWeights", code="cpu.packing:pack_weights"),
         PassCall("SeparateWindows", code="cpu.windows:separate_windows"),
         PassCall("UseLookupTables", code="cpu.lookup_tables:use_lookup_tables"),
+        PassCall("LowerCumSum", code="cpu.cumsum:lower_cumsum"),
         PassCall("LowerSelections", code="cpu.selections:lower_selections"),
     ),
     fast_fusion=(

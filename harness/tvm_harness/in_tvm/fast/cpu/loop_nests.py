@@ -147,6 +147,8 @@ class _Nests:
             # That leaves no division, and LLVM then interleaves whole vectors.
             self._schedule.unroll(self._schedule.split(row, [None, period])[1])
             return outer
+        if period > _LONGEST_PERIOD and (extent_of(self._schedule, row) or 1) % period == 0:
+            row = self._schedule.split(row, [None, period])[1]
         if can_be_vectorized(body):
             vectorize_loop(
                 self._schedule, row, self._lanes * (self._choices.vectors or vectors_for(body))

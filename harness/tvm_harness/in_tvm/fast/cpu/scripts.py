@@ -1,4 +1,4 @@
-"""Calls a kernel that is written in TVMScript, because its loops depend on the data."""
+"""Calls a kernel that is written in TVMScript, because no tensor expression can state its loops."""
 
 import tvm
 from tvm import relax
@@ -18,4 +18,6 @@ def call_script(
     attributes = {PATTERN: NEVER_FUSED, IS_SCHEDULED: True, "tirx.noalias": True}
     kernel = builder.add_func(tvm.script.from_source(text).with_attrs(attributes), name)
     results = builder.emit(relax.call_tir(kernel, operands, types))
+    if len(types) == 1:
+        return [results]
     return [builder.emit(results[n]) for n in range(len(types))]

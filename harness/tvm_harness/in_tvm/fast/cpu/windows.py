@@ -34,8 +34,9 @@ def _average_of_short_rows(builder: relax.BlockBuilder, call: relax.Call) -> rel
     attrs, sizes = call.attrs, sizes_of(call)
     if not (sizes and _is_wide(attrs)) or str(attrs.layout) != "NCHW":
         return None
-    channels, width = static_size(sizes[1]), static_size(sizes[3])
-    if not (channels and width) or channels < _MANY_CHANNELS or not 1 < width < _WHOLE_VECTOR:
+    width = static_size(sizes[3])
+    may_be_short = width is None or 1 < width < _WHOLE_VECTOR
+    if not may_be_short or (static_size(sizes[1]) or 0) < _MANY_CHANNELS:
         return None
     if max(map(int, attrs.strides)) > 1:
         return None  # the transposition would take longer than the sums

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+from tests.fast.test_arithmetic import outputs_at
 from tests.fast.test_kernels import WHOLE, check
 from tests.helpers.awkward_models import ENCODER, in_half, with_weights
 from tests.helpers.models import BRANCH_NOT_TAKEN, quantized_network
@@ -121,6 +122,16 @@ def test_no_polynomial_waits_for_the_sign_of_a_symbolic_divisor(lab):
     text = """g (float[2,8,h,40] x) => (float[?,?,?,?] y) { a = Sub(x, w8x1x1) b = Mul(a, w8x1x1)
         c = Add(b, w8x1x1) e = Erf(c) f = Mul(e, c) y = Sigmoid(f) }"""
     check(lab, text, target=["native"], dim=["h=5"], case_timeout=20)
+
+
+@pytest.mark.integration
+def test_a_symbolic_image_without_pixels(lab):
+    text = """g (float[2,8,h,w] x) => (float[?,?,?,?] y, float[?,?,?,?] z)
+        { a = Mul(x, w8x1x1) e = Exp(a) y = Tanh(e) z = Add(x, w8x1x1) }"""
+    lab.model("m", with_weights(text))
+    empty = np.zeros((2, 8, 3, 0), "float32")
+    outputs = outputs_at(lab, "fast", [empty], dim=["h=3", "w=5"])
+    assert [each.shape for each in outputs] == [empty.shape] * 2
 
 
 @pytest.mark.integration

@@ -8,6 +8,7 @@ from tvm.s_tir.schedule import LoopRV, SBlockRV
 
 from tvm_harness.in_tvm.fast.blocks import (
     are_same_sizes,
+    blocks_of,
     buffer_of,
     estimated_product,
     extent_of,
@@ -129,13 +130,15 @@ class _Nests:
         if not axes or reduces_along_memory(body):
             return []
         across = None if is_reduction(body) else transposed_axis(body)
-        count = 1
         length = estimated_product([axes[-1].dom.extent])
         is_short = length < _INDEPENDENT_SUMS * self._lanes and not is_reduction(body)
-        # A symbolic row may be short. Joining it with the next must leave an axis for the threads.
-        is_short |= static_size(axes[-1].dom.extent) is None and len(axes) > 2
-        if across is not None or is_short or length % self._lanes:
-            count = len(contiguous_axes(body, axes))
+        if static_size(axes[-1].dom.extent) is None:
+            # It may be short. Joining rows must leave an axis for the threads, and TVM could not
+            # find the size of a buffer that another block shares.
+            joins_rows = len(axes) > 2 and len(blocks_of(self._schedule)) == 1
+        else:
+            joins_rows = across is not None or is_short or length % self._lanes > 0
+        count = len(contiguous_axes(body, axes)) if joins_rows else 1
         outer = [loops[axis.var] for axis in axes[:-count]]
         row = self._fused(block, loops[axes[-count].var], loops[axes[-1].var])
         if is_reduction(body):

@@ -52,7 +52,7 @@ def _is_better_transposed(
     if is_constant(builder, right) or next(views_of(builder, right)).axis != right.ty.ndim - 2:
         return False
     left, result = estimated_product(product.left_sizes), estimated_product(product.sizes)
-    is_plain = right.same_as(call.args[1]) and len(product.left_sizes) == len(product.right_sizes)
+    is_plain = len(product.left_sizes) == len(product.right_sizes)
     return is_plain and 2 * (left + result) < estimated_product(product.right_sizes)
 
 

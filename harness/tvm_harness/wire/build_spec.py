@@ -13,6 +13,8 @@ OWN_CODE_PACKAGE = "tvm_harness.in_tvm.fast"
 IS_SCHEDULED = "tirx.is_scheduled"
 # The attribute of a kernel that lists the settings of a PassContext that its schedule needs.
 PASS_SETTINGS = "fast_pass_settings"
+# The attribute of a kernel that the schedule rules for a CPU have finished.
+IS_FOR_A_CPU = "fast_is_for_a_cpu"
 # The attribute of a kernel, or of one of its blocks, whose form TVM itself never gives to DLight.
 OWN_FORM = "fast_own_form"
 # The pass that applies DLight's schedules.

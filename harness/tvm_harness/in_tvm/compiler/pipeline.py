@@ -79,7 +79,7 @@ def generate(lowered: IRModule, target: Target, trace: Trace) -> relax.VMExecuta
     trace.stage = "codegen"
     trace.announce()
     with tvm.transform.PassContext(instruments=[trace.instrument()], config=settings_for(lowered)):
-        pipeline = tir_pipeline_for(lowered, target)
+        pipeline = tir_pipeline_for(lowered)
         return tvm.compile(
             without_aliases(lowered), target, relax_pipeline=None, tir_pipeline=pipeline
         )

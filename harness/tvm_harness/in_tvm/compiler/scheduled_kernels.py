@@ -8,11 +8,10 @@ import tvm
 import tvm_ffi
 from tvm import IRModule, tirx
 from tvm.ir.transform import Pass
-from tvm.target import Target
 from tvm.tirx.compilation_pipeline import register_tir_pipeline
 
 from tvm_harness.in_tvm.tvm_types import PrimExpr
-from tvm_harness.wire.build_spec import IS_SCHEDULED, PASS_SETTINGS
+from tvm_harness.wire.build_spec import IS_FOR_A_CPU, IS_SCHEDULED, PASS_SETTINGS
 
 _FOR_A_CPU = "scheduled_for_a_cpu"
 # A tile of sums has at most 2 KiB, and TVM may give it the memory of a buffer 16 times as large.
@@ -31,7 +30,7 @@ def without_aliases(lowered: IRModule) -> IRModule:
     TVM's code generator takes that property from one function for all. Without it, LLVM must
     assume that every store changes a kernel's inputs.
     """
-    if not _has_schedules(lowered):
+    if not _has_a_kernel_with(IS_SCHEDULED, lowered):
         return lowered
     lowered = lowered.clone()
     for name, function in lowered.functions_items():
@@ -40,16 +39,16 @@ def without_aliases(lowered: IRModule) -> IRModule:
     return lowered
 
 
-def tir_pipeline_for(module: IRModule, target: Target) -> str:
+def tir_pipeline_for(module: IRModule) -> str:
     """The name of the pipeline that lowers the module's kernels."""
-    if target.kind.name != "llvm" or not _has_schedules(module):
+    if not _has_a_kernel_with(IS_FOR_A_CPU, module):
         return "default"
     register_tir_pipeline(_FOR_A_CPU, _pipeline_for_a_cpu)
     return _FOR_A_CPU
 
 
-def _has_schedules(module: IRModule) -> bool:
-    return any(IS_SCHEDULED in function.attrs for function in module.functions.values())
+def _has_a_kernel_with(attribute: str, module: IRModule) -> bool:
+    return any(attribute in function.attrs for function in module.functions.values())
 
 
 def _pipeline_for_a_cpu() -> tuple[Pass, Callable[[], Pass], Callable[[], Pass]]:

@@ -33,7 +33,7 @@ from tvm_harness.in_tvm.tvm_types import PrimExpr, Size
 Tap = tuple[int, ...]
 # A pointwise convolution leaves a term to add for each place of the window. That pays only if
 # each term sums many inputs, and it takes long to compile for a large window.
-_MANY_INPUTS, _MOST_TERMS = 16, 49
+_MANY_INPUTS, _MOST_PLACES = 16, 49
 _FEW_CHANNELS = 4
 
 
@@ -129,7 +129,7 @@ def _has_wasteful_phases(
     """Whether their convolution would mostly multiply padding, or fill few lanes of a vector."""
     if inputs < _MANY_INPUTS or math.prod(axis.taps for axis in axes) < 2:
         return False
-    if math.prod(axis.window for axis in axes) > _MOST_TERMS:
+    if math.prod(axis.window for axis in axes) > _MOST_PLACES:
         return False
     if outputs * math.prod(axis.stride for axis in axes) <= _FEW_CHANNELS:
         return True

@@ -64,7 +64,7 @@ def build_candidate(job: jobs.BuildCandidate) -> None:
         device_code.compile_with(job.linking.nvcc, target)
     module = RemoveWeightLayoutRewriteBlock(skip_tensor_rewrite=True)(module)
     with tvm.transform.PassContext(config=settings_for(module)):
-        executable = tvm.compile(module, target, tir_pipeline=tir_pipeline_for(module, target))
+        executable = tvm.compile(module, target, tir_pipeline=tir_pipeline_for(module))
     exporting.export(executable, target, job.library, job.linking)
 
 

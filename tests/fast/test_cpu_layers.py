@@ -228,6 +228,8 @@ def test_weights_that_are_kept_as_inputs(lab):
         """g (float[2,8,h,w] x) => (float[?,?,?,?] y) {
             t = ConvTranspose<pads=[1,1,1,1], strides=[2,2]>(x, w8x3x4x4)
             s = Sigmoid(t) y = Mul(t, s) }""",
+        """g (float[1,8,h,w] x, float[4,50] z) => (float[?,?,?,?] y, float[?,?] s)
+            { p = MaxPool<kernel_shape=[2,3]>(x) y = Relu(p) s = Softmax(z) }""",
         "g (float[3,200,1] x, float[h,w] z) => (float[3,200,1] y, float[?,?] n) "
         "{ y = LayerNormalization<axis=1>(x, w200x1) n = Neg(z) }",
         "g (float[300,300] x, float[h,w] z) => (float y, float[?,?] n) "
@@ -239,6 +241,7 @@ def test_weights_that_are_kept_as_inputs(lab):
         "products after a Concat",
         "a decoding step",
         "an activation of an enlarged image",
+        "an activation of a pool beside a Softmax",
         "a last axis of one element",
         "a mean of everything",
     ],

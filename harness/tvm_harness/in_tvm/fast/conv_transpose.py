@@ -34,7 +34,7 @@ Tap = tuple[int, ...]
 # A pointwise convolution leaves a term to add for each place of the window. That pays only if
 # each term sums many inputs, and it takes long to compile for a large window.
 _MANY_INPUTS, _MOST_PLACES = 16, 49
-_FEW_CHANNELS = 4
+_FEW_PHASE_CHANNELS = 4
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ def _has_wasteful_phases(
         return False
     if math.prod(axis.window for axis in axes) > _MOST_PLACES:
         return False
-    if outputs * math.prod(axis.stride for axis in axes) <= _FEW_CHANNELS:
+    if outputs * math.prod(axis.stride for axis in axes) <= _FEW_PHASE_CHANNELS:
         return True
     if (sizes := static_sizes(image)) is None:
         return False

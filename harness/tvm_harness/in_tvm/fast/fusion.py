@@ -20,6 +20,7 @@ from tvm_harness.in_tvm.fast.calls import (
     operator_of,
     sizes_of,
 )
+from tvm_harness.in_tvm.fast.named_sizes import with_spellings_apart
 from tvm_harness.in_tvm.fast.patterns import (
     BROADCAST,
     ELEMENTWISE,
@@ -73,7 +74,7 @@ def fuse_only(module: IRModule, members: list[relax.Call]) -> IRModule:
             module[name] = kernels[name.name_hint]
         elif isinstance(function, PrimFunc):
             module[name] = function.with_attrs({PATTERN: NEVER_FUSED, OWN_FORM: True})
-    return module
+    return with_spellings_apart(module)
 
 
 def stop_broadcast_fusion(module: IRModule, _target: Target) -> IRModule:

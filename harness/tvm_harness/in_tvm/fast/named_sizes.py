@@ -13,6 +13,7 @@ from tvm import IRModule, relax, tirx
 from tvm_harness.in_tvm.fast.blocks import SYMBOLIC, are_same_sizes, nodes_in
 from tvm_harness.in_tvm.fast.calls import (
     CallRewriter,
+    definition_of,
     map_calls,
     operator_of,
     rewrite_calls,
@@ -22,7 +23,7 @@ from tvm_harness.in_tvm.fast.calls import (
 from tvm_harness.in_tvm.fast.products import MATMUL
 from tvm_harness.in_tvm.tvm_types import Size
 
-_COPY_SHAPE = "vm.builtin.copy"
+_COPY_SHAPE, _CALL_KERNEL = "vm.builtin.copy", "relax.call_tir"
 
 
 def is_plain_size(size: Size) -> bool:
@@ -124,6 +125,35 @@ def _defining(main: relax.Function, values: Mapping[tvm.ir.Var, Size]) -> relax.
     ]
     body = relax.SeqExpr([relax.BindingBlock(bindings), *main.body.blocks], main.body.body)
     return relax.Function(main.params, body, main.ret_ty, main.is_pure, main.attrs)
+
+
+def with_spellings_apart(module: IRModule) -> IRModule:
+    """Put a cast between a kernel that computes a size and one that takes it by its name.
+
+    FuseTIR removes such casts. If it ran again, it would fail to fuse the two kernels.
+    """
+    if not named_sizes_of(module["main"]):
+        return module
+
+    def plain_axes(call: relax.Call, parameter: int) -> list[bool]:
+        buffer = module[call.args[0]].params[parameter]
+        return list(map(is_plain_size, getattr(buffer, "shape", ())))
+
+    def replace(mutator: relax.PyExprMutator, original: relax.Call) -> relax.Expr:
+        call = mutator.visit_expr_post_order(original)
+        if operator_of(call) != _CALL_KERNEL:
+            return call
+        kernel, given, *rest = call.args
+        operands = list(given.fields)
+        for number, operand in enumerate(operands):
+            source = definition_of(mutator.builder_, operand)
+            if operator_of(source) != _CALL_KERNEL:
+                continue
+            if plain_axes(source, len(source.args[1].fields)) != plain_axes(call, number):
+                operands[number] = mutator.builder_.match_cast(operand, operand.ty)
+        return relax.Call(call.op, [kernel, relax.Tuple(operands), *rest], call.attrs, call.ty_args)
+
+    return map_calls(module, replace)
 
 
 def named_sizes_of(main: relax.Function) -> dict[str, Size]:

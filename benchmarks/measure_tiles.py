@@ -30,7 +30,8 @@ from tvm.relax.frontend.onnx import from_onnx
 
 from tvm_harness.in_tvm.backends.device_code import compile_with
 from tvm_harness.in_tvm.compiler.exporting import export
-from tvm_harness.in_tvm.compiler.pipeline import optimise, settings_for
+from tvm_harness.in_tvm.compiler.pipeline import optimise
+from tvm_harness.in_tvm.compiler.scheduled_kernels import compile_module
 from tvm_harness.in_tvm.compiler.tracing import Trace
 from tvm_harness.in_tvm.fast.cuda import lowering
 from tvm_harness.in_tvm.fast.cuda.hardware import gpu_of
@@ -94,8 +95,7 @@ def build(sizes: ProductSizes, tiles: list[BlockTile], arch: str, library: Path)
     module = overlap_launches(CUDA_RULES(module, target), target)
     nvcc = Nvcc(str(find_nvcc()), has_fast_math=False, keeps_ptx=False)
     compile_with(nvcc, target)
-    with tvm.transform.PassContext(config=settings_for(module)):
-        export(tvm.compile(module, target), target, library, Linking(("g++",), nvcc))
+    export(compile_module(module, target), target, library, Linking(("g++",), nvcc))
 
 
 def microseconds_of(run: Callable[[], None], stream: ctypes.c_void_p) -> float:

@@ -71,23 +71,21 @@ def test_a_quantized_network_uses_arms_dot_product(lab):
 
 
 @pytest.mark.parametrize(
-    "rows", [128, pytest.param("N", marks=pytest.mark.integration)], ids=["prefetched", "symbolic"]
+    ("cpu", "register", "rows", "terms", "columns"),
+    [
+        ("cascadelake", "zmm", 128, 384, 768),
+        pytest.param("cascadelake", "zmm", "N", 384, 768, marks=pytest.mark.integration),
+        ("haswell", "ymm", 1600, 256, 255),
+        pytest.param("haswell", "ymm", 1600, 256, 239, marks=pytest.mark.integration),
+    ],
+    ids=["prefetched", "symbolic", "one column short of 256", "one column short of 240"],
 )
-def test_a_tile_of_sums_stays_in_the_registers_of_avx512(lab, rows):
-    text = f"g (float[{rows},384] x) => (float[?,?] y) {{ y = MatMul(x, w384x768) }}"
+def test_a_tile_of_sums_stays_in_registers(lab, cpu, register, rows, terms, columns):
+    text = f"g (float[{rows},{terms}] x) => (float[?,?] y) {{ y = MatMul(x, w{terms}x{columns}) }}"
     lab.model("m", with_weights(text))
-    code = instructions_of(lab, "llvm -mcpu=cascadelake")
+    code = instructions_of(lab, f"llvm -mcpu={cpu}")
     assert "vfmadd" in code
-    assert len(re.findall(r"vfmadd.*\n.*vmov.ps %zmm\d+,.*\(", code)) < 3
-
-
-@pytest.mark.parametrize("columns", [255, pytest.param(239, marks=pytest.mark.integration)])
-def test_a_tile_of_sums_stays_in_registers_if_it_lacks_one_column(lab, columns):
-    text = f"g (float[1600,256] x) => (float[?,?] y) {{ y = MatMul(x, w256x{columns}) }}"
-    lab.model("m", with_weights(text))
-    code = instructions_of(lab, "llvm -mcpu=haswell")
-    assert "vfmadd" in code
-    assert len(re.findall(r"vfmadd.*\n.*vmov.ps %ymm\d+,.*\(", code)) < 3
+    assert len(re.findall(rf"vfmadd.*\n.*vmov.ps %{register}\d+,.*\(", code)) < 3
 
 
 @pytest.mark.integration

@@ -8,11 +8,7 @@ from tvm.target import Target
 
 from tvm_harness.in_tvm.backends.table import lowering_of
 from tvm_harness.in_tvm.compiler.passes import EVERY_PASS, apply_pass
-from tvm_harness.in_tvm.compiler.scheduled_kernels import (
-    settings_for,
-    tir_pipeline_for,
-    without_aliases,
-)
+from tvm_harness.in_tvm.compiler.scheduled_kernels import compile_module
 from tvm_harness.in_tvm.compiler.tracing import Trace
 from tvm_harness.wire.build_spec import LEGALIZE, PassCall, Pipeline
 
@@ -78,8 +74,4 @@ def generate(lowered: IRModule, target: Target, trace: Trace) -> relax.VMExecuta
     """The second half of `tvm.compile`, which gives the executable."""
     trace.stage = "codegen"
     trace.announce()
-    with tvm.transform.PassContext(instruments=[trace.instrument()], config=settings_for(lowered)):
-        pipeline = tir_pipeline_for(lowered)
-        return tvm.compile(
-            without_aliases(lowered), target, relax_pipeline=None, tir_pipeline=pipeline
-        )
+    return compile_module(lowered, target, [trace.instrument()], relax_pipeline=None)

@@ -1,13 +1,14 @@
 """Gives kernels that have schedules what they need from TVM's code generation."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 import tvm
 import tvm_ffi
 from tvm import IRModule, tirx
 from tvm.ir.transform import Pass
+from tvm.target import Target
 from tvm.tirx.compilation_pipeline import register_tir_pipeline
 
 from tvm_harness.in_tvm.tvm_types import PrimExpr
@@ -18,13 +19,22 @@ _FOR_A_CPU = "scheduled_for_a_cpu"
 _MOST_STACK_BYTES = 32 * 1024
 
 
-def settings_for(module: IRModule) -> dict[str, bool]:
+def compile_module(
+    module: IRModule, target: Target, instruments: Sequence[object] = (), **options: object
+) -> tvm.runtime.Executable:
+    """`tvm.compile` with these options. A module without schedules gets TVM's own lowering."""
+    with tvm.transform.PassContext(instruments=instruments, config=_settings_for(module)):
+        pipeline = _tir_pipeline_for(module)
+        return tvm.compile(_without_aliases(module), target, tir_pipeline=pipeline, **options)
+
+
+def _settings_for(module: IRModule) -> dict[str, bool]:
     """The settings of TVM's passes that the module's kernels ask for."""
     asked = (function.attrs.get(PASS_SETTINGS, ()) for function in module.functions.values())
     return {str(name): True for names in asked for name in names}
 
 
-def without_aliases(lowered: IRModule) -> IRModule:
+def _without_aliases(lowered: IRModule) -> IRModule:
     """State that the one buffer of each shape function has no alias, if kernels have schedules.
 
     TVM's code generator takes that property from one function for all. Without it, LLVM must
@@ -39,7 +49,7 @@ def without_aliases(lowered: IRModule) -> IRModule:
     return lowered
 
 
-def tir_pipeline_for(module: IRModule) -> str:
+def _tir_pipeline_for(module: IRModule) -> str:
     """The name of the pipeline that lowers the module's kernels."""
     if not _has_a_kernel_with(IS_FOR_A_CPU, module):
         return "default"

@@ -15,7 +15,7 @@ from tvm_harness.in_tvm.compiler import exporting
 from tvm_harness.in_tvm.compiler.building import hash_of, module_of
 from tvm_harness.in_tvm.compiler.database import check_target, open_database, with_intrinsics
 from tvm_harness.in_tvm.compiler.pipeline import optimise
-from tvm_harness.in_tvm.compiler.scheduled_kernels import settings_for, tir_pipeline_for
+from tvm_harness.in_tvm.compiler.scheduled_kernels import compile_module
 from tvm_harness.in_tvm.compiler.tracing import Trace
 from tvm_harness.in_tvm.tuning.kernels import divides_by_integer_data
 from tvm_harness.wire import jobs
@@ -63,9 +63,7 @@ def build_candidate(job: jobs.BuildCandidate) -> None:
     if job.linking.nvcc:
         device_code.compile_with(job.linking.nvcc, target)
     module = RemoveWeightLayoutRewriteBlock(skip_tensor_rewrite=True)(module)
-    with tvm.transform.PassContext(config=settings_for(module)):
-        executable = tvm.compile(module, target, tir_pipeline=tir_pipeline_for(module))
-    exporting.export(executable, target, job.library, job.linking)
+    exporting.export(compile_module(module, target), target, job.library, job.linking)
 
 
 class _TaskSet:

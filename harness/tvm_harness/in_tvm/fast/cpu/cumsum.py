@@ -1,12 +1,10 @@
 """Makes a CumSum along an outer axis add up whole rows. TVM finishes one column at a time."""
 
-import math
-
 from tvm import IRModule, relax
 from tvm.target import Target
 
 from tvm_harness.in_tvm.fast.calls import rewrite_calls, sizes_of, static_size
-from tvm_harness.in_tvm.fast.cpu.scripts import call_script
+from tvm_harness.in_tvm.fast.cpu.scripts import around_axis, call_script
 
 _SUMMED_TYPES = ("float32", "float64", "int32", "int64")
 _CUMSUM = """
@@ -36,8 +34,7 @@ def _cumsum(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
     sizes, dtype = sizes_of(data), str(data.ty.dtype)
     if not sizes or attrs.axis is None or dtype not in _SUMMED_TYPES or call.ty.dtype != dtype:
         return None
-    axis = int(attrs.axis) % len(sizes)
-    shape = [math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])]
+    shape = around_axis(sizes, int(attrs.axis) % len(sizes))
     if static_size(shape[-1]) == 1:
         return None
     first = f"T.{dtype}(0)" if attrs.exclusive else "data[row, i, j]"

@@ -1,10 +1,18 @@
 """Calls a kernel that is written in TVMScript, because no tensor expression can state its loops."""
 
+import math
+
 import tvm
 from tvm import relax
 
 from tvm_harness.in_tvm.fast.patterns import NEVER_FUSED, PATTERN
+from tvm_harness.in_tvm.tvm_types import Size
 from tvm_harness.wire.build_spec import IS_SCHEDULED
+
+
+def around_axis(sizes: list[Size], axis: int) -> list[Size]:
+    """The three sizes of a tensor whose axes before this one, and those after it, are joined."""
+    return [math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])]
 
 
 def call_script(

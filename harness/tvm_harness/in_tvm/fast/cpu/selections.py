@@ -9,7 +9,7 @@ from tvm import IRModule, relax
 from tvm.target import Target
 
 from tvm_harness.in_tvm.fast.calls import folded_values, rewrite_calls, sizes_of, static_size
-from tvm_harness.in_tvm.fast.cpu.scripts import call_script
+from tvm_harness.in_tvm.fast.cpu.scripts import around_axis, call_script
 
 # Beyond this many, moving the best elements aside for a new one takes longer than a sort.
 _MOST_OF_THE_BEST = 512
@@ -146,8 +146,8 @@ def _top_k(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
         return None
     if (static_size(sizes[axis]) or k) < k:
         return None
-    outer, inner = math.prod(sizes[:axis]), math.prod(sizes[axis + 1 :])
-    rows = builder.emit(relax.op.reshape(data, [outer, sizes[axis], inner]))
+    outer, length, inner = around_axis(sizes, axis)
+    rows = builder.emit(relax.op.reshape(data, [outer, length, inner]))
     text = _TOP_K.format(dtype=dtype, k=k, beats=">" if attrs.largest else "<")
     types = [relax.TensorType((outer, k, inner), each) for each in (dtype, "int64")]
     shape = [*sizes[:axis], k, *sizes[axis + 1 :]]

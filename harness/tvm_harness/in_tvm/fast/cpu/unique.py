@@ -9,6 +9,7 @@ from tvm import IRModule, relax, te, tirx
 from tvm.target import Target
 
 from tvm_harness.in_tvm.fast.calls import rewrite_calls, sizes_of
+from tvm_harness.in_tvm.fast.cpu.barriers import BITS_OF_FLOATS
 from tvm_harness.in_tvm.fast.cpu.scripts import call_script
 from tvm_harness.in_tvm.fast.patterns import NEVER_FUSED, PATTERN
 from tvm_harness.in_tvm.tvm_types import PrimExpr
@@ -16,7 +17,6 @@ from tvm_harness.in_tvm.tvm_types import PrimExpr
 _LARGEST_KEY = 2**63 - 1
 # It is derived from the golden ratio, so its multiples spread evenly over a hash table.
 _ODD = "T.uint64(0x61C8864680B583EB)"
-_FLOAT_ELEMENTS = ("float16", "float32", "float64")
 
 # Groups are numbered as they appear. A merge sort then moves their numbers between `order` and
 # `places`, and `places` ends up as the inverse of `order`. A row with a lone key equals no other.
@@ -104,7 +104,7 @@ def _unique(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
     data, *settings = call.args
     is_sorted, *is_wanted, axis = [int(getattr(x, "value", x)) for x in (*settings, 0)][:5]
     sizes, dtype = sizes_of(data), str(data.ty.dtype)
-    if sizes is None or not (dtype in _FLOAT_ELEMENTS or dtype.startswith(("int", "uint", "bool"))):
+    if sizes is None or not (dtype in BITS_OF_FLOATS or dtype.startswith(("int", "uint", "bool"))):
         return None
     if len(settings) < 5:
         sizes = [math.prod(sizes)]
@@ -116,7 +116,7 @@ def _unique(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
     rows = builder.emit(relax.op.reshape(keys, [count, width]))
 
     # As in numpy, all NaNs are one value, but a slice with a NaN differs from all others.
-    has_lone_keys = dtype in _FLOAT_ELEMENTS and bool(others)
+    has_lone_keys = dtype in BITS_OF_FLOATS and bool(others)
     text = _GROUPING.format(
         is_sorted=bool(is_sorted), has_lone_keys=has_lone_keys, largest=_LARGEST_KEY, odd=_ODD
     )
@@ -155,7 +155,7 @@ def _keys(data: te.Tensor) -> te.Tensor:
     dtype, largest = str(data.dtype), tirx.const(_LARGEST_KEY, "int64")
 
     def key(*at: PrimExpr) -> PrimExpr:
-        if dtype not in _FLOAT_ELEMENTS:
+        if dtype not in BITS_OF_FLOATS:
             value = data(*at).astype("int64")
             return value ^ ~largest if dtype == "uint64" else value
         number = data(*at).astype("float64")

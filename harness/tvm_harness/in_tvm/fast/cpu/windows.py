@@ -21,8 +21,12 @@ _WHOLE_VECTOR = 16
 
 
 def separate_windows(module: IRModule, _target: Target) -> IRModule:
-    rewriters = {"relax.nn.max_pool2d": _separated_pool, "relax.image.resize2d": _separated_resize}
-    return rewrite_calls(module, {**rewriters, "relax.nn.avg_pool2d": _average_of_short_rows})
+    rewriters = {
+        "relax.nn.max_pool2d": _separated_pool,
+        "relax.nn.avg_pool2d": _average_of_short_rows,
+        "relax.image.resize2d": _separated_resize,
+    }
+    return rewrite_calls(module, rewriters)
 
 
 def _is_wide(attrs: tvm.ir.Attrs) -> bool:

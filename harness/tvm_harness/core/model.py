@@ -16,7 +16,9 @@ MODEL_SUFFIXES = (".onnx", ".onnxtxt")
 MAX_COMBINATIONS = 10_000
 MAX_SIZE_SETS = 100
 # What `--prepare` can do to a model before TVM imports it, least intrusive first.
-PREPARE_MODES = ("bind", "inline", "fold")
+PREPARE_MODES = ("inline", "repair", "bind", "fold")
+INLINING_MODES = ("inline", "repair", "fold")
+BINDING_MODES = ("bind", "fold")
 Size = Annotated[int, Meta(ge=0)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 # A user's `module:function`, or a table of `from_onnx`'s options.
@@ -109,7 +111,7 @@ class Manifest(TomlRecord, frozen=True):
     licence: str = ""
     tags: tuple[str, ...] = ()
     suites: tuple[str, ...] | None = None
-    prepare: Literal["bind", "inline", "fold"] | None = None
+    prepare: Literal["inline", "repair", "bind", "fold"] | None = None
     # These replace the project's settings of the same names, for this model.
     opt_levels: Annotated[tuple[int | str, ...], Meta(min_length=1)] | None = None
     targets: Annotated[tuple[str | dict[str, Any], ...], Meta(min_length=1)] | None = None

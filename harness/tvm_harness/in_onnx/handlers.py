@@ -50,6 +50,13 @@ def give_opinion(job: jobs.GiveOpinion) -> jobs.TimedAnswer:
     return jobs.TimedAnswer("", bool(opinion.unasked))
 
 
+def repair_sizes(job: jobs.RepairSizes) -> jobs.Repaired | None:
+    # Importing sympy takes half a second, which most runs do not need to spend.
+    from tvm_harness.in_onnx.symbolic.repairing import repair
+
+    return repair(job)
+
+
 def list_versions(_: jobs.ListVersions) -> dict[str, str]:
     return {module.__name__: module.__version__ for module in (onnxruntime, onnx, numpy)}
 
@@ -61,6 +68,7 @@ HANDLERS = (
     jobs.ComputeReference.handled_by(outputs.compute),
     jobs.FindSizes.handled_by(sizing.find_sizes),
     jobs.Rewrite.handled_by(rewriting.rewrite),
+    jobs.RepairSizes.handled_by(repair_sizes),
     jobs.WriteBound.handled_by(rewriting.write_bound),
     jobs.DropDefaults.handled_by(rewriting.drop_defaults),
     jobs.WriteSorted.handled_by(rewriting.write_sorted),

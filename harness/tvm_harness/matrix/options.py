@@ -82,7 +82,7 @@ _OPTIONS = {
     "sizes": _many("NAME=N,...", "one set of symbolic sizes; each set is a case of its own"),
     "prepare": _one(
         "MODE",
-        "rewrite the model before import: bind shapes, inline functions, or fold constants",
+        "rewrite the model first: inline functions, repair sizes, bind shapes, or fold constants",
         choices=PREPARE_MODES,
     ),
     "device": _many("NAME", "a device in the settings, a preset, or loopback (default local)"),

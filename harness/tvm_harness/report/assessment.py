@@ -11,7 +11,13 @@ from tvm_harness.report.latency_tables import PEERS, latency_table
 from tvm_harness.store.files import shown
 from tvm_harness.wire.words import plural, shortened, some_of
 
-_MODE_NAMES = {None: "as it is", "bind": "shapes bound", "inline": "inlined", "fold": "folded"}
+_MODE_NAMES = {
+    None: "as it is",
+    "inline": "inlined",
+    "repair": "sizes repaired",
+    "bind": "shapes bound",
+    "fold": "folded",
+}
 _COLUMNS = ("on", "median", "95% interval", PEERS, "against the fastest", "memory")
 _MAX_KERNELS, _MAX_NODES, _MAX_LINE_LENGTH = 3, 4, 200
 

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from tvm_harness.core.case import Case
+from tvm_harness.core.model import INLINING_MODES
 from tvm_harness.core.result import CaseResult, Outcome
 from tvm_harness.runner.commands import assess_command
 from tvm_harness.steps.observation import Observation
@@ -17,7 +18,7 @@ def with_hint(session: Session, case: Case, seen: Observation, result: CaseResul
     if failure is None or model is None or failure.hint:
         return result
     info, known = model.original.info, session.tvm.installation.operators
-    is_inlined = case.prepare in ("inline", "fold")
+    is_inlined = case.prepare in INLINING_MODES
     mistaken = [n for n in info.functions if n in known and n in info.operators and not is_inlined]
     if not (failure.is_in_build or (mistaken and failure.outcome.is_defect)):
         return result

@@ -13,7 +13,7 @@ from tvm_harness.core.conformance import OperatorTest
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.evidence import Part, Unchecked
 from tvm_harness.core.graph import Graph
-from tvm_harness.core.model import Manifest, ModelInfo, ModelSpec
+from tvm_harness.core.model import BINDING_MODES, INLINING_MODES, Manifest, ModelInfo, ModelSpec
 from tvm_harness.core.record import Record
 from tvm_harness.core.reference import STORED_OUTPUTS, STORED_SLACK, InputSet, Reference
 from tvm_harness.core.units import format_bytes
@@ -58,6 +58,8 @@ class PreparedModel(Record, frozen=True):
     unchecked: tuple[Unchecked, ...] = ()
     # A note that folding made the weights larger, if it did.
     growth: str | None = None
+    # The symbolic sizes that the build takes only at a sum of the others, such as `past + seq`.
+    equal_sizes: dict[str, str] = {}
 
     @property
     def dims(self) -> dict[str, int]:
@@ -95,10 +97,12 @@ def _for_any_build(session: Session, case: Case, log: Log) -> PreparedModel:
         if not opened.info.is_sorted:
             model = replace(model, notes=(*model.notes, _SORTED))
         check_importers_inputs(case.model, importer, original.info, model.input_sets)
-        if case.prepare in ("bind", "fold"):
+        if case.prepare in BINDING_MODES:
             model = _with_shapes_bound(model, case.prepare)
-        if case.prepare in ("inline", "fold"):
+        if case.prepare in INLINING_MODES:
             model = _rewritten(session, model, case.prepare == "fold", worker)
+        if case.prepare == "repair" and model.is_symbolic:
+            model = _repaired(session, model, worker)
         return model
 
 
@@ -231,6 +235,19 @@ def _rewritten(
         return model
     grown = f"folding grew the weights from {format_bytes(before)} to {format_bytes(after)}"
     return replace(model, notes=(*model.notes, grown), growth=grown)
+
+
+def _repaired(session: Session, model: PreparedModel, worker: LazyWorker) -> PreparedModel:
+    def repair(folder: Path) -> list[jobs.Repaired]:
+        repaired = worker.call(jobs.RepairSizes(model.bound, folder / MODEL))
+        return [repaired] if repaired else []
+
+    key = (session.onnx.versions, model.original.digest, model.bound)
+    entry = session.cache.get("repaired", key, list[jobs.Repaired], repair)
+    if not entry.value:
+        return model
+    bound = BoundModel(entry.folder / MODEL, entry.value[0].shapes)
+    return replace(model, bound=bound, equal_sizes=entry.value[0].equal)
 
 
 def _operator_test(

@@ -12,7 +12,7 @@ from tvm_harness.core.layers import Profile, SummarisedGraph
 from tvm_harness.core.model import ModelInfo, ModelSpec
 from tvm_harness.core.record import Record
 from tvm_harness.core.reference import ExtraInputs, InputSet, Reference
-from tvm_harness.wire.build_spec import BoundModel
+from tvm_harness.wire.build_spec import BoundModel, Shapes
 from tvm_harness.wire.job import Job
 from tvm_harness.wire.peers import PeerRun
 
@@ -103,6 +103,21 @@ class Rewrite(Job[Rewritten]):
     # Any other ONNX operator is replaced by its function definition, if it has one.
     importable: tuple[str, ...]
     folds: bool
+    output: Path
+
+
+@dataclass(frozen=True)
+class Repaired:
+    shapes: Shapes
+    # The inputs' symbols that were replaced, each with the sum of the others that it equals.
+    equal: dict[str, str]
+
+
+@dataclass(frozen=True)
+class RepairSizes(Job[Repaired | None]):
+    """Write the model with its shape arithmetic restated, unless it has none."""
+
+    model: BoundModel
     output: Path
 
 

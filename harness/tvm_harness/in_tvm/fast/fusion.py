@@ -20,7 +20,6 @@ from tvm_harness.in_tvm.fast.calls import (
     operator_of,
     sizes_of,
 )
-from tvm_harness.in_tvm.fast.named_sizes import with_spellings_apart
 from tvm_harness.in_tvm.fast.patterns import (
     BROADCAST,
     ELEMENTWISE,
@@ -74,7 +73,7 @@ def fuse_only(module: IRModule, members: list[relax.Call]) -> IRModule:
             module[name] = kernels[name.name_hint]
         elif isinstance(function, PrimFunc):
             module[name] = function.with_attrs({PATTERN: NEVER_FUSED, OWN_FORM: True})
-    return with_spellings_apart(module)
+    return module
 
 
 def stop_broadcast_fusion(module: IRModule, _target: Target) -> IRModule:

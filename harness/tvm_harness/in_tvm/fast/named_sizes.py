@@ -13,7 +13,6 @@ from tvm import IRModule, relax, tirx
 from tvm_harness.in_tvm.fast.blocks import SYMBOLIC, are_same_sizes, nodes_in
 from tvm_harness.in_tvm.fast.calls import (
     CallRewriter,
-    definition_of,
     map_calls,
     operator_of,
     rewrite_calls,
@@ -23,7 +22,8 @@ from tvm_harness.in_tvm.fast.calls import (
 from tvm_harness.in_tvm.fast.products import MATMUL
 from tvm_harness.in_tvm.tvm_types import Size
 
-_COPY_SHAPE, _CALL_KERNEL = "vm.builtin.copy", "relax.call_tir"
+# It returns its argument, and copies no data.
+_PASS_ON = "vm.builtin.copy"
 
 
 def is_plain_size(size: Size) -> bool:
@@ -118,42 +118,13 @@ def _defining(main: relax.Function, values: Mapping[tvm.ir.Var, Size]) -> relax.
     computed = relax.Var("sizes", unknown)
     shape = relax.ShapeExpr(list(values.values()))
     # Without this call, FuseTIR would put the expressions back in place of the variables.
-    copy = relax.call_pure_packed(_COPY_SHAPE, shape, ty_args=unknown)
+    copy = relax.call_pure_packed(_PASS_ON, shape, ty_args=unknown)
     bindings = [
         relax.VarBinding(computed, copy),
         relax.MatchCast(relax.Var("named_sizes", named), computed, named),
     ]
     body = relax.SeqExpr([relax.BindingBlock(bindings), *main.body.blocks], main.body.body)
     return relax.Function(main.params, body, main.ret_ty, main.is_pure, main.attrs)
-
-
-def with_spellings_apart(module: IRModule) -> IRModule:
-    """Put a cast between a kernel that computes a size and one that takes it by its name.
-
-    FuseTIR removes such casts. If it ran again, it would fail to fuse the two kernels.
-    """
-    if not named_sizes_of(module["main"]):
-        return module
-
-    def plain_axes(call: relax.Call, parameter: int) -> list[bool]:
-        buffer = module[call.args[0]].params[parameter]
-        return list(map(is_plain_size, getattr(buffer, "shape", ())))
-
-    def replace(mutator: relax.PyExprMutator, original: relax.Call) -> relax.Expr:
-        call = mutator.visit_expr_post_order(original)
-        if operator_of(call) != _CALL_KERNEL:
-            return call
-        kernel, given, *rest = call.args
-        operands = list(given.fields)
-        for number, operand in enumerate(operands):
-            source = definition_of(mutator.builder_, operand)
-            if operator_of(source) != _CALL_KERNEL:
-                continue
-            if plain_axes(source, len(source.args[1].fields)) != plain_axes(call, number):
-                operands[number] = mutator.builder_.match_cast(operand, operand.ty)
-        return relax.Call(call.op, [kernel, relax.Tuple(operands), *rest], call.attrs, call.ty_args)
-
-    return map_calls(module, replace)
 
 
 def named_sizes_of(main: relax.Function) -> dict[str, Size]:
@@ -176,7 +147,7 @@ def _is_copy_of_shape(value: relax.Expr) -> bool:
     if not isinstance(value, relax.Call) or len(value.args) != 2:
         return False
     callee, operand = value.args
-    is_copy = getattr(callee, "global_symbol", "") == _COPY_SHAPE
+    is_copy = getattr(callee, "global_symbol", "") == _PASS_ON
     return is_copy and isinstance(operand, relax.ShapeExpr)
 
 
@@ -194,4 +165,6 @@ def _operand(
     wanted = [names.of(size) for size in sizes] if names else sizes
     if are_same_sizes(sizes_of(operand) or [], wanted):
         return operand
-    return mutator.builder_.match_cast(operand, relax.TensorType(wanted, original.ty.dtype))
+    # FuseTIR would remove a cast, and then fuse kernels that spell the size differently.
+    respelled = relax.TensorType(wanted, original.ty.dtype)
+    return mutator.builder_.emit(relax.call_pure_packed(_PASS_ON, operand, ty_args=respelled))

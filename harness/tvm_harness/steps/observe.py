@@ -22,7 +22,10 @@ from tvm_harness.store.tuning_folders import check_still_fits
 from tvm_harness.workers.log import Log
 
 _LARGE_SHARE = 0.1
-_ONLY_LEVEL_TWO = "on this kind of GPU, fast is level 2: TVM's own fusion, with DLight's schedules"
+_ONLY_LEVEL_TWO = (
+    "on this kind of GPU, fast is level 2 with clamped indices: "
+    "TVM's own fusion, with DLight's schedules"
+)
 _WITHOUT_GRAPHS = (
     "it replays no CUDA graph, since that needs fixed sizes, no branch, "
     "and kernels that use neither an input nor an output"
@@ -87,7 +90,7 @@ def _with_schedules(
         is_large = share is not None and share >= _LARGE_SHARE
         seen = replace(seen, unscheduled_share=share)
         seen = seen.with_remarks(warnings=[text]) if is_large else seen.with_remarks([text])
-    elif case.level.computes_schedules and not backend.own_passes:
+    elif case.level.computes_schedules and not backend.schedule_rules:
         seen = seen.with_remarks([_ONLY_LEVEL_TWO])
     if info.has_graphs is False:
         seen = seen.with_remarks([_WITHOUT_GRAPHS])

@@ -86,6 +86,7 @@ CPU = Backend(
     fast_rewrites=(
         # The importer makes no dataflow block in a model with an If, and only those are fused.
         PassCall("ConvertToDataflow"),
+        PassCall("GuardIndices", code="cpu.index_checks:check_indices"),
         PassCall("EinsumToMatmul", code="einsum:einsum_to_matmul"),
         PassCall("SquaresToProducts", code="squares:squares_to_products"),
         PassCall("LowerUnique", code="cpu.unique:lower_unique"),
@@ -113,11 +114,15 @@ CPU = Backend(
 )
 
 
+_CLAMP_INDICES = PassCall("GuardIndices", code="indices:clamp_indices")
+
+
 def _gpu(kind: str) -> Backend:
     return Backend(
         kind=kind,
         device=kind,
         processor="GPU",
+        fast_rewrites=(_CLAMP_INDICES,),
         options=(DLIGHT,),
         remedies=((DLIGHT,),),
         has_own_pipeline=True,
@@ -129,6 +134,7 @@ def _gpu(kind: str) -> Backend:
 CUDA = replace(
     _gpu("cuda"),
     fast_rewrites=(
+        _CLAMP_INDICES,
         *_TO_CHANNELS_LAST,
         # ConvertLayout transposes an input again for each of its users.
         PassCall("EliminateCommonSubexpr"),

@@ -282,6 +282,7 @@ REWRITTEN_BY = {
     ),
     "VectorizeActivations": ("Sigmoid", "Tanh", "Gelu", "Exp", "Erf", "Log", "Softmax"),
     **dict.fromkeys(("MultiplyIntegers", "UseLookupTables"), ("quantised layer",)),
+    "GuardIndices": ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"),
     "EinsumToMatmul": ("Einsum",),
     "SeparateWindows": ("MaxPool", "Resize"),
     "LowerSelections": ("TopK",),

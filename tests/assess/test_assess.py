@@ -14,8 +14,9 @@ import pytest
 from tests.helpers.models import DATA, DYNAMIC, PRODUCT
 from tests.helpers.projects import cli, cli_process
 from tests.helpers.tools import needs_nvcc
-from tvm_harness.assess.assessment import AssessOptions, Listener
+from tvm_harness.assess.assessment import AssessOptions
 from tvm_harness.assess.assessment import assess as assess_cases
+from tvm_harness.assess.attempts import Listener
 from tvm_harness.core.assessment import Assessment, LevelTrial
 from tvm_harness.core.measurement import Ratio
 from tvm_harness.report.assessment import describe_assessment

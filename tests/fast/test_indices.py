@@ -97,7 +97,8 @@ def test_under_the_previous_tvm(lab, old_python, name):
 
 @needs_nvcc
 @pytest.mark.parametrize(
-    ("name", "last_row"), [("a symbolic table", "[[ 9. 10. 11.]]"), ("a slice of positions", "11.]]")]
+    ("name", "last_row"),
+    [("a symbolic table", "[[ 9. 10. 11.]]"), ("a slice of positions", "11.]]")],
 )
 def test_a_gpu_reads_the_nearest_row(lab, name, last_row):
     library, inputs = built(lab, name, device=["emulated-cuda"])

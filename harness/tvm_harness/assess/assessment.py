@@ -1,53 +1,42 @@
-"""Tries the `--prepare` modes, least intrusive first, and continues with the first that passes."""
+"""Finds a build of a model that passes and exports it, or else lists what blocks the model."""
 
 import itertools
 import time
-from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from tvm_harness.assess.accuracy import with_errors
+from tvm_harness.assess.attempts import Attempt, Listener, Say, attempt, prepare_modes, with_status
 from tvm_harness.assess.blockers import BlockerSearch
+from tvm_harness.assess.checked_runs import run_again
 from tvm_harness.assess.export import export_build
 from tvm_harness.assess.fast_builds import fast_without_its_defect, tuned_case
 from tvm_harness.assess.level_timing import preference, time_levels
-from tvm_harness.assess.next_steps import advice_when_blocked
+from tvm_harness.assess.limits import limits_of
+from tvm_harness.assess.loader_check import example_command
+from tvm_harness.assess.next_steps import advice_when_blocked, advice_when_frozen
+from tvm_harness.assess.original import Original
 from tvm_harness.core.assessment import INTERRUPTED, Assessment, Blocker, FailedMode, LevelTrial
 from tvm_harness.core.case import Case
 from tvm_harness.core.evidence import Evidence
 from tvm_harness.core.record import Record
-from tvm_harness.core.result import CaseResult, Outcome, Status
+from tvm_harness.core.result import Outcome
 from tvm_harness.inputs.sizes import free_symbols
-from tvm_harness.matrix.levels import turned_off
-from tvm_harness.runner.planning import PlannedCase
-from tvm_harness.runner.run import Finished, run_cases
 from tvm_harness.steps.failures import Stop
 from tvm_harness.steps.model_files import describe_model
 from tvm_harness.steps.prepare import trace_graph
-from tvm_harness.steps.prepare_modes import other_prepare_modes
 from tvm_harness.steps.session import Session
 from tvm_harness.steps.variations import Variation, raise_unless_judged
 from tvm_harness.store.output_folders import OutputFolder
-from tvm_harness.suites.table import ACCURACY
 from tvm_harness.triage.lost_shapes import lost_shape_in
-from tvm_harness.wire.build_options import BuildOption
+from tvm_harness.wire.words import plural
 
-Say = Callable[[str], None]
-# The fraction of the budget that goes to the symbolic model, if the sizes had to be fixed.
-_SYMBOLIC_SHARE = 0.1
+# If the sizes had to be fixed, this fraction of the budget goes to what blocks the symbolic model.
+_SYMBOLIC_SHARE = 0.05
 _EMULATED = "times on an emulator do not predict those of the real device"
-
-
-class Listener(Record, frozen=True):
-    say: Say
-    # It gets each result with its log at once, so that a killed run loses none.
-    keep: Callable[[CaseResult, str | None], None]
-
-
-class Attempt(Record, frozen=True):
-    variation: Variation
-    finished: Finished
 
 
 class Assessed(Record, frozen=True):
@@ -61,6 +50,9 @@ class AssessOptions(Record, frozen=True):
     budget: float
     tuning_seconds: float | None = None
     is_timed: bool = True
+    # Otherwise the last level is tried first, and the others only if it fails.
+    tries_every_level: bool = True
+    original: Original | None = None
 
 
 def assess(
@@ -75,15 +67,17 @@ def assess(
 
     The build is exported to the subfolder `part`.
     """
-    budget, say = options.budget, listener.say
-    session = replace(session, input_sets_deadline=time.monotonic() + budget)
-    if missing := _missing_operators(session, cases[0]):
+    case, say = cases[0], listener.say
+    session = replace(session, input_sets_deadline=time.monotonic() + options.budget)
+    if missing := _missing_operators(session, case):
         say(f"TVM's importer has no {', '.join(missing)}")
-    modes = list(_prepare_modes(session, cases, listener))
+    # The C++ example is built meanwhile. It is in the cache before anything is timed.
+    with ThreadPoolExecutor(1) as background:
+        background.submit(example_command, session, case)
+        modes = list(prepare_modes(session, cases, options.tries_every_level, listener))
     last = modes[-1]
-    case = cases[0]
-    notes = _add_fast_builds(session, last, options, listener)
-    passing = [each.variation for each in last if each.variation.passed]
+    notes = _add_fast_builds(session, case, last, options, listener)
+    passing = [each for each in last if each.variation.passed]
     found = Assessment(
         verdict="ready" if passing else "blocked",
         name=case.model.name,
@@ -93,37 +87,56 @@ def assess(
         prepare=last[0].variation.case.prepare,
         failed_ways=tuple(_failed(session, mode[0]) for mode in modes[: -1 if passing else None]),
     )
-    if (model := last[0].variation.seen.model) is None:
-        found = _without_a_reference(session, found, last[0].variation)
-    else:
+    whole, best = (passing or last)[0].variation, None
+    if (model := whole.seen.model) is not None:
         dims = {name: model.dims[name] for name in free_symbols(model.original.info.inputs)}
         found = replace(found, dims=dims, was_guessed=bool(model.guessed))
-        found = (
-            _ready(session, found, last, options.is_timed, say)
-            if passing
-            else _blocked(session, found, last[0].variation, budget, say)
-        )
-    best = next((each for each in passing if each.case.level.short == found.opt_level), None)
-    if best is not None:
-        found = _with_evidence(export_build(session, found, best, out, part), best)
-        found = _with_limits(session, found, best, modes, budget * _SYMBOLIC_SHARE, say)
+    if passing:
+        found = _ready(session, found, last, options.is_timed, say)
+        best = next(each for each in passing if each.variation.case.level.short == found.opt_level)
+        symbolic = _failed_as_symbolic(best.variation, modes)
+        passed = (best.variation, *best.other_sizes)
+        found = replace(found, limits=limits_of(session, found, passed, symbolic is not None))
+        say(f"exporting {best.variation.case.id}, and checking it through its loaders")
+        found = _exported(session, found, passed, options.original, out, part)
+        if symbolic is not None:
+            found = _with_symbolic_blockers(session, found, symbolic, options.budget, say)
     else:
-        found = replace(found, warnings=last[0].variation.seen.warnings)
-        found = replace(found, advice=advice_when_blocked(session, found, last[0].variation))
+        if model is None:
+            found = _without_a_reference(session, found, whole)
+        else:
+            found = _blocked(session, found, whole, options.budget, say)
+        advice = advice_when_blocked(session, found, whole)
+        found = replace(found, warnings=whole.seen.warnings, advice=advice)
     # Each failure was stored as a blocker, before it was known whether another way works.
     for each in itertools.chain(*(modes if passing else modes[:-1])):
         if each.finished.result.outcome is not Outcome.PASS:
-            listener.keep(_with_status(each.finished.result, blocks=False), each.finished.log)
-    return Assessed(found, best)
+            listener.keep(with_status(each.finished.result, blocks=False), each.finished.log)
+    return Assessed(found, best.variation if best else None)
+
+
+def _exported(
+    session: Session,
+    found: Assessment,
+    passed: Sequence[Variation],
+    original: Original | None,
+    out: OutputFolder,
+    part: Path,
+) -> Assessment:
+    checked = run_again(session, passed[0])
+    found = with_errors(session, found, passed[0], checked, original)
+    return _with_evidence(export_build(session, found, passed, checked, out, part), passed[0])
 
 
 def _add_fast_builds(
-    session: Session, tried: list[Attempt], options: AssessOptions, listener: Listener
+    session: Session, asked: Case, tried: list[Attempt], options: AssessOptions, listener: Listener
 ) -> list[str]:
     """Add `fast` without its defect, and the tuned build. Return the notes about them."""
     say = listener.say
     cases, notes = fast_without_its_defect(session, [each.variation for each in tried], say)
-    tried += _run(session, cases, listener)
+    # The defect may have shown only at other sizes.
+    cases = [replace(case, model=asked.model, sizes=asked.sizes) for case in cases]
+    tried += attempt(session, cases, listener)
     passing = [each.variation for each in tried if each.variation.passed]
     if not (options.tuning_seconds and passing):
         return notes
@@ -135,7 +148,7 @@ def _add_fast_builds(
     )
     cases, more = tuned_case(later, passing, options.tuning_seconds, say)
     tried[:] = [each for each in tried if each.variation.case.id not in {c.id for c in cases}]
-    tried += _run(later, cases, listener)
+    tried += attempt(later, cases, listener)
     return notes + more
 
 
@@ -158,86 +171,25 @@ def _with_evidence(found: Assessment, best: Variation) -> Assessment:
     )
 
 
-def _with_limits(
-    session: Session,
-    found: Assessment,
-    best: Variation,
-    modes: Sequence[Sequence[Attempt]],
-    budget: float,
-    say: Say,
-) -> Assessment:
-    model = best.model
-    limits = list[str]()
+def _failed_as_symbolic(best: Variation, modes: Sequence[Sequence[Attempt]]) -> Variation | None:
+    """The last attempt with symbolic sizes, if the model passes only with frozen ones."""
     variations = [mode[0].variation for mode in modes if mode[0].variation.seen.model]
-    sizes = ", ".join(f"{name}={size}" for name, size in found.dims.items())
-    if symbolic := [
-        each for each in variations if each.model.is_symbolic and not model.is_symbolic
-    ]:
-        limits.append(f"it passes only with its sizes frozen at {sizes}, and takes no others")
-        say("looking for what blocks the symbolic model")
-        blocked = _blocked(session, found, symbolic[-1], budget, say)
-        found = replace(found, symbolic_blockers=blocked.blockers, unexamined=blocked.unexamined)
-    elif found.dims and not model.is_symbolic:
-        limits.append(f"its sizes are frozen at {sizes}, and the build takes no others")
-    elif found.dims:
-        limits.append(f"its sizes are symbolic, but were checked only at {sizes}")
-    return replace(found, limits=(*limits, *filter(None, [model.growth])))
+    symbolic = [each for each in variations if each.model.is_symbolic]
+    return symbolic[-1] if symbolic and not best.model.is_symbolic else None
 
 
-def _prepare_modes(
-    session: Session, cases: Sequence[Case], listener: Listener
-) -> Iterator[list[Attempt]]:
-    """The attempts for each mode, until a level passes.
-
-    If the user chose a mode, only that is tried.
-    """
-    tried = _levels(session, cases, listener)
-    yield tried
-    model = tried[0].variation.seen.model
-    if model is None or cases[0].prepare or any(each.variation.passed for each in tried):
-        return
-    for mode in other_prepare_modes(session, cases[0], model):
-        yield (tried := _levels(session, [replace(case, prepare=mode) for case in cases], listener))
-        if any(each.variation.passed for each in tried):
-            return
-
-
-def _run(session: Session, cases: Sequence[Case], listener: Listener) -> list[Attempt]:
-    planned = [PlannedCase(ACCURACY, case, wants_hint=False) for case in cases]
-    done = {}
-    for finished in run_cases(session, planned):
-        raise_unless_judged(finished.observation.failure)
-        listener.keep(_with_status(finished.result, blocks=True), finished.log)
-        listener.say(f"{finished.result.id}: {finished.result.outcome}")
-        done[finished.result.id] = finished
-    return [Attempt(Variation(case, done[case.id].observation), done[case.id]) for case in cases]
-
-
-def _levels(session: Session, cases: Sequence[Case], listener: Listener) -> list[Attempt]:
-    # An import error affects every level, so the other levels are skipped after one.
-    tried = _run(session, cases[: session.config.at_once], listener)
-    failure = tried[0].variation.seen.failure
-    if failure and failure.stage in ("import", "reference"):
-        return tried
-    tried += _run(session, cases[session.config.at_once :], listener)
-    for remedy in session.backend_of(cases[0]).remedies:
-        if any(each.variation.passed for each in tried):
-            break
-        tried += _run(session, _with_remedy(session, cases, remedy), listener)
-    return tried
-
-
-def _with_remedy(
-    session: Session, cases: Sequence[Case], remedy: Sequence[BuildOption]
-) -> list[Case]:
-    """The cases in which all these options are on, each with them turned off."""
-    remedied = []
-    for case in cases:
-        if not set(remedy) <= set(session.options_of(case)):
-            continue
-        level = reduce(turned_off, (option.name for option in remedy), case.level)
-        remedied.append(replace(case, level=level))
-    return remedied
+def _with_symbolic_blockers(
+    session: Session, found: Assessment, symbolic: Variation, budget: float, say: Say
+) -> Assessment:
+    seconds = budget * _SYMBOLIC_SHARE
+    say(f"it passes with frozen sizes; looking for what blocks others, for up to {seconds:.0f} s")
+    blocked = _blocked(session, found, symbolic, seconds, say)
+    return replace(
+        found,
+        symbolic_blockers=blocked.blockers,
+        unexamined=blocked.unexamined,
+        advice=(*advice_when_frozen(symbolic), *found.advice),
+    )
 
 
 def _failed(session: Session, tried: Attempt) -> FailedMode:
@@ -278,7 +230,8 @@ def _ready(
         return replace(found, untimed=_EMULATED)
     if not is_timed:
         return replace(found, untimed="--no-timing was given")
-    say("timing the levels that pass")
+    budget = session.config.project.settings.latency.budget
+    say(f"timing {plural(len(programs), 'build')} beside onnxruntime, for up to {budget:g} s each")
     with session.log_for(tried[0].variation.case) as log:
         raced = time_levels(session, found, list(programs.values()), log)
     if isinstance(raced, Stop):
@@ -310,12 +263,3 @@ def _without_a_reference(session: Session, found: Assessment, whole: Variation) 
     blockers.append(Blocker("", "", failure.outcome, failure.message))
     why = "without a reference, the nodes cannot be checked one by one"
     return replace(found, blockers=tuple(blockers), failed_ways=(), unexamined=why)
-
-
-def _with_status(result: CaseResult, blocks: bool) -> CaseResult:
-    """Expectations do not apply here, and a failure that has a workaround does not fail the run."""
-    if result.outcome is Outcome.PASS:
-        return replace(result, status=Status.OK, news=None)
-    if blocks:
-        return replace(result, status=Status.NEW, news=None)
-    return replace(result, status=Status.KNOWN, news="assess found another way to build it")

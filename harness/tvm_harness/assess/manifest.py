@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tvm_harness.assess.export import export_name
 from tvm_harness.core.assessment import Assessment
-from tvm_harness.core.model import InputRule, Manifest, ModelSpec, Source
+from tvm_harness.core.model import BINDING_MODES, InputRule, Manifest, ModelSpec, Source
 from tvm_harness.matrix.levels import find_level
 from tvm_harness.steps.variations import Variation
 from tvm_harness.store.input_sets import input_files, input_set_paths, named_files
@@ -34,7 +34,7 @@ def write_manifest(passed: Sequence[tuple[Assessment, Variation]], folder: Outpu
     mode = "fold" if len(modes) > 1 else next(iter(modes), None)
     rules = {name: replace(rule, file=None) for name, rule in spec.manifest.inputs.items()}
     rules |= _copy_inputs(spec, folder, stem) if len(passed) > 1 else {}
-    is_bound = mode in ("bind", "fold") and len(passed) == 1
+    is_bound = mode in BINDING_MODES and len(passed) == 1
     shapes = model.input_sets[0].shapes if is_bound else model.sizes.shapes
     for each in model.original.info.inputs:
         if each.name not in shapes:

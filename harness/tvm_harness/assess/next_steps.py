@@ -1,4 +1,4 @@
-"""Suggests what to do about a model that is blocked."""
+"""Suggests what to do about a model that is blocked, or that passes only with frozen sizes."""
 
 from msgspec.structs import replace
 
@@ -22,3 +22,17 @@ def advice_when_blocked(
         )
         texts.append(f"for a bug report on the first failure, run: {command}")
     return tuple(Advice(text, was_tried=False) for text in texts)
+
+
+def advice_when_frozen(symbolic: Variation) -> tuple[Advice, ...]:
+    operators = set(symbolic.model.original.info.operators)
+    if {"Softmax", "MatMul"} <= operators:
+        text = (
+            "for any length, export it again with torch.onnx.export(dynamo=True), with one name for"
+            ' each size, attn_implementation="eager", and a ready-made float mask of four axes'
+        )
+    elif "Resize" in operators:
+        text = "for any size, export it again with scale_factor instead of size in each interpolate"
+    else:
+        text = "for other sizes, give one --sizes option for each, and deploy one library for each"
+    return (Advice(text, was_tried=False),)

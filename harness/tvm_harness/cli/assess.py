@@ -19,6 +19,7 @@ from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.assessment import INTERRUPTED
 from tvm_harness.core.case import NATIVE
 from tvm_harness.core.errors import UsageError
+from tvm_harness.core.model import ModelSpec
 from tvm_harness.core.settings import DEFAULT_LEVELS
 from tvm_harness.matrix.levels import FAST
 from tvm_harness.matrix.options import ONE_BUILD, Defaults, add_options, positive
@@ -29,6 +30,7 @@ from tvm_harness.report.verdict import Exit, exit_code_for
 from tvm_harness.runner.planning import Plan, PlannedCase
 from tvm_harness.runner.readiness import get_ready
 from tvm_harness.runner.recording import header_of
+from tvm_harness.steps.session import Session
 from tvm_harness.store.files import file_name
 from tvm_harness.suites.table import ACCURACY
 
@@ -43,19 +45,32 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--budget", type=positive, default=1200, metavar="SECONDS", help=seconds)
     add("--tune", type=positive, metavar="SECONDS", help="tune before choosing the build")
     add("--no-timing", action="store_true", help="choose the build without timing the levels")
+    made_from = "also compare with the model that it was quantised, converted or retrained from"
+    add("--original", type=Path, metavar="FILE", help=made_from)
     add_options(add, [*ONE_BUILD, "tvm_python", "peer_python"], _DEFAULTS)
 
 
+def _has_stated_levels(session: Session, spec: ModelSpec) -> bool:
+    config = session.config
+    stated = (
+        config.options.opt_level,
+        spec.manifest.opt_levels,
+        config.project.settings.opt_levels,
+    )
+    return any(stated)
+
+
 def run(arguments: argparse.Namespace) -> CommandResult:
-    from tvm_harness.assess.assessment import AssessOptions, Listener, assess
+    from tvm_harness.assess.assessment import AssessOptions, assess
+    from tvm_harness.assess.attempts import Listener
     from tvm_harness.assess.export import export_folder
     from tvm_harness.assess.manifest import write_manifest
+    from tvm_harness.assess.original import open_original
 
     with recorded_session(arguments) as (session, recording):
         cases = one_model("assess", with_defaults(session, _DEFAULTS))
         say = timed_say()
         done = []
-        options = AssessOptions(arguments.budget, arguments.tune, not arguments.no_timing)
         if (spec := cases[0].model).test is not None:
             raise UsageError(f"{spec.name} is one of ONNX's tests; use: tvm-harness check")
         if arguments.tune:
@@ -64,6 +79,13 @@ def run(arguments: argparse.Namespace) -> CommandResult:
             refuse_unused_database(session, cases)
         out = export_folder(spec, session.config.results, arguments.out)
         session = get_ready(session, Plan([PlannedCase(ACCURACY, case) for case in cases]))
+        options = AssessOptions(
+            budget=arguments.budget,
+            tuning_seconds=arguments.tune,
+            is_timed=not arguments.no_timing,
+            tries_every_level=_has_stated_levels(session, spec),
+            original=arguments.original and open_original(session, arguments.original, spec),
+        )
         recording.begin(header_of(session, Plan([])))
         listener = Listener(say, recording.add)
         sets = [list(sized) for _, sized in itertools.groupby(cases, lambda case: case.sizes)]

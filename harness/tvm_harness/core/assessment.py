@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import field
 from msgspec.structs import replace
 
+from tvm_harness.core.accuracy import OutputError
 from tvm_harness.core.benchmark import BuildTimes
 from tvm_harness.core.evidence import Unchecked
 from tvm_harness.core.graph import LostShape
@@ -89,6 +90,15 @@ class Assessment(Record, frozen=True, kw_only=True):
     # What happened to `fast` and to tuning.
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    # By output, against onnxruntime and against the original model, and the inputs in words.
+    errors: dict[str, OutputError] = {}
+    errors_to_original: dict[str, OutputError] | None = None
+    original: str | None = None
+    samples: str = ""
+    library: str | None = None
+    loader: str | None = None
+    # The languages whose loaders gave the right outputs.
+    checked_loaders: tuple[str, ...] = ()
     model: str | None = None
     script: str | None = None
     manifest: str | None = None

@@ -145,6 +145,8 @@ class ModelSpec(Record, frozen=True):
     test: OperatorTest | None = None
     # For a part of a model: the folder of that model's manifest, which may hold its importer.
     home: Path | None = None
+    # False leaves out the input sets that are stored beside it, so that any sizes can be tried.
+    has_input_sets: bool = True
 
     def part_in(self, path: Path, manifest: Manifest = Manifest()) -> "ModelSpec":  # noqa: B008
         """A model that was cut from this one, and is imported in the same way."""

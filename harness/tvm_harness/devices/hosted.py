@@ -17,7 +17,8 @@ from tvm_harness.workers.compiler.environment import TvmEnvironment
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.worker import GENEROUS, Worker, WorkerFailed
 
-_HOST, _SYSROOT = "127.0.0.1", "/usr/aarch64-linux-gnu"
+_HOST = "127.0.0.1"
+ON_QEMU = ("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu")
 
 
 class HostedDevice(RpcDevice):
@@ -46,7 +47,7 @@ class HostedDevice(RpcDevice):
         if self._arm_server is not None:
             if shutil.which("qemu-aarch64") is None:
                 raise InfrastructureError("qemu-aarch64 is not on PATH; install Debian's qemu-user")
-            command = ("qemu-aarch64", "-L", _SYSROOT, str(self._arm_server()))
+            command = (*ON_QEMU, str(self._arm_server()))
         try:
             port = self._start_tracker()
             self._worker(self._tvm).call(HostServer(port, self.spec.name, command))

@@ -92,6 +92,10 @@ class Lease:
         changed = self._worker.call(job)
         return [ModelRun(tensors.read(f), places) for f, places in zip(files, changed, strict=True)]
 
+    def run_loader(self, job: jobs.RunLoader) -> None:
+        """On this machine only."""
+        self._worker.call(job)
+
     def bind_inputs(self, name: str, inputs: Path) -> None:
         self._worker.call(jobs.BindInputs(name, inputs))
 

@@ -9,13 +9,14 @@ from msgspec.structs import replace
 
 from tvm_harness.compare.second_opinion import opinion_as_values
 from tvm_harness.compare.spread import noise_as_values
+from tvm_harness.core.description import Interface
 from tvm_harness.core.model import ModelInfo
 from tvm_harness.in_onnx.allowance import measuring
 from tvm_harness.in_onnx.editing import cutting, rewriting
 from tvm_harness.in_onnx.inputs import input_variation, sizing
 from tvm_harness.in_onnx.models import builders, inline_models, interface, loading, model_traits
 from tvm_harness.in_onnx.peer import profiling, runtime_timing
-from tvm_harness.in_onnx.reference import exposing, operator_tests, outputs
+from tvm_harness.in_onnx.reference import exposing, operator_tests, originals, outputs
 from tvm_harness.in_onnx.second_opinion.opinions import second_opinion
 from tvm_harness.wire import tensors
 from tvm_harness.wire.peers import timing_handlers
@@ -57,6 +58,12 @@ def repair_sizes(job: jobs.RepairSizes) -> jobs.Repaired | None:
     return repair(job)
 
 
+def describe_interface(job: jobs.DescribeInterface) -> Interface:
+    from tvm_harness.in_onnx.symbolic.interface import describe_interface
+
+    return describe_interface(job)
+
+
 def list_versions(_: jobs.ListVersions) -> dict[str, str]:
     return {module.__name__: module.__version__ for module in (onnxruntime, onnx, numpy)}
 
@@ -69,6 +76,8 @@ HANDLERS = (
     jobs.FindSizes.handled_by(sizing.find_sizes),
     jobs.Rewrite.handled_by(rewriting.rewrite),
     jobs.RepairSizes.handled_by(repair_sizes),
+    jobs.DescribeInterface.handled_by(describe_interface),
+    jobs.RunOriginal.handled_by(originals.run_original),
     jobs.WriteBound.handled_by(rewriting.write_bound),
     jobs.DropDefaults.handled_by(rewriting.drop_defaults),
     jobs.WriteSorted.handled_by(rewriting.write_sorted),

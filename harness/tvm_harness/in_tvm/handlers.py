@@ -11,7 +11,7 @@ from tvm_harness.in_tvm.backends import cuda_runtime, device_code
 from tvm_harness.in_tvm.compiler import building, folding, pipeline_files, targets
 from tvm_harness.in_tvm.diagnosis import inspecting, locating, outlining, plain_tests, surveying
 from tvm_harness.in_tvm.fast.own_code import find_own_code
-from tvm_harness.in_tvm.runtime import hosting, native, remote, running, stopwatch
+from tvm_harness.in_tvm.runtime import hosting, loaders, native, remote, running, stopwatch
 from tvm_harness.in_tvm.tuning import guided_tasks, peak_kernel, time_evaluator, tuning_tasks
 from tvm_harness.wire import cuda_driver, forking, jobs
 from tvm_harness.wire.backends import BACKENDS
@@ -60,6 +60,7 @@ HANDLERS = (
     jobs.Load.handled_by(running.load),
     jobs.Execute.handled_by(running.execute),
     jobs.ExecuteNatively.handled_by(native.execute),
+    jobs.RunLoader.handled_by(loaders.run_loader),
     jobs.BindInputs.handled_by(stopwatch.bind_inputs),
     jobs.Sample.handled_by(stopwatch.sample),
     jobs.WaitUntilIdle.handled_by(stopwatch.wait_until_idle),

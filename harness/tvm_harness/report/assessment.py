@@ -5,6 +5,7 @@ from pathlib import Path
 from tvm_harness.core.assessment import Assessment, Blocker
 from tvm_harness.core.case import level_label, place_of
 from tvm_harness.inputs.sizes import dim_option
+from tvm_harness.report.accuracy import error_table
 from tvm_harness.report.documents import Document, Table
 from tvm_harness.report.evidence import unchecked_section
 from tvm_harness.report.latency_tables import PEERS, latency_table
@@ -41,7 +42,7 @@ def describe_assessment(found: Assessment) -> Document:
     if found.unexamined:
         parts.append(f"There may be more: {found.unexamined}.")
     if found.levels:
-        parts += [_level_table(found), _about_the_levels(found), _slowest(found)]
+        parts += [_level_table(found), _about_the_levels(found), *_accuracy(found), _slowest(found)]
     parts += [_next_steps(found), _files(found)]
     return Document(headline_of(found), _details(found), parts)
 
@@ -78,12 +79,16 @@ def _modes_tried(found: Assessment) -> str:
 
 def _files(found: Assessment) -> str:
     paths = {
+        "library": found.library,
+        "loader": found.loader,
         "model": found.model,
         "script": found.script,
         "manifest": found.manifest,
         "records": found.records,
     }
     rows = {name: shown(Path(path)) for name, path in paths.items() if path} | found.own_files.rows
+    if found.checked_loaders:
+        rows["loader"] += f" (checked from {' and '.join(found.checked_loaders)})"
     return "\n".join(f"{name:<9} {text}" for name, text in rows.items())
 
 
@@ -120,6 +125,13 @@ def _about_the_levels(found: Assessment) -> str:
     elif choice := _close_choice(found):
         lines.append(choice)
     return "\n".join(lines)
+
+
+def _accuracy(found: Assessment) -> list[str | Table]:
+    if not found.errors:
+        return []
+    against = {"onnxruntime": found.errors, str(found.original): found.errors_to_original or {}}
+    return [f"Accuracy, on {found.samples}", error_table(against)]
 
 
 def _slowest(found: Assessment) -> str:

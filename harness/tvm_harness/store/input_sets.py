@@ -15,6 +15,8 @@ _LEFTOVER = re.compile(r"(~|\.(bak|orig|swp|tmp))$")
 
 def input_set_paths(spec: ModelSpec) -> list[Path]:
     """One file or `test_data_set_N` folder for each input set."""
+    if not spec.has_input_sets:
+        return []
     owners = owners_of_inputs(spec)
     named = set(named_files(spec).values())
     paths = []

@@ -1,8 +1,5 @@
 """Checks a model with symbolic dimensions at several sizes, with symbolic and with fixed builds."""
 
-import itertools
-from collections.abc import Iterator
-
 from msgspec.structs import replace
 
 from tvm_harness.core.case import NATIVE, Case, Sizes, Target
@@ -10,21 +7,27 @@ from tvm_harness.core.device import DeviceSpec
 from tvm_harness.core.evidence import Part, Unchecked
 from tvm_harness.core.model import ModelSpec
 from tvm_harness.core.result import Failure, Outcome
-from tvm_harness.inputs.sizes import free_symbols, symbols
+from tvm_harness.inputs.sizes import symbols
 from tvm_harness.matrix.matrix import THIS_CPU, Matrix, Selection
-from tvm_harness.steps.failures import Stop, step
+from tvm_harness.steps.failures import Stop
 from tvm_harness.steps.model_files import describe_model
 from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.observe import observe
+from tvm_harness.steps.other_sizes import (
+    ODD_SIZES,
+    ONES,
+    PRIME_SIZES,
+    USUAL_SIZES,
+    first_accepted,
+    sizes_near,
+    spread_over,
+)
 from tvm_harness.steps.prepare import PreparedModel, prepare
 from tvm_harness.steps.session import Session
 from tvm_harness.suites.suite import Suite
 from tvm_harness.workers.log import Log
-from tvm_harness.workers.reference.jobs import FindSizes
 
-# 1, an odd size, a size that no vector width divides, and a typical size. Several dimensions take
-# different sizes from one row, so that swapping two of them is detected.
-_SIZES = ((1,), (3, 5, 7), (13, 17, 11), (16,))
+_SIZES = (ONES, ODD_SIZES, PRIME_SIZES, USUAL_SIZES)
 _QUICK_TO_READ = 16 * 2**20
 
 
@@ -111,30 +114,18 @@ def _cases_at(
     session: Session, case: Case, model: PreparedModel, row: tuple[int, ...]
 ) -> tuple[Case, Case] | str:
     """The symbolic case and the fixed-size case, or a note if onnxruntime rejects the sizes."""
-    inputs = model.original.info.inputs
-    free = free_symbols(inputs) or symbols(inputs)
-    spread = {name: row[index % len(row)] for index, name in enumerate(free)}
+    spread = spread_over(model, row)
     usual = case.model.manifest.dims | model.sizes.dims
-    wanted = [spread | usual] if row is _SIZES[-1] else [spread, dict.fromkeys(free, row[0])]
-    for dims in itertools.chain(wanted, _found_near(session, case, model, wanted[0])):
-        symbolic = replace(case, sizes=Sizes(dims, model.sizes.shapes))
-        with session.log_for(symbolic) as log:
-            sized = prepare(session, symbolic, log)
-        if not isinstance(sized, Stop):
-            return symbolic, replace(case, sizes=Sizes({}, sized.input_sets[0].shapes))
-    return f"not run at {symbolic.sizes.label}, which onnxruntime rejects"
-
-
-def _found_near(
-    session: Session, case: Case, model: PreparedModel, dims: dict[str, int]
-) -> Iterator[dict[str, int]]:
-    original = model.original
-    sizes = Sizes({}, model.sizes.shapes)
-    job = FindSizes(case.model, original.path, original.info, sizes, session.config.seed, dims)
-    with session.log_for(case) as log, session.reference_worker(log) as worker:
-        found = step(worker.call)(job)
-    if isinstance(found, dict):
-        yield found
+    wanted = [spread | usual] if row is USUAL_SIZES else [spread, dict.fromkeys(spread, row[0])]
+    found = first_accepted(session, case, model, sizes_near(session, case, model, wanted))
+    if found is None:
+        return (
+            f"not run at {Sizes(wanted[-1], model.sizes.shapes).label}, which onnxruntime rejects"
+        )
+    symbolic, sized = found
+    # Bound sizes leave nothing to repair, and such a model needs its shape arithmetic folded.
+    mode = "fold" if case.prepare == "repair" else case.prepare
+    return symbolic, replace(case, sizes=Sizes({}, sized.input_sets[0].shapes), prepare=mode)
 
 
 SIZES = Suite("sizes", _check, _select)

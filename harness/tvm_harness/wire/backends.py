@@ -8,7 +8,12 @@ from dataclasses import dataclass, field, replace
 
 from tvm_harness.wire.arithmetic import Functions
 from tvm_harness.wire.build_options import CUDA_GRAPH, DLIGHT, FAST_MATH, BuildOption
-from tvm_harness.wire.build_spec import OFFLOADING_LIBRARIES, SCHEDULE_KERNELS, PassCall
+from tvm_harness.wire.build_spec import (
+    GUARD_INDICES,
+    OFFLOADING_LIBRARIES,
+    SCHEDULE_KERNELS,
+    PassCall,
+)
 from tvm_harness.wire.peers import ONNXRUNTIME_ON_CUDA, Peer
 
 
@@ -86,7 +91,7 @@ CPU = Backend(
     fast_rewrites=(
         # The importer makes no dataflow block in a model with an If, and only those are fused.
         PassCall("ConvertToDataflow"),
-        PassCall("GuardIndices", code="cpu.index_checks:check_indices"),
+        PassCall(GUARD_INDICES, code="cpu.index_checks:check_indices"),
         PassCall("EinsumToMatmul", code="einsum:einsum_to_matmul"),
         PassCall("SquaresToProducts", code="squares:squares_to_products"),
         PassCall("LowerUnique", code="cpu.unique:lower_unique"),
@@ -114,7 +119,7 @@ CPU = Backend(
 )
 
 
-_CLAMP_INDICES = PassCall("GuardIndices", code="indices:clamp_indices")
+_CLAMP_INDICES = PassCall(GUARD_INDICES, code="indices:clamp_indices")
 
 
 def _gpu(kind: str) -> Backend:

@@ -8,6 +8,8 @@ APPLY_DATABASE = "MetaScheduleApplyDatabase"
 LEGALIZE = "LegalizeOps"
 # The pass of the level `fast` that computes schedules.
 SCHEDULE_KERNELS = "ScheduleKernels"
+# Its pass that keeps every index inside its table.
+GUARD_INDICES = "GuardIndices"
 OWN_CODE_PACKAGE = "tvm_harness.in_tvm.fast"
 # The attribute of a kernel that has a schedule.
 IS_SCHEDULED = "tirx.is_scheduled"

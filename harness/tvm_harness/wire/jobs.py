@@ -348,6 +348,17 @@ class Execute(Job[tuple[int, ...]]):
 
 
 @dataclass(frozen=True)
+class RunLoader(Job[None]):
+    """Run each input file in turn, through one loader of the export in this folder."""
+
+    folder: Path
+    inputs: tuple[Path, ...]
+    outputs: tuple[Path, ...]
+    # The command that starts the C++ example. None uses the Python loader.
+    example: tuple[str, ...] | None
+
+
+@dataclass(frozen=True)
 class ExecuteNatively(Job[list[tuple[int, ...]]]):
     """Like `Execute`, but from C++, for each input file in turn, on one virtual machine.
 

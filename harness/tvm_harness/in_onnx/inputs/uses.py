@@ -16,7 +16,7 @@ from tvm_harness.inputs.values import Use
 _CLAMPS = {"Clip", "Min", "Max", "Greater", "Less", "GreaterOrEqual", "LessOrEqual"}
 _USUAL_PEAK, _HIGHEST_CLAMP = 100.0, 1e4
 # For these operators, the inputs from this position on are sizes or positions.
-_SIZES_FROM = dict.fromkeys(("ConstantOfShape", "Range", "Loop"), 0) | dict.fromkeys(
+SIZES_FROM = dict.fromkeys(("ConstantOfShape", "Range", "Loop"), 0) | dict.fromkeys(
     (
         "Reshape",
         "Expand",
@@ -69,7 +69,7 @@ class Uses:
             for place, name in enumerate(node.input):
                 is_setting = name in whole and place and node.op_type not in _ARITHMETIC
                 if is_setting or (
-                    name in reached and place >= _SIZES_FROM.get(node.op_type, math.inf)
+                    name in reached and place >= SIZES_FROM.get(node.op_type, math.inf)
                 ):
                     return False
             if node.op_type not in ("Shape", "Size") and not reached.isdisjoint(reads(node)):

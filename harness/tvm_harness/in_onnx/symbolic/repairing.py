@@ -78,7 +78,9 @@ def _replaced(size: int | str, name: str, formula: str) -> int | str:
     if not isinstance(size, str):
         return size
     terms = [term.strip() for term in size.split("+")]
-    return " + ".join(formula if term == name else term for term in terms) if name in terms else size
+    if name not in terms:
+        return size
+    return " + ".join(formula if term == name else term for term in terms)
 
 
 class _Rewriter:
@@ -179,7 +181,9 @@ class _Rewriter:
         if is_numeric(values):
             return self._constant(numbers(values), element)
         flat = self._add("Cast", self._sizes(list(values.flat)), to=element)
-        return flat if values.ndim == 1 else self._add("Reshape", flat, self._constant(values.shape))
+        return (
+            flat if values.ndim == 1 else self._add("Reshape", flat, self._constant(values.shape))
+        )
 
     def _sizes(self, sizes: Sequence[Formula]) -> str:
         if is_numeric(sizes):

@@ -252,7 +252,8 @@ class SizeTracker:
 
     def _of_range(self, node: onnx.NodeProto) -> list[Formula]:
         start, limit, step = (self._value(name).item() for name in node.input)
-        if not step.is_Integer or not (distance := (limit - start) * sympy.sign(step)).is_nonnegative:
+        distance = (limit - start) * sympy.sign(step)
+        if not (step.is_Integer and step != 0 and distance.is_nonnegative):
             raise Undecided
         return [sympy.floor((distance + abs(step) - 1) / abs(step))]
 

@@ -54,7 +54,7 @@ def _guarded_call(
     if _are_constant_and_inside(builder, indices, limits):
         return None
     takes_negatives = op == "relax.scatter_elements"
-    guarded = _inside(check, builder, table, indices, limits, takes_negatives)
+    guarded = _kept_inside(check, builder, table, indices, limits, takes_negatives)
     return relax.Call(call.op, [table, guarded, *rest], call.attrs, call.ty_args)
 
 
@@ -69,7 +69,7 @@ def _are_constant_and_inside(
     return bool(np.all((lowest <= values) & (values < ends)))
 
 
-def _inside(
+def _kept_inside(
     check: IndexCheck | None,
     builder: relax.BlockBuilder,
     table: relax.Expr,
@@ -123,22 +123,24 @@ def _guarded_slice(
     for axis, start, stride in zip(map(int, axes.fields), starts.fields, strides, strict=True):
         is_from_the_end = isinstance(start, tirx.IntImm) and int(start) < 0
         runs[axis] = (start + sizes[axis] if is_from_the_end else start, stride, lengths[axis])
-    if all(_is_inside(*run, sizes[axis]) for axis, run in runs.items()):
+    if all(_is_within_axis(*run, sizes[axis]) for axis, run in runs.items()):
         return None
     result = table
     for axis, run in runs.items():
-        positions = builder.emit_te(_positions, *run, sizes[axis], primfunc_name_hint="positions")
-        inside = _inside(check, builder, table, positions, [sizes[axis]])
+        positions = builder.emit_te(
+            _positions_of_slice, *run, sizes[axis], primfunc_name_hint="positions"
+        )
+        inside = _kept_inside(check, builder, table, positions, [sizes[axis]])
         result = builder.emit(relax.op.take(result, inside, axis))
     return result
 
 
-def _is_inside(start: Size, stride: Size, length: Size, size: Size) -> bool:
+def _is_within_axis(start: Size, stride: Size, length: Size, size: Size) -> bool:
     conditions = (start >= 0, stride > 0, start + stride * length <= size)
     return all(each is True or SYMBOLIC.Analyzer().can_prove(each) for each in conditions)
 
 
-def _positions(start: Size, stride: Size, length: Size, size: Size) -> te.Tensor:
+def _positions_of_slice(start: Size, stride: Size, length: Size, size: Size) -> te.Tensor:
     first = tirx.Select(tirx.Cast("int64", start) < 0, start + size, tirx.Cast("int64", start))
     return te.compute((length,), lambda i: tirx.Cast("int64", first + i * stride), "positions")
 
@@ -151,7 +153,9 @@ def _guarded_regions(
     if not (sizes := sizes_of(images)) or sizes_of(regions) is None:
         return None
     given = builder.emit(relax.op.astype(relax.op.strided_slice(regions, [1], [0], [1]), "int64"))
-    inside = relax.op.astype(_inside(check, builder, images, given, sizes[:1]), regions.ty.dtype)
+    inside = relax.op.astype(
+        _kept_inside(check, builder, images, given, sizes[:1]), regions.ty.dtype
+    )
     corners = relax.op.strided_slice(regions, [1], [1], [5])
     guarded = builder.emit(relax.op.concat([inside, corners], 1))
     return relax.Call(call.op, [images, guarded], call.attrs, call.ty_args)

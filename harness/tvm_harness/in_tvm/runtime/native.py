@@ -23,10 +23,7 @@ def execute(job: jobs.ExecuteNatively) -> list[tuple[int, ...]]:
     device = int(tvm.device(BACKENDS[job.kind].device, 0).dlpack_device_type())
     announce(Position("run"))
     command = [str(job.executable), str(job.library), str(device), str(root), *job.needs]
-    # This worker may be using pip's CUDA runtime, which a separate program would not find.
-    folders_of_cuda = [str(path.parent) for path in loaded_libraries("libcudart")]
-    paths = os.pathsep.join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *folders_of_cuda]))
-    variables = os.environ | {"LD_LIBRARY_PATH": paths}
+    variables = variables_for_a_program()
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False, env=variables)
     if done.returncode < 0:
         os.kill(os.getpid(), signal.Signals(-done.returncode))  # so that it is reported as a crash
@@ -40,6 +37,13 @@ def execute(job: jobs.ExecuteNatively) -> list[tuple[int, ...]]:
             tuple(place for place, data in enumerate(after) if data != inputs[place])
         )
     return overwritten
+
+
+def variables_for_a_program() -> dict[str, str]:
+    """This worker may be using pip's CUDA runtime, which a separate program would not find."""
+    folders_of_cuda = [str(path.parent) for path in loaded_libraries("libcudart")]
+    paths = os.pathsep.join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *folders_of_cuda]))
+    return os.environ | {"LD_LIBRARY_PATH": paths}
 
 
 def _write_inputs(inputs: Path, folder: Path) -> list[bytes]:

@@ -29,13 +29,26 @@ def export_and_run(
     repeats: int,
     announce: Callable[[Position], None],
 ) -> Iterator[tuple[int, ModelRun]]:
-    """Yield each run with the index of its input set. Some defects show only in a library."""
+    """Some defects show only in a library."""
     with tempfile.TemporaryDirectory() as folder:
         announce(Position("export"))
-        executable.export_library(library := f"{folder}/model.so")
-        threading = set_threads if may_use_threads(Path(library).read_bytes()) else None
-        announce(Position("load"))
-        machine = relax.VirtualMachine(tvm.runtime.load_module(library), device)
+        library = Path(folder, "model.so")
+        executable.export_library(str(library))
+        yield from load_and_run(library, device, input_sets, output_count, repeats, announce)
+
+
+def load_and_run(
+    library: Path,
+    device: tvm.runtime.Device,
+    input_sets: Sequence[list[Value]],
+    output_count: int,
+    repeats: int,
+    announce: Callable[[Position], None],
+) -> Iterator[tuple[int, ModelRun]]:
+    """Yield each run with the index of its input set."""
+    threading = set_threads if may_use_threads(library.read_bytes()) else None
+    announce(Position("load"))
+    machine = relax.VirtualMachine(tvm.runtime.load_module(str(library)), device)
     caller = Caller(machine, device, output_count)
     is_optional = [False] * len(input_sets)
     announce(Position("run"))

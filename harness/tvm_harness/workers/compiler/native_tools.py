@@ -24,6 +24,11 @@ _RUNTIME = ("tvm_runtime", "tvm_runtime_extra", "tvm_ffi")
 _ARM_TRIPLE = "aarch64-linux-gnu"
 
 
+def runtime_libraries(kind: str) -> tuple[str, ...]:
+    """Each kind of GPU has a runtime library of its own. Not every one of these exists."""
+    return (*_RUNTIME, f"tvm_runtime_{kind}")
+
+
 class NativeTools:
     def __init__(self, tvm: TvmEnvironment, cache: Cache) -> None:
         self._tvm = tvm
@@ -34,9 +39,18 @@ class NativeTools:
         return self._built(_build_probe, linker_for(device, triple), "probe.so")
 
     def model_runner(self, device: DeviceSpec, triple: str, kind: str) -> Path:
-        """Each kind of GPU has a runtime library of its own."""
-        build = partial(_build_model_runner, names=(*_RUNTIME, f"tvm_runtime_{kind}"))
-        return self._built(build, linker_for(device, triple), f"run-{kind}")
+        return self.program(device, triple, kind, _SOURCES / "run_model.cc")
+
+    def program(self, device: DeviceSpec, triple: str, kind: str, source: Path) -> Path:
+        """A program for this machine that links only TVM's runtime, not its compiler or Python."""
+        folders = [Path(folder) for folder in self._tvm.installation.runtime_folders]
+        build = partial(_build_program, source, folders, runtime_libraries(kind))
+        return self._built(build, linker_for(device, triple), f"{source.stem}-{kind}")
+
+    def arm_program(self, device: DeviceSpec, source: Path) -> Path:
+        """The same, with the runtime of TVM's aarch64 wheel."""
+        build = partial(_build_program, source, [self.arm_server(device).parent], _RUNTIME)
+        return self._built(build, linker_for(device, _ARM_TRIPLE), f"{source.stem}-arm")
 
     def emulator_variables(self) -> dict[str, str]:
         """The environment variables that make a program load the emulated CUDA driver."""
@@ -85,14 +99,17 @@ def _build_probe(linker: Sequence[str], tvm: Installation, output: Path) -> None
     _run([*linker, *options, *includes, *sources, "-ldl", "-o", str(output)])
 
 
-def _build_model_runner(
-    linker: Sequence[str], tvm: Installation, output: Path, names: Sequence[str]
+def _build_program(
+    source: Path,
+    folders: Sequence[Path],
+    names: Sequence[str],
+    linker: Sequence[str],
+    tvm: Installation,
+    output: Path,
 ) -> None:
-    """A program that links only TVM's runtime libraries, not its compiler or Python."""
-    folders = [Path(folder) for folder in tvm.runtime_folders]
     names = [name for name in names if any((f / f"lib{name}.so").exists() for f in folders)]
     paths = [f"-Wl,-rpath,{folder}" for folder in folders]
-    _link(linker, "run_model.cc", tvm.include_folders, folders, names, paths, output)
+    _link(linker, source, tvm.include_folders, folders, names, paths, output)
 
 
 def _build_arm_server(linker: Sequence[str], versions: dict[str, str], folder: Path) -> None:
@@ -106,9 +123,8 @@ def _build_arm_server(linker: Sequence[str], versions: dict[str, str], folder: P
             _unpack(wheel, folder, scratch)
         includes = [*scratch.glob("tvm_ffi/include"), *scratch.glob("tvm_ffi/3rdparty/*/include")]
         paths = ["-Wl,-rpath,$ORIGIN"]
-        _link(
-            linker, "rpc_server.cc", includes, [folder], _RUNTIME, paths, folder / "tvm-rpc-server"
-        )
+        source = _SOURCES / "rpc_server.cc"
+        _link(linker, source, includes, [folder], _RUNTIME, paths, folder / "tvm-rpc-server")
 
 
 def _unpack(wheel: Path, libraries: Path, headers: Path) -> None:
@@ -123,7 +139,7 @@ def _unpack(wheel: Path, libraries: Path, headers: Path) -> None:
 
 def _link(
     linker: Sequence[str],
-    source: str,
+    source: Path,
     includes: Sequence[str | Path],
     folders: Sequence[Path],
     libraries: Sequence[str],
@@ -134,7 +150,7 @@ def _link(
         *linker,
         "-std=c++17",
         *(f"-I{folder}" for folder in includes),
-        str(_SOURCES / source),
+        str(source),
     ]
     # The libraries register their functions when loaded, so the linker would drop them as unused.
     command += [

@@ -7,6 +7,7 @@ from typing import Any
 from tvm_harness.compare.rules import Criteria, Rule, UnorderedGroup
 from tvm_harness.core.case import Sizes
 from tvm_harness.core.conformance import OperatorTest
+from tvm_harness.core.description import Interface
 from tvm_harness.core.graph import Edit, Graph
 from tvm_harness.core.layers import Profile, SummarisedGraph
 from tvm_harness.core.model import ModelInfo, ModelSpec
@@ -119,6 +120,23 @@ class RepairSizes(Job[Repaired | None]):
 
     model: BoundModel
     output: Path
+
+
+@dataclass(frozen=True)
+class DescribeInterface(Job[Interface]):
+    model: BoundModel
+    expected: Path
+
+
+@dataclass(frozen=True)
+class RunOriginal(Job[None]):
+    """Run a model on the inputs of another, converted to its own types."""
+
+    model: Path
+    # For each of its inputs, the place of the value in an input file.
+    places: tuple[int, ...]
+    inputs: tuple[Path, ...]
+    outputs: tuple[Path, ...]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""The files that every export gets unchanged. The harness itself never imports them."""

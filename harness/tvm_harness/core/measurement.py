@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 
+from tvm_harness.core.accuracy import OutputError
 from tvm_harness.core.device import THE_GPU, DeviceFingerprint
 from tvm_harness.core.layers import LayerChange
 from tvm_harness.core.record import Record
@@ -14,7 +15,7 @@ from tvm_harness.wire.peers import ONNXRUNTIME_ON_THE_CPU
 
 ON_ANOTHER_DEVICE = "onnxruntime on the CPU"
 _DRIFT = 0.1
-_KERNELS_SHOWN = 3
+_KERNELS_SHOWN = _OUTPUTS_SHOWN = 3
 
 
 class Verdict(StrEnum):
@@ -147,6 +148,8 @@ class Measurement(Record, frozen=True, kw_only=True, omit_defaults=True):
     is_advisory: bool = False
     # What it was compared with.
     against: str = "the baseline"
+    # If the model has changed: how far its outputs are from those of the baseline's build.
+    output_changes: dict[str, OutputError] = {}
 
     @property
     def is_slower(self) -> bool:
@@ -185,9 +188,22 @@ class Measurement(Record, frozen=True, kw_only=True, omit_defaults=True):
         return f"about {format_duration(seconds)} would settle it (latency.budget = {seconds})"
 
     @property
+    def against_the_old_model(self) -> list[str]:
+        how = "its build, timed in pairs on the new inputs"
+        if self.method != "paired":
+            how = "its stored samples, which may be of other inputs"
+        changes = sorted(self.output_changes.items(), key=lambda item: item[1].cosine or 0)
+        moved = [f"output {name}: {error}" for name, error in changes[:_OUTPUTS_SHOWN]]
+        return [f"{self.time}, {self.ratio} against the old model ({how})", *self.growth, *moved]
+
+    @property
     def explanation(self) -> list[str]:
         if self.ratio is None:
             return [_UNCOMPARED[self.verdict]] if self.verdict in _UNCOMPARED else []
+        if self.verdict is Verdict.MODEL_CHANGED:
+            timing, *changes = self.against_the_old_model
+            accepting = "to accept it, run --update-baseline"
+            return [f"the model has changed since its baseline: {timing}", *changes, accepting]
         if self.is_identical:
             return [*self.growth, f"{self.time}; the library is identical to {self.against}'s"]
         how = "its build, timed in pairs" if self.method == "paired" else "its stored samples"

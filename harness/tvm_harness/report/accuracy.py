@@ -19,17 +19,9 @@ def error_table(against: Mapping[str, Mapping[str, OutputError]]) -> Table:
         if len(errors) > _MOST_OUTPUTS:
             rest = [shown.pop(name) for name in list(errors)[_MOST_OUTPUTS - 1 :]]
             shown[f"the worst of {plural(len(rest), 'other')}"] = _worst_of(rest)
-        rows += [[name, reference, *figures_of(error)] for name, error in shown.items()]
-    columns = ["output", "against", "largest error", "cosine similarity", "same top-1"]
+        rows += [[name, reference, *error.figures.values()] for name, error in shown.items()]
+    columns = ["output", "against", *OutputError(None, None).figures]
     return Table(columns, rows).without_empty_columns()
-
-
-def figures_of(error: OutputError) -> list[str]:
-    largest = "NaN or infinite" if error.largest is None else f"{error.largest:.2g}"
-    cosine = "none" if error.cosine is None else f"{error.cosine:.6f}"
-    if error.top1 is None or error.rows is None:
-        return [largest, cosine, ""]
-    return [largest, cosine, f"{round(error.top1 * error.rows)} of {error.rows}"]
 
 
 def _worst_of(errors: list[OutputError]) -> OutputError:

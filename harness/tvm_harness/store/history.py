@@ -124,6 +124,8 @@ def digest_of(run: Run) -> Digest:
             sets = (end.input_set, end.left_out)
             lots[end] = ResultGroup(end.gate_status, end.outcome, [], end.origin, summary, *sets)
         lots[end].cases.append(key)
+        if measured and measured.verdict == "model-changed":
+            continue  # its ratio is to another model
         if measured and (measured.ratio or measured.verdict == "recorded"):
             how = (measured.baseline, measured.method == "paired", measured.verdict == "recorded")
             alike = timings.setdefault(how, Timings(*how, [], []))

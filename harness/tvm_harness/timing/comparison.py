@@ -138,7 +138,9 @@ class BuildComparison:
             self._pair = replace(pair, old=replace(pair.old, library=None))
             self._is_loading_old = False
             cause = str(error).strip().splitlines()[-1][:120]
-            self.why_stored = f"the baseline's build cannot run ({cause}); try --baseline-python"
+            self.why_stored = f"the baseline's build cannot run ({cause})"
+            if pair.old.is_of_this_model:
+                self.why_stored += "; try --baseline-python"
             return on_device(pair.session, pair.case, pair.log, self._sample_on)
 
     def _sample_on(self, lease: Lease) -> tuple[DeviceFingerprint, Samples]:

@@ -26,6 +26,8 @@ class OldBuild(Record, frozen=True):
     run_memory: int | None = None
     fingerprint: DeviceFingerprint | None = None
     digest: str | None = None
+    # False if the model was replaced since, so that the old build may refuse the new inputs.
+    is_of_this_model: bool = True
 
     def is_comparable_on(self, device: DeviceFingerprint) -> bool:
         """Stored samples need the same device. A paired comparison only needs to run the build."""

@@ -48,6 +48,8 @@ class Position:
     changed_by: tuple[str, ...] = ()
     # The worker counts as stalled if it sends nothing for this many seconds.
     within: float | None = None
+    # If the stage has steps of similar length: what they are, how many are done, and their number.
+    steps: tuple[str, int, int] | None = None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Collects the output of one case's workers, and shows the progress of a slow one."""
 
+import math
 import os
 import tempfile
 import time
@@ -33,6 +34,9 @@ class Log:
         self._progress = progress
         self._started = self._spoke = self._busy = time.monotonic()
         self._said = ""
+        # The steps that are being counted, and when they began.
+        self._counted: tuple[str, int] | None = None
+        self._counting_since = (0.0, 0)
 
     def __enter__(self) -> Self:
         return self
@@ -69,8 +73,27 @@ class Log:
         if now - self._busy > _WAITED_SECONDS:
             self._spoke += now - self._busy
         self._busy = now
-        place = ", ".join(part for part in (f"stage {at.stage}", at.pass_name, at.node) if part)
+        count, left = self._count_and_estimate(at, now)
+        parts = (f"stage {at.stage}", at.pass_name, at.node, count)
+        place = ", ".join(filter(None, parts))
         patience = self._progress.seconds * (_STANDING_STILL if place == self._said else 1)
         if now - self._spoke >= patience:
             self._spoke, self._said = now, place
-            self._progress.say(f"{self._title}: {place} ({now - self._started:.0f} s so far)")
+            times = ", ".join(filter(None, [f"{now - self._started:.0f} s so far", left]))
+            self._progress.say(f"{self._title}: {place} ({times})")
+
+    def _count_and_estimate(self, at: Position, now: float) -> tuple[str, str]:
+        """Each is empty if it is unknown. The estimate assumes the pace of the steps so far."""
+        if at.steps is None:
+            self._counted = None
+            return "", ""
+        what, done, total = at.steps
+        since, first = self._counting_since
+        if self._counted != (what, total) or done < first:
+            self._counted, self._counting_since = (what, total), (now, done)
+            since, first = now, done
+        count = f"{what} {done + 1} of {total}"
+        if done == first:
+            return count, ""
+        left = (now - since) / (done - first) * (total - done)
+        return count, f"about {math.ceil(left)} s more for this stage"

@@ -98,6 +98,7 @@ using Sizes = std::map<std::string, int64_t>;
 constexpr int kFormat = 1, kPooledAllocator = 2, kExists = 0, kComputeVersion = 4;
 // TVM's kernels assume this alignment.
 constexpr uintptr_t kAlignment = 64;
+constexpr int64_t kLargeBytes = 31 << 20;
 constexpr DLDevice kCpu{kDLCPU, 0};
 
 template <typename... Parts>
@@ -350,6 +351,9 @@ class Model {
         static_cast<int>(device_.device_type), device_.device_id, kPooledAllocator,
         static_cast<int>(kDLCPU), 0, kPooledAllocator);
     main_ = (*machine_)->GetFunction("main").value();
+    // Once glibc has freed a block this large, it reuses its heap for smaller ones. It would
+    // otherwise map a growing cache anew at each step, beside the unused holes in its heap.
+    Allocate({kLargeBytes}, {kDLUInt, 8, 1}, kCpu);
   }
 
   // The names of the "inputs" or the "outputs", in the model's order.

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import importlib
 import json
 import math
@@ -26,11 +27,15 @@ from typing import Any
 
 import numpy as np
 import tvm
+import tvm_ffi
 from tvm.runtime.vm import VirtualMachine
 
 _FORMAT = 1
 # TVM's kernels assume this alignment. A small array is copied sooner than it is examined.
 _ALIGNMENT, _SMALL_BYTES = 64, 4096
+_LARGE_BYTES = 31 * 2**20
+# numpy and TVM can share an array of these types.
+_SHARED_TYPES = {np.dtype(code) for code in "efdbhilBHIL"}
 
 
 def load(folder: str | Path | None = None, threads: int | None = None, gpu: int = 0) -> Model:
@@ -49,6 +54,9 @@ def load(folder: str | Path | None = None, threads: int | None = None, gpu: int 
             raise RuntimeError(f"the library calls {name}, which this runtime of TVM lacks")
     _set_threads(threads)
     library = tvm.runtime.load_module(str(folder / description["library"]))
+    # Once glibc has freed a block this large, it reuses its heap for smaller ones. It would
+    # otherwise map a growing cache anew at each step, beside the unused holes in its heap.
+    np.empty(_LARGE_BYTES, np.uint8)
     return Model(description, VirtualMachine(library, device), device)
 
 
@@ -71,34 +79,35 @@ class Model:
             if sizes != self._last_sizes or self.description["sizes_depend_on_values"]:
                 self._free_unused_memory()
             self._last_sizes = sizes
-            result = self._main(*map(self._to_tvm, arrays))
+            arguments = list(map(self._to_tvm, arrays))
+            result = self._main(*arguments)
             outputs = self.description["outputs"]
-            named = {}
-            for output, value in zip(outputs, result if outputs[1:] else [result]):  # noqa: B905
-                array = self._to_numpy(value, may_share=not output["may_be_stored"])
-                # The caller may change an output, so it must share no memory with another array.
-                if isinstance(array, np.ndarray):
-                    is_shared = any(np.may_share_memory(array, other) for other in arrays)
-                    arrays.append(array := array.copy() if is_shared else array)
-                named[output["name"]] = array
-        return named
+            in_use = {each.data_ptr() for each in arguments}
+            return {
+                output["name"]: self._to_numpy(value, None if output["may_be_stored"] else in_use)
+                for output, value in zip(outputs, result if outputs[1:] else [result], strict=True)
+            }
 
     def _to_tvm(self, array: Any) -> Any:
-        can_share = self._is_on_the_cpu and array.nbytes > _SMALL_BYTES and _is_plain(array.dtype)
-        is_usable = array.flags.c_contiguous and array.flags.writeable
-        if can_share and is_usable and array.ctypes.data % _ALIGNMENT == 0:
-            return tvm.runtime.from_dlpack(array)
+        flags = array.flags
+        if self._is_on_the_cpu and array.dtype in _SHARED_TYPES and array.nbytes > _SMALL_BYTES:
+            tensor = tvm_ffi.from_dlpack(array) if flags.c_contiguous and flags.writeable else None
+            if tensor is not None and tensor.data_ptr() % _ALIGNMENT == 0:
+                return tensor
         return tvm.runtime.tensor(array, self._device)
 
-    def _to_numpy(self, value: Any, may_share: bool) -> Any:
-        if isinstance(value, tvm.runtime.Tensor):
-            if may_share and self._is_on_the_cpu and _is_plain(_dtype(str(value.dtype))):
-                array = np.from_dlpack(value)
-                return array if array.flags.writeable else array.copy()
-            return value.numpy()
-        if isinstance(value, (int, float)) or type(value).__name__ == "Shape":
+    def _to_numpy(self, value: Any, in_use: set[int] | None) -> Any:
+        """The caller may change an output, so it is copied if anything else may use its memory."""
+        if isinstance(value, int | float | tvm_ffi.Shape):
             return np.array(value)
-        return [self._to_numpy(item, may_share=False) for item in value]
+        if not isinstance(value, tvm_ffi.Tensor):
+            return [self._to_numpy(item, None) for item in value]
+        can_share = self._is_on_the_cpu and _dtype(value.dtype) in _SHARED_TYPES
+        if not can_share or in_use is None or value.data_ptr() in in_use:
+            return value.numpy()
+        in_use.add(value.data_ptr())
+        array = np.from_dlpack(value)
+        return array if array.flags.writeable else array.copy()
 
 
 def _checked(
@@ -117,7 +126,7 @@ def _checked(
         if value < 0 or value % condition["multiple_of"]:
             given = ", ".join(f"{name}={size}" for name, size in sizes.items())
             raise ValueError(f"{condition['text']}; the sizes are {given}")
-    for declared, array in zip(description["inputs"], arrays):  # noqa: B905
+    for declared, array in zip(description["inputs"], arrays, strict=True):
         for table in declared["tables"]:
             rows = _value_of(table["rows"], sizes)
             indices = array if table["column"] is None else array[..., table["column"]]
@@ -136,7 +145,7 @@ def _as_declared(declared: dict[str, Any], given: Any, sizes: dict[str, int]) ->
         array = array.astype(dtype)
     wanted = declared["shape"]
     if array.ndim == len(wanted):
-        for size, actual in zip(wanted, array.shape):  # noqa: B905
+        for size, actual in zip(wanted, array.shape, strict=True):
             if isinstance(size, str):
                 sizes.setdefault(size, actual)
     if list(array.shape) != [sizes.get(size, size) for size in wanted]:
@@ -149,15 +158,11 @@ def _value_of(terms: list[dict[str, Any]], sizes: dict[str, int]) -> int:
     return sum(term["factor"] * math.prod(sizes[name] for name in term["sizes"]) for term in terms)
 
 
+@functools.cache
 def _dtype(name: str) -> np.dtype[Any]:
     """Types such as bfloat16 come from ml_dtypes, which TVM needs too."""
     module = np if name in np.sctypeDict else importlib.import_module("ml_dtypes")
-    return np.dtype(name if module is np else getattr(module, name))
-
-
-def _is_plain(dtype: np.dtype[Any]) -> bool:
-    """Whether numpy and TVM can share an array of this type."""
-    return dtype.kind in "fiu" and dtype.isbuiltin == 1
+    return np.dtype(str(name) if module is np else getattr(module, name))
 
 
 def _check_cpu(hardware: dict[str, Any]) -> None:

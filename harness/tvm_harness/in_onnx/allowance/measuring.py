@@ -17,7 +17,9 @@ from tvm_harness.in_onnx.models.graphs import declare, expose_top_k, feeds_of, s
 from tvm_harness.in_onnx.reference.references import EVALUATOR, Feeds, ReferenceRunner, Tracer
 from tvm_harness.in_onnx.reference.runtime import ReferenceFailed
 from tvm_harness.in_onnx.reference.upgrading import opset_of, with_opset, without_functions
+from tvm_harness.wire.serving import announce
 from tvm_harness.wire.tensors import Value
+from tvm_harness.wire.worker_errors import Position
 
 # The noise needs Where and Sign.
 _MIN_OPSET = 9
@@ -49,6 +51,7 @@ def measure_noise(
     for run in range(runs):
         if time.monotonic() > deadline:
             break
+        announce(Position("reference", steps=("run with noise", run, runs)))
         if run == _QUIET_RUNS:
             amplify_noise(model, _LOUDNESS)
             runner = None

@@ -57,9 +57,10 @@ class _AnnouncedGraph:
         return self._nodes() if name == "node" else getattr(self._graph, name)
 
     def _nodes(self) -> Iterator[onnx.NodeProto]:
-        for node in self._graph.node:
+        for done, node in enumerate(self._graph.node):
             label = f"{node.op_type} {node.name or next(filter(None, node.output), '')!r}"
-            self._announce(Position("import", operator=node.op_type, node=label))
+            steps = ("node", done, len(self._graph.node))
+            self._announce(Position("import", operator=node.op_type, node=label, steps=steps))
             yield node
 
 

@@ -13,10 +13,11 @@ from tvm_harness.core.settings import LatencySettings
 from tvm_harness.core.units import format_bytes
 from tvm_harness.core.versions import changed_versions
 from tvm_harness.steps.build import Build
-from tvm_harness.steps.failures import step
+from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.prepare import PreparedModel
 from tvm_harness.steps.session import Session
 from tvm_harness.store.baselines import Baselines
+from tvm_harness.suites.latency.replaced_model import output_changes
 from tvm_harness.timing.comparison import BuildComparison, Confirmation
 from tvm_harness.timing.conditions import baseline_key
 from tvm_harness.timing.costs import CompileCost, compile_growth
@@ -46,25 +47,34 @@ def compare_with_baseline(
 ) -> TimingResult:
     store = Baselines(session.config.results)
     options = session.config.options
+    is_replaced = baseline is not None and baseline.model != baseline_key(model)
     old = None
-    if baseline is not None and baseline.model == baseline_key(model):
+    if baseline is not None:
         stored = (baseline.samples, baseline.run_memory, baseline.fingerprint, baseline.library)
-        old = OldBuild(store.build(baseline), session.baseline_tvm, *stored)
-    comparison = BuildComparison(BuildPair(session, case, model, build.library, old, log))
-    confirmation = Confirmation.NONE if options.update_baseline else Confirmation.TWICE
+        old = OldBuild(store.build(baseline), session.baseline_tvm, *stored, not is_replaced)
+    pair = BuildPair(session, case, model, build.library, old, log)
+    comparison = BuildComparison(pair)
+    decides = not (options.update_baseline or is_replaced)
+    confirmation = Confirmation.TWICE if decides else Confirmation.NONE
     measured, old_samples = comparison.measure(confirmation)
     peers = time_peers_alone(session, case, model, measured.fingerprint, log)
     measured = replace(measured, peers=peers.times, onnxruntime_seconds=peers.first_seconds)
     measured = comparison.with_memory(measured)
     warnings = [peers.warning]
+    if is_replaced:
+        measured = _beside_the_old_model(pair, measured)
     if options.update_baseline:
         store.keep_build(build.library)
-        measured = _recorded(measured, baseline)
+        if is_replaced and measured.ratio:
+            comparison.notes += measured.against_the_old_model
+        measured = _recorded(measured, None if is_replaced else baseline)
     elif baseline is None:
         measured = replace(measured, verdict=Verdict.NO_BASELINE)
+    elif is_replaced:
+        if measured.method == "stored":
+            warnings.append(f"compared with stored samples, because {comparison.why_stored}")
     elif measured.ratio is None:
-        verdict = Verdict.MODEL_CHANGED if old is None else Verdict.FINGERPRINT_CHANGED
-        measured = replace(measured, verdict=verdict)
+        measured = replace(measured, verdict=Verdict.FINGERPRINT_CHANGED)
     else:
         measured = _compared(session, measured, old_samples, build, baseline)
         warnings.append(measured.drift_warning)
@@ -76,6 +86,17 @@ def compare_with_baseline(
     warnings += comparison.warnings
     notes = [*_notes(session, case, measured, baseline), *comparison.notes]
     return TimingResult(measured, tuple(notes), tuple(filter(None, warnings)))
+
+
+def _beside_the_old_model(pair: BuildPair, measured: Measurement) -> Measurement:
+    """Its ratio is for the person who accepts the new baseline, and decides nothing."""
+    changes = {}
+    if measured.method == "paired" and pair.old and pair.old.library:
+        found = output_changes(pair, pair.old.library)
+        changes = {} if isinstance(found, Stop) else found
+    return replace(
+        measured, verdict=Verdict.MODEL_CHANGED, budget_needed=None, output_changes=changes
+    )
 
 
 def _recorded(measured: Measurement, replaced: Baseline | None) -> Measurement:

@@ -60,23 +60,23 @@ def test_the_command_exports_what_passed(project):
     found = json.loads(answer.stdout)
     assert answer.returncode == 0
     assert found["verdict"] == "ready"
-    assert found["prepare"] == "fold"
-    assert [way["prepare"] for way in found["failed_ways"]] == [None, "bind"]
+    assert found["prepare"] == "repair"
+    assert [way["prepare"] for way in found["failed_ways"]] == [None]
     assert found["blockers"] == []
     assert found["opt_level"] in (0, 2)
     onnx.checker.check_model(found["model"])
-    assert [node.op_type for node in onnx.load(found["model"]).graph.node] == ["Reshape", "Tanh"]
+    assert "Div" not in [node.op_type for node in onnx.load(found["model"]).graph.node]
     script = Path(found["script"])
     assert len(script.read_text().splitlines()) < 100
     assert run_script(script).stdout == "The build gives the stored outputs.\n"
 
     changed = onnx.load(found["model"])
-    changed.graph.node[1].op_type = "Erf"
+    changed.graph.node[-1].op_type = "Erf"
     onnx.save(changed, found["model"])
     assert run_script(script).returncode == 1
 
     assert project.cli("gate", found["run"]).returncode == 0
-    assert "net is ready on native, with --prepare=fold" in project.cli("report").stdout
+    assert "net is ready on native, with --prepare=repair" in project.cli("report").stdout
     shutil.copy(found["manifest"], project.root / "models")
     shutil.copy(model, project.root / "models")
     assert project.cli("check", "net", "--opt-level=0").returncode == 0

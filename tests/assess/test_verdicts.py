@@ -48,11 +48,27 @@ def test_frozen_sizes_are_a_limit_and_the_symbolic_blockers_are_listed(project):
     assert [each["operator"] for each in found["symbolic_blockers"]] == ["Add"]
 
 
-def test_symbolic_sizes_were_checked_at_one_point(project):
+def test_symbolic_sizes_are_checked_at_several_points(project):
     project.model("m", DYNAMIC)
-    assert assess(project, "m")[1]["limits"] == [
-        "its sizes are symbolic, but were checked only at N=3"
-    ]
+    limits = assess(project, "m")[1]["limits"]
+    assert limits == ["its sizes are symbolic, and were checked at N=3; N=1; N=13"]
+
+
+def test_other_sizes_are_checked_beside_the_users_own_inputs(project):
+    project.model("m", "g (float[N] x) => (float[N] y) { y = Neg(x) }")
+    project.write("models/m.inputs.json", '{"x": [1, 2]}')
+    assert assess(project, "m", "--no-timing")[1]["limits"][0].endswith("N=2; N=1; N=13")
+
+
+def test_a_build_that_is_wrong_at_another_size_is_frozen(project):
+    """TVM takes a Slice that ends beyond its input to be that long."""
+    graph = """g (float[N] x) => (float[?] y) <int64[1] z = {0}, float[4] t = {1, 2, 3, 4}>
+        { n = Shape(x) s = Slice(t, z, n) m = ReduceMax(x) y = Mul(s, m) }"""
+    project.model("m", graph)
+    code, found = assess(project, "m", "--no-timing")
+    assert (code, found["dims"]) == (0, {"N": 3})
+    assert found["limits"] == ["it passes only with its sizes frozen at N=3, and takes no others"]
+    assert "one --sizes option for each" in found["advice"][0]["text"]
 
 
 def test_weights_of_four_bits_are_folded_and_their_growth_is_a_limit(project):

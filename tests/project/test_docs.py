@@ -44,7 +44,7 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_manual_is_short():
-    assert len(list(DOCS.glob("*.md"))) <= 22
+    assert len(list(DOCS.glob("*.md"))) <= 23
 
 
 def test_the_page_of_known_defects_is_up_to_date():

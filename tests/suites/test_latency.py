@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from tests.helpers.models import DATA, PRODUCT, RELU, parse
+from tvm_harness.report.latency import cells
 from tvm_harness.runner.planning import Plan
 from tvm_harness.runner.recording import Recording, header_of
 from tvm_harness.store.baselines import Baselines
@@ -106,6 +107,32 @@ def test_what_cannot_be_compared_is_reported_as_that(lab):
     assert measure(lab).measurement.verdict == "fingerprint-changed"
     lab.model("product", PRODUCT.replace("Relu", "Neg"))
     assert measure(lab).measurement.verdict == "model-changed"
+
+
+def test_a_replaced_model_is_timed_beside_the_baselines_build(lab):
+    record(lab, terms=1024)
+    lab.write("terms", "128")
+    lab.model("product", PRODUCT.replace("Relu", "Neg"))
+    result = measure(lab)
+    found = result.measurement
+    assert (found.verdict, found.method) == ("model-changed", "paired")
+    assert found.ratio.high < 0.7
+    assert found.output_changes["y"].cosine < 0
+    assert "against the old model" in result.summary
+    assert cells(found)["baseline"]
+
+    accepted = measure(lab, update_baseline=True)
+    assert any("against the old model" in note for note in accepted.notes)
+    assert accepted.measurement.ratio is None, "the histories of two models must not be linked"
+
+
+def test_a_model_with_other_inputs_is_compared_with_the_stored_samples(lab):
+    record(lab, levels="2")
+    lab.model("product", PRODUCT.replace("32", "16"))
+    result = measure(lab, "2")
+    assert (result.measurement.verdict, result.measurement.method) == ("model-changed", "stored")
+    assert "may be of other inputs" in result.summary
+    assert "--baseline-python" not in " ".join(result.warnings)
 
 
 def test_size_and_kernel_count_are_gated(lab):

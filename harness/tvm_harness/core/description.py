@@ -7,7 +7,7 @@ from tvm_harness.core.record import Record
 FORMAT = 1
 
 
-class Term(Record, frozen=True):
+class SizeTerm(Record, frozen=True):
     """A number times the product of some symbolic sizes. A list of terms is their sum."""
 
     factor: int
@@ -17,14 +17,14 @@ class Term(Record, frozen=True):
 class Condition(Record, frozen=True):
     """The sum must not be negative, and must be a multiple of a number."""
 
-    terms: tuple[Term, ...]
+    terms: tuple[SizeTerm, ...]
     multiple_of: int
     text: str
 
 
 class IndexedTable(Record, frozen=True):
     node: str
-    rows: tuple[Term, ...]
+    rows: tuple[SizeTerm, ...]
     # The place along the input's last axis, if only that place indexes these rows.
     column: int | None
 

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from tvm_harness.core.case import Case
-from tvm_harness.core.model import INLINING_MODES
+from tvm_harness.core.model import BINDING_MODES, INLINING_MODES
 from tvm_harness.core.result import CaseResult, Outcome
 from tvm_harness.runner.commands import assess_command
 from tvm_harness.steps.observation import Observation
@@ -43,7 +43,7 @@ def _tried(session: Session, case: Case, model: PreparedModel) -> str:
             outcome = observe(session, other, log).outcome
         if outcome in (Outcome.PASS, Outcome.COMPILED):
             working.append(mode)
-        if working and mode != "inline":
+        if mode in working and mode in BINDING_MODES:
             break
     if not working:
         return ""

@@ -188,7 +188,7 @@ def _check_cpu(hardware: dict[str, Any]) -> None:
 def _open_device(hardware: dict[str, Any], number: int) -> Any:
     kind = hardware["device"]
     device = tvm.device(kind, 0 if kind == "cpu" else number)
-    if kind == "cuda" and not device.exist:
+    if hardware["compute_capability"] and not device.exist:
         _load_cuda_from_pip()
     if not device.exist:
         advice = "check the driver, and that TVM's runtime can load its libraries"

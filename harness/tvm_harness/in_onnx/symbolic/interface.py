@@ -12,7 +12,7 @@ from tvm_harness.in_onnx.models.graphs import all_nodes, declare, drop_unused, r
 from tvm_harness.in_onnx.models.interface import describe
 from tvm_harness.in_onnx.models.loading import load_model
 from tvm_harness.in_onnx.symbolic.formulas import Formula
-from tvm_harness.in_onnx.symbolic.limits import INDEXING, Limits, label_of
+from tvm_harness.in_onnx.symbolic.limits import INDEXING, GraphLimits, label_of
 from tvm_harness.in_onnx.symbolic.tracking import SizeTracker
 from tvm_harness.wire import tensors
 from tvm_harness.wire.tensors import Value
@@ -35,7 +35,7 @@ def describe_interface(job: jobs.DescribeInterface) -> Interface:
     graph.input.sort(key=lambda value: value.name in defaults)
     del graph.input[len(names) :]
     tracker = SizeTracker(model)
-    limits = Limits(graph, tracker)
+    limits = GraphLimits(graph, tracker)
     varying = _reached(graph, names, _READING_ONLY_SIZES)
     may_choose = any(node.op_type in _CHOOSING_A_TENSOR for node in graph.node)
     outputs = [

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import onnx
 import sympy
 
-from tvm_harness.core.description import Condition, IndexedTable, Term
+from tvm_harness.core.description import Condition, IndexedTable, SizeTerm
 from tvm_harness.in_onnx.models.graphs import fed_inputs
 from tvm_harness.in_onnx.symbolic.formulas import (
     RESHAPING,
@@ -33,7 +33,7 @@ class _Interval(NamedTuple):
     high: Formula
 
 
-class Limits:
+class GraphLimits:
     """Only what is certain becomes a limit, so a loader refuses no input that the graph takes."""
 
     def __init__(self, graph: onnx.GraphProto, tracker: SizeTracker) -> None:
@@ -201,7 +201,7 @@ class Limits:
             condition = Condition(self._terms(value), multiple_of, text)
             self._conditions.setdefault((value, multiple_of), condition)
 
-    def _terms(self, value: Formula) -> tuple[Term, ...]:
+    def _terms(self, value: Formula) -> tuple[SizeTerm, ...]:
         """A loader knows only sums and products of the inputs' sizes."""
         terms = []
         for term in sympy.expand(value).as_ordered_terms():
@@ -210,7 +210,7 @@ class Limits:
             if not (factor.is_Integer and powers.keys() <= self._symbols):
                 raise Undecided
             names = [symbol.name for symbol, power in powers.items() for _ in range(power)]
-            terms.append(Term(int(factor), tuple(names)))
+            terms.append(SizeTerm(int(factor), tuple(names)))
         return tuple(terms)
 
 

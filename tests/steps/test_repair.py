@@ -3,6 +3,7 @@
 import pytest
 
 from tests.helpers.models import DATA
+from tests.helpers.tools import needs_nvcc
 
 ZERO_AND_ONE = "<int64 zero = {0}, int64 one = {1}, int64 two = {2}, int64[1] rest = {-1}>"
 SIZES = "s = Shape(x) n = Gather(s, zero) m = Gather(s, one)"
@@ -59,4 +60,20 @@ def test_a_graph_with_nothing_to_repair_stays_as_it_is(lab):
 def test_other_families_and_the_older_exporter(lab, name):
     result = lab.run(DATA / f"transformers/{name}.onnx", "fast", prepare="repair")
     assert result.outcome == "pass", result.describe()
+    assert "SumsToRanges" in result.build.changed_by
     assert not any("unscheduled" in warning for warning in result.warnings)
+
+
+@pytest.mark.integration
+def test_under_the_previous_tvm(lab, old_python):
+    result = lab.run(
+        DATA / "transformers/gpt2.onnx", "fast", prepare="repair", tvm_python=old_python
+    )
+    assert result.outcome == "pass", result.describe()
+
+
+@needs_nvcc
+def test_on_the_emulated_gpu(lab):
+    how = {"prepare": "repair", "device": ["emulated-cuda"]}
+    result = lab.run(DATA / "transformers/gpt2.onnx", "fast", **how)
+    assert (result.outcome, result.warnings) == ("pass", ()), result.describe()

@@ -25,14 +25,13 @@ def advice_when_blocked(
 
 
 def advice_when_frozen(symbolic: Variation) -> tuple[Advice, ...]:
-    operators = set(symbolic.model.original.info.operators)
-    if {"Softmax", "MatMul"} <= operators:
+    info = symbolic.model.original.info
+    takes_tokens = any("int" in each.dtype and len(each.dims or ()) == 2 for each in info.inputs)
+    if takes_tokens and "Softmax" in info.operators:
         text = (
             "for any length, export it again with torch.onnx.export(dynamo=True), with one name for"
             ' each size, attn_implementation="eager", and a ready-made float mask of four axes'
         )
-    elif "Resize" in operators:
-        text = "for any size, export it again with scale_factor instead of size in each interpolate"
     else:
         text = "for other sizes, give one --sizes option for each, and deploy one library for each"
     return (Advice(text, was_tried=False),)

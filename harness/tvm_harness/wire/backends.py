@@ -92,6 +92,7 @@ CPU = Backend(
         # The importer makes no dataflow block in a model with an If, and only those are fused.
         PassCall("ConvertToDataflow"),
         PassCall(GUARD_INDICES, code="cpu.index_checks:check_indices"),
+        PassCall("SumsToRanges", code="ranges:sums_to_ranges"),
         PassCall("EinsumToMatmul", code="einsum:einsum_to_matmul"),
         PassCall("SquaresToProducts", code="squares:squares_to_products"),
         PassCall("LowerUnique", code="cpu.unique:lower_unique"),
@@ -140,6 +141,7 @@ CUDA = replace(
     _gpu("cuda"),
     fast_rewrites=(
         _CLAMP_INDICES,
+        PassCall("SumsToRanges", code="ranges:sums_to_ranges"),
         *_TO_CHANNELS_LAST,
         # ConvertLayout transposes an input again for each of its users.
         PassCall("EliminateCommonSubexpr"),

@@ -286,7 +286,7 @@ REWRITTEN_BY = {
     "EinsumToMatmul": ("Einsum",),
     "SeparateWindows": ("MaxPool", "Resize"),
     "LowerSelections": ("TopK",),
-    "LowerCumSum": ("CumSum",),
+    **dict.fromkeys(("LowerCumSum", "SumsToRanges"), ("CumSum",)),
     "LowerUnique": ("Unique",),
     "SquaresToProducts": ("spelled-out normalisation",),
     "CombineProducts": ("sibling layers",),

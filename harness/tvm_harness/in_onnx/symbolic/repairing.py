@@ -180,10 +180,12 @@ class _Rewriter:
     def _tensor(self, values: Any, element: int) -> str:
         if is_numeric(values):
             return self._constant(numbers(values), element)
-        flat = self._add("Cast", self._sizes(list(values.flat)), to=element)
-        return (
-            flat if values.ndim == 1 else self._add("Reshape", flat, self._constant(values.shape))
-        )
+        # Only a Gather turns sizes into a tensor in every supported TVM.
+        places = self._constant(range(values.size))
+        tensor = self._add("Gather", self._sizes(list(values.flat)), places)
+        if values.ndim != 1:
+            tensor = self._add("Reshape", tensor, self._constant(values.shape))
+        return tensor if element == _INT64 else self._add("Cast", tensor, to=element)
 
     def _sizes(self, sizes: Sequence[Formula]) -> str:
         if is_numeric(sizes):

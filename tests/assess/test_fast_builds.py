@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.assess.test_assess import QUICK, run_script
-from tests.helpers.models import PRODUCT
+from tests.helpers.models import DATA, PRODUCT
 from tvm_harness.assess import level_timing
 
 pytestmark = pytest.mark.integration
@@ -29,6 +29,19 @@ def test_a_defect_is_named_and_avoided(project):
     assert (
         'opt-levels = ["fast-no-ConvertLayout"]' in (project.root / found["manifest"]).read_text()
     )
+
+
+def test_the_other_levels_are_tried_only_if_fast_fails(project):
+    project.shipped("max_after_conv")
+    found = json.loads(project.cli("assess", "max_after_conv", "--no-timing", "--json").stdout)
+    tried = [level["opt_level"] for level in found["levels"]]
+    assert tried == [0, 1, 2, 3, "fast", "fast-no-ConvertLayout"]
+
+
+def test_a_repaired_graph_at_fast_comes_before_a_slower_level(project):
+    model = DATA / "exports/bert_ortopt.onnx"
+    found = json.loads(project.cli("assess", model, "--no-timing", "--json").stdout)
+    assert (found["prepare"], found["opt_level"]) == ("repair", "fast")
 
 
 def test_a_tuned_build_is_exported_with_its_records(project):

@@ -1,12 +1,13 @@
 """Tries the `--prepare` modes and the levels, the most promising first, until a build passes."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial, reduce
 
 from msgspec.structs import replace
 
 from tvm_harness.assess.several_sizes import at_other_sizes
 from tvm_harness.core.case import Case
+from tvm_harness.core.model import BINDING_MODES
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import CaseResult, Outcome, Status
 from tvm_harness.matrix.levels import turned_off
@@ -36,6 +37,9 @@ class Attempt(Record, frozen=True):
     other_sizes: tuple[Variation, ...] = ()
 
 
+_Levels = Callable[[Session, Sequence[Case], Listener], list[Attempt]]
+
+
 def prepare_modes(
     session: Session, cases: Sequence[Case], tries_every_level: bool, listener: Listener
 ) -> Iterator[list[Attempt]]:
@@ -43,7 +47,13 @@ def prepare_modes(
 
     Unless every level is asked for, the last case is the one to ship, and the others stand in.
     """
-    levels = _every_level if tries_every_level else _last_level_first
+    levels: _Levels = _every_level
+    if not tries_every_level:
+        shipped = list(_while_symbolic(session, cases[-1], listener))
+        if shipped[-1].variation.passed:
+            yield from ([each] for each in shipped)
+            return
+        levels = partial(_last_level_first, {each.variation.case.id: each for each in shipped})
     tried = levels(session, cases, listener)
     yield tried
     model = tried[0].variation.seen.model
@@ -104,8 +114,23 @@ def _every_level(session: Session, cases: Sequence[Case], listener: Listener) ->
     return _with_remedies(session, cases, tried, listener)
 
 
-def _last_level_first(session: Session, cases: Sequence[Case], listener: Listener) -> list[Attempt]:
-    (last,) = attempt(session, cases[-1:], listener)
+def _while_symbolic(session: Session, case: Case, listener: Listener) -> Iterator[Attempt]:
+    """One level, in each mode that keeps the sizes as they are, until it passes."""
+    (tried,) = attempt(session, [case], listener)
+    yield tried
+    if (model := tried.variation.seen.model) is None or case.prepare:
+        return
+    modes = other_prepare_modes(session, case, model, up_to=BINDING_MODES[0])
+    while not tried.variation.passed and (mode := next(modes, None)):
+        (tried,) = attempt(session, [replace(case, prepare=mode)], listener)
+        yield tried
+
+
+def _last_level_first(
+    known: Mapping[str, Attempt], session: Session, cases: Sequence[Case], listener: Listener
+) -> list[Attempt]:
+    """`known` has the attempts that were made already, by their cases' ids."""
+    last = known.get(cases[-1].id) or attempt(session, cases[-1:], listener)[0]
     if last.variation.passed:
         return [last]
     if _fails_at_every_level(last):

@@ -30,7 +30,7 @@ class Blocker(Record, frozen=True):
 
 
 class FailedMode(Record, frozen=True):
-    """A `--prepare` mode in which no level passed."""
+    """A `--prepare` mode in which the levels that were tried failed."""
 
     prepare: str | None
     outcome: Outcome

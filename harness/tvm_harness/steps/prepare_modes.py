@@ -11,12 +11,13 @@ from tvm_harness.steps.prepare import PreparedModel, prepare
 from tvm_harness.steps.session import Session
 
 
-def other_prepare_modes(session: Session, case: Case, model: PreparedModel) -> Iterator[str]:
+def other_prepare_modes(
+    session: Session, case: Case, model: PreparedModel, up_to: str | None = None
+) -> Iterator[str]:
     """Least intrusive first. `model` is the case's model in its current mode."""
     had = [model.bound]
-    for mode in (
-        PREPARE_MODES[PREPARE_MODES.index(case.prepare) + 1 :] if case.prepare else PREPARE_MODES
-    ):
+    first = PREPARE_MODES.index(case.prepare) + 1 if case.prepare else 0
+    for mode in PREPARE_MODES[first : PREPARE_MODES.index(up_to) if up_to else None]:
         with session.log_for(case) as log:
             other = prepare(session, replace(case, prepare=mode), log)
         if not isinstance(other, Stop) and other.bound not in had:

@@ -12,6 +12,7 @@ from tvm_harness.wire.build_spec import (
     GUARD_INDICES,
     OFFLOADING_LIBRARIES,
     SCHEDULE_KERNELS,
+    SUMS_TO_RANGES,
     PassCall,
 )
 from tvm_harness.wire.peers import ONNXRUNTIME_ON_CUDA, Peer
@@ -72,6 +73,7 @@ class Backend:
 
 
 _CONV2D = "relax.nn.conv2d"
+_SUMS_TO_RANGES = PassCall(SUMS_TO_RANGES, code="ranges:sums_to_ranges")
 
 _TO_CHANNELS_LAST = (
     # It removes the tuple of a batch normalisation, which would stop fusion.
@@ -92,7 +94,7 @@ CPU = Backend(
         # The importer makes no dataflow block in a model with an If, and only those are fused.
         PassCall("ConvertToDataflow"),
         PassCall(GUARD_INDICES, code="cpu.index_checks:check_indices"),
-        PassCall("SumsToRanges", code="ranges:sums_to_ranges"),
+        _SUMS_TO_RANGES,
         PassCall("EinsumToMatmul", code="einsum:einsum_to_matmul"),
         PassCall("SquaresToProducts", code="squares:squares_to_products"),
         PassCall("LowerUnique", code="cpu.unique:lower_unique"),
@@ -140,8 +142,8 @@ def _gpu(kind: str) -> Backend:
 CUDA = replace(
     _gpu("cuda"),
     fast_rewrites=(
+        _SUMS_TO_RANGES,
         _CLAMP_INDICES,
-        PassCall("SumsToRanges", code="ranges:sums_to_ranges"),
         *_TO_CHANNELS_LAST,
         # ConvertLayout transposes an input again for each of its users.
         PassCall("EliminateCommonSubexpr"),

@@ -10,6 +10,8 @@ LEGALIZE = "LegalizeOps"
 SCHEDULE_KERNELS = "ScheduleKernels"
 # Its pass that keeps every index inside its table.
 GUARD_INDICES = "GuardIndices"
+# Its pass that must see a CumSum before TVM gives that its form for a GPU.
+SUMS_TO_RANGES = "SumsToRanges"
 OWN_CODE_PACKAGE = "tvm_harness.in_tvm.fast"
 # The attribute of a kernel that has a schedule.
 IS_SCHEDULED = "tirx.is_scheduled"

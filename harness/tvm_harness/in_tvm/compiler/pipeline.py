@@ -10,24 +10,29 @@ from tvm_harness.in_tvm.backends.table import lowering_of
 from tvm_harness.in_tvm.compiler.passes import EVERY_PASS, apply_pass
 from tvm_harness.in_tvm.compiler.scheduled_kernels import compile_module
 from tvm_harness.in_tvm.compiler.tracing import Trace
-from tvm_harness.wire.build_spec import LEGALIZE, PassCall, Pipeline
+from tvm_harness.wire.build_spec import LEGALIZE, SUMS_TO_RANGES, PassCall, Pipeline
 
 
 def optimise(module: IRModule, pipeline: Pipeline, target: Target, trace: Trace) -> IRModule:
     """The module after the level's passes."""
     lowering = lowering_of(pipeline, target)
-    first = _first_to_legalise(pipeline.passes)
+    # On a GPU, the first step of lowering replaces each CumSum with TVM's own kernels.
+    early = [call for call in pipeline.passes if call.name == SUMS_TO_RANGES]
+    calls = [call for call in pipeline.passes if call not in early]
+    first = _first_to_legalise(calls)
     with target:
+        for call in early:
+            module = apply_pass(module, call, pipeline, target, trace)
         trace.stage = "lowering"
         module = lowering.before_the_level(module, trace)
         with tvm.transform.PassContext(opt_level=EVERY_PASS):
             trace.stage = "passes"
-            for call in pipeline.passes[:first]:
+            for call in calls[:first]:
                 module = apply_pass(module, call, pipeline, target, trace)
             trace.stage = "lowering"
             module = lowering.before_legalising(module, trace)
             trace.stage = "passes"
-            for call in pipeline.passes[first:]:
+            for call in calls[first:]:
                 module = apply_pass(module, call, pipeline, target, trace)
     return module
 

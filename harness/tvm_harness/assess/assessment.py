@@ -3,7 +3,6 @@
 import itertools
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,9 +13,9 @@ from tvm_harness.assess.blockers import BlockerSearch
 from tvm_harness.assess.checked_runs import run_again
 from tvm_harness.assess.export import export_build
 from tvm_harness.assess.fast_builds import fast_without_its_defect, tuned_case
+from tvm_harness.assess.head_start import head_start
 from tvm_harness.assess.level_timing import preference, time_levels
 from tvm_harness.assess.limits import limits_of
-from tvm_harness.assess.loader_check import example_command
 from tvm_harness.assess.next_steps import advice_when_blocked, advice_when_frozen
 from tvm_harness.assess.original import Original
 from tvm_harness.core.assessment import INTERRUPTED, Assessment, Blocker, FailedMode, LevelTrial
@@ -71,9 +70,7 @@ def assess(
     session = replace(session, input_sets_deadline=time.monotonic() + options.budget)
     if missing := _missing_operators(session, case):
         say(f"TVM's importer has no {', '.join(missing)}")
-    # The C++ example is built meanwhile. It is in the cache before anything is timed.
-    with ThreadPoolExecutor(1) as background:
-        background.submit(example_command, session, case)
+    with head_start(session, cases[-1]):
         modes = list(prepare_modes(session, cases, options.tries_every_level, listener))
     last = modes[-1]
     notes = _add_fast_builds(session, case, last, options, listener)

@@ -22,7 +22,7 @@ from tvm_harness.wire.tensors import Value
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.worker import LazyWorker
 
-_NOISY_RUNS = 16
+NOISY_RUNS = 16
 
 
 class CheckedSet(Record, frozen=True):
@@ -65,11 +65,11 @@ def _checked(
     source = (model.original.path, model.original.digest)
     expected = tensors.read(input_set.expected)
     about = (session, model.criteria, source, input_set.inputs, log)
-    noises = [noise_of(*about, _NOISY_RUNS)]
+    noises = [noise_of(*about, NOISY_RUNS)]
     opinions = list[Opinion]()
 
     def measure(count: int) -> Noise | str:
-        noises.append(noise_of(*about, max(count, _NOISY_RUNS)))
+        noises.append(noise_of(*about, max(count, NOISY_RUNS)))
         return noises[-1]
 
     def ask() -> Opinion:

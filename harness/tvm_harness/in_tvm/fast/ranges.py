@@ -10,6 +10,7 @@ from tvm_harness.in_tvm.fast.calls import (
     rewrite_calls,
     sizes_of,
 )
+from tvm_harness.in_tvm.fast.patterns import NEVER_FUSED, PATTERN
 
 
 def sums_to_ranges(module: IRModule, _target: Target) -> IRModule:
@@ -25,6 +26,7 @@ def sums_to_ranges(module: IRModule, _target: Target) -> IRModule:
         def count(shape: relax.ShapeExpr) -> te.Tensor:
             return te.compute(list(shape), lambda i: (i + first) * step, name="count")
 
-        return builder.call_te(count, relax.ShapeExpr(sizes))
+        # FuseTIR fails on a kernel that knows a length such as `past + seq` from no tensor.
+        return builder.call_te(count, relax.ShapeExpr(sizes), primfunc_attrs={PATTERN: NEVER_FUSED})
 
     return rewrite_calls(module, {"relax.cumsum": rewrite})

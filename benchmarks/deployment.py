@@ -5,13 +5,13 @@ both models. It needs TVM's runtime, numpy and onnxruntime, and not the harness.
 """
 
 import argparse
+import ctypes
 import json
 import multiprocessing
 import os
 import runpy
-import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ import onnxruntime
 
 Run = Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]
 ENGINES = ("loader", "onnxruntime")
-TOKENS, SENTENCE_ROUNDS, GENERATIONS = 300, 15, 5
+TOKENS, SENTENCE_ROUNDS, GENERATIONS = 300, 15, 3
 
 
 def open_engine(engine: str, model: Path, threads: int) -> Run:
@@ -55,31 +55,38 @@ def resident_mib() -> float:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
 
 
-def generate(engine: str, folder: Path, prompt: list[int], threads: int) -> tuple:
-    """The tokens, the seconds, and the most by which the process grew after loading."""
-    run = open_engine(engine, folder / "distilgpt2", threads)
+def generate(run: Run, prompt: list[int]) -> Iterator[int]:
     names = [f"{layer}.{kind}" for layer in range(6) for kind in ("key", "value")]
     past = {f"past.{name}": np.zeros((1, 12, 0, 64), "float32") for name in names}
-    tokens, ids = list(prompt), np.array([prompt])
-    memory, started = [resident_mib()], time.perf_counter()
-    for _ in range(TOKENS):
-        outputs = run({"input_ids": ids, "attention_mask": np.ones((1, len(tokens)), int), **past})
+    ids = np.array([prompt])
+    for total in range(len(prompt), len(prompt) + TOKENS):
+        outputs = run({"input_ids": ids, "attention_mask": np.ones((1, total), int), **past})
         past = {f"past.{name}": outputs[f"present.{name}"] for name in names}
         ids = outputs["logits"][:, -1:].argmax(-1)
-        tokens.append(ids.item())
-        memory.append(resident_mib())
-    return tuple(tokens), time.perf_counter() - started, max(memory) - memory[0]
+        yield ids.item()
 
 
-def compare_generations(folder: Path, prompt: list[int], threads: int) -> None:
-    """Each generation has a process of its own, so that its memory can be read."""
-    jobs = [(engine, folder, prompt, threads) for engine in ENGINES * GENERATIONS]
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        tokens, seconds, growth = zip(*pool.starmap(generate, jobs, chunksize=1), strict=True)
-    print("The tokens are the same." if len(set(tokens)) == 1 else "The tokens DIFFER.")
-    for place, engine in enumerate(ENGINES):
-        took, grew = (statistics.median(each[place::2]) for each in (seconds, growth))
-        print(f"{engine}: {TOKENS} tokens in {took:.2f} s, growing by {grew:.0f} MiB")
+def time_generation(folder: Path, prompt: list[int], threads: int) -> None:
+    """The engines take turns at each token, so that a change of load affects both."""
+    runs = [open_engine(engine, folder / "distilgpt2", threads) for engine in ENGINES]
+    for _ in range(GENERATIONS):
+        generators = [generate(run, prompt) for run in runs]
+        seconds, tokens = np.zeros(len(runs)), np.zeros((TOKENS, len(runs)), int)
+        for step, engine in np.ndindex(tokens.shape):
+            started = time.perf_counter()
+            tokens[step, engine] = next(generators[engine])
+            seconds[engine] += time.perf_counter() - started
+        times = f"{seconds[0]:.2f} s, {seconds[0] / seconds[1]:.2f}× onnxruntime's time"
+        print(f"{np.equal(*tokens.T).sum()} of {TOKENS} tokens are the same: {times}")
+
+
+def print_growth(engine: str, folder: Path, prompt: list[int], threads: int) -> None:
+    run = open_engine(engine, folder / "distilgpt2", threads)
+    # Memory that loading has left free would hide that much growth.
+    ctypes.CDLL(None).malloc_trim(0)
+    loaded = resident_mib()
+    most = max(resident_mib() for _ in generate(run, prompt))
+    print(f"{engine} has {loaded:.0f} MiB once loaded, and grows by {most - loaded:.0f} MiB")
 
 
 if __name__ == "__main__":
@@ -89,4 +96,11 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     tokens = json.loads((arguments.folder / "tokens.json").read_text())
     classify(arguments.folder, tokens["sentences"], arguments.threads)
-    compare_generations(arguments.folder, tokens["prompt"], arguments.threads)
+    how = (arguments.folder, tokens["prompt"], arguments.threads)
+    time_generation(*how)
+    for engine in ENGINES:
+        process = multiprocessing.get_context("spawn").Process(
+            target=print_growth, args=(engine, *how)
+        )
+        process.start()
+        process.join()

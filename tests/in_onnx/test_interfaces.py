@@ -61,6 +61,14 @@ def test_the_sizes_that_a_graph_takes(interface, nodes, texts):
     assert list({each.text.split(",")[0] for each in found.conditions}) == texts
 
 
+def test_an_image_must_be_large_enough_for_every_window(interface):
+    nodes = """a = MaxPool<kernel_shape=[2,2], strides=[2,1]>(x) r = Relu(a)
+        y = Conv<dilations=[1,2], pads=[0,1,0,0]>(r, k)"""
+    found = interface("float[1,1,h,w] x, float[1,1,3,3] k", nodes)
+    texts = [each.text.split(",")[0] for each in found.conditions]
+    assert texts == ["h must be at least 6", "w must be at least 5"]
+
+
 def test_a_size_that_is_named_as_a_sum_must_be_that_sum(interface):
     found = interface(
         'float[a] x, float[b] z, float["a + b"] w', "c = Concat<axis=0>(x, z) y = Add(c, w)"

@@ -19,6 +19,7 @@ from tvm_harness.in_onnx.symbolic.formulas import (
     size_symbol,
 )
 from tvm_harness.in_onnx.symbolic.tracking import SizeTracker, attributes_of
+from tvm_harness.in_onnx.symbolic.windows import least_sizes
 
 INDEXING = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")
 _INDEX_TYPES = (onnx.TensorProto.INT64, onnx.TensorProto.INT32)
@@ -54,6 +55,8 @@ class GraphLimits:
             self._relate_sums(value)
         for one, other in tracker.equalities:
             self._require_equal(one, other, f"{one} must equal {other}")
+        for size, least in least_sizes(graph, tracker).items():
+            self._require_at_most(least, size, "or a window would be larger than its image")
         for node in graph.node:
             with contextlib.suppress(Undecided, KeyError):
                 self._add(node)

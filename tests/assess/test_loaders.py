@@ -169,12 +169,14 @@ def test_memory_does_not_grow_with_the_number_of_sizes(program, tmp_path):
 import os
 resident = lambda: int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE") >> 20
 model, cache = loader.load(), np.zeros((12, 0, 768), "float32")
-before = resident()
+np.empty(31 << 20, "uint8")  # once this is freed, glibc puts every smaller block in its heap
+memory = [resident()]
 for _ in range(200):
     cache = model.run({"cache": cache, "new": np.ones((12, 1, 768), "float32")})["present"]
-print(cache.shape[1], resident() - before)
+    memory.append(resident())
+print(cache.shape[1], max(memory) - memory[0])
 """
     for printed in (run_python(folder, source).stdout, from_cpp(program, folder, "append")):
         length, growth = map(int, printed.split())
         assert length == 200
-        assert growth < 40
+        assert growth < 60

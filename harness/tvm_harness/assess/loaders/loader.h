@@ -10,6 +10,7 @@
 #ifndef TVM_HARNESS_LOADER_H_
 #define TVM_HARNESS_LOADER_H_
 
+#include <malloc.h>
 #include <sched.h>
 #include <sys/auxv.h>
 #include <sys/utsname.h>
@@ -19,6 +20,7 @@
 #include <tvm/ffi/extra/json.h>
 #include <tvm/ffi/extra/module.h>
 #include <tvm/ffi/function.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -98,7 +100,7 @@ using Sizes = std::map<std::string, int64_t>;
 constexpr int kFormat = 1, kPooledAllocator = 2, kExists = 0, kComputeVersion = 4;
 // TVM's kernels assume this alignment.
 constexpr uintptr_t kAlignment = 64;
-constexpr int64_t kLargeBytes = 31 << 20;
+constexpr int64_t kMostGrowthBytes = 16 << 20;
 constexpr DLDevice kCpu{kDLCPU, 0};
 
 template <typename... Parts>
@@ -351,9 +353,6 @@ class Model {
         static_cast<int>(device_.device_type), device_.device_id, kPooledAllocator,
         static_cast<int>(kDLCPU), 0, kPooledAllocator);
     main_ = (*machine_)->GetFunction("main").value();
-    // Once glibc has freed a block this large, it reuses its heap for smaller ones. It would
-    // otherwise map a growing cache anew at each step, beside the unused holes in its heap.
-    Allocate({kLargeBytes}, {kDLUInt, 8, 1}, kCpu);
   }
 
   // The names of the "inputs" or the "outputs", in the model's order.
@@ -369,9 +368,8 @@ class Model {
     Sizes sizes;
     std::vector<ffi::Tensor> tensors = Checked(inputs, sizes);
     const std::lock_guard<std::mutex> lock(mutex_);
-    // TVM keeps a buffer for each size that it has seen, and reuses it only for that size.
     if (sizes != last_sizes_ || description_["sizes_depend_on_values"].value.cast<bool>()) {
-      Global("vm.builtin.memory_manager.clear")();
+      FreeUnusedMemory();
     }
     last_sizes_ = sizes;
     const bool is_on_the_cpu = device_.device_type == kDLCPU;
@@ -404,6 +402,22 @@ class Model {
   }
 
  private:
+  void FreeUnusedMemory() {
+    // TVM keeps a buffer for each size that it has seen, and reuses it only for that size.
+    detail::Global("vm.builtin.memory_manager.clear")();
+#ifdef __GLIBC__
+    // glibc then keeps the holes in its heap, although a growing cache fits none of them.
+    int64_t mapped = 0, pages = 0;
+    std::ifstream("/proc/self/statm") >> mapped >> pages;
+    const int64_t resident = pages * sysconf(_SC_PAGESIZE);
+    if (!resident_bytes_) resident_bytes_ = resident;
+    if (resident > resident_bytes_ + detail::kMostGrowthBytes) {
+      malloc_trim(0);
+      resident_bytes_ = 0;
+    }
+#endif
+  }
+
   // The tensors in the library's order.
   std::vector<ffi::Tensor> Checked(const Inputs& inputs, detail::Sizes& sizes) const {
     using namespace detail;
@@ -435,6 +449,7 @@ class Model {
   ffi::Optional<ffi::Module> library_, machine_;
   ffi::Function main_;
   detail::Sizes last_sizes_;
+  int64_t resident_bytes_ = 0;
   std::mutex mutex_;
 };
 

@@ -16,6 +16,7 @@ import functools
 import importlib
 import json
 import math
+import mmap
 import os
 import platform
 import re
@@ -33,7 +34,7 @@ from tvm.runtime.vm import VirtualMachine
 _FORMAT = 1
 # TVM's kernels assume this alignment. A small array is copied sooner than it is examined.
 _ALIGNMENT, _SMALL_BYTES = 64, 4096
-_LARGE_BYTES = 31 * 2**20
+_MOST_GROWTH_BYTES = 16 * 2**20
 # numpy and TVM can share an array of these types.
 _SHARED_TYPES = {np.dtype(code) for code in "efdbhilBHIL"}
 
@@ -54,9 +55,6 @@ def load(folder: str | Path | None = None, threads: int | None = None, gpu: int 
             raise RuntimeError(f"the library calls {name}, which this runtime of TVM lacks")
     _set_threads(threads)
     library = tvm.runtime.load_module(str(folder / description["library"]))
-    # Once glibc has freed a block this large, it reuses its heap for smaller ones. It would
-    # otherwise map a growing cache anew at each step, beside the unused holes in its heap.
-    np.empty(_LARGE_BYTES, np.uint8)
     return Model(description, VirtualMachine(library, device), device)
 
 
@@ -67,15 +65,14 @@ class Model:
         self.description = description
         self._main, self._device = machine["main"], device
         self._is_on_the_cpu = description["hardware"]["device"] == "cpu"
-        self._free_unused_memory = tvm.get_global_func("vm.builtin.memory_manager.clear")
         self._last_sizes: dict[str, int] | None = None
+        self._resident_bytes = 0
         self._lock = threading.Lock()
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name. It raises ValueError, TypeError or IndexError for a wrong input."""
         arrays, sizes = _checked(self.description, inputs)
         with self._lock:
-            # TVM keeps a buffer for each size that it has seen, and reuses it only for that size.
             if sizes != self._last_sizes or self.description["sizes_depend_on_values"]:
                 self._free_unused_memory()
             self._last_sizes = sizes
@@ -87,6 +84,16 @@ class Model:
                 output["name"]: self._to_numpy(value, None if output["may_be_stored"] else in_use)
                 for output, value in zip(outputs, result if outputs[1:] else [result], strict=True)
             }
+
+    def _free_unused_memory(self) -> None:
+        # TVM keeps a buffer for each size that it has seen, and reuses it only for that size.
+        tvm.get_global_func("vm.builtin.memory_manager.clear")()
+        # glibc then keeps the holes in its heap, although a growing cache fits none of them.
+        resident = int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
+        self._resident_bytes = self._resident_bytes or resident
+        if resident > self._resident_bytes + _MOST_GROWTH_BYTES:
+            getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+            self._resident_bytes = 0
 
     def _to_tvm(self, array: Any) -> Any:
         flags = array.flags

@@ -123,6 +123,15 @@ def test_no_polynomial_waits_for_the_sign_of_a_symbolic_divisor(lab):
 
 
 @pytest.mark.integration
+def test_a_symbolic_tile_with_one_row_left(lab):
+    text = "g (float[b,n,40] x) => (float[?,?,?] y) { p = MatMul(x, w40x150) y = Relu(p) }"
+    lab.model("m", with_weights(text))
+    sizes = [f"b=2,n={rows}" for rows in range(1, 14)]
+    results = lab.run_all(levels="fast", target=["native"], sizes=sizes)
+    assert {each.outcome for each in results} == {"pass"}
+
+
+@pytest.mark.integration
 def test_a_symbolic_image_without_pixels(lab):
     text = """g (float[2,8,h,w] x) => (float[?,?,?,?] y, float[?,?,?,?] z)
         { a = Mul(x, w8x1x1) e = Exp(a) y = Tanh(e) z = Add(x, w8x1x1) }"""

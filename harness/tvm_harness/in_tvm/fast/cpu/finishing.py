@@ -8,6 +8,7 @@ from tvm.tirx import PrimFunc
 from tvm_harness.in_tvm.fast.blocks import all_blocks, with_body
 from tvm_harness.in_tvm.fast.cpu.loops import INDEPENDENT_ROWS
 from tvm_harness.in_tvm.fast.cpu.prefetching import with_prefetch
+from tvm_harness.in_tvm.fast.cpu.single_rows import with_a_loop_for_one_row
 from tvm_harness.in_tvm.fast.cpu.transposition import with_shuffles
 from tvm_harness.in_tvm.fast.cpu.whole_vectors import with_whole_vectors
 from tvm_harness.wire.build_spec import IS_FOR_A_CPU
@@ -15,7 +16,7 @@ from tvm_harness.wire.build_spec import IS_FOR_A_CPU
 
 def finished_for_a_cpu(kernel: PrimFunc) -> PrimFunc:
     kernel = _for_any_alignment(kernel)
-    for rewrite in (_with_threads, with_prefetch, with_shuffles):
+    for rewrite in (_with_threads, with_prefetch, with_a_loop_for_one_row, with_shuffles):
         kernel = with_body(kernel, tvm_ffi.structural_map(kernel.body, (tirx.For, rewrite)))
     return with_whole_vectors(kernel).with_attr(IS_FOR_A_CPU, True)
 

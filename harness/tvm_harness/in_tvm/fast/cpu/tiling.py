@@ -29,6 +29,7 @@ from tvm_harness.in_tvm.fast.cpu.loops import (
     vectors_for,
 )
 from tvm_harness.in_tvm.fast.cpu.prefetching import PREFETCHES
+from tvm_harness.in_tvm.fast.cpu.single_rows import MAY_HAVE_ONE_ROW
 from tvm_harness.in_tvm.fast.cpu.tiled_sums import CACHED_BYTES, DOT_PRODUCT, TILING, Tiling
 from tvm_harness.in_tvm.fast.products import index_like_the_sums
 from tvm_harness.in_tvm.tvm_types import SBlock
@@ -57,6 +58,7 @@ def schedule_tiles(
         schedule.annotate_buffer_access(result, number, "read", lambda *at: list(at))
     *batch, rows, columns = schedule.get_loops(result)
     width = extent_of(schedule, columns)
+    has_symbolic_rows = extent_of(schedule, rows) is None
     row_tiles, row = schedule.split(rows, [None, choices.rows or tiling.rows])
     panels, column = schedule.split(columns, [None, tiling.columns])
 
@@ -108,6 +110,8 @@ def schedule_tiles(
     elif streamed and streamed[0] > 1 and _reads_stored_weights(schedule, sums):
         tile = [choices.rows or tiling.rows, tiling.columns]
         schedule.annotate(steps[-1], PREFETCHES, [*tile, *streamed])
+    elif has_symbolic_rows and len(steps) == 1 and _reads_stored_weights(schedule, sums):
+        schedule.annotate(steps[0], MAY_HAVE_ONE_ROW, 1)
 
 
 def _reads_stored_weights(schedule: Schedule, sums: SBlockRV) -> bool:

@@ -60,6 +60,7 @@ def test_a_pass_that_no_level_has_is_added_and_given_work(project):
 def test_a_hunt_can_aim_at_a_pass_of_fast_on_cuda(project):
     options = ("--pass=CombineProducts", "--graphs=4", "--opt-level=fast", "--device=emulated-cuda")
     _, found = hunt(project, *options)
+    assert "hunts" in found, found
     assert found["hunts"][0]["passes"]["CombineProducts"] >= 2
 
 

@@ -53,7 +53,7 @@ def prepare_modes(
         if shipped[-1].variation.passed:
             yield from ([each] for each in shipped)
             return
-        levels = partial(_last_level_first, {each.variation.case.id: each for each in shipped})
+        levels = partial(_last_level_first, {each.variation.case.prepare: each for each in shipped})
     tried = levels(session, cases, listener)
     yield tried
     model = tried[0].variation.seen.model
@@ -127,10 +127,10 @@ def _while_symbolic(session: Session, case: Case, listener: Listener) -> Iterato
 
 
 def _last_level_first(
-    known: Mapping[str, Attempt], session: Session, cases: Sequence[Case], listener: Listener
+    known: Mapping[str | None, Attempt], session: Session, cases: Sequence[Case], listener: Listener
 ) -> list[Attempt]:
-    """`known` has the attempts that were made already, by their cases' ids."""
-    last = known.get(cases[-1].id) or attempt(session, cases[-1:], listener)[0]
+    """`known` has the last level's attempts that were made already, by their modes."""
+    last = known.get(cases[-1].prepare) or attempt(session, cases[-1:], listener)[0]
     if last.variation.passed:
         return [last]
     if _fails_at_every_level(last):

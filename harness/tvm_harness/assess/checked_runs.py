@@ -62,9 +62,8 @@ def _checked(
     session: Session, model: PreparedModel, input_set: InputSet, runs: list[ModelRun], log: Log
 ) -> CheckedSet:
     """The comparison is repeated, to see how much noise and which second opinion it needs."""
-    source = (model.original.path, model.original.digest)
     expected = tensors.read(input_set.expected)
-    about = (session, model.criteria, source, input_set.inputs, log)
+    about = (session, model.criteria, model.original.source, input_set.inputs, log)
     noises = [noise_of(*about, NOISY_RUNS)]
     opinions = list[Opinion]()
 

@@ -37,7 +37,8 @@ def _fill_the_cache(session: Session, case: Case, is_needless: threading.Event) 
     with Log() as log:
         if is_needless.is_set() or isinstance(model := prepare(session, case, log), Stop):
             return
-        source = (model.original.path, model.original.digest)
         for each in model.input_sets:
             if not is_needless.is_set():
-                noise_of(session, model.criteria, source, each.inputs, log, NOISY_RUNS)
+                noise_of(
+                    session, model.criteria, model.original.source, each.inputs, log, NOISY_RUNS
+                )

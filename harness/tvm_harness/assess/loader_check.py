@@ -78,8 +78,7 @@ def _mistake_of(
     if (stop := _run(session, passed[0], job, log)) is not None:
         return stop.failure.message
     runs = [(number, ModelRun(tensors.read(file))) for number, file in enumerate(files)]
-    source = (model.original.path, model.original.digest)
-    compared = compare(session, model.criteria, sets, runs, source, log)
+    compared = compare(session, model.criteria, sets, runs, model.original.source, log)
     if isinstance(compared, Stop):
         return compared.failure.message
     return next((each.judgement.message for each in compared if each.judgement.aspect), None)

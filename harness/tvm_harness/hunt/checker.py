@@ -144,14 +144,14 @@ class GraphChecker:
             model.criteria,
             model.input_sets,
             runs,
-            (model.original.path, model.original.digest),
+            model.original.source,
         )
         return compare(self.session, *what, log, self.reference, trusts_reference=True)
 
     def is_disputed(self, generated: GeneratedGraph, level: Level) -> bool:
         """Whether ONNX's evaluator disagrees with onnxruntime about this graph."""
         model = self.model_of(generated, level)
-        about = (model.criteria, (model.original.path, model.original.digest))
+        about = (model.criteria, model.original.source)
         with Log() as log:
             opinion = opinion_on(
                 self.session, *about, model.input_sets[0].inputs, log, self.reference

@@ -27,7 +27,7 @@ from tvm_harness.workers.log import Log
 from tvm_harness.workers.reference.jobs import GiveOpinion, MeasureNoise, TimedAnswer
 from tvm_harness.workers.worker import GENEROUS, LazyWorker, Limits, WorkerFailed
 
-# The model's file and its digest.
+# A `ModelFile`'s source: its file and its digest.
 ModelSource = tuple[Path, str]
 _ANSWER = "answer.tensors"
 

@@ -28,6 +28,11 @@ class ModelFile(Record, frozen=True):
     info: ModelInfo
 
     @property
+    def source(self) -> tuple[Path, str]:
+        """What a comparison needs, to run the reference again and to cache its answer."""
+        return self.path, self.digest
+
+    @property
     def weight_bytes(self) -> int:
         data = (self.path.parent / name for name in self.info.external_files)
         return sum(path.stat().st_size for path in (self.path, *data))

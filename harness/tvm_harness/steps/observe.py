@@ -65,8 +65,9 @@ def observe(session: Session, case: Case, log: Log, only_build: bool = False) ->
 
         execution = execute(session, case, model, built, log, worker)
 
-    source = (original.path, original.digest)
-    compared = compare(session, model.criteria, model.input_sets, execution.runs, source, log)
+    compared = compare(
+        session, model.criteria, model.input_sets, execution.runs, model.original.source, log
+    )
     seen = seen.executed(model.input_sets, execution, compared)
     return seen if seen.failures else _with_schedules(session, case, seen, model, built, log)
 

@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from tvm_harness.core.case import Case, Sizes
 from tvm_harness.inputs.size_expressions import evaluate_size
+from tvm_harness.inputs.size_search import Dims
 from tvm_harness.inputs.sizes import free_symbols, symbols
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.prepare import PreparedModel, prepare
 from tvm_harness.steps.session import Session
 from tvm_harness.workers.reference.jobs import FindSizes
 
-Dims = dict[str, int]
 # 1, an odd size, a size that no vector width divides, and a typical size. Several dimensions take
 # different sizes from one row, so that swapping two of them is detected.
 ONES, ODD_SIZES, PRIME_SIZES, USUAL_SIZES = (1,), (3, 5, 7), (13, 17, 11), (16,)

@@ -41,8 +41,9 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
     if isinstance(runs, Stop):
         seen = seen.stopped(runs)
     else:
-        source = (model.original.path, model.original.digest)
-        seen = seen.compared(compare(session, model.criteria, ran, runs, source, log))
+        seen = seen.compared(
+            compare(session, model.criteria, ran, runs, model.original.source, log)
+        )
     return seen.with_line("from Python: pass") if seen.failures else seen
 
 

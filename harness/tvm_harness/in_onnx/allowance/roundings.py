@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 from tvm_harness.compare.rules import magnitudes_of, widened
+from tvm_harness.in_onnx.models.graphs import attributes_of
 from tvm_harness.wire.tensors import Tensor
 
 
@@ -230,7 +231,7 @@ def _of_sum(
 
 
 def terms_of(node: onnx.NodeProto, operands: Sequence[TensorFacts], result: TensorFacts) -> float:
-    op, stated = node.op_type, {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
+    op, stated = node.op_type, attributes_of(node)
     if op in ("Sum", "Mean") or (op == "BatchNormalization" and not stated.get("training_mode")):
         return len(operands)
     if op in ("Conv", "ConvTranspose") and (weights := operands[1]).shape:

@@ -15,6 +15,7 @@ from tvm_harness.in_onnx.models.graphs import (
     all_nodes,
     drop_unused,
     dtype_name,
+    freeze_defaults,
     keep_only,
     subgraphs,
 )
@@ -30,9 +31,7 @@ _LEFT_OUT = ("CommonSubexpressionElimination", "ConstantSharing", "TransposeOpti
 def fold_constants(model: onnx.ModelProto, folder: Path) -> bool:
     """Return whether anything was folded."""
     # An initializer that is also an input could be overridden, so it would not be folded.
-    constants = {tensor.name for tensor in model.graph.initializer}
-    keep_only(model.graph.input, lambda value: value.name not in constants)
-    model.ir_version = max(model.ir_version, 4)
+    freeze_defaults(model)
     is_changed = _dequantise_packed(model, folder)
     while _fold(model.graph, _constants(model, folder)):
         is_changed = True

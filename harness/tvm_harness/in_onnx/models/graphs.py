@@ -21,6 +21,14 @@ def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return single + [graph for attribute in node.attribute for graph in attribute.graphs]
 
 
+def label_of(node: onnx.NodeProto) -> str:
+    return f"{node.op_type} {node.name or next(filter(None, node.output), '')!r}"
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+
+
 def reads(node: onnx.NodeProto) -> list[str]:
     """A node's inputs, including the outer tensors that its subgraphs read."""
     names = [name for name in node.input if name]
@@ -88,6 +96,13 @@ def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     """The inputs, excluding the initializers that older exporters list among them."""
     constants = {tensor.name for tensor in graph.initializer}
     return [value for value in graph.input if value.name not in constants]
+
+
+def freeze_defaults(model: onnx.ModelProto) -> None:
+    """Make each input that has an initializer a constant, which nothing can override."""
+    fed = {value.name for value in fed_inputs(model.graph)}
+    keep_only(model.graph.input, lambda value: value.name in fed)
+    model.ir_version = max(model.ir_version, 4)
 
 
 def feeds_of(graph: onnx.GraphProto, inputs: Sequence[Value]) -> dict[str, Value]:

@@ -11,8 +11,9 @@ import numpy as np
 import onnx
 
 from tvm_harness.compare.rules import TOLERANCES, distances, magnitudes_of, widened
+from tvm_harness.in_onnx.models.graphs import label_of
 from tvm_harness.in_onnx.reference.runtime import ReferenceFailed
-from tvm_harness.in_onnx.second_opinion.node_runs import NamedValues, NodeRunner, label_of
+from tvm_harness.in_onnx.second_opinion.node_runs import NamedValues, NodeRunner
 from tvm_harness.in_onnx.second_opinion.overflows import hidden_overflow
 from tvm_harness.wire.tensors import Value
 from tvm_harness.wire.words import format_shape, plural

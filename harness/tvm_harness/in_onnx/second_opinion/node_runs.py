@@ -75,10 +75,6 @@ class NodeRunner:
         )
 
 
-def label_of(node: onnx.NodeProto) -> str:
-    return f"{node.op_type} {node.name or next(filter(None, node.output), '')!r}"
-
-
 def _named(model: onnx.ModelProto, outputs: list[Value]) -> NamedValues:
     return dict(zip((value.name for value in model.graph.output), outputs, strict=True))
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from tvm_harness.compare.rules import widened
-from tvm_harness.in_onnx.models.graphs import fed_inputs
+from tvm_harness.in_onnx.models.graphs import fed_inputs, label_of
 from tvm_harness.in_onnx.reference.references import ReferenceRunner
-from tvm_harness.in_onnx.second_opinion.node_runs import NamedValues, NodeRunner, label_of
+from tvm_harness.in_onnx.second_opinion.node_runs import NamedValues, NodeRunner
 from tvm_harness.wire.tensors import Value
 
 

@@ -6,8 +6,9 @@ import numpy as np
 import onnx
 
 from tvm_harness.compare.rules import distances, magnitudes_of, widened
+from tvm_harness.in_onnx.models.graphs import label_of
 from tvm_harness.in_onnx.reference.runtime import ReferenceFailed
-from tvm_harness.in_onnx.second_opinion.node_runs import NamedValues, NodeRunner, label_of
+from tvm_harness.in_onnx.second_opinion.node_runs import NamedValues, NodeRunner
 from tvm_harness.wire.tensors import Tensor, Value
 
 # These compare values, and may either ignore a NaN or pass it on.

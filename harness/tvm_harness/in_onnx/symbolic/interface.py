@@ -8,11 +8,18 @@ import sympy
 
 from tvm_harness.core.description import InputDescription, Interface, OutputDescription
 from tvm_harness.in_onnx.inputs.uses import SIZES_FROM
-from tvm_harness.in_onnx.models.graphs import all_nodes, declare, drop_unused, reads
+from tvm_harness.in_onnx.models.graphs import (
+    all_nodes,
+    declare,
+    drop_unused,
+    freeze_defaults,
+    label_of,
+    reads,
+)
 from tvm_harness.in_onnx.models.interface import describe
 from tvm_harness.in_onnx.models.loading import load_model
 from tvm_harness.in_onnx.symbolic.formulas import Formula
-from tvm_harness.in_onnx.symbolic.limits import INDEXING, GraphLimits, label_of
+from tvm_harness.in_onnx.symbolic.limits import INDEXING, GraphLimits
 from tvm_harness.in_onnx.symbolic.tracking import SizeTracker
 from tvm_harness.wire import tensors
 from tvm_harness.wire.tensors import Value
@@ -27,13 +34,11 @@ _CHOOSING_A_TENSOR = ("If", "SequenceAt", "OptionalGetElement")
 
 def describe_interface(job: jobs.DescribeInterface) -> Interface:
     model = load_model(job.model.file)
+    freeze_defaults(model)
     declare(model, job.model.shapes)
     graph, inputs = model.graph, describe(model, ()).inputs
     names = [each.name for each in inputs]
-    defaults = {tensor.name for tensor in graph.initializer}
     drop_unused(graph)
-    graph.input.sort(key=lambda value: value.name in defaults)
-    del graph.input[len(names) :]
     tracker = SizeTracker(model)
     limits = GraphLimits(graph, tracker)
     varying = _reached(graph, names, _READING_ONLY_SIZES)

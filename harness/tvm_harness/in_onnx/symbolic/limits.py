@@ -9,7 +9,7 @@ import onnx
 import sympy
 
 from tvm_harness.core.description import Condition, IndexedTable, SizeTerm
-from tvm_harness.in_onnx.models.graphs import fed_inputs
+from tvm_harness.in_onnx.models.graphs import attributes_of, fed_inputs, label_of
 from tvm_harness.in_onnx.symbolic.formulas import (
     RESHAPING,
     Formula,
@@ -18,7 +18,7 @@ from tvm_harness.in_onnx.symbolic.formulas import (
     is_numeric,
     size_symbol,
 )
-from tvm_harness.in_onnx.symbolic.tracking import SizeTracker, attributes_of
+from tvm_harness.in_onnx.symbolic.tracking import SizeTracker
 from tvm_harness.in_onnx.symbolic.windows import least_sizes
 
 INDEXING = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")
@@ -215,7 +215,3 @@ class GraphLimits:
             names = [symbol.name for symbol, power in powers.items() for _ in range(power)]
             terms.append(SizeTerm(int(factor), tuple(names)))
         return tuple(terms)
-
-
-def label_of(node: onnx.NodeProto) -> str:
-    return f"{node.op_type} {node.name or node.output[0]!r}"

@@ -17,8 +17,7 @@ from tvm_harness.in_onnx.models.graphs import (
     all_names,
     declare,
     drop_unused,
-    fed_inputs,
-    keep_only,
+    freeze_defaults,
     unused_name,
 )
 from tvm_harness.in_onnx.models.loading import load_model
@@ -38,9 +37,7 @@ _TAKING_SIZES = {
 
 def repair(job: jobs.RepairSizes) -> jobs.Repaired | None:
     model = load_model(job.model.file)
-    fed = {value.name for value in fed_inputs(model.graph)}
-    keep_only(model.graph.input, lambda value: value.name in fed)
-    model.ir_version = max(model.ir_version, 4)
+    freeze_defaults(model)
     shapes, equal = job.model.shapes, dict[str, str]()
     while True:
         declare(model, shapes)

@@ -16,11 +16,10 @@ import numpy as np
 import onnx
 import sympy
 
-from tvm_harness.in_onnx.models.graphs import fed_inputs
+from tvm_harness.in_onnx.models.graphs import attributes_of, fed_inputs
 from tvm_harness.in_onnx.reference.upgrading import opset_of
 from tvm_harness.in_onnx.symbolic.formulas import (
     RESHAPING,
-    Attributes,
     Formula,
     Shape,
     Undecided,
@@ -276,10 +275,6 @@ class SizeTracker:
         for span in self.spans(node):
             sizes[span.axis] = span.end - span.start
         return sizes
-
-
-def attributes_of(node: onnx.NodeProto) -> Attributes:
-    return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
 
 
 def _declared_size(dim: onnx.TensorShapeProto.Dimension) -> Formula | None:

@@ -2,8 +2,9 @@
 
 import onnx
 
+from tvm_harness.in_onnx.models.graphs import attributes_of
 from tvm_harness.in_onnx.symbolic.formulas import Formula
-from tvm_harness.in_onnx.symbolic.tracking import SizeTracker, attributes_of
+from tvm_harness.in_onnx.symbolic.tracking import SizeTracker
 
 # The fewest results along an axis. onnxruntime lets a pool give none.
 _FEWEST = {"Conv": 1, "MaxPool": 0, "AveragePool": 0, "LpPool": 0}

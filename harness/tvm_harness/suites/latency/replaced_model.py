@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tvm_harness.compare.output_errors import comparable_outputs, errors_of
 from tvm_harness.core.accuracy import OutputError
-from tvm_harness.devices.lease import Device
+from tvm_harness.devices.lease import Device, Lease
 from tvm_harness.steps.execute import request_for
 from tvm_harness.steps.failures import step
 from tvm_harness.timing.pairs import BuildPair
@@ -18,9 +18,11 @@ def output_changes(pair: BuildPair, old_library: Path) -> dict[str, OutputError]
     given = [each.inputs for each in pair.model.input_sets if not each.is_added]
 
     def outputs_of(library: Path, device: Device) -> list[list[Value]]:
-        with device.hold(request_for(pair.session, pair.case, pair.log, pair.model)) as lease:
+        def run(lease: Lease) -> list[list[Value]]:
             lease.load("model", library)
             return [lease.execute("model", each, len(criteria.names)).outputs for each in given]
+
+        return device.use(request_for(pair.session, pair.case, pair.log, pair.model), run)
 
     new = outputs_of(pair.library, pair.session.devices.device(pair.case.device))
     old = outputs_of(old_library, pair.old_device)

@@ -9,7 +9,7 @@ import pytest
 
 from tests.helpers.models import HEADER, ROOT, SIGMOID
 from tests.helpers.sabotage import LEVEL, plant, set_up
-from tvm_harness.triage.stages import rewritten_by
+from tvm_harness.hunt.pass_edits import edit_by
 
 DEFECT = """format = 1
 [[defect]]
@@ -105,6 +105,6 @@ def test_two_operators_that_meet_the_same_rewrite_are_one_defect(lab):
     lab.model("b", "g (float[2] x) => (float[1] y) { y = ReduceSumSquare(x) }")
     lab.model("c", "g (float[2] x, float[2] w) => (float[6] y) { y = Concat<axis = 0>(x, x, w) }")
     session, (a, b, c) = lab.open(levels="narrow")
-    assert rewritten_by(session, a, "SquareByDoubling") == ("multiply",)
-    assert rewritten_by(session, b, "SquareByDoubling") == ("multiply",)
-    assert rewritten_by(session, c, "ReorderLongConcat") == ("concat",)
+    assert edit_by(session, a, "SquareByDoubling").operators == ("multiply",)
+    assert edit_by(session, b, "SquareByDoubling").operators == ("multiply",)
+    assert edit_by(session, c, "ReorderLongConcat").operators == ("concat",)

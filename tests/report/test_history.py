@@ -49,7 +49,7 @@ def test_only_runs_that_checked_the_case_are_compared(tmp_path):
     assert story.differences == ["host ci → new"]
     since = "Failing since 2026-01-02; last passed 2026-01-01 on TVM 0.27.0."
     assert sections(tmp_path, nights[5]) == {"Still failing": [since]}
-    assert list(sections(tmp_path, nights[6])) == ["Broke"]
+    assert list(sections(tmp_path, nights[6])) == ["Fails differently"]
 
 
 @pytest.mark.parametrize("width", [0.005, 0.1])

@@ -3,112 +3,56 @@
 import csv
 import io
 import json
-import random
+import math
 import re
-from dataclasses import dataclass
+from dataclasses import replace
 from datetime import date
+from itertools import groupby, pairwise
 
+import numpy as np
 import pytest
-from msgspec.structs import replace
 
 from tests.helpers import invented
 from tests.helpers.projects import cli
-from tvm_harness.core.measurement import Ratio
-from tvm_harness.core.result import Conditions
+from tests.report.invented_world import DEFECTS, FAILURES, LATENCY, MODELS, World
 from tvm_harness.core.run import ProjectCase
+from tvm_harness.report.html_history import parts_of
+from tvm_harness.report.timeline import Timeline
+from tvm_harness.store.history import history_before
 
-ACCURACY, LATENCY = [f"a{n}" for n in range(7)], [f"t{n}" for n in range(3)]
-MODELS, DAYS, DEFECTS = ACCURACY + LATENCY, 24, ("crash", "compile-error")
-FAILURES = (*DEFECTS, "slow")
+DAYS = 30
 FORMATS = ("terminal", "markdown", "json", "csv", "html")
+SECTIONS = ("Broke", "Fails differently", "Still failing", "Fixed")
 
 
-@dataclass(frozen=True)
-class Seen:
-    """What one run saw of one model."""
-
-    day: int
-    # `pass`, one of FAILURES, or `dead`, `noisy` or `recorded`.
-    kind: str
-    tvm: str
-    model: int
-    baseline: int
+def judged(log):
+    """The earlier nights that could have shown tonight's result."""
+    *earlier, now = log
+    if now.kind != "slow":
+        return [each for each in earlier if each.kind != "dead"]
+    return [e for e in earlier if e.kind not in ("dead", "noisy") and e.baseline <= now.baseline]
 
 
-class World:
-    def __init__(self, seed):
-        self.rng, self.release = random.Random(seed), 0
-        self.defect = dict.fromkeys(MODELS)
-        self.is_slow, self.model, self.baseline = (dict.fromkeys(MODELS, 0) for _ in range(3))
-        self.log, self.nights = {name: [] for name in MODELS}, []
-
-    def run(self, day):
-        rng = self.rng
-        self.release += rng.random() < 0.25
-        for name in MODELS:
-            self.model[name] += rng.random() < 0.1
-            if rng.random() < 0.15:
-                self.defect[name] = rng.choice([None, None, None, *DEFECTS])
-            self.is_slow[name] ^= name in LATENCY and rng.random() < 0.2
-        is_night = day == 0 or rng.random() < 0.65
-        names = MODELS if is_night else rng.sample(MODELS, rng.choice((1, 2, 5)))
-        # A run by hand may try the next TVM.
-        tvm = f"0.{self.release + (not is_night and rng.random() < 0.5)}.0"
-        event = rng.choice([None, None, None, "dead", "noisy", "recorded"])
-        self.nights += [day] if is_night else []
-        return invented.run(*(self.case(n, day, tvm, event) for n in names), day=day, tvm=tvm)
-
-    def case(self, name, day, tvm, event):
-        kind = self.defect[name] or ("slow" if self.is_slow[name] else "pass")
-        if name in LATENCY and event and (event == "dead" or kind not in DEFECTS):
-            kind = event
-        seen = Seen(day, kind, tvm, self.model[name], self.baseline[name])
-        self.log[name].append(seen)
-        if kind == "recorded":
-            self.is_slow[name], self.baseline[name] = 0, day + 1
-        return result_of(name, seen)
-
-    def judged(self, name):
-        """The earlier results that could have shown today's."""
-        *earlier, now = self.log[name]
-        blind = ("dead", "noisy") if now.kind == "slow" else ("dead",)
-        return [each for each in earlier if each.kind not in blind]
-
-    def change(self, name, named_day):
-        now, judged = self.log[name][-1], self.judged(name)
-        if any(each.day == named_day for each in judged):
-            judged = [each for each in judged if each.day <= named_day]
-        # A noisy night hides whether the slowdown before it had ended.
-        clear = [each for each in judged if each.kind != "noisy"]
-        if not judged or now.kind == "dead":
-            return None
-        was = clear[-1] if clear and clear[-1].kind == "slow" else judged[-1]
-        if now.kind in FAILURES:
-            return "Still failing" if was.kind == now.kind else "Broke"
-        is_faster = was.kind == "slow" and now.kind == "pass" and was.baseline == now.baseline
-        return "Fixed" if was.kind in DEFECTS or is_faster else None
-
-
-def result_of(name, seen):
-    conditions = Conditions(str(seen.model), "inputs", "tolerances", "pipeline", "default")
-    more = {"conditions": conditions, "suite": "latency" if name in LATENCY else "accuracy"}
-    if seen.kind == "dead":
-        return invented.case(name, outcome="device-error", status="error", suite="latency")
-    if seen.kind in DEFECTS:
-        return invented.case(name, outcome=seen.kind, status="new-failure", **more)
-    if name in ACCURACY:
-        return invented.case(name, **more)
-    verdict = {"pass": "unchanged", "slow": "regressed", "noisy": "inconclusive"}
-    baseline = invented.run(day=seen.baseline - 1).id
-    made = invented.timed(
-        name,
-        verdict=verdict.get(seen.kind, "recorded"),
-        ratio=1.5 if seen.kind == "slow" else 1.0,
-        baseline=baseline,
+def is_same_failure(one, other):
+    return (one.kind, one.setup.model, one.baseline) == (
+        other.kind,
+        other.setup.model,
+        other.baseline,
     )
-    if seen.kind == "noisy":
-        made = replace(made, measurement=replace(made.measurement, ratio=Ratio(1.2, 0.6, 2.4)))
-    return replace(made, conditions=conditions)
+
+
+def section_of(log):
+    now, earlier = log[-1], judged(log)
+    if not earlier or now.kind in ("dead", "noisy", "recorded"):
+        return None
+    # A noisy night hides whether the slowdown before it had ended.
+    was = next((each for each in reversed(earlier) if each.kind != "noisy"), earlier[-1])
+    if now.kind not in FAILURES:
+        is_faster = was.kind == "slow" and was.baseline == now.baseline
+        return "Fixed" if was.kind in DEFECTS or is_faster else None
+    if is_same_failure(was, now):
+        return "Still failing"
+    return "Fails differently" if was.kind in FAILURES else "Broke"
 
 
 def day_in(text, words):
@@ -116,23 +60,44 @@ def day_in(text, words):
     return found and (date.fromisoformat(found[1]) - date(2026, 1, 1)).days
 
 
-def check_dates(world, name, text):
-    now, judged = world.log[name][-1], world.judged(name)
-    judged = [each for each in judged if now.kind != "slow" or each.kind not in DEFECTS]
-    if not judged:
-        assert text == ""
-        return
-    last = next((each for each in reversed(judged) if each.kind != now.kind), None)
-    first = next(each for each in (*judged, now) if last is None or each.day > last.day)
+def check_cause(world, name, text, was, now):
+    """Whatever changed is listed, and a cause is named only if undoing it alone undoes the change."""
+    changes = {
+        "TVM": was.setup.tvm != now.setup.tvm,
+        "he model changed": was.setup.model != now.setup.model,
+        "he memory limit changed": was.setup.memory_limit != now.setup.memory_limit,
+        "he baseline changed": was.baseline != now.baseline,
+    }
+    cause = re.sub(r"on TVM \S+", "", text)
+    assert {words: words in cause for words in changes} == changes, text
+    assert ("Any of these may be the cause" in text) == (sum(changes.values()) > 1)
+    if named := re.search(r"with TVM (\S+)\.$", text):
+        assert named[1] == now.setup.version
+        undone = replace(now.setup, tvm=was.setup.tvm)
+        assert world.defect(name, undone) == world.defect(name, was.setup)
+        assert world.speed(name, undone) == world.speed(name, was.setup)
+    assert ("It broke" in text) <= (was.kind not in FAILURES)
+
+
+def check_failure(world, name, text):
+    now, earlier = world.log[name][-1], judged(world.log[name])
+    last = next((each for each in reversed(earlier) if not is_same_failure(each, now)), None)
+    first = next(each for each in (*earlier, now) if last is None or each.day > last.day)
     assert day_in(text, "since") == first.day
-    assert ("no stored run" in text) == (last is None)
     if last is None:
+        assert "no stored run has" in text
         return
-    assert day_in(text, "last passed") == (None if last.kind in FAILURES else last.day)
-    has_tvm, has_model = last.tvm != first.tvm, last.model != first.model
-    assert (f"It broke with TVM {first.tvm}." in text) == (has_tvm and not has_model)
-    assert ("The model changed. Nothing else did." in text) == (has_model and not has_tvm)
-    assert ("Any of these may be the cause" in text) == (has_model and has_tvm)
+    passed = [each.day for each in earlier if each.kind not in FAILURES and each.day < first.day]
+    if now.kind in DEFECTS or last.kind != "slow":
+        assert day_in(text, "last passed") == max(passed, default=None)
+    check_cause(world, name, text, last, first)
+
+
+def check_fix(world, name, text):
+    log = world.log[name]
+    failed = next(each for each in reversed(log) if each.kind in FAILURES)
+    assert day_in(text, "Last failed") == failed.day
+    check_cause(world, name, text, failed, log[-1])
 
 
 def project_cases():
@@ -153,44 +118,63 @@ def folder(tmp_path, monkeypatch):
 def test_what_broke_what_was_fixed_and_since_when(folder, seed):
     world, titles = World(seed), set()
     for day in range(DAYS):
-        invented.store(folder / "results", run := world.run(day))
+        invented.store(folder / "results", world.run(day))
+        if day not in world.nights:
+            continue
         report = json.loads(cli(folder, "report", "--format=json").stdout)
-        story, ran = report["story"], [case.model for case in run.cases]
-        named_day = next((n for n in range(day) if invented.run(day=n).id == story["before"]), None)
-        if len(ran) == len(MODELS):
-            assert named_day == max((n for n in world.nights if n < day), default=None)
-        told = {
-            title.partition("-")[0]: (section, entry["since"])
-            for section in ("Broke", "Still failing", "Fixed")
+        story = report["story"]
+        assert story["before"] == (invented.run(day=world.nights[-2]).id if day else None)
+        told = [
+            (title.partition("-")[0], section, entry["since"])
+            for section in SECTIONS
             for entry in story["sections"].get(section, ())
             for title in entry["cases"]
-        }
-        changes = {name: change for name in ran if (change := world.change(name, named_day))}
-        assert {name: section for name, (section, _) in told.items()} == changes, day
-        for name, (section, text) in told.items():
-            if section == "Fixed":
-                # After a slowdown, a noisy night does not show that it has ended.
-                is_unsure = world.log[name][-1].kind == "noisy"
-                failed = [each.day for each in world.log[name] if each.kind in FAILURES]
-                assert day_in(text, "Last failed") in (
-                    (failed[-1], None) if is_unsure else (failed[-1],)
-                )
-            else:
-                check_dates(world, name, text)
+        ]
+        changes = [(name, section) for name in MODELS if (section := section_of(world.log[name]))]
+        assert sorted(each[:2] for each in told) == changes, day
+        for name, section, text in told:
+            (check_fix if section == "Fixed" else check_failure)(world, name, text)
         for section, words in (("Broke", "broke"), ("Fixed", "fixed")):
             count = re.search(rf"(\d+) {words}", report["banner"]["headline"])
-            assert int(count[1] if count else 0) == list(changes.values()).count(section)
-        kinds = {world.log[name][-1].kind for name in ran}
-        assert (report["banner"]["tone"] == "pass") == (
-            len(ran) == len(MODELS) and kinds == {"pass"}
-        )
-        for title in story["not_run_again"]:
-            tested = [each for each in world.log[title.partition("-")[0]] if each.kind != "dead"]
-            assert tested[-1].kind in FAILURES
-            assert tested[-1].day < day
+            assert int(count[1] if count else 0) == [each[1] for each in changes].count(section)
+        kinds = {log[-1].kind for log in world.log.values()}
+        assert (report["banner"]["tone"] == "pass") == (kinds == {"pass"})
         assert "Slow creep" not in story["sections"]
-        titles |= set(changes.values())
-    assert titles == {"Broke", "Still failing", "Fixed"}
+        titles |= {section for _, section in changes}
+    assert titles >= {"Broke", "Still failing", "Fixed"}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_each_library_has_one_level_and_each_lasting_step_is_named(tmp_path, seed):
+    world, lasting = World(seed, pace=0.15), 0
+    for day in range(3 * DAYS):
+        invented.store(tmp_path, run := world.run(day))
+        if day in world.nights:
+            last_night = run
+    assert world.events >= {"recorded", "put back", "lost"}
+    timeline = Timeline(last_night, history_before(tmp_path, last_night))
+    for case, past in zip(timeline.cases, next(parts_of(timeline)), strict=True):
+        if case.model not in LATENCY:
+            continue
+        timed = [each for each in world.log[case.model] if each.kind != "dead"]
+        charted = [timeline.runs[n].run for n in np.cumsum(past["gaps"])]
+        assert charted == [invented.run(day=each.day).id for each in timed]
+        levels = set(zip((each.speed for each in timed), past["levels"], strict=True))
+        assert len(levels) == len({each.speed for each in timed})
+        for speed, level in levels:
+            assert level / 1000 == pytest.approx(math.log(speed / timed[0].speed), abs=0.03)
+
+        named = {day_in(text, "% on") for text in past["words"] if "A lasting step" in text}
+        assert named <= {now.day for was, now in pairwise(timed) if was.speed != now.speed}
+        stretches = [list(group) for _, group in groupby(timed, lambda each: each.speed)]
+        paired = {e.speed for e in timed if world.nights.index(e.day) not in past["unpaired"]}
+        for sides in pairwise(stretches):
+            # A library that was only ever compared with stored samples shows no step.
+            is_firm = all(side[0].speed in paired for side in sides)
+            if is_firm and all(sum(each.kind != "noisy" for each in side) > 3 for side in sides):
+                assert sides[1][0].day in named
+                lasting += 1
+    assert lasting
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -14,11 +14,11 @@ from tvm_harness.workers import capacity
 from tvm_harness.workers.locks import MachineLock
 
 
-def test_timing_waits_for_other_workers_and_holds_up_new_ones(tmp_path):
+def test_a_timing_waits_for_every_build_and_holds_up_none(tmp_path):
     machine, events = MachineLock(tmp_path.name), []
 
     def time_alone():
-        with machine.shared(), machine.alone():
+        with machine.alone():
             events.append("timed")
 
     def build_later():
@@ -34,7 +34,7 @@ def test_timing_waits_for_other_workers_and_holds_up_new_ones(tmp_path):
     for thread in threads:
         thread.join()
     machine.forget()
-    assert events == ["built", "timed", "later"]
+    assert events == ["later", "built", "timed"]
 
 
 @pytest.fixture

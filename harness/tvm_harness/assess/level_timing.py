@@ -13,12 +13,12 @@ from tvm_harness.core.measurement import Ratio
 from tvm_harness.matrix.target_syntax import parse_target
 from tvm_harness.runner.commands import tune_command
 from tvm_harness.steps.build import Build
+from tvm_harness.steps.conditions import threshold_of
 from tvm_harness.steps.failures import step
 from tvm_harness.steps.session import Session
 from tvm_harness.steps.variations import Variation, vary
 from tvm_harness.timing.conditions import (
     effective_threshold,
-    threshold_of,
 )
 from tvm_harness.timing.measuring import measure_builds
 from tvm_harness.timing.ratios import interval_of

@@ -15,6 +15,7 @@ from tvm_harness.cli.context import (
     timed_say,
     with_defaults,
 )
+from tvm_harness.cli.report import check_report_file, is_report_file, rendered
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.assessment import INTERRUPTED
 from tvm_harness.core.case import NATIVE
@@ -40,7 +41,10 @@ _DEFAULTS = Defaults(targets=(NATIVE,), levels=(*DEFAULT_LEVELS, FAST))
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_one_model(parser)
-    add("--out", type=Path, metavar="DIR", help="where to export (default results/assess/MODEL/)")
+    out = (
+        "where to export (default results/assess/MODEL/), or a file for the report, such as a.html"
+    )
+    add("--out", type=Path, metavar="DIR", help=out)
     seconds = "the time for extra input sets, and again for blockers (default 1200)"
     add("--budget", type=positive, default=1200, metavar="SECONDS", help=seconds)
     add("--tune", type=positive, metavar="SECONDS", help="tune before choosing the build")
@@ -67,6 +71,9 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     from tvm_harness.assess.manifest import write_manifest
     from tvm_harness.assess.original import open_original
 
+    has_page = is_report_file(arguments.out)
+    folder = None if has_page else arguments.out
+    check_report_file(arguments.out if has_page else None)
     with recorded_session(arguments) as (session, recording):
         cases = one_model("assess", with_defaults(session, _DEFAULTS))
         say = timed_say()
@@ -77,7 +84,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
             refuse_to_time(cases)
         else:
             refuse_unused_database(session, cases)
-        out = export_folder(spec, session.config.results, arguments.out)
+        out = export_folder(spec, session.config.results, folder)
         session = get_ready(session, Plan([PlannedCase(ACCURACY, case) for case in cases]))
         options = AssessOptions(
             budget=arguments.budget,
@@ -99,7 +106,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
         if len(passed) == len(sets):
             manifest = str(write_manifest(passed, out))
             found = [replace(each, manifest=manifest) for each in found]
-        out.commit(removes_stale=bool(passed) or arguments.out is None)
+        out.commit(removes_stale=bool(passed) or folder is None)
         recording.note(assessments=tuple(found))
         whole = recording.finish(session, complete=not was_interrupted)
     first = min(found, key=lambda each: ("blocked", "unverified", "ready").index(each.verdict))
@@ -107,5 +114,8 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     code = Exit.INTERRUPTED if was_interrupted else code
     parts = [str(describe_assessment(each)) for each in found]
     parts.append(describe_warnings((), whole.warnings))
-    text = printable("\n\n\n".join(filter(None, parts)))
+    lines = ["\n\n\n".join(filter(None, parts)), recording.mention]
+    if has_page:
+        lines.append(rendered(arguments, session.config, [(recording.folder, whole)]).text)
+    text = printable("\n".join(lines))
     return CommandResult(text, asdict(first) | {"sets": found, "run": whole.id}, code)

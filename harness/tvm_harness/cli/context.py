@@ -58,6 +58,10 @@ def recorded_session(arguments: argparse.Namespace) -> Iterator[tuple[Session, R
         raise
 
 
+def lazy_recording(arguments: argparse.Namespace, config: Config) -> Recording:
+    return Recording(config.results, arguments.words, config.options, is_lazy=True)
+
+
 def refuse_options(arguments: argparse.Namespace, command: str, names: Iterable[str]) -> None:
     """For options that only another form of the command takes."""
     options = read_options(arguments)

@@ -5,14 +5,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tvm_harness.cli.context import config_of, session_of, timed_say
-from tvm_harness.cli.result import CommandResult
+from tvm_harness.cli.context import config_of, lazy_recording, session_of, timed_say
+from tvm_harness.cli.result import CommandResult, with_stored_run
 from tvm_harness.core.evidence import Evidence
+from tvm_harness.core.hunt import Hunt
 from tvm_harness.matrix.options import ONE_BUILD, add_options, positive, split_words
 from tvm_harness.report.hunt import describe_hunts
 from tvm_harness.report.terminal import describe_warnings, printable
 from tvm_harness.report.verdict import Exit, exit_code_for
 from tvm_harness.runner.recording import project_warnings
+from tvm_harness.steps.session import Session
 from tvm_harness.store.files import shown
 from tvm_harness.store.known_defects import KnownDefects
 
@@ -82,6 +84,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     aim = Aim(passes=tuple(split_words(arguments.passes)))
     hunt_options = replace(hunt_options, aim=aim, graphs_folder=arguments.keep_graphs)
     path = KnownDefects(config.results).path
+    recording = lazy_recording(arguments, config)
     with session_of(config) as session:
         # A project's first hunt creates the file, but a checkout's own bugs do not belong in it.
         session.start()
@@ -93,7 +96,15 @@ def run(arguments: argparse.Namespace) -> CommandResult:
             hunts = hunt_on_all_targets(session, hunt_options, timed_say())
         finally:
             session.machine.forget()
-        warnings = describe_warnings((), project_warnings(session))
+        how = {"was_named": True, "is_gated": not config.options.update_expectations}
+        stored = tuple(replace(hunt, **how) for hunt in hunts)
+        return with_stored_run(session, recording, _answer(session, hunts, saves), hunts=stored)
+
+
+def _answer(session: Session, hunts: list[Hunt], saves: bool) -> CommandResult:
+    config = session.config
+    path = KnownDefects(config.results).path
+    warnings = describe_warnings((), project_warnings(session))
     parts = [*filter(None, [warnings]), *map(str, describe_hunts(hunts, with_operators=True))]
     has_news = any(hunt.new for hunt in hunts) and not config.options.update_expectations
     evidence = Evidence().with_unchecked(each for hunt in hunts for each in hunt.unchecked)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from tvm_harness.cli.context import config_of
+from tvm_harness.cli.context import config_of, say
 from tvm_harness.cli.project_cases import default_cases
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.record import to_json
@@ -22,7 +22,7 @@ from tvm_harness.store.history import history_before
 from tvm_harness.store.merging import gather, merge
 from tvm_harness.store.output_folders import OutputFolder
 from tvm_harness.store.project import loads_plugin
-from tvm_harness.store.runs import run_folders, suite_runs
+from tvm_harness.store.runs import read_run, run_folders, suite_runs
 
 _SUFFIXES = {".txt": "terminal", ".md": "markdown", ".json": "json", ".csv": "csv", ".html": "html"}
 
@@ -50,12 +50,25 @@ def add_runs(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> CommandResult:
     config = config_of(arguments)
     results = config.results
-    names = arguments.runs
-    if not names and next(suite_runs(results), None) is None:
-        # The newest run is then that of a command, such as `bench`.
-        names = [str(folder) for folder in run_folders(results)[-1:]]
+    names = arguments.runs or _newest_if_not_latest(results)
     check_report_file(arguments.out)
     return rendered(arguments, config, gather(results, names))
+
+
+def _newest_if_not_latest(results: Path) -> list[str]:
+    """A hunt that came after the latest run, or else any command's run if there is no other."""
+    latest = next(suite_runs(results), None)
+    newer = [folder for folder in run_folders(results) if latest is None or folder > latest]
+    if not newer:
+        return []
+    if latest is None or read_run(newer[-1]).command_name == "hunt":
+        return [str(newer[-1])]
+    say(f"This is the latest run of the suites. For the command after it, name {newer[-1].name}")
+    return []
+
+
+def is_report_file(path: Path | None) -> bool:
+    return path is not None and path.suffix.lower() in _SUFFIXES and not path.is_dir()
 
 
 def check_report_file(out: Path | None) -> None:
@@ -76,7 +89,9 @@ def rendered(
     whole = merge([part for _, part in parts])
     folders = [folder for folder, _ in parts]
     own = folders[0].parent.parent if folders[0].parent.name == "runs" else config.results
-    form = arguments.format or _SUFFIXES.get(out.suffix.lower() if out else "", "terminal")
+    form = getattr(arguments, "format", None) or _SUFFIXES.get(
+        out.suffix.lower() if out else "", "terminal"
+    )
     timeline = Timeline(whole, history_before(own, whole))
     summary = summarise_changes(timeline)
     root = config.project.root

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tvm_harness.cli.context import (
     add_one_model,
     config_of,
+    lazy_recording,
     one_model,
     ready_for,
     refuse_to_time,
@@ -16,7 +17,7 @@ from tvm_harness.cli.context import (
     session_of,
     timed_say,
 )
-from tvm_harness.cli.result import CommandResult
+from tvm_harness.cli.result import CommandResult, conclusion_of, with_stored_run
 from tvm_harness.core.case import Case
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.units import slug
@@ -49,20 +50,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> CommandResult:
     from tvm_harness.triage.bug_report import check_report_folder
-    from tvm_harness.triage.findings import describe
-    from tvm_harness.triage.investigation import investigate
 
     check_report_folder(arguments.out)
     config = config_of(arguments)
-    tell = timed_say()
+    recording = lazy_recording(arguments, config)
     with session_of(config) as session:
         cases = one_model("triage", session)
-        if arguments.slower_than is not None:
-            return _slowdown(arguments, session, cases)
-        refuse_unused_database(session, cases)
-        found = investigate(ready_for(session, cases), cases, arguments.budget, arguments.out, tell)
-        found = replace(found, warnings=project_warnings(session) + found.warnings)
-    found = _added(arguments, config, cases[0], found)
+        examine = _failure if arguments.slower_than is None else _slowdown
+        answer = examine(arguments, session, cases)
+        conclusion = conclusion_of("Triage", answer.text.partition("\n")[0], answer)
+        return with_stored_run(session, recording, answer, conclusion=conclusion)
+
+
+def _failure(arguments: argparse.Namespace, session: Session, cases: list[Case]) -> CommandResult:
+    from tvm_harness.triage.findings import describe
+    from tvm_harness.triage.investigation import investigate
+
+    refuse_unused_database(session, cases)
+    tell = timed_say()
+    found = investigate(ready_for(session, cases), cases, arguments.budget, arguments.out, tell)
+    found = replace(found, warnings=project_warnings(session) + found.warnings)
+    found = _added(arguments, session.config, cases[0], found)
     code = Exit.FINDINGS if found.failure else Exit.OK
     return CommandResult(
         printable(describe(found)), found, Exit.INTERRUPTED if found.was_interrupted else code

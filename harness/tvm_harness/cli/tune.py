@@ -8,13 +8,15 @@ from tabulate import tabulate
 from tvm_harness.cli.context import (
     add_one_model,
     config_of,
+    lazy_recording,
     one_model,
     ready_for,
     refuse_to_time,
     say,
     session_of,
 )
-from tvm_harness.cli.result import CommandResult
+from tvm_harness.cli.result import CommandResult, conclusion_of, with_stored_run
+from tvm_harness.core.case import Case
 from tvm_harness.core.errors import UsageError
 from tvm_harness.core.result import Outcome
 from tvm_harness.core.tuning_records import TaskReport
@@ -25,9 +27,11 @@ from tvm_harness.report.terminal import describe_warnings, printable
 from tvm_harness.report.verdict import Exit, exit_code_of
 from tvm_harness.runner.commands import repeat_command
 from tvm_harness.runner.recording import project_warnings
+from tvm_harness.steps.session import Session
 from tvm_harness.store.files import shown
-from tvm_harness.tune.tuning import GUIDED, SEARCHES, tune
+from tvm_harness.tune.tuning import GUIDED, SEARCHES, Tuned, tune
 from tvm_harness.tune.tuning_run import Budget, findings_of
+from tvm_harness.wire.words import plural
 
 _DEFAULT_TRIALS = 256
 
@@ -53,6 +57,7 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     config = config_of(arguments, opt_level=("tuned",))
     trials = arguments.trials or (None if arguments.time else _DEFAULT_TRIALS)
     budget = Budget(trials and max(int(trials), 1), None, arguments.time, arguments.trial_timeout)
+    recording = lazy_recording(arguments, config)
     with session_of(config) as session:
         case, *others = one_model("tune", session)
         if others:
@@ -63,10 +68,18 @@ def run(arguments: argparse.Namespace) -> CommandResult:
             raise UsageError(
                 f"--search=guided is for CPUs and CUDA, not {case.target.text}; leave it out"
             )
-        folder = Path(str(case.level.database))
         search = arguments.search or GUIDED
         done = tune(ready_for(session, [case]), case, budget, search, say, work_around)
-        warnings = [*project_warnings(session), *done.warnings]
+        answer = _answer(session, case, done)
+        trials = plural(sum(task.trials for task in done.tasks), "trial")
+        headline = f"{case.id}: {answer.data['outcome']}, after {trials}"
+        conclusion = conclusion_of("Tuning", headline, answer)
+        return with_stored_run(session, recording, answer, conclusion=conclusion)
+
+
+def _answer(session: Session, case: Case, done: Tuned) -> CommandResult:
+    config, folder = session.config, Path(str(case.level.database))
+    warnings = [*project_warnings(session), *done.warnings]
     tasks, failure, was_interrupted = done.tasks, done.failure, done.was_interrupted
     findings = findings_of(
         [task for task in tasks if task.trials or not (failure or was_interrupted)]

@@ -1,5 +1,7 @@
 """Summarises the errors relative to the allowance, along each axis and as an image."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tvm_harness.wire.error_map import WITHIN, AxisErrors, ErrorMap
@@ -21,12 +23,17 @@ def error_map_of(apart: Tensor, amounts: Tensor, wrong: Tensor) -> ErrorMap:
         shares = np.add.reduceat(wrong.mean(others), starts) / np.diff([*starts, size])
         worst = np.maximum.reduceat(digits.max(others), starts)
         axes.append(AxisErrors(starts.step, _digits(worst), _digits(np.ceil(10 * shares - 1e-9))))
+    errors = apart[wrong]
+    largest = float(f"{errors[np.isfinite(errors)].max(initial=0):.3g}")
+    found = ErrorMap(
+        digits.shape, tuple(axes), largest=largest, is_finite=bool(np.isfinite(errors).all())
+    )
     if not (plane := _plane_of(digits.shape)):
-        return ErrorMap(digits.shape, tuple(axes))
+        return found
     image = digits.max(tuple(axis for axis in range(digits.ndim) if axis not in plane))
     for axis in (0, 1):
         image = np.maximum.reduceat(image, _starts(image.shape[axis], _MAX_PATCHES), axis)
-    return ErrorMap(digits.shape, tuple(axes), plane, tuple(map(_digits, image)))
+    return replace(found, plane=plane, rows=tuple(map(_digits, image)))
 
 
 def _plane_of(shape: tuple[int, ...]) -> tuple[int, ...]:

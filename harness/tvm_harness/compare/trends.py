@@ -12,10 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
+from tvm_harness.compare.change_points import change_points
+
 Series = NDArray[np.float64]
+Nights = NDArray[np.int_]
 # A change counts as lasting after this many nights. At most _WINDOW nights on each side are used.
 _NIGHTS, _WINDOW = 3, 15
-_MIN_STEP = 0.02
+MIN_STEP = 0.02
 # The chance of a false step in a whole series, and again that of false creep.
 _RISK = 0.001
 # A few nights say little about their scatter, but it never explains a change as large as this.
@@ -39,6 +42,13 @@ class Step:
 
 
 @dataclass(frozen=True)
+class _TestedStep:
+    step: Step
+    stands_out: bool
+    is_abrupt: bool
+
+
+@dataclass(frozen=True)
 class _NightlyNoise:
     variances: Series
     # How many standard errors a change must be.
@@ -59,22 +69,28 @@ def lasting_steps(levels: Series, threshold: float, widths: Series | None = None
     if len(levels) < _NIGHTS:
         return []
     widths = np.zeros(len(levels)) if widths is None else widths
-    levels, steps = _without_spikes(levels), list[Step]()
-    while True:
-        edges = [0, *sorted(step.night for step in steps), len(levels)]
-        found = (_step_within(levels, widths, edges, part, threshold) for part in pairwise(edges))
-        if not (new := [step for step in found if step]):
-            break
-        steps += new
-    if len(steps) < 2:
-        return steps
-    # A step's first measurement may have reached across steps that were found later.
-    spans = zip(edges, edges[1:], edges[2:], strict=False)
-    again = (
-        _step_within(levels, widths, edges, (start, end), threshold, night)
-        for start, night, end in spans
-    )
-    return [step for step in again if step]
+    levels = _without_spikes(levels)
+    # The median jump is not affected by the steps, which are yet to be found.
+    scatter = (float(np.median(np.abs(np.diff(levels)))) / _NORMAL_MEDIAN) ** 2 / 2
+    variances = np.maximum(np.maximum(widths / _HALF_WIDTH, MIN_STEP / 4) ** 2, scatter)
+    starts = change_points(levels, variances)
+    parts = np.split(np.arange(len(levels)), starts)
+    # Each step is tested between its two parts, until all that are left pass.
+    while len(parts) > 1:
+        noise = _noise_of(levels, widths, starts)
+        tested = [_step_between(levels, noise, sides, threshold) for sides in pairwise(parts)]
+        rejected = [n for n, each in enumerate(tested) if not each.stands_out]
+        if not rejected and len(lasting := _lasting(parts)) < len(parts):
+            parts = lasting
+            continue
+        if not (rejected := rejected or [n for n, each in enumerate(tested) if not each.is_abrupt]):
+            return [each.step for each in tested]
+        weakest = min(rejected, key=lambda n: abs(math.log1p(tested[n].step.size)))
+        earlier, later = parts[weakest : weakest + 2]
+        if earlier[-1] + 1 == later[0]:
+            starts.remove(later[0])
+        parts[weakest : weakest + 2] = [np.concatenate([earlier, later])]
+    return []
 
 
 def creep_of(
@@ -127,43 +143,30 @@ def _creep_in(levels: Series, variances: Series, threshold: float, widths: Serie
     return None
 
 
-def _step_within(
-    levels: Series,
-    widths: Series,
-    edges: list[int],
-    part: tuple[int, int],
-    threshold: float,
-    only: int | None = None,
-) -> Step | None:
-    """The clearest step between two edges, or the one in the night `only`, if it stands out."""
-    (start, end), count = part, len(levels)
-    first, last = start + (_NIGHTS if start else 1), end - (_NIGHTS if end < count else 2)
-    if first > last or np.ptp(levels[start:end]) < _MIN_STEP:
-        return None
-    nights = np.arange(only or first, (only or last) + 1)
-    lows, highs = np.maximum(nights - _WINDOW, start), np.minimum(nights + _WINDOW, end)
+def _lasting(parts: list[Nights]) -> list[Nights]:
+    """The first part always counts, since it may be only the baseline's own night."""
+    first, *middle, last = parts
+    kept = [first, *(part for part in middle if len(part) >= _NIGHTS)]
+    return [*kept, last] if len(last) >= _NIGHTS - 1 else kept
 
-    def contrasts(variances: Series) -> tuple[Series, Series]:
-        """For each night: the mean after it minus the mean before it, and that one's variance."""
-        weights, sums = (np.concatenate([[0], np.cumsum(v / variances)]) for v in (1, levels))
-        before, after = weights[nights] - weights[lows], weights[highs] - weights[nights]
-        sizes = (sums[highs] - sums[nights]) / after - (sums[nights] - sums[lows]) / before
-        return sizes, 1 / before + 1 / after
 
-    sizes, variances = contrasts(_noise_of(levels, widths, edges[1:-1]).variances)
-    place = int(np.argmax(sizes**2 / variances))
-    if abs(sizes[place]) < _MIN_STEP:
-        return None
-    night, noise = int(nights[place]), _noise_of(levels, widths, [*edges[1:-1], nights[place]])
-    size, variance = (float(each[place]) for each in contrasts(noise.variances))
-    margin = noise.margin(variance, float(contrasts(noise.own)[1][place]))
-    before, after = levels[lows[place] : night], levels[night : highs[place]]
-    least = _MIN_STEP if len(after) >= _NIGHTS else max(_MIN_STEP, math.log1p(threshold))
-    if abs(size) < max(least, margin) or not _is_abrupt(before, after, size):
-        return None
+def _step_between(
+    levels: Series, noise: _NightlyNoise, parts: tuple[Nights, Nights], threshold: float
+) -> _TestedStep:
+    sides, night = (parts[0][-_WINDOW:], parts[1][:_WINDOW]), int(parts[1][0])
+    before, after = (levels[side] for side in sides)
+    means = [np.average(levels[side], weights=1 / noise.variances[side]) for side in sides]
+    variance, own_variance = (
+        sum(1 / float(np.sum(1 / each[side])) for side in sides)
+        for each in (noise.variances, noise.own)
+    )
+    size, margin = float(means[1] - means[0]), noise.margin(variance, own_variance)
+    least = MIN_STEP if len(after) >= _NIGHTS else max(MIN_STEP, math.log1p(threshold))
+    stands_out = abs(size) >= max(least, margin)
+    is_abrupt = stands_out and _is_abrupt(before, after, size)
     if min(len(before), len(after)) <= _NIGHTS:  # one busy night would pull the mean of so few
         size = float(np.median(after) - np.median(before))
-    return Step(night, math.expm1(size), margin)
+    return _TestedStep(Step(night, math.expm1(size), margin), stands_out, is_abrupt)
 
 
 def _is_abrupt(before: Series, after: Series, size: float) -> bool:

@@ -169,6 +169,11 @@ class Conditions(Record, frozen=True, omit_defaults=True):
     threads: str
     # A remote device's fingerprint, if the case was timed on it.
     device: str = ""
+    # Older runs lack the rest. The target is a hash, and only a timed case has a threshold.
+    target: str = ""
+    case_timeout: str = ""
+    memory_limit: str = ""
+    threshold: str = ""
 
 
 class CaseResult(Record, frozen=True, kw_only=True):

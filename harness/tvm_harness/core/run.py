@@ -35,6 +35,15 @@ class ProjectCase(Record, frozen=True):
     place: tuple[str, str]
 
 
+class Conclusion(Record, frozen=True):
+    """What `triage` or `tune` found."""
+
+    title: str
+    headline: str
+    text: str
+    is_good: bool
+
+
 class Run(Record, frozen=True, kw_only=True):
     format: int = 1
     id: str
@@ -46,6 +55,9 @@ class Run(Record, frozen=True, kw_only=True):
     # The folder of the package `tvm`, unless it is an installed one.
     tvm_folder: str | None = None
     compile_only: bool = False
+    # For a run of pytest: whether it selected all the project's cases, over all of its shards.
+    # None if that was not known, as when options changed the cases.
+    is_whole: bool | None = None
     # False if the run was interrupted or killed.
     complete: bool = False
     # Why it could not start, if that is known.
@@ -62,11 +74,12 @@ class Run(Record, frozen=True, kw_only=True):
     # A user's own tests that take a case and passed, but record no result.
     own_tests: tuple[str, ...] = ()
     cases: tuple[CaseResult, ...] = ()
-    # The conclusions of `assess`, `bench`, `upgrade` and hunts.
+    # The conclusions of `assess`, `bench`, `upgrade`, hunts and the other commands.
     assessments: tuple[Assessment, ...] = ()
     benchmark: Benchmark | None = None
     upgrade: Upgrade | None = None
     hunts: tuple[Hunt, ...] = ()
+    conclusion: Conclusion | None = None
 
     def __post_init__(self) -> None:
         datetime.fromisoformat(self.started)
@@ -77,13 +90,15 @@ class Run(Record, frozen=True, kw_only=True):
 
     @property
     def is_of_the_suites(self) -> bool:
-        """`assess`, `bench` and `upgrade` ignore expectations, so their runs are not the latest."""
-        is_apart = self.command.split()[:2] in (
-            ["tvm-harness", "assess"],
-            ["tvm-harness", "bench"],
-            ["tvm-harness", "upgrade"],
-        )
-        return not (is_apart or self.assessments or self.benchmark or self.upgrade)
+        """The other commands ignore expectations, so their runs are never the latest."""
+        has_own_result = self.assessments or self.benchmark or self.upgrade or self.conclusion
+        return not (has_own_result or self.command_name in ("assess", "bench", "upgrade", "hunt"))
+
+    @property
+    def command_name(self) -> str:
+        """Such as `hunt`. It is empty for pytest."""
+        program, _, rest = self.command.partition(" ")
+        return rest.partition(" ")[0] if program == "tvm-harness" else ""
 
     @property
     def not_run(self) -> list[str]:
@@ -97,7 +112,7 @@ class Run(Record, frozen=True, kw_only=True):
     @property
     def tested_nothing(self) -> bool:
         """Whether no case was tested. A hunt counts only if it was requested by name."""
-        if not self.cases and any(hunt.was_named for hunt in self.hunts):
+        if not self.cases and (self.conclusion or any(hunt.was_named for hunt in self.hunts)):
             return False
         return not any(
             case.outcome.is_tested or (self.compile_only and case.outcome is Outcome.COMPILED)

@@ -53,6 +53,8 @@ class _Driver:
 
 
 class EmulatedGpu(LocalDevice):
+    """Its contexts are not kept, since they cost nothing to open."""
+
     def __init__(self, tvm: TvmEnvironment, spec: DeviceSpec, native: NativeTools) -> None:
         self._driver = _Driver(tvm, native)
         self.tvm = self._driver.tvm

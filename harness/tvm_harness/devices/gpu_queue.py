@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 
 from tvm_harness.core.units import slug
+from tvm_harness.wire.cuda_driver import VISIBLE_GPUS
 from tvm_harness.workers import locks
+from tvm_harness.workers.fork_server import chosen_gpu
 
 _PARTS = 32
 # The memory of a process's CUDA context, and of the weights plus the tensors computed from them.
@@ -26,7 +28,8 @@ def share_of_the_gpu(share: float) -> Iterator[None]:
     if _has_whole_gpu.get():
         yield
         return
-    name = f"gpu-{slug(os.environ.get('CUDA_VISIBLE_DEVICES', '0').partition(',')[0])}"
+    gpu = chosen_gpu.get() or os.environ.get(VISIBLE_GPUS, "0").partition(",")[0]
+    name = f"gpu-{slug(gpu)}"
     wanted = min(max(math.ceil(share * _PARTS), 1), _PARTS)
     with locks.some_of(name, wanted, _PARTS):
         token = _has_whole_gpu.set(wanted == _PARTS)

@@ -19,6 +19,13 @@ from tvm_harness.workers.worker import Limits, Worker
 T = TypeVar("T")
 
 
+class Guest(Record, frozen=True):
+    """A model that may run in a GPU context which other models use before and after it."""
+
+    digest: str
+    weight_bytes: int
+
+
 class LeaseRequest(Record, frozen=True):
     backend: Backend
     log: Log
@@ -31,12 +38,17 @@ class LeaseRequest(Record, frozen=True):
     gpu_share: float = 0.0
     # Whether it will check a build with parallel loops.
     needs_threads: bool = False
+    guest: Guest | None = None
 
 
 class Lease:
     """An open device. Each library is loaded under a name, so that two can be timed in pairs."""
 
-    def __init__(self, worker: Worker, spec: DeviceSpec, request: LeaseRequest) -> None:
+    def __init__(
+        self, worker: Worker, spec: DeviceSpec, request: LeaseRequest, is_reused: bool = False
+    ) -> None:
+        # Whether its worker has served an earlier lease.
+        self.is_reused = is_reused
         self._worker = worker
         self._spec = spec
         self._probe = request.probe

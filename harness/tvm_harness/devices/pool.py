@@ -6,6 +6,7 @@ from functools import cache, partial
 from tvm_harness.core.device import SELF_HOSTED, DeviceSpec
 from tvm_harness.devices.emulated import EmulatedGpu, HostedEmulatedGpu
 from tvm_harness.devices.fingerprint import fingerprint_of
+from tvm_harness.devices.gpu_contexts import GpuContexts
 from tvm_harness.devices.gpu_queue import share_needed
 from tvm_harness.devices.hosted import HostedDevice
 from tvm_harness.devices.lease import Device, LeaseRequest
@@ -27,8 +28,10 @@ class DevicePool:
         self._devices: dict[tuple[object, ...], Device] = {}
         self._hardware: dict[tuple[object, ...], Hardware] = {}
         self._lock = threading.Lock()
+        self.gpu_contexts = GpuContexts()
 
     def close(self) -> None:
+        self.gpu_contexts.close_idle()
         for device in list(self._devices.values()):
             device.close()
 
@@ -85,7 +88,7 @@ class DevicePool:
             kind = EmulatedGpu if spec.is_local else HostedEmulatedGpu
             return kind(self._tvm, spec, self._native)
         if spec.is_local:
-            return LocalDevice(self._tvm, spec)
+            return LocalDevice(self._tvm, spec, self.gpu_contexts)
         if spec.preset in SELF_HOSTED and not (spec.tracker or spec.server):
             arm_server = partial(self._native.arm_server, spec)
             return HostedDevice(

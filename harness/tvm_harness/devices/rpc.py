@@ -17,6 +17,7 @@ from tvm_harness.wire import jobs
 from tvm_harness.wire.worker_errors import Cause, WorkerError
 from tvm_harness.workers import locks
 from tvm_harness.workers.compiler.environment import TvmEnvironment
+from tvm_harness.workers.threads import waiting
 from tvm_harness.workers.worker import Limits, Worker, WorkerFailed
 
 T = TypeVar("T")
@@ -69,7 +70,8 @@ class RpcDevice:
         turn = locks.held(f"server-{slug(server)}") if server else contextlib.nullcontext()
         with turn, self._tvm.worker(request.log, request.limits) as worker:
             self.raise_if_dead()  # another thread may have found it dead while this one waited
-            self._connect(worker, grace)
+            with waiting():
+                self._connect(worker, grace)
             expires = time.monotonic() + self.session_timeout(request.limits) - _EARLY_SECONDS
             with locks.held(self._siblings, shared=True):
                 self._holders.append(threading.get_ident())

@@ -36,13 +36,20 @@ class CaseState(Record, frozen=True):
     # The input set that shows the failure, and the sets that were not run.
     input_set: str = ""
     left_out: tuple[str, ...] = ()
+    is_in_build: bool = False
     result: CaseResult | None = None
 
     @staticmethod
     def of(result: CaseResult) -> "CaseState":
         sets = (result.failure.input_set if result.failure else "", result.input_sets_left_out)
+        is_in_build = result.failure is not None and result.failure.is_in_build
         return CaseState(
-            result.outcome, gate_status_of(result), origin_digest(result), *sets, result
+            result.outcome,
+            gate_status_of(result),
+            origin_digest(result),
+            *sets,
+            is_in_build,
+            result,
         )
 
     def misses(self, other: "CaseState") -> bool:
@@ -116,10 +123,8 @@ def _classify_failures(before: CaseState, after: CaseState) -> Change:
 def _are_comparable(one: CaseState, other: CaseState) -> bool:
     if one.outcome is not Outcome.COMPILED:
         return one.outcome.is_tested and other.outcome.is_tested
-    # A case that was only compiled can be compared with a build failure. A history compares
-    # compile-only runs only with each other, so all of its failures are build failures.
-    failure = other.result.failure if other.result else None
-    return failure.is_in_build if failure else other.outcome.is_defect
+    # A case that was only compiled can be compared with a build failure.
+    return other.is_in_build
 
 
 def worsening(

@@ -10,7 +10,7 @@ from tvm_harness.core.device import EMULATED_GPUS
 from tvm_harness.core.expectation import LATEST, CaseKey, Expectation, Releases, Setup, ends_of
 from tvm_harness.core.record import TomlRecord
 from tvm_harness.core.result import Outcome, WrongOutput
-from tvm_harness.failures.origin import Origin, ReducedFailure
+from tvm_harness.failures.origin import Edit, Origin, ReducedFailure
 from tvm_harness.failures.scopes import applicable, is_own, joined, on_every_target, outside
 from tvm_harness.failures.signatures import signature
 from tvm_harness.wire.releases import release_of
@@ -49,6 +49,8 @@ class Defect(TomlRecord, frozen=True, kw_only=True, omit_defaults=True):
     # guilty pass rewrote.
     outputs: tuple[WrongOutput, ...] = ()
     rewritten: tuple[str, ...] = ()
+    # Since format 3: what it did to their calls.
+    edit: Edit = "replaces"
     # The target and the device on which it was found, and the lowest level that shows it.
     target: str
     device: str = ""
@@ -86,7 +88,7 @@ class Defect(TomlRecord, frozen=True, kw_only=True, omit_defaults=True):
         if not (text or self.outcome.is_wrong_answer):
             text = signature("", None, None, self.message)  # an entry that was written by hand
         about = (self.operators, self.level, self.guilty_pass, self.keeps_state, self.rewritten)
-        return ReducedFailure(Origin(self.outcome, text), *about)
+        return ReducedFailure(Origin(self.outcome, text), *about, self.edit)
 
     @property
     def scopes(self) -> list[Expectation]:

@@ -2,6 +2,7 @@
 
 import re
 from enum import Enum, auto
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -65,6 +66,10 @@ def matches_expectation(failure: Failure, outcome: Outcome, signature: str) -> b
     return origin.outcome is outcome and is_match(signature, origin.signature)
 
 
+# What a pass did to the calls of a graph.
+Edit = Literal["replaces", "inserts", "removes", "reorders"]
+
+
 class ReducedFailure(Record, frozen=True):
     """A failure of a graph that cannot be shrunk any further, at the lowest level that shows it."""
 
@@ -74,8 +79,9 @@ class ReducedFailure(Record, frozen=True):
     guilty_pass: str | None = None
     # The first run is correct and the second is wrong.
     keeps_state: bool = False
-    # The Relax operators whose calls the guilty pass replaced.
+    # The Relax operators whose calls the guilty pass edited, and how.
     rewritten: tuple[str, ...] = ()
+    edit: Edit = "replaces"
 
     @staticmethod
     def of(
@@ -88,6 +94,9 @@ class ReducedFailure(Record, frozen=True):
 
 def is_same_defect(known: ReducedFailure, found: ReducedFailure, contains: bool = False) -> bool:
     """`contains` says that the graph of `found` contains the nodes that trigger `known`."""
+    outcomes = (known.origin.outcome, found.origin.outcome)
+    if all(each.is_wrong_answer for each in outcomes) and _is_same_edit(known, found):
+        return True  # one wrong edit gives wrong values in one graph, and a wrong shape in another
     if (known.origin.outcome, known.guilty_pass) != (found.origin.outcome, found.guilty_pass):
         return False
     if not _stop_alike(known.origin.signature, found.origin.signature):
@@ -96,8 +105,7 @@ def is_same_defect(known: ReducedFailure, found: ReducedFailure, contains: bool 
         return True
     if known.guilty_pass and known.keeps_state and found.keeps_state:
         return True
-    # Many ONNX operators are imported as the same Relax operator.
-    if known.rewritten and known.rewritten == found.rewritten:
+    if _is_same_edit(known, found):
         return True
     if known.origin.outcome not in _RAISED:
         return False
@@ -108,6 +116,16 @@ def is_same_defect(known: ReducedFailure, found: ReducedFailure, contains: bool 
         or _INTRINSIC.search(known.origin.signature)
     )
     return bool(is_related)
+
+
+def _is_same_edit(known: ReducedFailure, found: ReducedFailure) -> bool:
+    """Many ONNX operators are imported as the same Relax operator."""
+    if not known.rewritten or known.guilty_pass != found.guilty_pass:
+        return False
+    # What else is inserted, or which call another is swapped with, depends on the graph.
+    if known.edit == found.edit and known.edit in ("inserts", "reorders"):
+        return not set(known.rewritten).isdisjoint(found.rewritten)
+    return known.rewritten == found.rewritten
 
 
 def is_same_before_blame(known: ReducedFailure, found: ReducedFailure, needs_pass: bool) -> bool:

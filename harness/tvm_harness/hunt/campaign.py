@@ -13,6 +13,7 @@ from tvm_harness.core.case import Case, place_of
 from tvm_harness.core.evidence import Part, Unchecked
 from tvm_harness.core.hunt import Hunt, ReportedDefect
 from tvm_harness.core.record import key_of
+from tvm_harness.core.settings import DEFAULT_LEVELS
 from tvm_harness.failures.defects import Defect
 from tvm_harness.hunt.aims import missed_aims
 from tvm_harness.hunt.checker_pool import CheckerPool, open_checkers
@@ -241,7 +242,9 @@ class _Campaign:
             ),
             mended=tuple(defect.name for defect in self._fixed()),
             not_mended={name: found for name, found in self._passing.items() if found},
-            options=hunt_arguments(session.config.options, self._options, self._case),
+            options=hunt_arguments(
+                session.config.options, self._options, self._case, self._own_levels()
+            ),
             is_aimed=bool(search.aim.options),
             versions=session.versions,
             set_aside={reason: stats.met[reason] for reason in REASONS if stats.met[reason]},
@@ -255,6 +258,12 @@ class _Campaign:
             ),
             unchecked=tuple(self._unchecked()),
         )
+
+    def _own_levels(self) -> list[str]:
+        stated = self._session.config.project.settings.opt_levels or DEFAULT_LEVELS
+        names = [level.name for level in self._search.levels]
+        is_usual = self._search.aim.passes or set(names) <= set(map(str, stated))
+        return [] if is_usual else [",".join(names)]
 
     def _unchecked(self) -> Iterator[Unchecked]:
         """A known defect that stops every graph would hide any new one."""

@@ -16,6 +16,7 @@ from tvm_harness.failures.origin import (
 from tvm_harness.hunt.checker import GraphChecker, LevelResult, OutOfTime
 from tvm_harness.hunt.feedback import Feedback
 from tvm_harness.hunt.jobs import GeneratedGraph
+from tvm_harness.hunt.pass_edits import PassEdit, edit_by
 from tvm_harness.hunt.records import FailurePattern
 from tvm_harness.hunt.shrinking import (
     ShrunkGraph,
@@ -29,7 +30,6 @@ from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.variations import Variation, raise_unless_judged, vary
 from tvm_harness.suites.shapes import SHAPES
 from tvm_harness.triage.blame import Blame, find_blame
-from tvm_harness.triage.stages import rewritten_by
 
 DISPUTED = "ONNX's reference evaluator disagrees with onnxruntime"
 NOT_REPRODUCED = "`check` does not fail it in the same way"
@@ -47,7 +47,7 @@ class TracedFailure(Record, frozen=True):
     confirmed: Variation | None = None
     blame: Blame | None = None
     passing: Level | None = None
-    rewritten: tuple[str, ...] = ()
+    rewrite: PassEdit = PassEdit()
 
     def patterns(self, cause: str) -> list[FailurePattern]:
         shrunk, patterns = self.shrunk, list[FailurePattern]()
@@ -150,5 +150,5 @@ def _blamed(checker: GraphChecker, traced: TracedFailure) -> TracedFailure:
         )
     else:
         blame = Blame("importer", "the module is invalid before any pass runs")
-    rewritten = rewritten_by(session, case, blame.guilty_pass) if blame.guilty_pass else ()
-    return replace(traced, confirmed=confirmed, blame=blame, rewritten=rewritten)
+    rewrite = edit_by(session, case, blame.guilty_pass) if blame.guilty_pass else PassEdit()
+    return replace(traced, confirmed=confirmed, blame=blame, rewrite=rewrite)

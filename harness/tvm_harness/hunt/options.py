@@ -1,5 +1,6 @@
 """The options of a hunt."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -46,11 +47,16 @@ def hunt_options_of(
     return HuntOptions(graphs, seconds, seed, settings.more_passes)
 
 
-def hunt_arguments(options: Options, hunt: HuntOptions, case: Case) -> tuple[str, ...]:
-    """The arguments with which `tvm-harness hunt` checks the same graphs in the same way."""
+def hunt_arguments(
+    options: Options, hunt: HuntOptions, case: Case, own_levels: Sequence[str]
+) -> tuple[str, ...]:
+    """The arguments with which `tvm-harness hunt` checks the same graphs in the same way.
+
+    `own_levels` are those of the hunt, if manifests chose them.
+    """
     words = [*(f"--model={name}" for name in options.model), *hunt.aim.options]
     words += ["--more-passes"] if hunt.shuffles_passes else []
-    words += [f"--opt-level={names}" for names in options.opt_level]
+    words += [f"--opt-level={names}" for names in options.opt_level or own_levels]
     return *words, *place_options(options, case), *forwarded_options(options)
 
 

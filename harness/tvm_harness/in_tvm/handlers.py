@@ -54,6 +54,8 @@ HANDLERS = (
     jobs.OutlineStages.handled_by(outlining.outline_stages),
     jobs.ReadMemory.handled_by(running.read_memory),
     jobs.OpenDevice.handled_by(running.open_device),
+    jobs.ReleaseDevice.handled_by(running.release_device),
+    jobs.ListGpus.handled_by(lambda _: cuda_driver.alike_gpus()),
     jobs.SetThreads.handled_by(running.change_threads),
     jobs.ListPipelineFiles.handled_by(pipeline_files.list_pipeline_files),
     jobs.Identify.handled_by(running.identify),

@@ -17,6 +17,8 @@ from tvm_harness.plugin import fixtures, hunting, selecting, stash
 from tvm_harness.plugin.benchmarking import is_timing_disabled
 from tvm_harness.plugin.executing import ExecutionPlugin
 from tvm_harness.plugin.locating import root_of
+from tvm_harness.plugin.progress import ProgressLine
+from tvm_harness.plugin.running_ahead import BuildingAhead, RunningAhead, is_one_at_a_time
 from tvm_harness.plugin.starting import begin_recording, record_if_refused, words_of
 from tvm_harness.plugin.summarising import SummaryPlugin
 from tvm_harness.steps.session import open_session
@@ -25,8 +27,8 @@ from tvm_harness.suites.table import SUITES
 from tvm_harness.wire.system import unsupported_system
 from tvm_harness.workers.log import Progress
 
-# Longer than for a command, because each progress line interrupts pytest's row of dots.
-_SILENT_SECONDS = 20
+# A stage that takes longer is named in the progress line.
+_SLOW_STAGE_SECONDS = 5
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -52,9 +54,10 @@ def pytest_configure(config: pytest.Config) -> None:
     run_id = recording.run_id if recording else (from_controller or {}).get("harness_run")
     closing = contextlib.ExitStack()
     config.add_cleanup(closing.close)
-    # A descriptor that is duplicated now bypasses pytest's capturing, even in an xdist worker.
+    # A descriptor that is duplicated now bypasses pytest's capturing.
     closing.callback(os.close, terminal := os.dup(2))
-    progress = Progress(partial(_say, terminal), _SILENT_SECONDS)
+    line = ProgressLine(config, terminal)
+    progress = Progress(line.note_slow_stage, _SLOW_STAGE_SECONDS)
     try:
         refuse_repeats(words_of(config))
         if is_timing_disabled(config):
@@ -70,15 +73,17 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError(str(error)) from None
     config.stash[stash.SESSION] = session
     plugins: dict[str, object] = {"fixtures": fixtures, "hunting": hunting, "selecting": selecting}
-    plugins["executing"] = ExecutionPlugin(config)
+    ahead = None
     if recording is not None:
-        plugins["summarising"] = SummaryPlugin(session, recording, config)
+        plugins |= {"summarising": SummaryPlugin(session, recording, config), "progress": line}
+        if not is_one_at_a_time(config):
+            ahead = plugins["running-ahead"] = RunningAhead(config, recording, line)
+    elif from_controller and _is_all_on_one_machine(config):
+        plugins["building-ahead"] = BuildingAhead()
+    plugins["executing"] = ExecutionPlugin(config, ahead)
     for name, plugin in plugins.items():
         config.pluginmanager.register(plugin, f"tvm-harness-{name}")
 
 
-def _say(terminal: int, text: str) -> None:
-    from tvm_harness.report.terminal import printable
-
-    with contextlib.suppress(OSError):
-        os.write(terminal, f"\n{printable(text)}\n".encode())
+def _is_all_on_one_machine(config: pytest.Config) -> bool:
+    return all(spec == "popen" for spec in config.getoption("tx"))

@@ -1,10 +1,14 @@
 """Gives the device's samples to pytest-benchmark, and applies its options to the timed suite."""
 
+import os
 from types import SimpleNamespace
 
 import pytest
 
 from tvm_harness.core.result import CaseResult
+
+_OPTIONS = {"timer": "clock on the device"}
+_MAX_ROWS = 8
 
 
 def is_timing_disabled(config: pytest.Config) -> bool:
@@ -46,7 +50,19 @@ def add_benchmark(config: pytest.Config, result: CaseResult) -> None:
         cprofile_stats=None,
         has_error=False,
     )
-    benchmark = Metadata(fixture, measured.runs_per_sample, {"timer": "clock on the device"})
+    benchmark = Metadata(fixture, measured.runs_per_sample, dict(_OPTIONS))
     for seconds in measured.samples:
         benchmark.stats.update(seconds)
     session.benchmarks.append(benchmark)
+
+
+def hide_long_table(config: pytest.Config) -> None:
+    """It stays with -v, with any option of pytest-benchmark's, or if it has a user's own rows."""
+    session = getattr(config, "_benchmarksession", None)
+    if session is None or len(session.benchmarks) <= _MAX_ROWS or config.get_verbosity() > 0:
+        return
+    words = [*config.invocation_params.args, *config.getini("addopts")]
+    words += os.environ.get("PYTEST_ADDOPTS", "").split()
+    is_asked_for = any(str(word).startswith("--benchmark") for word in words)
+    is_all_ours = all(each.options == _OPTIONS for each in session.benchmarks)
+    session.quiet = session.quiet or (is_all_ours and not is_asked_for)

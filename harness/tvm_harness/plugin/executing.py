@@ -1,7 +1,7 @@
 """Runs cases in the process that runs tests, and puts their results in pytest's reports."""
 
 import warnings
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 
 import msgspec
 import pytest
@@ -13,6 +13,8 @@ from tvm_harness.core.hunt import Hunt
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import CaseFailed, CaseResult, Status
 from tvm_harness.plugin import stash
+from tvm_harness.plugin.extent import is_whole_project
+from tvm_harness.plugin.running_ahead import RunningAhead
 from tvm_harness.plugin.selecting import case_of, is_hunt, planned_case
 from tvm_harness.runner.planning import PlannedCase
 from tvm_harness.runner.readiness import get_ready
@@ -36,17 +38,24 @@ class ReportPayload(Record, frozen=True):
 
 
 class ExecutionPlugin:
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
+    def __init__(self, config: pytest.Config, ahead: RunningAhead | None) -> None:
+        self._config, self._ahead = config, ahead
+        # What the test's case took, if it ran before the test began.
+        self._seconds_ahead = 0.0
         self._results: list[tuple[CaseResult, str | None]] = []
         self._header: RunHeader | None = None
         self._item: pytest.Item | None = None
+        self._has_deselected = False
         config.stash[stash.RUNNER] = Runner(self._take)
         self._hunts = config.stash.setdefault(stash.HUNTS, [])
 
     def _take(self, suite: Suite, case: Case) -> CaseResult:
-        planned = planned_case(self._item, suite, case) if self._item else PlannedCase(suite, case)
-        (finished,) = run_cases(self._config.stash[stash.SESSION], [planned])
+        item = self._item
+        if finished := item and self._ahead and self._ahead.take(item, suite, case):
+            self._seconds_ahead = finished.result.seconds
+        else:
+            planned = planned_case(item, suite, case) if item else PlannedCase(suite, case)
+            (finished,) = run_cases(self._config.stash[stash.SESSION], [planned])
         result = finished.result
         measured = result.measurement
         if measured is not None and measured.verdict.is_unsettled and not measured.is_advisory:
@@ -54,6 +63,11 @@ class ExecutionPlugin:
             warnings.warn(pytest.PytestWarning(text), stacklevel=1)
         self._results.append((result, finished.log))
         return result
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        # A plan that is already made means that these are only the tests of other shards.
+        is_sharding = stash.PLAN in self._config.stash
+        self._has_deselected |= not is_sharding and any(map(case_of, items))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -71,7 +85,9 @@ class ExecutionPlugin:
         )
         try:
             shared[stash.SESSION] = get_ready(shared[stash.SESSION], plan)
-            self._header = header_of(shared[stash.SESSION], plan)
+            header = header_of(shared[stash.SESSION], plan)
+            is_whole = is_whole_project(self._config, self._has_deselected)
+            self._header = shared[stash.HEADER] = replace(header, is_whole=is_whole)
         except HarnessError as error:
             if not hasattr(self._config, "workeroutput"):
                 shared[stash.ERROR] = str(error)
@@ -108,6 +124,8 @@ class ExecutionPlugin:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
+        report.duration += self._seconds_ahead
+        self._seconds_ahead = 0.0
         is_own = call.when == "call" and report.passed and case_of(item) and not self._results
         if self._results or self._header or is_own or self._hunts:
             is_verdict = call.excinfo is not None and call.excinfo.errisinstance(ExplainedFailure)

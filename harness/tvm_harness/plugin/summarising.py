@@ -1,5 +1,6 @@
 """Stores the run and prints its summary, in the one process that sees every report."""
 
+import shlex
 from collections.abc import Generator
 from typing import Any
 
@@ -7,15 +8,18 @@ import msgspec
 import pytest
 
 from tvm_harness.core.errors import HarnessError
+from tvm_harness.core.hunt import new_defects
 from tvm_harness.core.run import Run
 from tvm_harness.plugin import stash
-from tvm_harness.plugin.benchmarking import add_benchmark
+from tvm_harness.plugin.benchmarking import add_benchmark, hide_long_table
 from tvm_harness.plugin.executing import ReportPayload
 from tvm_harness.report.verdict import exit_code
 from tvm_harness.runner.recording import Recording
 from tvm_harness.steps.session import Session
 from tvm_harness.store.files import shown
 from tvm_harness.store.known_defects import KnownDefects
+
+_LINES_OF_A_SCREEN = 30
 
 
 class SummaryPlugin:
@@ -118,6 +122,7 @@ class SummaryPlugin:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
         """Failures that the summary explains are not also listed individually, except with -v."""
+        hide_long_table(self._config)
         failed = terminalreporter.stats.get("failed")
         if failed and self._run is not None and self._config.get_verbosity() < 1:
             terminalreporter.stats["failed"] = [
@@ -129,14 +134,26 @@ class SummaryPlugin:
             if failed:
                 terminalreporter.stats["failed"] = failed
         if self._run is not None:
-            from tvm_harness.report.change_summary import summarise_changes_in
-            from tvm_harness.report.terminal import render
-
             terminalreporter.section("tvm-harness")
-            summary = summarise_changes_in(self._recording.folder.parents[1], self._run)
-            terminalreporter.line(render(self._run, summary))
+            terminalreporter.line(self._summary_of(self._run))
             for path in self._recording.updated:
                 terminalreporter.line(f"Updated {shown(path)}")
             terminalreporter.line(f"Stored in {shown(self._recording.folder)}")
         for message in self._errors:
             terminalreporter.line(f"ERROR: {message}", red=True)
+
+    def _summary_of(self, run: Run) -> str:
+        from tvm_harness.report.brief import render_briefly
+        from tvm_harness.report.change_summary import summarise_changes_in
+        from tvm_harness.report.terminal import render
+
+        summary = summarise_changes_in(self._shared.config.results, run)
+        text = render(run, summary)
+        has_passed = self._session is not None and self._session.exitstatus == pytest.ExitCode.OK
+        has_news = any(case.accepted for case in run.cases) or new_defects(run.hunts)
+        is_wanted = self._config.get_verbosity() > 0 or text.count("\n") < _LINES_OF_A_SCREEN
+        if is_wanted or has_news or not has_passed:
+            return text
+        results = self._shared.config.options.results
+        command = ["tvm-harness", "report", *([f"--results={results}"] if results else [])]
+        return render_briefly(run, summary, shlex.join(command))

@@ -7,7 +7,7 @@ from tvm_harness.core.record import Record
 from tvm_harness.core.run import Run
 from tvm_harness.failures.gate_status import GateStatus, gate_status_of
 from tvm_harness.report import assessment, benchmark, upgrade
-from tvm_harness.report.change_summary import BROKE, FIXED, STILL, ChangeSummary
+from tvm_harness.report.change_summary import BROKE, DIFFERENTLY, FIXED, STILL, ChangeSummary
 from tvm_harness.report.hunt import describe_hunts
 from tvm_harness.report.verdict import TITLES, Gate
 from tvm_harness.wire.words import plural
@@ -34,8 +34,10 @@ def banner_of(run: Run, gate: Gate, summary: ChangeSummary) -> Banner:
         evidence.append(f"It left out {plural(sum(gate.left_out.values()), 'case')}: {suites}.")
     elif gate.left_out is None:
         evidence.append("The project's cases could not be listed; `gate --complete` says why.")
+    elif "partial" in limits and summary.lacks:
+        evidence.append(f"It left out {plural(summary.lacks, 'case')} of an earlier run.")
     elif "partial" in limits:
-        evidence.append(f"It left out {plural(summary.lacks, 'case')} of the run before it.")
+        evidence.append("Its options selected only some of the project's cases.")
     evidence += filter(None, [summary.not_run_again_words])
     tone: Tone = gate.verdict
     title = {"pass": "Pass", "fail": "Fail", "infrastructure": "Infrastructure trouble"}[tone]
@@ -51,8 +53,9 @@ def banner_of(run: Run, gate: Gate, summary: ChangeSummary) -> Banner:
 def _limits(run: Run, gate: Gate, summary: ChangeSummary) -> list[str]:
     """Why passing the gate does not mean that all is well."""
     statuses = set(map(gate_status_of, run.cases))
-    # Without a project, only the run before it shows what a whole run is.
-    is_partial = gate.left_out is None or gate.left_out or (summary.lacks and not gate.has_project)
+    # Without the project, only the run itself and those before it show what a whole run is.
+    is_selective = not gate.has_project and (summary.lacks or run.is_whole is False)
+    is_partial = gate.left_out is None or gate.left_out or is_selective
     limits = {
         "partial": is_partial,
         "compile-only": run.compile_only,
@@ -62,15 +65,16 @@ def _limits(run: Run, gate: Gate, summary: ChangeSummary) -> list[str]:
 
 
 def _counts(gate: Gate, summary: ChangeSummary) -> list[str]:
-    broke, still, fixed = map(summary.cases_in, (BROKE, STILL, FIXED))
+    broke, other, still, fixed = map(summary.cases_in, (BROKE, DIFFERENTLY, STILL, FIXED))
     known = sum(not gate_status_of(case).is_bad for case in broke)
     remark = " (known)" if known == len(broke) else f" ({known} known)" if known else ""
     counts = {
         f"{len(broke)} broke{remark}": len(broke),
+        f"{len(other)} failing differently": len(other),
         f"{len(still)} still failing": len(still),
         f"{len(fixed)} fixed": len(fixed),
     }
-    told = {case.title for case in (*broke, *still)}
+    told = {case.title for case in (*broke, *other, *still)}
     for kind, reasons in gate.reasons.items():
         count = sum(reason.id not in told for reason in reasons)
         counts[f"{TITLES[kind].lower()}: {count}"] = count
@@ -86,14 +90,16 @@ def _of_a_command(run: Run, gate: Gate) -> Banner | None:
         worst = next(word for word in ("blocked", "unverified", "ready") if word in verdicts)
         headline = "; ".join(dict.fromkeys(map(assessment.headline_of, run.assessments)))
         return Banner("pass" if worst == "ready" else "fail", worst.capitalize(), headline)
+    if said := run.conclusion:
+        return Banner("neutral" if said.is_good else "fail", said.title, said.headline)
     if timed := run.benchmark:
         return Banner(
-            "fail" if timed.not_timed else "neutral", "Benchmark", benchmark.headline_of(timed)
+            "fail" if timed.not_timed else "neutral", "Benchmark", benchmark.verdict_of(timed)
         )
     if run.cases or not any(hunt.was_named for hunt in run.hunts):
         return None
     headline = "; ".join(each.headline for each in describe_hunts(run.hunts))
-    if new_defects(hunt for hunt in run.hunts if not hunt.was_kept):
+    if new_defects(hunt for hunt in run.hunts if hunt.is_gated or not hunt.was_kept):
         return Banner("fail", "New defects", headline)
     return (
         Banner("neutral", "Hunt", headline)

@@ -13,12 +13,25 @@ from tvm_harness.wire.words import plural, shortened
 _MAX_LAYERS, _MAX_OPERATORS, _MAX_LABEL_LENGTH = 10, 6, 56
 # An operator with this share of the time is listed even if it has no gap.
 _LARGE_SHARE = 0.1
+_MAX_CONCLUSIONS = 2
 _GIGA = 1e9
 
 
 def headline_of(found: Benchmark) -> str:
     text = f"{plural(len(found.builds), 'build')} timed"
     return f"{text}, and {len(found.not_timed)} not" if found.not_timed else text
+
+
+def verdict_of(found: Benchmark) -> str:
+    """The headline, with the conclusion about the fastest build of each of the first few models."""
+    fastest = dict[str, TimedBuild]()
+    for build in sorted(found.builds, key=lambda build: build.median_seconds):
+        fastest.setdefault(build.model, build)
+    sentences = [
+        f"{build.id}: {format_seconds(build.median_seconds)}. {build.conclusion or ''}".strip()
+        for build in list(fastest.values())[:_MAX_CONCLUSIONS]
+    ]
+    return " ".join([f"{headline_of(found)}.", *sentences])
 
 
 def describe_benchmark(found: Benchmark) -> Document:

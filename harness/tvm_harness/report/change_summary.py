@@ -1,30 +1,37 @@
 """Summarises what changed since the last comparable run, for all report formats."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
 from msgspec.structs import replace
 
 from tvm_harness.core.record import Record
 from tvm_harness.core.result import CaseResult, Outcome
 from tvm_harness.core.run import Run
-from tvm_harness.failures.changes import Change, classify
+from tvm_harness.failures.changes import Change
 from tvm_harness.failures.gate_status import GateStatus, gate_status_of
 from tvm_harness.report.dates import creep_words, fix_words, since_words, time_of
 from tvm_harness.report.grouping import likeness
+from tvm_harness.report.series import RunScope
 from tvm_harness.report.suspects import differences_from
 from tvm_harness.report.timeline import Timeline, is_failing
 from tvm_harness.report.verdict import TITLES, Reason, title_of, troubles_of_the_run
-from tvm_harness.store.history import Digest, history_before, key_of_result, title_of_key
+from tvm_harness.store.history import (
+    COMPILE_ONLY,
+    Digest,
+    history_before,
+    key_of_result,
+    title_of_key,
+)
 from tvm_harness.wire.words import plural, some_of
 
 OF_THE_RUN = "Trouble with the run itself"
 BROKE, STILL, FIXED, _ACCEPTED = "Broke", "Still failing", "Fixed", "Accepted"
+DIFFERENTLY = "Fails differently"
 _CREEP, _FASTER, _DRIFT = "Slow creep", "Faster", "Drift"
 # A case with no history is listed under the gate's title for its status.
-_FAILURES = (BROKE, title_of(GateStatus.NEW), title_of(GateStatus.REGRESSED), STILL)
+_FAILURES = (BROKE, DIFFERENTLY, title_of(GateStatus.NEW), title_of(GateStatus.REGRESSED), STILL)
 _ORDER = dict.fromkeys([*_FAILURES, *TITLES.values(), _ACCEPTED, FIXED, _CREEP, _FASTER, _DRIFT])
 _RECENT_RUNS, _MAX_NAMED = 50, 4
 
@@ -58,16 +65,23 @@ class ChangeSummary(Record, frozen=True):
     all_clear: str
     # The cases that failed in the last full run or since, and that this run lacks.
     not_run_again: list[str] = []
-    # How many cases of the run that it is compared with this run lacks.
+    # The cases that compile, but whose earlier failure only a run could show.
+    only_compiled: list[str] = []
+    # How many cases of the last full run this run lacks.
     lacks: int = 0
 
     @property
     def not_run_again_words(self) -> str:
-        if not (names := self.not_run_again):
-            return ""
-        were = "was" if len(names) == 1 else "were"
-        failures = plural(len(names), "earlier failure")
-        return f"{failures} {were} not run again: {some_of(names, _MAX_NAMED)}."
+        sentences = []
+        for names, what in (
+            (self.not_run_again, "not run again"),
+            (self.only_compiled, "not checked, since this run only compiled"),
+        ):
+            if names:
+                failures = plural(len(names), "earlier failure")
+                were = "was" if len(names) == 1 else "were"
+                sentences.append(f"{failures} {were} {what}: {some_of(names, _MAX_NAMED)}.")
+        return " ".join(sentences)
 
     def cases_in(self, title: str) -> list[CaseResult]:
         entries = (
@@ -93,6 +107,7 @@ class ChangeSummary(Record, frozen=True):
             "differences": self.differences,
             "sections": sections,
             "not_run_again": self.not_run_again,
+            "only_compiled": self.only_compiled,
         }
 
 
@@ -118,6 +133,7 @@ def summarise_changes(timeline: Timeline) -> ChangeSummary:
     )
     if run.compile_only:
         all_clear = f"No build was run, so no output was checked. {all_clear}"
+    recent, ran = _since_the_last_full_run(timeline), set(map(key_of_result, timeline.cases))
     found = ChangeSummary(
         before=None,
         compared_with="with no earlier run to compare with",
@@ -125,7 +141,8 @@ def summarise_changes(timeline: Timeline) -> ChangeSummary:
         troubles=troubles_of_the_run(run),
         sections=sections,
         all_clear=all_clear if run.cases and run.is_of_the_suites else "",
-        not_run_again=_not_run_again(timeline),
+        not_run_again=sorted(map(title_of_key, _failing_in(recent) - ran)),
+        only_compiled=_only_compiled(timeline),
     )
     if position is None:
         return found
@@ -135,7 +152,7 @@ def summarise_changes(timeline: Timeline) -> ChangeSummary:
         before=before.run,
         compared_with=f"since the run of {time_of(before.started)}",
         differences=differences_from(timeline, position),
-        lacks=_size_of(before) - int(np.count_nonzero(timeline.marks[position])),
+        lacks=len(_widest_with(recent, ran, before) - ran),
     )
 
 
@@ -147,38 +164,23 @@ def _outcomes(timeline: Timeline) -> Iterator[tuple[str, object, SummaryEntry]]:
         position = timeline.compared_with(number)
         change = Change.NOT_COMPARED
         if position is not None:
-            change = classify(timeline.end_at(position, number).state, now.state)
-        if (
-            change is Change.FIXED
-            and position is not None
-            and _is_a_fix(timeline, position, number)
-        ):
+            change = timeline.change(position, timeline.latest, number)
+        if change is Change.FIXED and position is not None:
             yield _fixed(timeline, position, number)
             if now.standing is GateStatus.STALE:
                 continue
         titles = [title_of(now.standing)] if now.standing.is_bad else []
         if is_failing(now) and change is Change.SAME:
             titles = [STILL] if now.standing.is_bad else []
-        elif is_failing(now) and change is not Change.NOT_COMPARED:
-            titles = [BROKE]
-        titles += [_ACCEPTED] if now.standing is GateStatus.ACCEPTED and case.failure else []
+        elif is_failing(now) and position is not None and change is not Change.NOT_COMPARED:
+            titles = [DIFFERENTLY if is_failing(timeline.end_at(position, number)) else BROKE]
+        titles += [_ACCEPTED] if now.standing is GateStatus.ACCEPTED else []
         for title in titles:
             yield (
                 title,
                 likeness(case),
                 SummaryEntry(case.summary, since_words(timeline, number), [case]),
             )
-
-
-def _is_a_fix(timeline: Timeline, position: int, number: int) -> bool:
-    """A slowdown that a new baseline has absorbed is not fixed."""
-    if timeline.end_at(position, number).standing is not GateStatus.REGRESSED:
-        return True
-    measured = timeline.cases[number].measurement
-    return measured is not None and timeline.baseline_at(position, number) in (
-        None,
-        measured.baseline,
-    )
 
 
 def _fixed(timeline: Timeline, position: int, number: int) -> tuple[str, object, SummaryEntry]:
@@ -200,26 +202,51 @@ def _timings(timeline: Timeline) -> Iterator[tuple[str, object, SummaryEntry]]:
         if measured.drift_warning:
             text = measured.drift_warning.removeprefix("drift: ")
             yield _DRIFT, number, SummaryEntry(text, "", [case])
-        creep = timeline.chains.trends(number, measured.threshold)[1]
+        creep = (chart := timeline.chart(number)) and chart.creep
         if creep and not gate_status_of(case).is_bad:
             yield _CREEP, number, SummaryEntry(creep_words(timeline, creep), "", [case])
 
 
-def _not_run_again(timeline: Timeline) -> list[str]:
-    """A full run is one with at least half as many cases as the largest recent run."""
+def _only_compiled(timeline: Timeline) -> list[str]:
+    names = []
+    for number in timeline.eventful if timeline.run.compile_only else ():
+        position = timeline.compared_with(number)
+        if position is None or timeline.cases[number].outcome is not Outcome.COMPILED:
+            continue
+        was = timeline.end_at(position, number)
+        if is_failing(was) and was.standing.is_bad and not was.is_in_build:
+            names.append(timeline.cases[number].title)
+    return names
+
+
+def _since_the_last_full_run(timeline: Timeline) -> list[Digest]:
+    """The last recent run that is aside from no other, and the later ones with its settings."""
     recent = timeline.history.digests[-_RECENT_RUNS:]
-    sizes = list(map(_size_of, recent))
-    start = max((n for n, size in enumerate(sizes) if 2 * size >= max(sizes)), default=0)
-    fails = dict[str, bool]()
-    for digest in recent[start:]:
-        for group in digest.lots:
-            if group.outcome.is_tested or group.outcome is Outcome.COMPILED:
-                fails |= dict.fromkeys(group.cases, is_failing(group) and group.standing.is_bad)
-    ran = set(map(key_of_result, timeline.cases))
-    return sorted(
-        title_of_key(key) for key, has_failed in fails.items() if has_failed and key not in ran
-    )
+    if not timeline.run.compile_only:
+        recent = [each for each in recent if each.kind != COMPILE_ONLY]
+    scopes = [RunScope.of(each, len(set(each.keys))) for each in recent]
+    starts = [n for n, scope in enumerate(scopes) if not any(map(scope.is_aside_from, scopes))]
+    if not starts:
+        return []
+    start = starts[-1]
+    return [
+        digest
+        for digest, scope in zip(recent[start:], scopes[start:], strict=True)
+        if scope.overrides == scopes[start].overrides
+    ]
 
 
-def _size_of(digest: Digest) -> int:
-    return len({key for group in digest.lots for key in group.cases})
+def _failing_in(runs: Sequence[Digest]) -> set[str]:
+    failing = set[str]()
+    for group in (group for digest in runs for group in digest.lots):
+        if group.standing.is_bad and group.standing is not GateStatus.UNSETTLED:
+            failing.update(group.cases)
+        elif group.outcome.is_tested:
+            failing.difference_update(group.cases)
+    return failing
+
+
+def _widest_with(recent: Sequence[Digest], ran: set[str], before: Digest) -> set[str]:
+    """The cases of the largest of these runs that has some of this run's."""
+    cases = (set(digest.keys) for digest in (*recent[:1], before))
+    return max((keys for keys in cases if keys & ran), key=len)

@@ -1,4 +1,4 @@
-"""The conclusions of `assess`, `bench` and `upgrade`, for all report formats."""
+"""The conclusions of the commands, for all report formats."""
 
 from tvm_harness.core.run import Run
 from tvm_harness.report.assessment import describe_assessment
@@ -10,4 +10,6 @@ from tvm_harness.report.upgrade import describe_upgrade
 def conclusions(run: Run) -> list[Document]:
     upgrade = [describe_upgrade(run.upgrade)] if run.upgrade else []
     benchmark = [describe_benchmark(run.benchmark)] if run.benchmark else []
-    return [*upgrade, *benchmark, *map(describe_assessment, run.assessments)]
+    said = run.conclusion
+    others = [Document(said.title, parts=[said.text])] if said else []
+    return [*others, *upgrade, *benchmark, *map(describe_assessment, run.assessments)]

@@ -29,6 +29,16 @@ def not_covered(run: Run, cases: Sequence[ProjectCase]) -> list[ProjectCase]:
     ]
 
 
+def cases_of(run: Run) -> list[ProjectCase]:
+    """The project's cases as they were, for a run that had them all."""
+    place = ("", "")
+    own = [ProjectCase(test, "", test, "", "", place) for test in run.own_tests]
+    return own + [
+        ProjectCase(r.test or r.id, r.suite, r.id, r.model_key, str(r.opt_level), place)
+        for r in run.cases
+    ]
+
+
 def describe_coverage(run: Run, cases: Sequence[ProjectCase] = ()) -> str:
     count = len(run.cases) + len(run.own_tests)
     text = plural(count, "case")

@@ -1,6 +1,7 @@
 """Describes since when a case has had its current status."""
 
 from tvm_harness.compare.trends import Step
+from tvm_harness.core.result import Outcome
 from tvm_harness.core.run import moment_of
 from tvm_harness.failures.gate_status import GateStatus
 from tvm_harness.report.suspects import cause_words
@@ -12,12 +13,14 @@ def time_of(started: str) -> str:
 
 
 def day_of(timeline: Timeline, position: int | None) -> str:
-    """The date of a run, with the time if a neighbouring run started on the same day."""
+    """The date of a run, with as much of the time as tells it from its neighbours."""
     assert position is not None
-    started = timeline.runs[position].started
-    near = timeline.runs[max(position - 1, 0) : position + 2]
-    is_alone = sum(run.started[:10] == started[:10] for run in near) == 1
-    return started[:10] if is_alone else f"{moment_of(started):%Y-%m-%d %H:%M}"
+    own = moment_of(timeline.runs[position].started)
+    near = [moment_of(run.started) for run in timeline.runs[max(position - 1, 0) : position + 2]]
+    for form in ("%Y-%m-%d", "%Y-%m-%d %H:%M"):
+        if sum(f"{each:{form}}" == f"{own:{form}}" for each in near) == 1:
+            return f"{own:{form}}"
+    return f"{own:%Y-%m-%d %H:%M:%S}"
 
 
 def since_words(timeline: Timeline, case: int) -> str:
@@ -37,12 +40,24 @@ def since_words(timeline: Timeline, case: int) -> str:
     last = f"{day_of(timeline, course.before_that)} on TVM {tvm}"
     if not is_failing(now):
         return f"Passing since {since}; last failed {last}."
-    if is_failing(was):
-        what = was.outcome if was.outcome.is_defect else was.standing
-        text = f"Failing in this way since {since}; failed in another way ({what}) {last}."
+    if not is_failing(was):
+        cause = cause_words(timeline, case, course.before_that, course.since, "It broke")
+        return f"Failing since {since}; last passed {last}. {cause}".strip()
+    if was.model != now.model and was.origin == now.origin:
+        text = f"Failing with this model since {since}; the one before it last failed {last}."
     else:
-        text = f"Failing since {since}; last passed {last}."
-    cause = cause_words(timeline, case, course.before_that, course.since, "It broke")
+        what = was.outcome if was.outcome.is_defect else was.standing
+        text = f"It fails differently since {since}; the earlier failure ({what}) was seen {last}."
+    passed = timeline.runs_where(
+        case, lambda end: end.outcome is Outcome.PASS and not is_failing(end)
+    )
+    passed = [position for position in passed if position < course.before_that]
+    text += (
+        f" It last passed {day_of(timeline, passed[-1])}."
+        if passed
+        else " No stored run has passed."
+    )
+    cause = cause_words(timeline, case, course.before_that, course.since, "The failure changed")
     return f"{text} {cause}".strip()
 
 
@@ -55,7 +70,9 @@ def fix_words(timeline: Timeline, case: int) -> str:
 
 
 def step_words(timeline: Timeline, case: int, step: Step) -> str:
-    earlier = timeline.chains.timed_before(case, step.night)
+    chart = timeline.chart(case)
+    assert chart is not None
+    earlier = chart.positions[chart.positions.index(step.night) - 1]
     cause = cause_words(timeline, case, earlier, step.night, "It came")
     return f"A lasting step of {step.size:+.0%} on {day_of(timeline, step.night)}. {cause}".strip()
 

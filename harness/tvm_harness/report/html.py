@@ -16,7 +16,6 @@ from tvm_harness.core.versions import tvm_name
 from tvm_harness.failures.gate_status import GateStatus
 from tvm_harness.report import benchmark, html_history, latency, operators
 from tvm_harness.report.banner import banner_of
-from tvm_harness.report.chains import UNTIED
 from tvm_harness.report.change_summary import OF_THE_RUN, STILL, ChangeSummary
 from tvm_harness.report.conclusions import conclusions
 from tvm_harness.report.dates import time_of
@@ -24,6 +23,7 @@ from tvm_harness.report.evidence import NOT_CHECKED, describe_unchecked
 from tvm_harness.report.grouping import by_origin, grids, same_program, tally
 from tvm_harness.report.html_cases import SIGNS, address_of, beside, describe_case, logs_of, tone_of
 from tvm_harness.report.hunt import describe_hunts
+from tvm_harness.report.library_levels import UNTIED
 from tvm_harness.report.timeline import Timeline
 from tvm_harness.report.verdict import Gate
 from tvm_harness.wire.error_map import WITHIN
@@ -83,6 +83,7 @@ def render(timeline: Timeline, summary: ChangeSummary, gate: Gate, folders: Sequ
         signs=SIGNS,
         conclusions=conclusions(run),
         bench=benchmark,
+        charted_layers=_CHARTED_LAYERS,
         hunts=describe_hunts(run.hunts),
         tally=tally(cases),
         emulated=sum(case.is_of_emulated_gpu for case in cases) if not run.compile_only else 0,
@@ -105,7 +106,7 @@ def render(timeline: Timeline, summary: ChangeSummary, gate: Gate, folders: Sequ
         operator_rows=operators.rows(cases),
         unreadable=timeline.history.unreadable,
         packed=packed
-        | ({"plotly": _packed(_plotly())} if timed or builds or timeline.chains.column_of else {}),
+        | ({"plotly": _packed(_plotly())} if timed or builds or timeline.timings else {}),
     )
 
 

@@ -1,11 +1,11 @@
 """The page's histories and details. They are split into parts that are unpacked on demand."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from tvm_harness.core.settings import LatencySettings
 from tvm_harness.report.dates import creep_words, since_words, step_words
 from tvm_harness.report.html_cases import details_of
 from tvm_harness.report.timeline import Timeline
@@ -47,26 +47,21 @@ def _history(timeline: Timeline, number: int, is_eventful: bool) -> dict[str, An
         "words": words,
         "hidden": max(hidden, 0),
     }
-    chains, measured = timeline.chains, timeline.cases[number].measurement
-    if (place := chains.column_of.get(number)) is None:
+    if (chart := timeline.chart(number)) is None:
         return found
-    steps, creep = chains.trends(number, (measured or LatencySettings()).threshold)
-    words += [step_words(timeline, number, step) for step in steps]
-    words += [f"Slow creep: {creep_words(timeline, creep)}."] if creep else []
-    nights = first + np.flatnonzero(np.isfinite(chains.levels[first:, place]))
+    words += [step_words(timeline, number, step) for step in chart.steps]
+    words += [f"Slow creep: {creep_words(timeline, chart.creep)}."] if chart.creep else []
+    start = bisect_left(chart.positions, first)
 
-    def thousandths(table: Any) -> list[int]:
-        return list(np.rint(1000 * table[nights, place]).astype(int).tolist())
+    def thousandths(values: Any) -> list[int]:
+        return list(np.rint(1000 * values[start:]).astype(int).tolist())
 
     return found | {
-        "steps": [step.night for step in steps if step.night >= first],
-        "gaps": np.diff(nights, prepend=0).tolist(),
-        "levels": thousandths(chains.levels),
-        "below": thousandths(chains.below),
-        "above": thousandths(chains.above),
-        "unpaired": nights[~chains.is_paired[nights, place]].tolist(),
-        "rebased": [
-            [int(n), int(chains.rebased[n, place])]
-            for n in first + np.flatnonzero(chains.rebased[first:, place])
-        ],
+        "steps": [step.night for step in chart.steps if step.night >= first],
+        "gaps": np.diff(chart.positions[start:], prepend=0).tolist(),
+        "levels": thousandths(chart.levels),
+        "below": thousandths(chart.below),
+        "above": thousandths(chart.above),
+        "unpaired": chart.unpaired,
+        "rebased": [each for each in chart.rebased if each[0] >= first],
     }

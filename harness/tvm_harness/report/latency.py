@@ -47,14 +47,16 @@ def cells(measured: Measurement) -> dict[str, str]:
 
 
 def _earlier_time(measured: Measurement) -> str:
-    """On a machine that has drifted, the stored time alone would contradict the ratio."""
+    """The time that the ratio is to. On a machine that has drifted, the stored one differs."""
     if measured.ratio is None:
         return ""
     stored = measured.baseline_seconds
+    if stored and measured.method == "stored":
+        return format_seconds(stored)
     paired = format_seconds(measured.seconds / measured.ratio.value)
     if stored and measured.drift_warning:
-        return f"{paired} (stored: {format_seconds(stored)})"
-    return format_seconds(stored) if stored else paired
+        return f"{paired} in this run (drift: it was {format_seconds(stored)} when recorded)"
+    return paired
 
 
 def upgrades(run: Run) -> list[str]:

@@ -60,7 +60,7 @@ def render(run: Run, summary: ChangeSummary | None = None, gate: Gate | None = N
         *map(str, conclusions(run)),
         *map(str, describe_hunts(run.hunts)),
         _verdict(banner_of(run, gate, summary)) if gate and summary else "",
-        _closing(run, None if gate else summary),
+        closing_lines(run, None if gate else summary),
     ]
     return printable("\n\n".join(part for part in parts if part))
 
@@ -235,12 +235,12 @@ def _verdict(banner: Banner) -> str:
     return "\n".join([f"{banner.title.upper()}: {banner.headline}", *banner.evidence])
 
 
-def _closing(run: Run, summary: ChangeSummary | None) -> str:
+def closing_lines(run: Run, summary: ChangeSummary | None) -> str:
     versions = [f"{name} {text}" for name, text in main_versions(run.versions).items()]
     counted = "A hunt" if run.hunts and not run.cases else tally(run.cases)
     lines = (
         [summary.not_run_again_words]
-        if summary and summary.before and summary.not_run_again
+        if summary and summary.before and summary.not_run_again_words
         else []
     )
     lines.append(f"{counted} ({', '.join([*versions, f'seed {run.seed}'])})")

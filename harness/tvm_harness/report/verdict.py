@@ -13,7 +13,7 @@ from tvm_harness.core.result import Outcome
 from tvm_harness.core.run import ProjectCase, Run
 from tvm_harness.core.units import format_duration
 from tvm_harness.failures.gate_status import NOT_TVM_FAULTS, GateStatus, gate_status_of
-from tvm_harness.report.coverage import describe_coverage, not_covered, what_it_did
+from tvm_harness.report.coverage import cases_of, describe_coverage, not_covered, what_it_did
 from tvm_harness.report.evidence import evidence_of, unchecked_section
 from tvm_harness.report.grouping import in_order
 from tvm_harness.report.hunt import headline_of
@@ -150,6 +150,8 @@ def decide(run: Run, requirements: GateRequirements | None = None) -> Gate:
         reasons[_RULES[trouble].section].append(reason)
     code = exit_code(run, "gate", requirements)
     known = requirements.project_cases
+    if run.is_whole and not (requirements.is_complete or run.not_run or run.missing_shards):
+        known = cases_of(run)  # the project may have changed since
     cases = () if isinstance(known, str) or not run.is_of_the_suites else known
     left_out = dict(Counter(case.suite for case in not_covered(run, cases)))
     return Gate(
@@ -180,6 +182,8 @@ def describe_gate(gate: Gate) -> str:
 
 def _troubles(run: Run, requirements: GateRequirements) -> Iterator[tuple[GateStatus, Reason]]:
     yield from _of_the_run(run, requirements)
+    for defect in new_defects(hunt for hunt in run.hunts if hunt.is_gated):
+        yield GateStatus.NEW, Reason(f"hunt-{defect.name}", headline_of(defect))
     for case in in_order(run.cases):
         if (gate_status := gate_status_of(case)).is_bad:
             yield gate_status, Reason(case.title, case.summary)
@@ -197,8 +201,6 @@ def _of_the_run(run: Run, requirements: GateRequirements) -> Iterator[tuple[Gate
             yield status, Reason(each.case or each.name, each.reason)
     for test in run.other_failures:
         yield GateStatus.NEW, Reason(test, "failed in pytest")
-    for defect in new_defects(hunt for hunt in run.hunts if hunt.is_gated):
-        yield GateStatus.NEW, Reason(f"hunt-{defect.name}", headline_of(defect))
     yield from ((GateStatus.NOT_RUN, reason) for reason in _unmet(run, requirements))
     for each in missing:
         if each.kind is Part.CASE:

@@ -36,6 +36,7 @@ class RunHeader(Record, frozen=True):
     warnings: tuple[str, ...] = ()
     shard: Shard | None = None
     tvm_folder: str | None = None
+    is_whole: bool | None = None
 
 
 def project_warnings(session: Session) -> tuple[str, ...]:
@@ -54,8 +55,11 @@ def header_of(session: Session, plan: Plan) -> RunHeader:
 class Recording:
     """A run is stored immediately, so that even one that fails to start becomes the latest run."""
 
-    def __init__(self, results: Path, command: Sequence[str], options: Options) -> None:
-        self._results = results
+    def __init__(
+        self, results: Path, command: Sequence[str], options: Options, is_lazy: bool = False
+    ) -> None:
+        """A lazy run is not stored until it has something to record."""
+        self._results, self._stated_results = results, options.results
         self._writer: RunWriter | None = None
         self.updated: list[Path] = []
         self.run_id = new_run_id()
@@ -74,11 +78,19 @@ class Recording:
         self._started = time.monotonic()
         # Ignore a write error for now. It is raised again if there is anything to record.
         with contextlib.suppress(HarnessError):
-            self._open()
+            if not is_lazy:
+                self._open()
 
     @property
     def folder(self) -> Path:
         return self._open().folder
+
+    @property
+    def mention(self) -> str:
+        """Its id, and how to get its page."""
+        words = ["tvm-harness", "report", self.run_id, "--out=report.html"]
+        words += [f"--results={self._stated_results}"] if self._stated_results else []
+        return f"Run {self.run_id}. For its page: {shlex.join(words)}"
 
     def begin(self, header: RunHeader) -> None:
         writer = self._open()

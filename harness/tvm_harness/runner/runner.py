@@ -1,6 +1,7 @@
 """The public runner."""
 
 from collections.abc import Callable
+from typing import cast
 
 from tvm_harness.core.case import Case
 from tvm_harness.core.result import CaseResult
@@ -52,3 +53,11 @@ class Runner:
     def check_conformance(self, case: Case) -> CaseResult:
         """Run one of ONNX's operator tests against the outputs that ONNX expects."""
         return self._take(CONFORMANCE, case)
+
+
+def suite_of_method(name: str, case: Case) -> Suite | None:
+    """The suite through which that method of `Runner` would take the case."""
+    if name.startswith("_") or not hasattr(Runner, name):
+        return None
+    asking = Runner(lambda suite, _: cast(CaseResult, suite))
+    return cast(Suite, getattr(asking, name)(case))

@@ -32,7 +32,27 @@ def conditions_of(session: Session, case: Case, seen: Observation) -> Conditions
     model, inputs_key, tolerances_key, pipeline = (key_of(each)[:_LENGTH] for each in hashed)
     threads = str(case.device.threads or os.environ.get(THREADS_VARIABLE) or "default")
     board = seen.measurement and not case.device.is_local and str(seen.measurement.fingerprint)
-    return Conditions(model, inputs_key, tolerances_key, pipeline, threads, board or "")
+    config, device = session.config, case.device
+    target = (case.target.config, device.host, device.cross_compiler, seen.arch)
+    return Conditions(
+        model=model,
+        inputs=inputs_key,
+        tolerances=tolerances_key,
+        pipeline=pipeline,
+        threads=threads,
+        device=board or "",
+        target=key_of(target)[:_LENGTH],
+        case_timeout=f"{config.limits.seconds:g} s",
+        memory_limit=config.options.memory_limit or settings.memory_limit or "default",
+        threshold=f"{threshold_of(session, case):.3g}" if seen.measurement else "",
+    )
+
+
+def threshold_of(session: Session, case: Case) -> float:
+    own = case.model.manifest.latency
+    choices = (own.devices.get(case.device.name), own.threshold, case.device.threshold)
+    usual = session.config.project.settings.latency.threshold
+    return next((choice for choice in choices if choice is not None), usual)
 
 
 def _pipeline(session: Session, case: Case) -> object:

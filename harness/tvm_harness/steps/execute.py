@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from tvm_harness.core.case import Case
 from tvm_harness.core.layers import Profile
 from tvm_harness.core.record import Record
-from tvm_harness.devices.lease import Lease, LeaseRequest
+from tvm_harness.devices.lease import Guest, Lease, LeaseRequest
 from tvm_harness.devices.profiler import Profiler
 from tvm_harness.steps.build import Build
 from tvm_harness.steps.failures import Stop, step
@@ -49,6 +49,8 @@ class Execution(Record, frozen=True):
     stopped_at: int = 0
     # The setting or option that limited the time for extra input sets.
     budget_name: str = "input-sets-budget"
+    # Whether it ran in a GPU context that other cases had used.
+    shared_a_context: bool = False
 
 
 def execute(
@@ -56,7 +58,7 @@ def execute(
 ) -> Execution:
     if build.info.peak_memory > _SMALL_WORKER_BYTES:
         builder.close()
-    return execute_all(session, case, model, [build], log, builder)[0]
+    return execute_all(session, case, model, [build], log, builder, may_share_context=True)[0]
 
 
 def execute_all(
@@ -66,6 +68,7 @@ def execute_all(
     builds: Sequence[Build],
     log: Log,
     builder: LazyWorker,
+    may_share_context: bool = False,
 ) -> list[Execution]:
     """Run several builds of one model on one lease. After a failure, the rest get a new lease."""
     # Folding constants may have started the builder's thread pool, whose size is then fixed.
@@ -80,6 +83,7 @@ def execute_all(
     finished = list[Execution]()
     runs = list[tuple[int, ModelRun]]()
     current_set = 0
+    shared_a_context = False
 
     def run(lease: Lease, name: str, index: int) -> ModelRun:
         nonlocal current_set
@@ -88,7 +92,8 @@ def execute_all(
 
     def run_the_rest(lease: Lease) -> None:
         """It is called again if the connection is lost, and then restarts the current build."""
-        nonlocal runs, current_set
+        nonlocal runs, current_set, shared_a_context
+        shared_a_context = lease.is_reused
         for build in builds[len(finished) :]:
             runs = []
             current_set = 0
@@ -103,6 +108,9 @@ def execute_all(
     def on_new_lease() -> None:
         request = request_for(session, case, log, model)
         request = replace(request, spare=builder.detach(), needs_threads=needs_threads)
+        if may_share_context and not (needs_threads or device.threads):
+            guest = Guest(model.original.digest, model.original.weight_bytes)
+            request = replace(request, guest=guest)
         session.devices.device(case.device).use(request, run_the_rest)
 
     while len(finished) < len(builds):
@@ -112,7 +120,7 @@ def execute_all(
             # A device can also report a problem at the end of the lease, after the last run.
             del finished[len(builds) - 1 :]
             finished.append(Execution(tuple(runs), stop, current_set))
-    return finished
+    return [replace(each, shared_a_context=shared_a_context) for each in finished]
 
 
 @step

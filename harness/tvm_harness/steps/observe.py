@@ -1,5 +1,6 @@
 """Takes one case through its steps, in order."""
 
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,11 +12,12 @@ from tvm_harness.core.result import Failure, Outcome
 from tvm_harness.devices.profiler import CALLS_VARY
 from tvm_harness.steps.build import Build, build, building_worker, explain
 from tvm_harness.steps.compare import compare
-from tvm_harness.steps.execute import execute, time_kernels
+from tvm_harness.steps.execute import Execution, execute, execute_all, time_kernels
 from tvm_harness.steps.failures import Stop, step
 from tvm_harness.steps.observation import Observation
 from tvm_harness.steps.prepare import PreparedModel, prepare
 from tvm_harness.steps.session import Session
+from tvm_harness.steps.sharing import once
 from tvm_harness.steps.tooling import choose_tooling
 from tvm_harness.store.files import shown
 from tvm_harness.store.tuning_folders import check_still_fits
@@ -34,6 +36,13 @@ _WITHOUT_GRAPHS = (
 
 def observe(session: Session, case: Case, log: Log, only_build: bool = False) -> Observation:
     """Prepare, build, execute and compare. A case's own failure is returned, not raised."""
+    # An implicit level changes how a suite judges the case, and not what is seen.
+    key = (replace(case, is_implicit=False), only_build, session.input_sets_deadline)
+    work = partial(_observe, session, case, log, only_build)
+    return once(key, log, work, may_share=lambda seen: seen.outcome.is_tested)
+
+
+def _observe(session: Session, case: Case, log: Log, only_build: bool) -> Observation:
     seen = Observation()
     to_run = not session.config.options.compile_only
 
@@ -51,7 +60,9 @@ def observe(session: Session, case: Case, log: Log, only_build: bool = False) ->
 
     room = session.memory.room_for(original.weight_bytes)
     with room, building_worker(session, model, log) as worker:
-        built = build(session, case, model, tooling, worker)
+        # The cache shares a build that succeeds, also with another device.
+        work = partial(build, session, case, model, tooling, worker)
+        built = once((model.bound, tooling, case.level), log, work, may_share=_is_defect)
         if isinstance(built, Stop):
             return seen.stopped(explain(session, model, built, log))
         seen = seen.built(built)
@@ -65,11 +76,26 @@ def observe(session: Session, case: Case, log: Log, only_build: bool = False) ->
 
         execution = execute(session, case, model, built, log, worker)
 
+    ran = _with_runs(session, seen, model, execution, log)
+    if ran.failures and execution.shared_a_context and ran.outcome is not Outcome.TIMEOUT:
+        # An earlier case may have damaged that context, so only a new one can fail this case.
+        with building_worker(session, model, log) as unused:
+            (execution,) = execute_all(session, case, model, [built], log, unused)
+        ran = _with_runs(session, seen, model, execution, log)
+    return ran if ran.failures else _with_schedules(session, case, ran, model, built, log)
+
+
+def _is_defect(built: Build | Stop) -> bool:
+    return isinstance(built, Stop) and built.failure.outcome.is_defect
+
+
+def _with_runs(
+    session: Session, seen: Observation, model: PreparedModel, execution: Execution, log: Log
+) -> Observation:
     compared = compare(
         session, model.criteria, model.input_sets, execution.runs, model.original.source, log
     )
-    seen = seen.executed(model.input_sets, execution, compared)
-    return seen if seen.failures else _with_schedules(session, case, seen, model, built, log)
+    return seen.executed(model.input_sets, execution, compared)
 
 
 def _with_schedules(

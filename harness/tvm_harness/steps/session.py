@@ -33,7 +33,7 @@ from tvm_harness.workers.capacity import MemoryBudget, free_memory
 from tvm_harness.workers.compiler.environment import TvmEnvironment
 from tvm_harness.workers.compiler.imported_modules import ImportedModules
 from tvm_harness.workers.compiler.native_tools import NativeTools
-from tvm_harness.workers.locks import MachineLock
+from tvm_harness.workers.locks import MachineLock, lock_file
 from tvm_harness.workers.log import Log, Progress
 from tvm_harness.workers.peer_environment import PeerEnvironment
 from tvm_harness.workers.reference.environment import OnnxEnvironment
@@ -191,7 +191,7 @@ def open_session(
     options = config.options
     run_id = run_id or new_run_id()
     with contextlib.ExitStack() as stack:
-        cache = Cache(config.project.cache_folder, run_id if options.no_cache else None)
+        cache = Cache(config.project.cache_folder, run_id if options.no_cache else None, lock_file)
         stack.callback(cache.close)
         if tvm is None:
             stack.callback((tvm := TvmEnvironment.at(options.tvm_python)).close)

@@ -59,8 +59,14 @@ def code_digest(package: Path = PACKAGE) -> str:
 class Cache:
     """A key is any JSON value. The hash of the harness's own code is added to every key."""
 
-    def __init__(self, folder: Path, only_for_run: str | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        only_for_run: str | None = None,
+        lock_entry: Callable[[IO[bytes], int], None] = fcntl.flock,
+    ) -> None:
         """With `only_for_run`, it finds only the entries that this run created."""
+        self._lock_entry = lock_entry
         self.folder = folder
         self._only_for_run = only_for_run
         self._entries = folder / "entries"
@@ -156,7 +162,7 @@ class Cache:
                 fcntl.flock(self._in_use, fcntl.LOCK_SH)
             lock = folder.with_suffix(".lock").open("ab")
         with lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            self._lock_entry(lock, fcntl.LOCK_EX)
             yield folder
 
     @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Stores a digest beside each run, so that a year of runs can be read quickly."""
 
 import contextlib
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import timedelta
@@ -19,12 +20,15 @@ from tvm_harness.store import files, runs
 from tvm_harness.store.durations import note_durations
 from tvm_harness.store.runs import read_run, run_folders
 
-# Format 1 has only outcomes and raw times. It is regenerated from its run when it is first read.
-FORMAT = 2
+# Format 1 has only outcomes and raw times, and format 2 lacks commands, models and libraries.
+# They are regenerated from their runs when they are first read.
+FORMAT = 3
+# The kinds of run, besides the usual one. One that stands apart is in no history.
+COMPILE_ONLY, _APART = "compile-only", "apart"
 # Shards that started further apart than this belong to different nights.
 ONE_NIGHT = timedelta(hours=12)
 _DIGEST = "digest.json"
-_MAX_SUMMARY_LENGTH = 200
+_MAX_SUMMARY_LENGTH, _LIBRARY_DIGITS = 200, 8
 
 
 class ResultGroup(Record, frozen=True, omit_defaults=True):
@@ -39,10 +43,14 @@ class ResultGroup(Record, frozen=True, omit_defaults=True):
     # The input set that shows the failure, and the sets that were not run.
     input_set: str = ""
     left_out: tuple[str, ...] = ()
+    # For a failure: whether the build failed, and the hash of the model.
+    is_in_build: bool = False
+    model: str = ""
 
     @property
     def state(self) -> CaseState:
-        return CaseState(self.outcome, self.standing, self.origin, self.input_set, self.left_out)
+        sets = (self.input_set, self.left_out)
+        return CaseState(self.outcome, self.standing, self.origin, *sets, self.is_in_build)
 
 
 class Timings(Record, frozen=True, omit_defaults=True):
@@ -55,6 +63,8 @@ class Timings(Record, frozen=True, omit_defaults=True):
     cases: list[str]
     # For each case: its ratio, then the two ends of the interval.
     ratios: list[float] = []
+    # For each case: a short hash of its library, or 0 if that is not known.
+    libraries: list[int] = []
 
 
 class Digest(Record, frozen=True, kw_only=True, omit_defaults=True):
@@ -64,8 +74,10 @@ class Digest(Record, frozen=True, kw_only=True, omit_defaults=True):
     tvm: str
     versions: dict[str, str] = {}
     machine: dict[str, str] = {}
-    # Only runs of one kind are compared: see `_kind_of`.
     kind: str = ""
+    command: str = ""
+    # Whether it was interrupted, or lacks a shard.
+    is_cut_short: bool = False
     shard: Shard | None = None
     merged: tuple[str, ...] = ()
     lots: list[ResultGroup] = []
@@ -73,9 +85,13 @@ class Digest(Record, frozen=True, kw_only=True, omit_defaults=True):
     # Only in format 1.
     outcomes: dict[Outcome, list[str]] = {}
 
+    @property
+    def keys(self) -> Iterator[str]:
+        return itertools.chain.from_iterable(group.cases for group in self.lots)
+
 
 class History(Record, frozen=True):
-    # The comparable runs before this one, oldest first.
+    # The runs of the suites and of `check` before this one, oldest first.
     digests: list[Digest] = []
     unreadable: list[str] = []
     results: Path | None = None
@@ -119,17 +135,28 @@ def digest_of(run: Run) -> Digest:
     lots, timings = dict[object, ResultGroup](), dict[object, Timings]()
     for case in run.cases:
         key, measured = key_of_result(case), case.measurement
-        if (end := replace(CaseState.of(case), result=None)) not in lots:
-            summary = case.summary[:_MAX_SUMMARY_LENGTH] if end.origin else ""
-            sets = (end.input_set, end.left_out)
-            lots[end] = ResultGroup(end.gate_status, end.outcome, [], end.origin, summary, *sets)
-        lots[end].cases.append(key)
+        state = replace(CaseState.of(case), result=None)
+        model = case.conditions.model if case.conditions and state.origin else ""
+        if (state, model) not in lots:
+            lots[state, model] = ResultGroup(
+                standing=state.gate_status,
+                outcome=state.outcome,
+                cases=[],
+                origin=state.origin,
+                summary=case.summary[:_MAX_SUMMARY_LENGTH] if state.origin else "",
+                input_set=state.input_set,
+                left_out=state.left_out,
+                is_in_build=state.is_in_build,
+                model=model,
+            )
+        lots[state, model].cases.append(key)
         if measured and measured.verdict == "model-changed":
             continue  # its ratio is to another model
         if measured and (measured.ratio or measured.verdict == "recorded"):
             how = (measured.baseline, measured.method == "paired", measured.verdict == "recorded")
-            alike = timings.setdefault(how, Timings(*how, [], []))
+            alike = timings.setdefault((how, not measured.ratio), Timings(*how, [], [], []))
             alike.cases.append(key)
+            alike.libraries.append(int(measured.library[:_LIBRARY_DIGITS] or "0", 16))
             ends = (
                 (measured.ratio.value, measured.ratio.low, measured.ratio.high)
                 if measured.ratio
@@ -144,6 +171,8 @@ def digest_of(run: Run) -> Digest:
         versions=run.versions | {"seed": str(run.seed)},
         machine=run.machine,
         kind=_kind_of(run),
+        command=run.command,
+        is_cut_short=not run.complete or bool(run.missing_shards),
         shard=run.shard,
         merged=run.merged,
         lots=list(lots.values()),
@@ -161,10 +190,10 @@ def remember(results: Path, run: Run) -> None:
 def history_before(results: Path, run: Run) -> History:
     """Each night counts once, either as its shards or as their merged run."""
     history, own = History([], [], results), {run.id, *run.merged}
-    for digest in () if _kind_of(run) == "apart" else _newest_first(results, history.unreadable):
+    for digest in () if _kind_of(run) == _APART else _newest_first(results, history.unreadable):
         is_earlier = (moment_of(digest.started), digest.run) < (run.start, min(own))
         is_again = not own.isdisjoint((digest.run, *digest.merged))
-        if is_again or not is_earlier or digest.kind != _kind_of(run) or not digest.lots:
+        if is_again or not is_earlier or digest.kind == _APART or not digest.lots:
             own.update(digest.merged if is_again else ())
             continue
         own.update(digest.merged)
@@ -178,17 +207,16 @@ def history_before(results: Path, run: Run) -> History:
 
 
 def _kind_of(run: Run) -> str:
-    """Runs of `assess`, `upgrade` or only a hunt have their own rules, and are not compared."""
+    """The runs of other commands than `check`, or of only a hunt, are not compared."""
     is_apart = not run.is_of_the_suites or (run.hunts and not run.cases)
-    return "apart" if is_apart else ("compile-only" if run.compile_only else "")
+    return _APART if is_apart else (COMPILE_ONLY if run.compile_only else "")
 
 
 def _are_one_night(later: Digest, earlier: Digest) -> bool:
     if not (later.shard and earlier.shard and later.shard.split == earlier.shard.split):
         return False
-    theirs = {key for group in later.lots for key in group.cases}
     is_near = moment_of(later.started) - moment_of(earlier.started) <= ONE_NIGHT
-    return is_near and all(theirs.isdisjoint(group.cases) for group in earlier.lots)
+    return is_near and set(later.keys).isdisjoint(earlier.keys)
 
 
 def _newest_first(results: Path, unreadable: list[str]) -> Iterator[Digest]:
@@ -210,9 +238,9 @@ def _read_digest(folder: Path) -> Digest:
     except HarnessError:
         if stored is None:
             raise
-        return _from_outcomes(stored)
+        return _without_its_run(stored)
     if stored and not run.cases:
-        return _from_outcomes(stored)
+        return _without_its_run(stored)
     digest = digest_of(run)
     if stored:
         with contextlib.suppress(HarnessError):  # the folder may be another user's
@@ -220,7 +248,12 @@ def _read_digest(folder: Path) -> Digest:
     return digest
 
 
-def _from_outcomes(old: Digest) -> Digest:
+def _without_its_run(old: Digest) -> Digest:
+    """All that an earlier format says by itself."""
+    if old.format > 1:
+        only_builds = old.kind == COMPILE_ONLY
+        lots = [replace(each, is_in_build=only_builds and bool(each.origin)) for each in old.lots]
+        return replace(old, lots=lots)
     gate_statuses = defaultdict(lambda: GateStatus.SKIPPED, {Outcome.PASS: GateStatus.PASSED})
     lots = [
         ResultGroup(

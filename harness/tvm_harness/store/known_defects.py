@@ -13,8 +13,8 @@ from tvm_harness.failures.defects import Defect
 from tvm_harness.store import files
 from tvm_harness.store.toml_text import as_toml, comments_by_entry
 
-# Format 2 adds the keys that `Defect` marks, and models in ONNX's text format.
-FORMAT = 2
+# Formats 2 and 3 add the keys that `Defect` marks. Format 2 also adds models in ONNX's text format.
+FORMAT = 3
 # For each suffix of a model, the suffix of its inputs.
 _INPUTS = {".onnx": ".inputs.npz", ".onnxtxt": ".inputs.json"}
 _HEADING = "# The defects that `tvm-harness hunt` knows. Their models are in defects/."

@@ -90,6 +90,7 @@ def merge(runs: Sequence[Run]) -> Run:
         merged=tuple(run.id for run in runs),
         missing_shards=tuple(missing),
         complete=all(run.complete for run in runs),
+        is_whole=first.is_whole if len(shards) == len(runs) else None,
         compile_only=all(run.compile_only for run in runs),
         started=min(run.started for run in runs),
         error=next((run.error for run in runs if run.error), None),

@@ -1,4 +1,4 @@
-"""Copies the shipped suites, zoo and expectations into a user's folder, overwriting nothing."""
+"""Copies the shipped suites, zoo and known failures into a user's folder, overwriting nothing."""
 
 import json
 from importlib.metadata import distribution
@@ -14,9 +14,11 @@ _COPIED = (
     "suites",
     "models",
     "results/expectations",
+    "results/defects",
+    "results/defects.toml",
     ".github/workflows/nightly.yml",
 )
-_NOT_BARE = ("models/", "results/", "suites/test_conformance.py")
+_NOT_BARE = ("models/", "results/expectations/", "suites/test_conformance.py")
 _SETTINGS = """\
 [tool.tvm-harness]
 # These are the suites' defaults. Once stated, they also apply to `assess` and `bench`, which

@@ -24,9 +24,14 @@ class Suite(Record, frozen=True):
     can_shrink: Callable[[Observation], bool] = lambda _: True
     # It runs only when its file is named, or with --nightly.
     is_opt_in: bool = False
-    is_timed: bool = False
+    # Times a case that `check` has passed. A run does this after all of its checks.
+    time: Callable[[Session, Case, Observation, Log], Observation] | None = None
     # It has too many models for a table, so the terminal summarises it by operator.
     is_by_operator: bool = False
+
+    @property
+    def is_timed(self) -> bool:
+        return self.time is not None
 
     def cases(
         self, session: Session, matrix: Matrix, extra_levels: Iterable[str | int] = ()

@@ -9,13 +9,13 @@ from tvm_harness.core.device import DeviceFingerprint
 from tvm_harness.core.measurement import Measurement, Ratio, Verdict
 from tvm_harness.core.result import FailureError
 from tvm_harness.devices.lease import Lease
+from tvm_harness.steps.conditions import threshold_of
 from tvm_harness.steps.execute import on_device
 from tvm_harness.store.files import file_digest
 from tvm_harness.timing.conditions import (
     baseline_key,
     effective_threshold,
     longest_timing,
-    threshold_of,
 )
 from tvm_harness.timing.costs import with_run_memory
 from tvm_harness.timing.pairs import BuildPair

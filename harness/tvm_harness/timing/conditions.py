@@ -36,10 +36,3 @@ def longest_timing(session: Session, case: Case) -> float:
 
 def effective_threshold(threshold: float, seconds: float) -> float:
     return max(threshold, _MIN_CHANGE_SECONDS / seconds)
-
-
-def threshold_of(session: Session, case: Case) -> float:
-    own = case.model.manifest.latency
-    choices = (own.devices.get(case.device.name), own.threshold, case.device.threshold)
-    usual = session.config.project.settings.latency.threshold
-    return next((choice for choice in choices if choice is not None), usual)

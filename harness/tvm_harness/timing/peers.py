@@ -17,11 +17,14 @@ from tvm_harness.steps.session import Session
 from tvm_harness.timing.pacing import Pace
 from tvm_harness.timing.samplers import MAX_PROFILED_RUNS, PROFILE_EVERY, SharedLease
 from tvm_harness.wire.peers import ONNXRUNTIME_ON_THE_CPU, Peer, PeerRun, SamplePeer, TimePeer
+from tvm_harness.workers import locks
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.reference import jobs
 from tvm_harness.workers.worker import LazyWorker, WorkerFailed
 
 _ESTIMATES = 3
+# Several GPUs are timed at once, and their peers must not compete for the CPU.
+_PEER_LOCK = "peer-on-the-cpu"
 
 
 def peer_runs(
@@ -98,7 +101,12 @@ def time_peers_alone(
 def _time_once_in_a_run(session: Session, worker: LazyWorker, job: TimePeer) -> float:
     """The time is shared by all the levels of this run, but never reused by another run."""
     key = (session.run_id, job)
-    return session.cache.get("peer-times", key, float, lambda _: worker.call(job)).value
+    with (
+        locks.held(_PEER_LOCK)
+        if job.run.peer == ONNXRUNTIME_ON_THE_CPU
+        else contextlib.nullcontext()
+    ):
+        return session.cache.get("peer-times", key, float, lambda _: worker.call(job)).value
 
 
 class PeerSampler:

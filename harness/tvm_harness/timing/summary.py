@@ -11,9 +11,10 @@ from tvm_harness.core.layers import Layer
 from tvm_harness.core.measurement import Ratio
 from tvm_harness.devices.profiler import CALLS_VARY
 from tvm_harness.layers.grouping import layers_of
+from tvm_harness.steps.conditions import threshold_of
 from tvm_harness.steps.failures import Stop
 from tvm_harness.steps.session import Session
-from tvm_harness.timing.conditions import effective_threshold, threshold_of
+from tvm_harness.timing.conditions import effective_threshold
 from tvm_harness.timing.layers import layers_not_timed, summarise_graph
 from tvm_harness.timing.measuring import Measured
 from tvm_harness.timing.medians import median_interval

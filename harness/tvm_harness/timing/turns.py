@@ -9,7 +9,7 @@ from tvm_harness.devices.gpu_queue import share_of_the_gpu
 from tvm_harness.steps.session import Session
 from tvm_harness.workers import locks
 
-_TIMING_LOCK = "timing"
+TIMING_LOCK = "timing"
 
 
 @contextlib.contextmanager
@@ -21,9 +21,9 @@ def turn_to_time(session: Session, case: Case) -> Iterator[None]:
     target = session.target_of(case)
     with contextlib.ExitStack() as stack:
         if session.devices.is_this_machine(case.device, target):
-            if session.progress and locks.was_held_since(_TIMING_LOCK, math.inf):
+            if session.progress and locks.was_held_since(TIMING_LOCK, math.inf):
                 session.progress.say(f"{case.id}: waiting for another command to finish timing")
-            stack.enter_context(locks.held(_TIMING_LOCK))
+            stack.enter_context(locks.held(TIMING_LOCK))
             if target.backend.has_memory_queue:
                 stack.enter_context(share_of_the_gpu(1.0))
         yield

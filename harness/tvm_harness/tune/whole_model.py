@@ -9,11 +9,11 @@ from tvm_harness.core.record import Record
 from tvm_harness.core.result import Failure
 from tvm_harness.core.units import format_seconds
 from tvm_harness.matrix.levels import TUNED, find_level, with_database
+from tvm_harness.steps.conditions import threshold_of
 from tvm_harness.steps.session import Session
 from tvm_harness.steps.variations import Variation, vary
 from tvm_harness.timing.conditions import (
     machine_for_timing,
-    threshold_of,
 )
 from tvm_harness.timing.peers import time_peers_alone
 from tvm_harness.timing.ratios import interval_of

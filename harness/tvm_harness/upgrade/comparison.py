@@ -18,6 +18,7 @@ from tvm_harness.steps.session import Session
 from tvm_harness.suites.latency.baseline_comparison import TimingResult
 from tvm_harness.upgrade.compile_costs import confirmed_compile_growth
 from tvm_harness.upgrade.latency import time_both
+from tvm_harness.wire.words import plural
 from tvm_harness.workers.threads import as_finished
 
 
@@ -135,7 +136,8 @@ def _tell_timing(
 ) -> bool:
     """Return whether the case is slower."""
     measured, warnings = (timed.measurement, timed.warnings) if timed else (None, ())
-    verdict, kernels = measured and measured.verdict, "{} kernels became {}".format(*counts)
+    verdict = measured and measured.verdict
+    kernels = f"{plural(counts[0], 'kernel')} became {counts[1]}"
     if measured and verdict is Verdict.REGRESSED:
         grown = [f"layer {change}" for change in measured.layers[:2]]
         grown += [f"kernel {change}" for change in measured.kernels[: 1 if grown else 2]]

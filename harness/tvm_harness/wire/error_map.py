@@ -26,3 +26,6 @@ class ErrorMap:
     plane: tuple[int, ...] = ()
     rows: tuple[str, ...] = ()
     output: str = ""
+    # The largest finite error, which older runs lack, and whether all errors are finite.
+    largest: float | None = None
+    is_finite: bool = True

@@ -233,6 +233,8 @@ class OutlineStages(Job[None]):
     build_spec: BuildSpec
     dims: dict[str, int]
     output: Path
+    # Whether to leave out the calls whose results nothing reads.
+    only_used: bool = False
 
 
 @dataclass(frozen=True)
@@ -281,6 +283,16 @@ class OpenDevice(Job[None]):
     without_pool: bool = False
     # Whether a local runtime must have several threads, whatever its default is.
     needs_threads: bool = False
+
+
+@dataclass(frozen=True)
+class ReleaseDevice(Job[None]):
+    """Free all that the loaded libraries hold. It fails if the device is not healthy."""
+
+
+@dataclass(frozen=True)
+class ListGpus(Job[list[str]]):
+    """The visible GPUs of the same model as the first, as CUDA_VISIBLE_DEVICES names them."""
 
 
 @dataclass(frozen=True)

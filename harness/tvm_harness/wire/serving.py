@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tvm_harness.wire.job import Handler
+from tvm_harness.wire.process_jobs import PROCESS_HANDLERS
 from tvm_harness.wire.tracebacks import source_of, traceback_of
 from tvm_harness.wire.worker_errors import Cause, JobError, Position, WorkerError
 
@@ -42,7 +43,7 @@ def serve_calls(caller: socket.socket, handlers: Sequence[Handler], owes_an_answ
     """A worker that has restarted owes the answer to the job that restarted it."""
     global _connection, _position
     _connection, _position = caller, Position()
-    functions, requests = dict(handlers), caller.makefile("rb")
+    functions, requests = dict([*PROCESS_HANDLERS, *handlers]), caller.makefile("rb")
     if owes_an_answer:
         _answer({"result": None})
     while requests.peek(1):

@@ -7,16 +7,20 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 
 from tvm_harness.core.errors import InfrastructureError
-from tvm_harness.wire.cuda_driver import FULL_PRECISION, WITHOUT_INITIALISING
+from tvm_harness.wire.cuda_driver import FULL_PRECISION, VISIBLE_GPUS, WITHOUT_INITIALISING
+from tvm_harness.wire.process_jobs import SetVariables
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.worker import Limits, Worker
 
 _START_SECONDS = 300
 # Both libraries would start threads on import, and a process with threads is not safe to fork.
 _NO_THREADS = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
+# While several GPUs are timed at once: the only one that this thread's workers see.
+chosen_gpu = ContextVar[str | None]("chosen_gpu", default=None)
 
 
 def python_at(given: str) -> str | None:
@@ -70,7 +74,10 @@ class ForkServer:
         with self._lock:
             self.start()
             self._await_ready()
-            return Worker(self._control, log, limits, self._scratch)
+            worker = Worker(self._control, log, limits, self._scratch)
+        if gpu := chosen_gpu.get():
+            worker.call(SetVariables({VISIBLE_GPUS: gpu}))
+        return worker
 
     def temporary_folder(self) -> "tempfile.TemporaryDirectory[str]":
         """The server removes it even if this process is killed."""

@@ -4,10 +4,12 @@ import contextlib
 import fcntl
 import os
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
+
+from tvm_harness.workers.threads import waiting
 
 
 def _path(name: str) -> Path:
@@ -16,10 +18,19 @@ def _path(name: str) -> Path:
     return folder / name
 
 
+def lock_file(file: IO[bytes], mode: int = fcntl.LOCK_EX) -> None:
+    """If it has to wait, another case gets this thread's core meanwhile."""
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        with waiting():
+            fcntl.flock(file, mode)
+
+
 @contextlib.contextmanager
 def held(name: str, shared: bool = False) -> Iterator[None]:
     with _path(name).open("ab") as file:
-        fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+        lock_file(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
         try:
             yield
         finally:
@@ -43,7 +54,8 @@ def some_of(name: str, wanted: int, count: int) -> Iterator[None]:
                             free.remove(file)
                 if count - len(free) == wanted:
                     break
-                time.sleep(0.02)
+                with waiting():
+                    time.sleep(0.02)
         yield
 
 
@@ -60,35 +72,20 @@ def was_held_since(name: str, moment: float) -> bool:
 
 
 class MachineLock:
-    """The cases of a run share this machine. Timing upgrades a share to exclusive use."""
+    """The cases of a run share this machine, and a timing has it alone.
+
+    A timing that waits holds up no case, so it starts only when none is running.
+    """
 
     def __init__(self, run_id: str) -> None:
-        self._names = (f"{run_id}-queue", f"{run_id}-machine")
-        self._thread = threading.local()
+        self._name = f"{run_id}-machine"
 
-    @contextlib.contextmanager
-    def shared(self) -> Iterator[None]:
-        with self._taken(shared=True) as self._thread.share:
-            yield
+    def shared(self) -> contextlib.AbstractContextManager[None]:
+        return held(self._name, shared=True)
 
-    @contextlib.contextmanager
-    def alone(self) -> Iterator[None]:
-        """This thread's share is released first.
-
-        Otherwise two threads that want to time would deadlock.
-        """
-        if share := getattr(self._thread, "share", None):
-            share.close()
-        with self._taken(shared=False):
-            yield
+    def alone(self) -> contextlib.AbstractContextManager[None]:
+        """The caller must hold no share."""
+        return held(self._name)
 
     def forget(self) -> None:
-        for name in self._names:
-            _path(name).unlink(missing_ok=True)
-
-    def _taken(self, shared: bool) -> contextlib.ExitStack:
-        taken = contextlib.ExitStack()
-        # A thread that waits for exclusive use blocks the queue, so that sharers cannot starve it.
-        with held(self._names[0]):
-            taken.enter_context(held(self._names[1], shared))
-        return taken
+        _path(self._name).unlink(missing_ok=True)

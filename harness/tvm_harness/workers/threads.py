@@ -1,9 +1,11 @@
 """Runs work in parallel, in threads that mostly wait for workers."""
 
+import contextlib
 import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from itertools import islice
 from typing import TypeVar
 
@@ -11,47 +13,106 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 
+class _Cores:
+    """Counts the threads that are at work."""
+
+    def __init__(self, count: int) -> None:
+        self._free = count
+        self._changed = threading.Condition()
+
+    def take_a_free_one(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._free > 0)
+            self._free -= 1
+
+    def add(self, count: int) -> None:
+        with self._changed:
+            self._free += count
+            self._changed.notify()
+
+
+_cores_of_this_thread = ContextVar[_Cores | None]("cores", default=None)
+
+
+@contextlib.contextmanager
+def waiting() -> Iterator[None]:
+    """Lend this thread's core to the next item, while it waits for a build or a device.
+
+    It does not wait to get the core back, since it may then hold a lock that others need.
+    """
+    cores = _cores_of_this_thread.get() or _Cores(0)
+    cores.add(1)
+    try:
+        yield
+    finally:
+        cores.add(-1)
+
+
 def as_finished(
     work: Callable[[A], B], items: Sequence[A], at_once: int
-) -> Iterator[tuple[int, B]]:
-    """Yield each item's index and result. No more items are started once the caller stops reading.
+) -> Generator[tuple[int, B], None, None]:
+    """Start the items in order, and yield each one's index and result.
 
-    Neighbouring items often share a build, and would wait for each other. So each thread gets its
-    own range of items, and then steals from the end of the longest remaining range.
+    No more items are started once the caller stops reading.
     """
-    count = min(at_once, len(items))
-    if count <= 1:
+    if min(at_once, len(items)) <= 1:
         yield from enumerate(map(work, items))
         return
-    stretches = [
-        deque(range(n * len(items) // count, (n + 1) * len(items) // count)) for n in range(count)
-    ]
-    lock, finished = threading.Lock(), queue.SimpleQueue[tuple[int, B] | BaseException]()
+    pending, cores = deque(enumerate(items)), _Cores(at_once)
 
-    def take(own: deque[int]) -> int | None:
-        with lock:
-            longest = max(stretches, key=len)
-            return own.popleft() if own else longest.pop() if longest else None
+    def serve() -> Iterator[tuple[int, B]]:
+        _cores_of_this_thread.set(cores)
+        while True:
+            cores.take_a_free_one()
+            try:
+                if (entry := take_first(pending)) is None:
+                    return
+                yield entry[0], work(entry[1])
+            finally:
+                cores.add(1)
 
-    def serve(own: deque[int]) -> None:
+    # An item that waits may hold a worker's memory, so only about as many wait as work.
+    threads = min(2 * at_once + 2, len(items))
+    try:
+        yield from merged([serve() for _ in range(threads)])
+    finally:
+        pending.clear()
+
+
+def take_first(pending: deque[A]) -> A | None:
+    """Safe while other threads take from it too."""
+    with contextlib.suppress(IndexError):
+        return pending.popleft()
+    return None
+
+
+def merged(sources: Sequence[Iterable[B]]) -> Generator[B, None, None]:
+    """Read each source in a thread of its own, and yield the values as they come."""
+    # An empty list marks the end of a source.
+    arrived, is_closed = queue.SimpleQueue[list[B] | BaseException](), threading.Event()
+
+    def read(source: Iterable[B]) -> None:
         try:
-            while (position := take(own)) is not None:
-                finished.put((position, work(items[position])))
+            for value in source:
+                arrived.put([value])
+                if is_closed.is_set():
+                    break
+            arrived.put([])
         except BaseException as error:  # noqa: BLE001 (it is raised again in the caller's thread)
-            finished.put(error)
+            arrived.put(error)
 
     try:
         # Daemon threads, so that Ctrl-C does not wait for a long build.
-        for stretch in stretches:
-            threading.Thread(target=serve, args=(stretch,), daemon=True).start()
-        for _ in items:
-            if isinstance(found := finished.get(), BaseException):
+        for source in sources:
+            threading.Thread(target=read, args=(source,), daemon=True).start()
+        running = len(sources)
+        while running:
+            if isinstance(found := arrived.get(), BaseException):
                 raise found
-            yield found
+            running -= not found
+            yield from found
     finally:
-        with lock:
-            for stretch in stretches:
-                stretch.clear()
+        is_closed.set()
 
 
 def in_batches(work: Callable[[A], B], items: Iterable[A], at_once: int) -> Iterator[tuple[A, B]]:

@@ -24,6 +24,7 @@ from tvm_harness.core.units import format_bytes
 from tvm_harness.wire.forking import NUMBER
 from tvm_harness.wire.job import Job, packed
 from tvm_harness.wire.jobs import ServeForks
+from tvm_harness.wire.process_jobs import RedirectOutput
 from tvm_harness.wire.worker_errors import Cause, Position, WorkerError
 from tvm_harness.workers.disk import lack_of_space
 from tvm_harness.workers.log import Log
@@ -138,6 +139,11 @@ class Worker:
                 self._check_memory(with_children=ticks % _TICKS_PER_CENSUS == 0)
                 self._check_time(now - started, now - heard)
                 self._log.still_at(self.at)
+
+    def hand_over(self, log: Log, limits: Limits) -> None:
+        """From now on it works for another case."""
+        self._log, self.limits, self.at = log, limits, Position()
+        self.call(RedirectOutput(Path(f"/proc/{os.getpid()}/fd/{log.fileno()}")))
 
     def become_fork_server(self) -> None:
         self._connection.sendall(packed(ServeForks()))

@@ -48,7 +48,7 @@ Error cuDriverGetVersion(int *version) {
 Error cuInit(u32) { return start_error(); }
 
 Error cuDeviceGetCount(int *count) {
-  *count = 1;
+  *count = is_planted("two-gpus") ? 2 : 1;
   return is_initialised() ? start_error() : kNotInitialised;
 }
 

@@ -21,7 +21,7 @@ _FEW_VALUES = 4
 
 def outline_stages(job: jobs.OutlineStages) -> None:
     def write(stage: str, module: IRModule) -> None:
-        calls = _calls(module, dims_in(module, job.dims))
+        calls = _calls(module, dims_in(module, job.dims), job.only_used)
         with job.output.open("a", encoding="utf-8") as file:
             print(json.dumps({"name": stage, "calls": calls}), file=file)
 
@@ -32,7 +32,7 @@ def outline_stages(job: jobs.OutlineStages) -> None:
     optimise(module, build_spec.pipeline, tvm.target.Target(build_spec.target), trace)
 
 
-def _calls(module: IRModule, dims: dict[str, int]) -> list[dict[str, Any]]:
+def _calls(module: IRModule, dims: dict[str, int], only_used: bool) -> list[dict[str, Any]]:
     """A call's text has no names of variables or kernels, which differ between releases."""
     calls: list[dict[str, Any]] = []
     # The constants that no call has read so far, by the hash of their address.
@@ -60,7 +60,8 @@ def _calls(module: IRModule, dims: dict[str, int]) -> list[dict[str, Any]]:
 
     for function in module.functions.values():
         if isinstance(function, relax.Function):
-            relax.analysis.post_order_visit(function, visit)
+            used = relax.analysis.remove_all_unused(function) if only_used else function
+            relax.analysis.post_order_visit(used, visit)
     return calls + [{"text": text, "settings": {}} for text in unread.values()]
 
 

@@ -1,6 +1,7 @@
 """Loads exported libraries on a device, here or over RPC, and runs them."""
 
 import contextlib
+import gc
 import time
 from collections.abc import Callable
 from functools import cache
@@ -44,6 +45,15 @@ def open_device(job: jobs.OpenDevice) -> None:
     _reader.check(_function, is_local=remote.session is None)
     if job.threads is not None:
         _start_threads(job.threads)
+
+
+def release_device(_: jobs.ReleaseDevice) -> None:
+    device.sync()
+    for loaded in (_callers, machines, libraries):
+        loaded.clear()
+    gc.collect()
+    _function("vm.builtin.memory_manager.clear")()
+    device.sync()
 
 
 def _start_threads(count: int) -> None:

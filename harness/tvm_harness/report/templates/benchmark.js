@@ -1,5 +1,7 @@
 // The charts of `bench`: the distribution of each build's runs, and its layers beside onnxruntime's.
 const BUILD_INKS = [INKS.link, INKS.ok, INKS.known, INKS.bad, "#a06cd5", "#12a5a5"];
+// One interrupted run would stretch the axis.
+const LAST_PERCENTILE = 98;
 
 function drawDistribution(element, builds) {
   const curve = (name, quantiles, line) => ({
@@ -10,7 +12,7 @@ function drawDistribution(element, builds) {
   const references = new Map(builds.filter((build) => build.onnxruntime.length).map((build) => [build.peer_processors, build.onnxruntime]));
   [...references].forEach(([processors, quantiles], i) =>
     traces.push(curve(`onnxruntime on ${processors}`, quantiles, { color: INKS.skip, dash: ["dot", "dash", "dashdot"][i % 3] })));
-  const times = traces.flatMap((each) => each.x), low = Math.min(...times) / 1.15, high = Math.max(...times) * 1.15;
+  const times = traces.flatMap((each) => each.x.slice(0, LAST_PERCENTILE + 1)), low = Math.min(...times) / 1.15, high = Math.max(...times) * 1.15;
   draw(element, () => [traces, { height: 260 + 12 * traces.length, yaxis: { tickformat: ".0%", range: [-0.02, 1.02] }, xaxis: timeAxis(low, high, element) }]);
 }
 

@@ -11,8 +11,11 @@ const label = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
 // A name may take two fifths of the chart, on two lines; a longer one loses its middle.
 function rowLabel(text, element) {
   const most = Math.max(Math.floor((0.4 * element.clientWidth) / 6.5), 14);
-  const short = text.length > 2 * most ? `${text.slice(0, most - 1)}…${text.slice(-most)}` : text;
-  return short.length > most ? `${label(short.slice(0, most))}<br>${label(short.slice(most))}` : label(short);
+  if (text.length <= most) return label(text);
+  // Lines end after a separator, unless one word fills the line.
+  const first = text.match(new RegExp(`^.{1,${most - 1}}[-_ ,/]`))?.[0] ?? text.slice(0, most);
+  const rest = text.slice(first.length), end = rest.slice(1 - most);
+  return `${label(first)}<br>${label(rest.length > most ? `…${end.match(/[-_ ,/].+/)?.[0] ?? end}` : rest)}`;
 }
 
 const rowAxis = (names, element) => ({

@@ -1,5 +1,6 @@
 // The history of one case: as text, as a strip of marks, and as a chart of its paired ratios.
 const MOST_STRETCHES = 8, MOST_NAMED_UPGRADES = 6;
+const timeOf = (started) => `${started.slice(0, 10)} ${started.slice(11, 19)} UTC`;
 
 function stretchLine(runs, { nights, standing, outcome }) {
   const ends = (field) => [...new Set([nights[0], nights.at(-1)].map((night) => field(runs[night])))].join(" to ");
@@ -29,7 +30,7 @@ function drawHistory(element, past, runs, standings) {
     return { night, y, below: y - share(level - past.below[i]), above: share(level + Math.min(past.above[i], 1000)) - y };
   });
   const x = (each) => runs[each][0], isMany = points.length > 60;
-  const whenOf = (each) => `${x(each).slice(0, 10)}, TVM ${label(runs[each][1])}`;
+  const whenOf = (each) => `${timeOf(x(each))}, TVM ${label(runs[each][1])}`;
   const trace = (name, own, color, symbol) => ({
     name, mode: "markers", marker: { color, symbol, size: isMany ? 4 : 8 }, x: own.map((p) => x(p.night)), y: own.map((p) => p.y),
     hovertext: own.map((p) => `${whenOf(p.night)}<br>${percent(1 + p.y)} (${percent(1 + p.y - p.below)} to ${percent(1 + p.y + p.above)})`),
@@ -66,7 +67,7 @@ async function showHistory(past, into) {
   const { runs, ends } = await unpack("runs"), stretches = stretchesOf(past, runs, ends);
   const standings = new Map(stretches.flatMap(({ nights, standing }) => nights.map((night) => [night, standing])));
   const marks = [...standings].map(([night, standing]) =>
-    make("span", { className: tones[standing], title: `${runs[night][0]}, TVM ${runs[night][1]}: ${standing}` }, signs[tones[standing]]));
+    make("span", { className: tones[standing], title: `${timeOf(runs[night][0])}, TVM ${runs[night][1]}: ${standing}` }, signs[tones[standing]]));
   const earlier = stretches.length - MOST_STRETCHES;
   const list = (some) => make("ul", { className: "stretches" }, ...some.map((each) => stretchLine(runs, each)));
   into.append(
@@ -78,7 +79,7 @@ async function showHistory(past, into) {
     list(stretches.slice(-MOST_STRETCHES)),
   );
   if (!(past.levels?.length > 1)) return;
-  into.append(make("h3", {}, "Time against the earliest baseline in the stored runs"));
+  into.append(make("h3", {}, "Time of each run's library, against the earliest baseline"));
   const chart = into.appendChild(make("div", { className: "chart", id: "history-chart" }));
   await loadPlotly();
   if (chart.isConnected) drawHistory(chart, past, runs, standings);

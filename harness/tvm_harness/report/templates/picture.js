@@ -1,10 +1,11 @@
 // Shows where an output is wrong. Each digit is the error over the allowance, in half decades.
 const BEYOND = 15;
 // With two digits, a bound such as 316 is rounded up, and so is never below the error.
-function worstWords(digit) {
-  if (digit === BEYOND) return "The worst error is not finite, or is over 100,000 times its allowance.";
+function worstWords(digit, { largest, is_finite }) {
+  if (is_finite === false) return `The worst error is not finite.${largest ? ` The largest finite one is ${largest}.` : ""}`;
   const bound = Number((10 ** ((digit - WITHIN) / 2)).toPrecision(2));
-  return `The worst error is up to ${bound.toLocaleString("en")} times its allowance.`;
+  const times = digit === BEYOND ? "far beyond its allowance" : `up to ${bound.toLocaleString("en")} times its allowance`;
+  return `The worst error is ${largest ? `${largest}, which is ` : ""}${times}.`;
 }
 const digitsOf = (text) => [...text].map((digit) => parseInt(digit, 16));
 
@@ -52,7 +53,7 @@ function showPicture(picture) {
   const worst = Math.max(...digitsOf(picture.axes[0].worst));
   return make("div", { className: "picture" },
     make("h3", {}, `Where output ${picture.output} [${picture.shape}] is wrong`),
-    quiet(`${worstWords(worst)} A bar is the worst error at its position, on a log scale, and is solid for the share of elements that are wrong. The line is the allowance.`),
+    quiet(`${worstWords(worst, picture)} A bar is the worst error at its position, on a log scale, and is solid for the share of elements that are wrong. The line is the allowance.`),
     make("div", { className: "views" }, make("div", {}, ...long.map((each) => axisBars(...each))), picture.rows.length ? patchMap(picture) : ""),
   );
 }

@@ -100,9 +100,9 @@ def _beside_the_old_model(pair: BuildPair, measured: Measurement) -> Measurement
 
 
 def _recorded(measured: Measurement, replaced: Baseline | None) -> Measurement:
-    """The paired ratio to the baseline that it replaces is what links their histories."""
+    """The ratio to the baseline that it replaces is what links their histories."""
     measured = replace(measured, verdict=Verdict.RECORDED, budget_needed=None, growth=())
-    if replaced is None or measured.method != "paired":
+    if replaced is None or measured.method is None:
         return replace(measured, method=None, ratio=None, is_identical=False)
     ratio = Ratio(1, 1, 1) if replaced.library == measured.library else measured.ratio
     return replace(measured, ratio=ratio, baseline=replaced.run)

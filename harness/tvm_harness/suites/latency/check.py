@@ -17,7 +17,7 @@ from tvm_harness.steps.session import Session
 from tvm_harness.store.baselines import Baselines
 from tvm_harness.suites.latency.baseline_comparison import compare_with_baseline
 from tvm_harness.suites.suite import Suite
-from tvm_harness.timing.conditions import baseline_key, machine_for_timing
+from tvm_harness.timing.conditions import baseline_key
 from tvm_harness.workers.log import Log
 
 
@@ -42,16 +42,23 @@ def _check(session: Session, case: Case, log: Log) -> Observation:
         why = f"{seen.outcome}: {seen.failure.first_line}"
         text = f"level {case.level.name} has no baseline, and cannot get one: {why}"
         return Observation().failed(Failure(Outcome.UNSUPPORTED, "run", text))
-    if seen.failures or seen.model is None or seen.build is None:
+    if seen.failures or not session.config.options.no_timing:
         return seen
-    if session.config.options.no_timing:
-        untimed = Unchecked(Part.TIMING, case.id, "not timed, because of --benchmark-disable")
-        return replace(seen, skipped=(*seen.skipped, untimed))
+    untimed = Unchecked(Part.TIMING, case.id, "not timed, because of --benchmark-disable")
+    return replace(seen, skipped=(*seen.skipped, untimed))
+
+
+def _time(session: Session, case: Case, seen: Observation, log: Log) -> Observation:
+    assert seen.model is not None
+    assert seen.build is not None
+    baseline = _read_baseline(session, case)
+    if isinstance(baseline, Stop):
+        return Observation().stopped(baseline)
+    is_advisory = case.is_implicit and baseline is None
     if baseline is None:
         store = Baselines(session.config.results)
         baseline = store.under_bare_name(case.device.name, case.id, baseline_key(seen.model))
-    with machine_for_timing(session, case):
-        timed = compare_with_baseline(session, case, seen.model, seen.build, baseline, log)
+    timed = compare_with_baseline(session, case, seen.model, seen.build, baseline, log)
     if isinstance(timed, Stop):
         # This failure happened during timing, so the accuracy suite's expectations do not apply.
         return replace(seen, judged_as=None).stopped(timed)
@@ -64,4 +71,4 @@ def _read_baseline(session: Session, case: Case) -> Baseline | None:
     return Baselines(session.config.results).read(case.device.name, case.id, case.model.key)
 
 
-LATENCY = Suite("latency", _check, _select, is_timed=True)
+LATENCY = Suite("latency", _check, _select, time=_time)

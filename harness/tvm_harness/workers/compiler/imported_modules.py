@@ -11,6 +11,7 @@ from tvm_harness.wire.build_spec import BoundModel
 from tvm_harness.wire.jobs import Import, IsSafeToFork
 from tvm_harness.workers.compiler.environment import TvmEnvironment
 from tvm_harness.workers.log import Log
+from tvm_harness.workers.threads import waiting
 from tvm_harness.workers.worker import Limits, Worker, WorkerFailed
 
 # A smaller model is imported in less time than a fork takes.
@@ -28,6 +29,16 @@ class _Holder:
     # False once a user's importer has initialised CUDA in it.
     can_fork: bool = True
     forking: threading.Lock = field(default_factory=threading.Lock)
+
+    @contextlib.contextmanager
+    def turn_to_fork(self) -> Iterator[None]:
+        if not self.forking.acquire(blocking=False):
+            with waiting():  # another case may be importing the model
+                self.forking.acquire()
+        try:
+            yield
+        finally:
+            self.forking.release()
 
     def close(self) -> None:
         if self.worker is not None:
@@ -77,7 +88,7 @@ class ImportedModules:
             return self._holders[key]
 
     def _fork(self, holder: _Holder, log: Log, model: BoundModel) -> Worker | None:
-        with holder.forking:
+        with holder.turn_to_fork():
             if not holder.can_fork:
                 return None
             try:

@@ -1,5 +1,5 @@
-"""Measures how many narrow faults a hunt finds, and how fast it checks graphs compared with
-`check`.
+"""Measures how many narrow faults a hunt finds, how many reports it makes for each broad fault, and
+how fast it checks graphs compared with `check`.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from tabulate import tabulate
 HERE = Path(__file__).parent
 SETTINGS = """[tool.tvm-harness.pipelines]
 planted = ["narrow_faults:passes", "DecomposeOpsForInference", "LegalizeOps"]
+broad = ["broad_faults:passes", "DecomposeOpsForInference", "LegalizeOps"]
 """
 
 
@@ -34,9 +36,13 @@ def run(project: Path, *arguments: object) -> tuple[Any, float]:
     return json.loads(done.stdout), spent
 
 
-def faults(project: Path, seed: int, graphs: int = 1500) -> str:
-    source = Path(shutil.copy(HERE / "narrow_faults.py", project)).read_text()
-    options = (f"--seed={seed}", f"--graphs={graphs}", "--opt-level=planted", "--json")
+def faults(
+    project: Path, seed: int, graphs: int = 1500, kind: str = "narrow", level: str = "planted"
+) -> str:
+    for path in HERE.glob("*_faults.py"):
+        shutil.copy(path, project)
+    source = (HERE / f"{kind}_faults.py").read_text()
+    options = (f"--seed={seed}", f"--graphs={graphs}", f"--opt-level={level}", "--json")
     report, _ = run(project, "-m", "tvm_harness", "hunt", *options)
     rows = []
     for name in re.findall(r'^@_fault\("(\w+)"', source, re.MULTILINE):
@@ -71,9 +77,13 @@ def speed(project: Path, seed: int, graphs: int = 300) -> str:
 
 
 def main() -> None:
-    parts = {"faults": faults, "speed": speed}
+    parts = {
+        "faults": faults,
+        "reports": partial(faults, graphs=400, kind="broad", level="broad"),
+        "speed": speed,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help="faults or speed (default: both)")
+    parser.add_argument("parts", nargs="*", help="faults, reports or speed (default: all)")
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     for part in arguments.parts or parts:

@@ -13,21 +13,21 @@ _FAULTS: dict[str, tuple[str, Rewrite]] = {}
 
 
 def passes() -> list[Any]:
-    return [_as_pass(name, *fault) for name, fault in _FAULTS.items()]
+    return [as_pass(name, *fault) for name, fault in _FAULTS.items()]
 
 
-def _as_pass(name: str, operator: str, rewrite: Rewrite) -> Any:
+def as_pass(name: str, operator: str, rewrite: Rewrite) -> Any:
     def transform(module: Any, _context: Any) -> Any:
         main = module["main"]
         bindings = [b for block in getattr(main.body, "blocks", ()) for b in block.bindings]
-        if not any(_name_of(binding.value) == operator for binding in bindings):
+        if not any(name_of(binding.value) == operator for binding in bindings):
             return module
 
         @relax.expr_functor.mutator
         class Rewriter(relax.PyExprMutator):
             def visit_call_(self, call: Any) -> Any:
                 call = self.visit_expr_post_order(call)
-                changed = rewrite(call, self.maker) if _name_of(call) == operator else None
+                changed = rewrite(call, self.maker) if name_of(call) == operator else None
                 return call if changed is None else changed
 
             def maker(self, value: Any) -> Any:
@@ -41,7 +41,7 @@ def _as_pass(name: str, operator: str, rewrite: Rewrite) -> Any:
     return tvm.transform.module_pass(transform, opt_level=0, name=name)
 
 
-def _name_of(value: Any) -> str:
+def name_of(value: Any) -> str:
     return getattr(getattr(value, "op", None), "name", "").removeprefix("relax.")
 
 
@@ -98,7 +98,7 @@ def _(call: Any, _maker: Any) -> Any:
 @_fault("ComposeTransposesBackwards", "permute_dims")
 def _(call: Any, maker: Any) -> Any:
     inner = maker(call.args[0])
-    if _name_of(inner) != "permute_dims" or not (call.attrs.axes and inner.attrs.axes):
+    if name_of(inner) != "permute_dims" or not (call.attrs.axes and inner.attrs.axes):
         return None
     return op.permute_dims(inner.args[0], [call.attrs.axes[int(a)] for a in inner.attrs.axes])
 

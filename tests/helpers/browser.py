@@ -1,5 +1,7 @@
 """Opens the HTML report in a real browser that has no network."""
 
+import contextlib
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -23,8 +25,9 @@ def open_report(chromium, tmp_path, monkeypatch):
     problems, contexts = [], []
     monkeypatch.chdir(tmp_path)
 
-    def open_it(*runs, **settings):
-        assert main(["report", *runs, f"--out={tmp_path}/report.html"]) == 0
+    def open_it(*runs, cwd=".", **settings):
+        with contextlib.chdir(cwd):
+            assert main(["report", *runs, f"--out={tmp_path}/report.html"]) == 0
         contexts.append(chromium.new_context(offline=True, **settings))
         page = contexts[-1].new_page()
         page.on("pageerror", problems.append)

@@ -6,12 +6,13 @@ from msgspec.structs import replace
 
 from tvm_harness.core.device import DeviceFingerprint
 from tvm_harness.core.measurement import Measurement, Ratio, Verdict
-from tvm_harness.core.result import CaseResult, Failure, Outcome, Status
+from tvm_harness.core.result import CaseResult, Conditions, Failure, Outcome, Status
 from tvm_harness.core.run import Run
 from tvm_harness.store.history import remember
 from tvm_harness.store.runs import RunWriter
 
 HOSTILE = '=<img src=x onerror="window.owned=1">|`</script>\x1b[31m'
+CONDITIONS = Conditions("model", "inputs", "tolerances", "pipeline", "1", memory_limit="default")
 
 
 def case(model="m", level=0, outcome="pass", status="ok", message="it broke", **more):

@@ -61,7 +61,7 @@ def day_in(text, words):
 
 
 def check_cause(world, name, text, was, now):
-    """Whatever changed is listed, and a cause is named only if undoing it alone undoes the change."""
+    """Whatever changed is listed. A cause is named only if undoing it undoes the change."""
     changes = {
         "TVM": was.setup.tvm != now.setup.tvm,
         "he model changed": was.setup.model != now.setup.model,

@@ -66,8 +66,8 @@ def matches_expectation(failure: Failure, outcome: Outcome, signature: str) -> b
     return origin.outcome is outcome and is_match(signature, origin.signature)
 
 
-# What a pass did to the calls of a graph.
-Edit = Literal["replaces", "inserts", "removes", "reorders"]
+# What a pass did to the calls of a graph. One that mistypes stops at a call that it made invalid.
+Edit = Literal["replaces", "inserts", "removes", "reorders", "mistypes"]
 
 
 class ReducedFailure(Record, frozen=True):
@@ -99,6 +99,8 @@ def is_same_defect(known: ReducedFailure, found: ReducedFailure, contains: bool 
         return True  # one wrong edit gives wrong values in one graph, and a wrong shape in another
     if (known.origin.outcome, known.guilty_pass) != (found.origin.outcome, found.guilty_pass):
         return False
+    if known.edit != "replaces" and _is_same_edit(known, found):
+        return True  # the message is about whichever call reads the edited one
     if not _stop_alike(known.origin.signature, found.origin.signature):
         return False
     if contains or known.operators == found.operators:
@@ -122,8 +124,8 @@ def _is_same_edit(known: ReducedFailure, found: ReducedFailure) -> bool:
     """Many ONNX operators are imported as the same Relax operator."""
     if not known.rewritten or known.guilty_pass != found.guilty_pass:
         return False
-    # What else is inserted, or which call another is swapped with, depends on the graph.
-    if known.edit == found.edit and known.edit in ("inserts", "reorders"):
+    # Which other calls are involved depends on the graph.
+    if known.edit == found.edit and known.edit in ("inserts", "reorders", "mistypes"):
         return not set(known.rewritten).isdisjoint(found.rewritten)
     return known.rewritten == found.rewritten
 

@@ -262,7 +262,7 @@ class _Campaign:
     def _own_levels(self) -> list[str]:
         stated = self._session.config.project.settings.opt_levels or DEFAULT_LEVELS
         names = [level.name for level in self._search.levels]
-        is_usual = self._search.aim.passes or set(names) <= set(map(str, stated))
+        is_usual = self._search.aim.passes or set(names) == set(map(str, stated))
         return [] if is_usual else [",".join(names)]
 
     def _unchecked(self) -> Iterator[Unchecked]:

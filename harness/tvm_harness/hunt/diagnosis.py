@@ -150,5 +150,6 @@ def _blamed(checker: GraphChecker, traced: TracedFailure) -> TracedFailure:
         )
     else:
         blame = Blame("importer", "the module is invalid before any pass runs")
-    rewrite = edit_by(session, case, blame.guilty_pass) if blame.guilty_pass else PassEdit()
+    guilty = blame.guilty_pass
+    rewrite = edit_by(session, case, guilty, failure) if guilty else PassEdit()
     return replace(traced, confirmed=confirmed, blame=blame, rewrite=rewrite)

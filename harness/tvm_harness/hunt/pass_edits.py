@@ -6,12 +6,15 @@ from itertools import pairwise
 
 from tvm_harness.core.case import Case
 from tvm_harness.core.record import Record
+from tvm_harness.core.result import Failure
 from tvm_harness.failures.origin import Edit
 from tvm_harness.steps.session import Session
 from tvm_harness.triage.stages import RelaxCall, stages_of
 
 # Calls of kernels and of fused functions all look alike.
 _OPAQUE = {"call_tir", "function"}
+# The folder of TVM whose code checks the operands of a new call.
+_TYPE_INFERENCE = "src/relax/op/"
 
 
 class PassEdit(Record, frozen=True):
@@ -20,8 +23,13 @@ class PassEdit(Record, frozen=True):
     operators: tuple[str, ...] = ()
 
 
-def edit_by(session: Session, case: Case, pass_name: str) -> PassEdit:
-    for before, after in pairwise(stages_of(session, case, only_used=True)):
+def edit_by(session: Session, case: Case, pass_name: str, failure: Failure | None) -> PassEdit:
+    stages = stages_of(session, case, only_used=True)
+    is_in_the_pass = failure is not None and failure.pass_name == pass_name
+    if failure and is_in_the_pass and stages and str(failure.source).startswith(_TYPE_INFERENCE):
+        # It left no module to compare, so any call of the reduced graph may be the edited one.
+        return _of("mistypes", {call.operator for call in stages[-1].calls} - _OPAQUE)
+    for before, after in pairwise(stages):
         if after.name == pass_name and (found := _edit(before.calls, after.calls)).operators:
             return found if _OPAQUE.isdisjoint(found.operators) else PassEdit()
     return PassEdit()

@@ -23,7 +23,7 @@ _DRAW, _ERASE = "\x1bD\x1bM\x1b7\x1bD\r{}\x1b[K\x1b8", "\x1b[J"
 
 class ProgressLine:
     def __init__(self, config: pytest.Config, terminal: int) -> None:
-        self._terminal = terminal
+        self._terminal, self._stash = terminal, config.stash
         has_other_output = config.getoption("capture") == "no" or config.getini("log_cli")
         is_capable = os.isatty(terminal) and os.environ.get("TERM") != "dumb"
         self._is_in_place = is_capable and not has_other_output
@@ -103,7 +103,7 @@ class ProgressLine:
         pause = _REDRAW_SECONDS if self._is_in_place else _FIRST_LOG_SECONDS
         while not self._has_ended.wait(pause):
             with self._lock:
-                if self._progress.count and not self._has_ended.is_set():
+                if stash.HEADER in self._stash and not self._has_ended.is_set():
                     self._show()
             pause = _REDRAW_SECONDS if self._is_in_place else _LOG_SECONDS
 

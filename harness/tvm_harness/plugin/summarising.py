@@ -67,6 +67,7 @@ class SummaryPlugin:
             self._explained.add(report.nodeid)
         try:
             if payload.header is not None:
+                self._config.stash[stash.HEADER] = payload.header
                 self._recording.begin(payload.header)
             for result, log in payload.results:
                 self._recording.add(result, log)

@@ -36,12 +36,12 @@ class RunProgress:
     def describe(self, now: float) -> str:
         done = f"{self.count - len(self._unfinished)} of {self.count} tests"
         text = f"{done} in {format_duration(round(now - self._started))}"
-        left = self._seconds_left()
+        left = self._seconds_left(now)
         return (
             text if left is None else f"{text}, about {format_duration(max(round(left), 1))} left"
         )
 
-    def _seconds_left(self) -> float | None:
+    def _seconds_left(self, now: float) -> float | None:
         unchecked = sum(self._unchecked.values())
         checked = self._expected - unchecked
         if checked <= _LEAST_SHARE * self._expected:
@@ -49,6 +49,6 @@ class RunProgress:
         each_timing = _USUAL_TIMING_SECONDS
         if self._timings >= _TIMINGS_FOR_A_PACE:
             each_timing = (self._last_timing - self._last_check) / self._timings
-        checks = unchecked / checked * (self._last_check - self._started)
+        checks = unchecked / checked * (now - self._started)
         left = checks + each_timing * len(self._unfinished & self._timed)
         return left or None

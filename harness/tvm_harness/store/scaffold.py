@@ -50,6 +50,9 @@ def scaffold(folder: Path, is_bare: bool = False) -> Scaffold:
     if is_bare:
         contents = {name: text for name, text in contents.items() if not name.startswith(_NOT_BARE)}
         contents["models/.gitkeep"] = b""
+    if (folder / "results/defects.toml").exists():
+        # Its entries would not match the shipped models.
+        contents = {k: v for k, v in contents.items() if not k.startswith("results/defects/")}
     contents["pyproject.toml"] = _SETTINGS.encode()
     contents["requirements.txt"] = _requirement().encode()
     contents[".gitignore"] = (

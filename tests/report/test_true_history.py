@@ -88,7 +88,9 @@ def test_a_project_whose_nights_select_models_keeps_its_history(tmp_path, open_r
 @pytest.mark.parametrize("limit", ['memory-limit = "20M"', "case-timeout = 0.2"])
 def test_a_limit_is_a_possible_cause_beside_an_upgrade(lab, open_report, old_python, limit):
     lab.model("m")
-    lab.write("pausing.py", "import time\ndef pause(module):\n    time.sleep(0.6)\n    return module")
+    lab.write(
+        "pausing.py", "import time\ndef pause(module):\n    time.sleep(0.6)\n    return module"
+    )
     lab.settings(slow=["pausing:pause", "LegalizeOps"])
     lab.night(tvm_python=old_python, levels="slow")
     lab.settings(limit, slow=["pausing:pause", "LegalizeOps"])
@@ -191,13 +193,19 @@ def test_a_baseline_from_a_busy_machine_on_a_phone(tmp_path, open_report):
     assert buttons["y"] + buttons["height"] <= title["y"]
 
 
-def test_onnxruntimes_rows_fit_its_median_and_the_banner_concludes(open_report, project):
-    graph = "g (float[8,16] x) => (float[8,16] y) { a = MatMul(x, w16x16) b = Relu(a) y = Erf(b) }"
-    project.model("m", with_weights(graph))
+@pytest.mark.parametrize("rows", [1, 4096])
+def test_onnxruntimes_rows_fit_its_median_or_are_left_out(open_report, project, rows):
+    layers = "a = MatMul(x, w16x16) b = Erf(a) c = MatMul(b, w16x16) d = Sin(c) y = Cos(d)"
+    project.model(
+        "m", with_weights(f"g (float[{rows},16] x) => (float[{rows},16] y) {{ {layers} }}")
+    )
     done = json.loads(project.cli("bench", "m", "--opt-level=0", "--budget=1", "--json").stdout)
     (build,) = done["builds"]
-    rows = sum(layer["onnxruntime_seconds"] for layer in build["layers"])
-    assert rows == pytest.approx(build["onnxruntime_seconds"], rel=0.01)
+    if theirs := sum(layer["onnxruntime_seconds"] or 0 for layer in build["layers"]):
+        assert theirs == pytest.approx(build["onnxruntime_seconds"], rel=0.01)
+    else:
+        assert "of the gap" not in build["conclusion"]
+        assert "too short for its profiler" in " ".join(done["not_measured"])
     expect_banner(open_report(done["run"]), "neutral", build["conclusion"])
 
 

@@ -52,7 +52,7 @@ class Profile(Record, frozen=True):
         seconds = self.without_waits(whole).seconds
         if (total := sum(seconds)) > whole:
             return Profile(self.calls, [each * whole / total for each in seconds])
-        return Profile(self.calls, seconds, whole - total)
+        return Profile(self.calls, seconds, round(whole - total, 12))
 
     def within(self, whole: float) -> "Profile":
         """The instrument adds to the time between calls, which matters for a tiny model."""

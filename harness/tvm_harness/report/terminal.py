@@ -238,6 +238,7 @@ def _verdict(banner: Banner) -> str:
 def closing_lines(run: Run, summary: ChangeSummary | None) -> str:
     versions = [f"{name} {text}" for name, text in main_versions(run.versions).items()]
     counted = "A hunt" if run.hunts and not run.cases else tally(run.cases)
+    counted = run.conclusion.title if run.conclusion else counted
     lines = (
         [summary.not_run_again_words]
         if summary and summary.before and summary.not_run_again_words

@@ -26,6 +26,8 @@ from tvm_harness.wire.peers import GET_THE_GPU_PEER
 from tvm_harness.workers.log import Log
 
 RUNS_FOR_P90, RUNS_FOR_P99 = 20, 100
+# Above this multiple of its median, too much of a peer's profile is overhead to be taken out.
+_MOST_PROFILED = 1.5
 _LAYER_TOLERANCE = 0.1
 
 
@@ -142,9 +144,19 @@ def _layers(session: Session, measured: Measured, log: Log) -> tuple[Layer, ...]
     # The layers of a build on a GPU have no gap to those of a peer on the CPU.
     is_beside = all(peer.device == backend.processor for peer in measured.peer_rounds)
     theirs = measured.peer_profile if is_beside else None
+    if _is_too_fine_to_profile(measured):
+        theirs = None
     if theirs and (rounds := _first_peer(measured)):
         theirs = at_the_median(theirs, rounds).adding_up_to(_median(rounds))
     return tuple(layers_of(graph, ours, theirs))
+
+
+def _is_too_fine_to_profile(measured: Measured) -> bool:
+    """Whether the peer's profile shows mostly its profiler, which counts whole microseconds."""
+    profile, rounds = measured.peer_profile, _first_peer(measured)
+    if profile is None or rounds is None:
+        return False
+    return sum(at_the_median(profile, rounds).seconds) > _MOST_PROFILED * _median(rounds)
 
 
 def _does_not_add_up(build: TimedBuild) -> str | None:
@@ -160,6 +172,8 @@ def _not_measured(session: Session, measured: Measured) -> Iterator[str]:
         yield f"{device.name} is emulated, so its times and rates predict nothing"
     elif measured.peaks is None:
         yield f"the peaks of {device.name} could not be measured"
+    if _is_too_fine_to_profile(measured):
+        yield f"onnxruntime's layers of {measured.build.case.model.name} are too short for its profiler"
     if measured.not_measured:
         yield measured.not_measured
     if session.backend_of(measured.build.case).device_peers and session.peer is None:

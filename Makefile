@@ -8,11 +8,12 @@ PYTEST := $(BIN)/pytest tests -n auto --dist=worksteal
 .PHONY: run cuda test test-integration test-slow test-all lint
 
 run: .venv/.ready
-	$(BIN)/pytest suites/test_accuracy.py -n auto --dist=worksteal -q $(ARGS)
+	$(BIN)/pytest suites/test_accuracy.py -q $(ARGS)
+	$(BIN)/tvm-harness report
 
 # Real CUDA builds of the small cases. It needs nvcc, and no GPU.
 cuda: .venv/.ready
-	$(BIN)/pytest suites/test_accuracy.py -n auto --dist=worksteal -q \
+	$(BIN)/pytest suites/test_accuracy.py -q \
 		--device=emulated-cuda --model=models/cases --opt-level=2 $(ARGS)
 
 # The three tiers of the harness's own tests. See docs/contributing.md.

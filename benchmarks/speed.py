@@ -20,7 +20,7 @@ from tvm_harness.workers.reference.operator_tests import operator_tests
 
 ROOT = Path(__file__).parents[1]
 CASES, FRESH_SAMPLE = 200, 10
-TWO_WORKERS = ("-n", "2", "--dist=worksteal")
+ONE_AT_A_TIME = ("-n", "0")
 Row = tuple[str, str, str]
 
 
@@ -56,12 +56,12 @@ class Bench:
         failing = {e.key.model for group in known for e in group if e.first <= release <= e.last}
         names = sorted(spec.name for spec in tests if spec.name not in failing)[: 2 * CASES]
         suite = "suites/test_conformance.py"
-        self.pytest(suite, f"--model={','.join(names)}", "-n", "auto")
+        self.pytest(suite, f"--model={','.join(names)}")
         ran = read_run(self.results / "runs/latest").cases
         names = sorted(case.model for case in ran if case.outcome == "pass")[:CASES]
         plain = (ROOT / "benchmarks/plain_loop.py", tests[0].path.parents[1])
         loop, models = self.seconds(*plain, *names), f"--model={','.join(names)}"
-        one, two = (self.pytest(suite, models, *workers) for workers in ((), TWO_WORKERS))
+        one, two = (self.pytest(suite, models, *workers) for workers in (ONE_AT_A_TIME, ()))
         started = time.perf_counter()
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(lambda half: self.seconds(*plain, *half), (names[::2], names[1::2])))
@@ -71,19 +71,20 @@ class Bench:
         return [
             _ratio(f"{len(names)} operator tests: harness / plain loop", one, loop),
             _ratio(f"harness / a fresh process for each (from {len(sample)} of them)", one, fresh),
-            _ratio("the same tests: one worker / -n 2", one, two),
+            _ratio("the same tests: -n 0 / every core", one, two),
             _ratio("what this machine allows: plain loop / two, on half each", loop, halves),
         ]
 
     def zoo(self) -> list[Row]:
         arguments = ("suites/test_accuracy.py", "--model=small,models/cases")
-        two = self.pytest(*arguments, *TWO_WORKERS)
-        cold, warm = self.pytest(*arguments), self.pytest(*arguments, cold=False)
+        two = self.pytest(*arguments)
+        cold = self.pytest(*arguments, *ONE_AT_A_TIME)
+        warm = self.pytest(*arguments, *ONE_AT_A_TIME, cold=False)
         builds = [case.build for case in read_run(self.results / "runs/latest").cases if case.build]
         assert all(build.cached for build in builds)
         return [
             _ratio("small zoo: cold / second run", cold, warm),
-            _ratio("small zoo: one worker / -n 2", cold, two),
+            _ratio("small zoo: -n 0 / every core", cold, two),
         ]
 
     def jobs(self) -> list[Row]:

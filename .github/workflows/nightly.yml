@@ -96,7 +96,7 @@ jobs:
       - name: Run the suites
         # The gate decides, so a failure here must not end the job.
         continue-on-error: true
-        run: pytest suites/ --nightly -n auto --shard=${{ matrix.shard }}/4 ${{ env.UPDATE }}
+        run: pytest suites/ --nightly --shard=${{ matrix.shard }}/4 ${{ env.UPDATE }}
       - uses: actions/upload-artifact@v7
         with:
           name: shard-${{ matrix.shard }}
@@ -194,7 +194,7 @@ jobs:
           touch "results/builds/.$name"
       - name: Run the suites
         continue-on-error: true
-        run: pytest suites/ --device=cuda -n auto ${{ env.UPDATE }}
+        run: pytest suites/ --device=cuda ${{ env.UPDATE }}
       - run: tvm-harness report --format=markdown >> "$GITHUB_STEP_SUMMARY"
       - run: tvm-harness report --out=report.html
       - uses: actions/upload-artifact@v7

@@ -97,7 +97,7 @@ class Bench:
     def cache(self) -> str:
         def accuracy(*options: str) -> list[float]:
             started, suite = time.perf_counter(), "suites/test_accuracy.py"
-            words = ("-n2", "--dist=worksteal", f"--results={self.results}", *options)
+            words = (f"--results={self.results}", *options)
             done = self.python("-m", "pytest", suite, *words, folder=ROOT)
             seconds = time.perf_counter() - started
             assert done.returncode == 0, done.stdout[-2000:]

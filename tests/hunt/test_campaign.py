@@ -39,6 +39,7 @@ def first(tmp_path_factory):
     """A hunt from no known defect, and its project."""
     folder = tmp_path_factory.mktemp("hunted")
     assert cli(folder, "init", "--bare", ".").returncode == 0
+    shutil.rmtree(folder / "results")
     return folder, hunt(folder, *HUNT, f"--graphs={GRAPHS}", "--jobs=2", "--keep-graphs=graphs")
 
 

@@ -213,7 +213,7 @@ def test_a_new_tvm_each_night_overprints_nothing(tmp_path, open_report):
         )
     page = open_report()
     page.click(".cell")
-    expect(page.locator(".since").first).to_contain_text("It broke with TVM 0.28.dev20.")
+    expect(page.locator(".since").first).to_contain_text("from 0.28.dev19 to 0.28.dev20.")
     assert len(plotted(page, "#history-chart")["another TVM"]) == 29
     texts = page.locator("#history-chart text").evaluate_all(
         "all => all.map(e => e.getBoundingClientRect().toJSON()).filter(box => box.width)"

@@ -199,7 +199,7 @@ def test_onnxruntimes_rows_fit_its_median_or_are_left_out(open_report, project, 
     project.model(
         "m", with_weights(f"g (float[{rows},16] x) => (float[{rows},16] y) {{ {layers} }}")
     )
-    done = json.loads(project.cli("bench", "m", "--opt-level=0", "--budget=1", "--json").stdout)
+    done = json.loads(project.cli("bench", "m", "--budget=1", "--json").stdout)
     (build,) = done["builds"]
     if theirs := sum(layer["onnxruntime_seconds"] or 0 for layer in build["layers"]):
         assert theirs == pytest.approx(build["onnxruntime_seconds"], rel=0.01)

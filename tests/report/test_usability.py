@@ -63,7 +63,7 @@ def test_the_size_of_an_error_is_a_sentence_and_a_tall_map_is_small(lab, open_re
     lab.plant(x="R.add(y, c(np.nan))")
     lab.night(levels="planted")
     (page := open_report()).click(".cell")
-    expect(page.locator(".picture")).to_contain_text("not finite, or is over 100,000 times its")
+    expect(page.locator(".picture")).to_contain_text("The worst error is not finite.")
     assert page.locator(".map").bounding_box()["height"] <= 260
 
 

@@ -64,7 +64,10 @@ def test_a_long_build_reports_progress_and_ctrl_c_prints_the_summary(project):
 def test_pytest_reports_progress_and_ctrl_c_prints_the_summary(project, workers):
     project.model("relu")
     project.settings(stuck="hang")
-    sooner = "\nimport tvm_harness.plugin\ntvm_harness.plugin._SILENT_SECONDS = 1\n"
+    sooner = """
+from tvm_harness import plugin
+plugin._SLOW_STAGE_SECONDS = plugin.progress._FIRST_LOG_SECONDS = plugin.progress._LOG_SECONDS = 1
+"""
     project.write("conftest.py", (project.root / "conftest.py").read_text() + sooner)
     words = ["suites/", "--opt-level=0,stuck", workers]
     with project.start("pytest", *words, output=subprocess.PIPE) as process:

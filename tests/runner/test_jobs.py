@@ -83,9 +83,10 @@ def test_no_other_thread_builds_during_timing(lab, monkeypatch):
     assert ["build", "build"] in overlaps
 
 
-def test_threads_share_a_board(lab):
+@pytest.mark.parametrize("jobs", [4, 8])
+def test_threads_share_one_loopback_server_or_two(lab, jobs):
     lab.shipped("bare_conv", "scalar_output")
-    results = lab.run_all(levels="0,2", device=["loopback"], jobs=4)
+    results = lab.run_all(levels="0,2", device=["loopback"], jobs=jobs)
     assert [(result.outcome, result.retries) for result in results] == [("pass", ())] * 4
 
 

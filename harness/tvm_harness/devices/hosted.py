@@ -22,13 +22,17 @@ ON_QEMU = ("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu")
 
 
 class HostedDevice(RpcDevice):
-    """The tracker and the server are children of workers, and end with them."""
+    """The tracker and the servers are children of workers, and end with them."""
 
     def __init__(
-        self, tvm: TvmEnvironment, spec: DeviceSpec, arm_server: Callable[[], Path] | None = None
+        self,
+        tvm: TvmEnvironment,
+        spec: DeviceSpec,
+        arm_server: Callable[[], Path] | None = None,
+        servers: int = 1,
     ) -> None:
         super().__init__(tvm, msgspec.structs.replace(spec, key=spec.name))
-        self._arm_server = arm_server
+        self._arm_server, self._servers = arm_server, servers
         self._lock = threading.Lock()
         self._running = contextlib.ExitStack()
         self._port: int | None = None
@@ -50,7 +54,8 @@ class HostedDevice(RpcDevice):
             command = (*ON_QEMU, str(self._arm_server()))
         try:
             port = self._start_tracker()
-            self._worker(self._tvm).call(HostServer(port, self.spec.name, command))
+            for _ in range(self._servers):
+                self._worker(self._tvm).call(HostServer(port, self.spec.name, command))
         except WorkerFailed as failed:
             self._running.close()
             raise InfrastructureError(f"{self.spec.name} cannot start: {failed}") from None

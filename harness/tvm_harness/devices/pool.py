@@ -19,9 +19,15 @@ from tvm_harness.workers.compiler.native_tools import NativeTools
 from tvm_harness.workers.log import Log
 from tvm_harness.workers.worker import Limits
 
+# A server on loopback serves one lease at a time, so a large machine needs several.
+_CASES_FOR_A_SERVER = 4
+
 
 class DevicePool:
-    def __init__(self, tvm: TvmEnvironment, native: NativeTools, limits: Limits) -> None:
+    def __init__(
+        self, tvm: TvmEnvironment, native: NativeTools, limits: Limits, at_once: int
+    ) -> None:
+        self._servers = max(at_once // _CASES_FOR_A_SERVER, 1)
         self._tvm = tvm
         self._native = native
         self._limits = limits
@@ -92,7 +98,10 @@ class DevicePool:
         if spec.preset in SELF_HOSTED and not (spec.tracker or spec.server):
             arm_server = partial(self._native.arm_server, spec)
             return HostedDevice(
-                self._tvm, spec, arm_server if spec.preset == "qemu-aarch64" else None
+                self._tvm,
+                spec,
+                arm_server if spec.preset == "qemu-aarch64" else None,
+                self._servers,
             )
         return RpcDevice(self._tvm, spec)
 

@@ -23,6 +23,7 @@ from tvm_harness.plugin.starting import begin_recording, record_if_refused, word
 from tvm_harness.plugin.summarising import SummaryPlugin
 from tvm_harness.steps.session import open_session
 from tvm_harness.store.project import load_project
+from tvm_harness.store.runs import new_run_id
 from tvm_harness.suites.table import SUITES
 from tvm_harness.wire.system import unsupported_system
 from tvm_harness.workers.log import Progress
@@ -52,11 +53,12 @@ def pytest_configure(config: pytest.Config) -> None:
     root, options = root_of(config, config.args), read_options(config.option)
     recording = None if from_controller else begin_recording(config, root, options)
     run_id = recording.run_id if recording else (from_controller or {}).get("harness_run")
+    run_id = run_id or new_run_id()
     closing = contextlib.ExitStack()
     config.add_cleanup(closing.close)
     # A descriptor that is duplicated now bypasses pytest's capturing.
     closing.callback(os.close, terminal := os.dup(2))
-    line = ProgressLine(config, terminal)
+    line = ProgressLine(config, terminal, run_id)
     progress = Progress(line.note_slow_stage, _SLOW_STAGE_SECONDS)
     try:
         refuse_repeats(words_of(config))

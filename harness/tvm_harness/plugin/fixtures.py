@@ -29,7 +29,7 @@ def runner(pytestconfig: pytest.Config) -> Runner:
 
 @pytest.fixture
 def rpc_tracker(request: pytest.FixtureRequest) -> Tracker:
-    """The chosen device's tracker, or else one on loopback with one server."""
+    """The chosen device's tracker, or else one on loopback."""
     device = _rpc_device(request)[0]
     if not (where := device.endpoint()).is_tracker:
         raise UsageError(f"device {device.spec.name} is a server with no tracker")

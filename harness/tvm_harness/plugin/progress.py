@@ -11,6 +11,7 @@ import pytest
 from tvm_harness.plugin import stash
 from tvm_harness.report.progress import RunProgress
 from tvm_harness.runner.ordering import expected_seconds
+from tvm_harness.workers.locks import shared_file
 
 # A terminal's line is redrawn in place. A log gets a first line, and then one now and then.
 _REDRAW_SECONDS, _FIRST_LOG_SECONDS, _LOG_SECONDS = 1, 20, 60
@@ -22,20 +23,22 @@ _DRAW, _ERASE = "\x1bD\x1bM\x1b7\x1bD\r{}\x1b[K\x1b8", "\x1b[J"
 
 
 class ProgressLine:
-    def __init__(self, config: pytest.Config, terminal: int) -> None:
+    def __init__(self, config: pytest.Config, terminal: int, run_id: str) -> None:
         self._terminal, self._stash = terminal, config.stash
         has_other_output = config.getoption("capture") == "no" or config.getini("log_cli")
         is_capable = os.isatty(terminal) and os.environ.get("TERM") != "dumb"
         self._is_in_place = is_capable and not has_other_output
         self._progress = RunProgress({}, set())
-        self._note = ("", 0.0)
+        # A file, so that the workers of xdist can write it too.
+        self._note = shared_file(f"{run_id}-slow-stage")
         self._lock = threading.RLock()
         self._has_ended = threading.Event()
         # The text that is on the screen, or should be once pytest has written.
         self._drawn = ""
 
     def note_slow_stage(self, text: str) -> None:
-        self._note = (text, time.monotonic())
+        with contextlib.suppress(OSError):
+            self._note.write_text(text, encoding="utf-8")
 
     def note_checked(self, test: str) -> None:
         with self._lock:
@@ -84,6 +87,9 @@ class ProgressLine:
         with self._out_of_the_way():
             yield
 
+    def pytest_unconfigure(self) -> None:
+        self._note.unlink(missing_ok=True)
+
     def pytest_enter_pdb(self) -> None:
         self._end()
 
@@ -110,10 +116,10 @@ class ProgressLine:
     def _show(self) -> None:
         from tvm_harness.report.terminal import printable
 
-        text, now = self._progress.describe(time.monotonic()), time.monotonic()
-        note, noted = self._note
-        if note and now - noted < _NOTE_SECONDS:
-            text += f"; {printable(note)}"
+        text = self._progress.describe(time.monotonic())
+        with contextlib.suppress(OSError):
+            if time.time() - self._note.stat().st_mtime < _NOTE_SECONDS:
+                text += f"; {printable(self._note.read_text('utf-8', 'replace'))}"
         if not self._is_in_place:
             self._write(f"\n{text}\n")
             return

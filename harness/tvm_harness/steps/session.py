@@ -204,7 +204,7 @@ def open_session(
         if peer_python := _peer_python(config):
             stack.callback((peer := PeerEnvironment(peer_python)).close)
         native = NativeTools(tvm, cache)
-        stack.callback((devices := DevicePool(tvm, native, config.limits)).close)
+        stack.callback((devices := DevicePool(tvm, native, config.limits, config.at_once)).close)
         stack.callback((modules := ImportedModules(tvm, config.limits)).close)
         yield Session(
             config=config,

@@ -28,6 +28,9 @@ from tvm_harness.workers.log import Log
 RUNS_FOR_P90, RUNS_FOR_P99 = 20, 100
 # Above this multiple of its median, too much of a peer's profile is overhead to be taken out.
 _MOST_PROFILED = 1.5
+_LEAST_PER_NODE = 4e-6
+# If the build is this many times slower, no error in the peer's rows can hide where the gap is.
+_PLAIN_GAP = 4
 _LAYER_TOLERANCE = 0.1
 
 
@@ -156,7 +159,10 @@ def _is_too_fine_to_profile(measured: Measured) -> bool:
     profile, rounds = measured.peer_profile, _first_peer(measured)
     if profile is None or rounds is None:
         return False
-    return sum(at_the_median(profile, rounds).seconds) > _MOST_PROFILED * _median(rounds)
+    median, profiled = _median(rounds), sum(at_the_median(profile, rounds).seconds)
+    if _median(measured.rounds) > _PLAIN_GAP * median:
+        return False
+    return profiled > _MOST_PROFILED * median or median < _LEAST_PER_NODE * len(profile.calls)
 
 
 def _does_not_add_up(build: TimedBuild) -> str | None:
@@ -173,7 +179,8 @@ def _not_measured(session: Session, measured: Measured) -> Iterator[str]:
     elif measured.peaks is None:
         yield f"the peaks of {device.name} could not be measured"
     if _is_too_fine_to_profile(measured):
-        yield f"onnxruntime's layers of {measured.build.case.model.name} are too short for its profiler"
+        model = measured.build.case.model.name
+        yield f"onnxruntime's layers of {model} are too short for its profiler"
     if measured.not_measured:
         yield measured.not_measured
     if session.backend_of(measured.build.case).device_peers and session.peer is None:

@@ -12,7 +12,8 @@ from typing import IO
 from tvm_harness.workers.threads import waiting
 
 
-def _path(name: str) -> Path:
+def shared_file(name: str) -> Path:
+    """A path that all this user's processes agree on."""
     folder = Path(tempfile.gettempdir(), f"tvm-harness-locks-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     return folder / name
@@ -29,7 +30,7 @@ def lock_file(file: IO[bytes], mode: int = fcntl.LOCK_EX) -> None:
 
 @contextlib.contextmanager
 def held(name: str, shared: bool = False) -> Iterator[None]:
-    with _path(name).open("ab") as file:
+    with shared_file(name).open("ab") as file:
         lock_file(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
         try:
             yield
@@ -44,7 +45,7 @@ def some_of(name: str, wanted: int, count: int) -> Iterator[None]:
     Waiters queue, so a large request cannot starve.
     """
     with contextlib.ExitStack() as stack:
-        free = [stack.enter_context(_path(f"{name}-{n}").open("ab")) for n in range(count)]
+        free = [stack.enter_context(shared_file(f"{name}-{n}").open("ab")) for n in range(count)]
         with held(f"{name}-queue"):
             while True:
                 for file in list(free):
@@ -60,7 +61,7 @@ def some_of(name: str, wanted: int, count: int) -> Iterator[None]:
 
 
 def was_held_since(name: str, moment: float) -> bool:
-    path = _path(name)
+    path = shared_file(name)
     if not path.exists():
         return False
     with path.open("ab") as file:
@@ -88,4 +89,4 @@ class MachineLock:
         return held(self._name)
 
     def forget(self) -> None:
-        _path(self._name).unlink(missing_ok=True)
+        shared_file(self._name).unlink(missing_ok=True)

@@ -76,6 +76,13 @@ def test_runs_by_hand_stay_out_of_the_history_of_another_run_by_hand(tmp_path, o
     expect(entries(open_report(), "Still failing")).to_contain_text("since 2026-01-01")
 
 
+def test_nights_on_a_checkout_pass_over_a_full_run_on_another(tmp_path, open_report):
+    for day, python in enumerate(["=../tvm", " other", " ../tvm"]):
+        outcome = case() if day == 1 else crashed()
+        store(tmp_path, invented.run(outcome, day=day, command=f"pytest --tvm-python{python}"))
+    expect(entries(open_report(), "Still failing")).to_contain_text("since 2026-01-01")
+
+
 def test_a_project_whose_nights_select_models_keeps_its_history(tmp_path, open_report):
     small = {"command": "pytest --model=small"}
     for day in range(12):

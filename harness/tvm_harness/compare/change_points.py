@@ -1,6 +1,6 @@
 """Divides a series into flat parts, by optimal partitioning.
 
-That is the exact method of Jackson et al. (2005), which PELT only speeds up. The library `ruptures`
+That is the exact method which PELT only speeds up. The library `ruptures`
 has it too, but gives every value the same weight, and does not support Python 3.14.
 """
 

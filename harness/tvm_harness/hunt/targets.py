@@ -27,10 +27,7 @@ def hunt_on_all_targets(
     """Hunt on each in turn, with an equal share of the time."""
     matrix = Matrix(session.config, SUITES)
     places, missing = [], []
-    wanted = _levels_by_place(matrix)
-    # A target whose models are all `tuned` is left out, unless there is no other.
-    untuned = [each for each in wanted if not all(level.applies_database for level in each[1])]
-    for place, stated in untuned or wanted:
+    for place, stated in _levels_by_place(matrix):
         levels, absent = levels_for(hunt_options.aim.passes, _usable(stated))
         places.append([replace(probe_case(*place), level=level) for level in levels])
         missing.append(absent)
@@ -60,7 +57,8 @@ def hunt_on_all_targets(
 
 def _levels_by_place(matrix: Matrix) -> list[tuple[Place, list[Level]]]:
     """Where the models are built, with all the levels that any of them has there."""
-    parts = [part for part in matrix.parts() if part.models(DEFAULT_SUITE)] or [matrix]
+    parts = [part for part in matrix.parts() if part.models(DEFAULT_SUITE)]
+    parts = [p for p in parts if not all(level.applies_database for level in p.levels)] or [matrix]
     found: dict[tuple[str, str], tuple[Place, dict[str, Level]]] = {}
     for part in parts:
         for device, target in part.places:

@@ -2,7 +2,6 @@
 comes from those runs alone.
 """
 
-import shlex
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from datetime import timedelta
@@ -28,24 +27,32 @@ class RunScope(Record, frozen=True):
     # How many of the cases in question it has.
     shared: int
     selects: bool
-    overrides: bool
+    # The options with which it overrides settings, and their values.
+    overrides: frozenset[str]
     is_nightly: bool
     is_cut_short: bool
 
     @staticmethod
     def of(digest: Digest, shared: int) -> "RunScope":
-        words = shlex.split(digest.command)
-        options = {word.partition("=")[0] if word.startswith("--") else word[:2] for word in words}
-        names_cases = words[:2] == ["tvm-harness", "check"] or any("::" in word for word in words)
-        selects = names_cases or bool(options & _SELECTING)
-        overrides = bool(options & _OVERRIDING)
+        words = [word.strip("'") for word in digest.command.split()]
+        options = [word.partition("=")[0] if word.startswith("--") else word[:2] for word in words]
+        names_cases = words[:2] == ["tvm-harness", "check"] or "::" in digest.command
+        selects = names_cases or not _SELECTING.isdisjoint(options)
+        overrides = frozenset(
+            word if "=" in word else f"{word}={following}"
+            for option, word, following in zip(options, words, [*words[1:], ""], strict=True)
+            if option in _OVERRIDING
+        )
         return RunScope(shared, selects, overrides, "--nightly" in options, digest.is_cut_short)
 
     def is_aside_from(self, other: "RunScope") -> bool:
         """Whether it looks like a run by hand, if `other` is a regular one."""
         if self._is_narrower_than(other):
             return True
-        is_less_plain = (self.selects, self.overrides) > (other.selects, other.overrides)
+        is_less_plain = (self.selects, bool(self.overrides)) > (
+            other.selects,
+            bool(other.overrides),
+        )
         return is_less_plain and not other._is_narrower_than(self)
 
     def _is_narrower_than(self, other: "RunScope") -> bool:
@@ -75,6 +82,9 @@ def series_before(shown: Digest, earlier: Sequence[Digest], keys: set[str]) -> l
             before = scopes[bisect_left(starts, starts[position] - _NEXT_NIGHT) : position]
             after = scopes[position + 1 : bisect_right(starts, starts[position] + _NEXT_NIGHT)]
             is_experiment = all(any(map(scope.is_aside_from, side)) for side in (before, after))
+        # Nights that all override a setting in one way make another way an experiment too.
+        if scope.overrides and own.overrides and scope.overrides != own.overrides:
+            is_experiment |= any(each.overrides == own.overrides for each in seen)
         if not is_experiment:
             series.append(run)
             seen.add(scope)

@@ -27,6 +27,8 @@ _PLAIN_CHANGE = 0.45
 _HALF_WIDTH = math.sqrt(3)
 # Intervals that agree with the scatter count as this many more nights of evidence about it.
 _CREDIT_FOR_INTERVALS = 30
+# In a series of over this many nights, a step needs more than this many standard errors.
+_LONG, _FLAT_WITHIN = 60, 4
 _OUTLIER, _NORMAL_MEDIAN, _MEDIAN_VARIANCE = 5, 0.6745, math.pi / 2
 
 
@@ -73,6 +75,8 @@ def lasting_steps(levels: Series, threshold: float, widths: Series | None = None
     # The median jump is not affected by the steps, which are yet to be found.
     scatter = (float(np.median(np.abs(np.diff(levels)))) / _NORMAL_MEDIAN) ** 2 / 2
     variances = np.maximum(np.maximum(widths / _HALF_WIDTH, MIN_STEP / 4) ** 2, scatter)
+    if len(levels) > _LONG and _is_plainly_flat(levels, variances):
+        return []
     starts = change_points(levels, variances)
     parts = np.split(np.arange(len(levels)), starts)
     # Each step is tested between its two parts, until all that are left pass.
@@ -141,6 +145,20 @@ def _creep_in(levels: Series, variances: Series, threshold: float, widths: Serie
         if growth > max(limit + max(sudden, 0), least):
             return Step(best, math.expm1(held[-1] - held[best]), margin)
     return None
+
+
+def _is_plainly_flat(levels: Series, variances: Series) -> bool:
+    """A quick test that spares most long series the search, which takes quadratic time."""
+    weights, sums = (np.concatenate([[0], np.cumsum(v / variances)]) for v in (1, levels))
+    nights = np.arange(1, len(levels))
+    for span in (_NIGHTS, _WINDOW // 2, _WINDOW):
+        lows, highs = np.maximum(nights - span, 0), np.minimum(nights + span, len(levels))
+        before, after = weights[nights] - weights[lows], weights[highs] - weights[nights]
+        sizes = (sums[highs] - sums[nights]) / after - (sums[nights] - sums[lows]) / before
+        least = np.minimum(_FLAT_WITHIN * np.sqrt(1 / before + 1 / after), _PLAIN_CHANGE)
+        if np.any(np.abs(sizes) > least):
+            return False
+    return True
 
 
 def _lasting(parts: list[Nights]) -> list[Nights]:

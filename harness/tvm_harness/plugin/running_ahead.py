@@ -86,9 +86,8 @@ class RunningAhead:
         self._ends[planned.name] = end
         self._line.note_finished(planned.name)
         if isinstance(end, Finished) and not self._may_stop_early:
-            # So that a kill loses no result. An error comes again with the test's report.
-            with contextlib.suppress(HarnessError):
-                self._recording.add(end.result, end.log)
+            with contextlib.suppress(HarnessError):  # it comes again with the test's report
+                self._recording.add_early(end.result, end.log)
 
     def _stop(self) -> None:
         if self._events is not None:

@@ -40,7 +40,7 @@ class RunScope(Record, frozen=True):
         selects = names_cases or not _SELECTING.isdisjoint(options)
         overrides = frozenset(
             word if "=" in word else f"{word}={following}"
-            for option, word, following in zip(options, words, [*words[1:], ""], strict=True)
+            for option, word, following in zip(options, words, [*words[1:], ""], strict=False)
             if option in _OVERRIDING
         )
         return RunScope(shared, selects, overrides, "--nightly" in options, digest.is_cut_short)

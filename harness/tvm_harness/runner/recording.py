@@ -62,6 +62,7 @@ class Recording:
         self._results, self._stated_results = results, options.results
         self._writer: RunWriter | None = None
         self.updated: list[Path] = []
+        self._early: set[tuple[str | None, str, str]] = set()
         self.run_id = new_run_id()
         self._run = Run(
             id=self.run_id,
@@ -114,7 +115,15 @@ class Recording:
             self._writer.discard()
             self._writer = None
 
+    def add_early(self, result: CaseResult, log: str | None) -> None:
+        """Store a result before its test reports it, so that a kill does not lose it."""
+        self.add(result, log)
+        self._early.add((result.test, result.suite, result.id))
+
     def add(self, result: CaseResult, log: str | None) -> None:
+        if (key := (result.test, result.suite, result.id)) in self._early:
+            self._early.remove(key)
+            return
         writer = self._open()
         writer.add(result, log)
         if result.measurement is not None and result.measurement.verdict is Verdict.RECORDED:

@@ -8,6 +8,7 @@ from tvm_harness.cli.project_cases import default_cases
 from tvm_harness.cli.report import add_runs
 from tvm_harness.cli.result import CommandResult
 from tvm_harness.core.units import parse_duration
+from tvm_harness.report.coverage import had_every_case
 from tvm_harness.report.terminal import describe_warnings, printable
 from tvm_harness.report.verdict import GateRequirements, decide, describe_gate, exit_code
 from tvm_harness.store.merging import gather, merge
@@ -27,7 +28,8 @@ def run(arguments: argparse.Namespace) -> CommandResult:
     age = arguments.max_age
     most_seconds = None if age is None else parse_duration(age, "--max-age")
     whole = merge([part for _, part in gather(config.results, arguments.runs)])
-    cases = default_cases(config.project.root)
+    needs_listing = arguments.complete or not had_every_case(whole)
+    cases = default_cases(config.project.root) if needs_listing else ()
     requirements = GateRequirements(cases, arguments.complete, most_seconds, datetime.now(UTC))
     gate = decide(whole, requirements)
     parts = (describe_gate(gate), describe_warnings(whole.cases, whole.warnings))

@@ -16,6 +16,7 @@ from tvm_harness.matrix.options import add_options
 from tvm_harness.report import markdown, spreadsheet, terminal
 from tvm_harness.report.banner import banner_of
 from tvm_harness.report.change_summary import summarise_changes
+from tvm_harness.report.coverage import had_every_case
 from tvm_harness.report.timeline import Timeline
 from tvm_harness.report.verdict import GateRequirements, decide
 from tvm_harness.store.history import history_before
@@ -95,7 +96,8 @@ def rendered(
     timeline = Timeline(whole, history_before(own, whole))
     summary = summarise_changes(timeline)
     root = config.project.root
-    cases = default_cases(root) if whole.is_of_the_suites and loads_plugin(root) else ()
+    needs_listing = whole.is_of_the_suites and not had_every_case(whole) and loads_plugin(root)
+    cases = default_cases(root) if needs_listing else ()
     gate = decide(whole, GateRequirements(cases))
     banner = banner_of(whole, gate, summary)
     data = {

@@ -10,6 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 
+def running_sums(
+    values: NDArray[np.float64], variances: NDArray[np.float64]
+) -> list[NDArray[np.float64]]:
+    """For each position: the sum of the weights before it, and that of the weighted values."""
+    return [np.concatenate([[0], np.cumsum(each / variances)]) for each in (1, values)]
+
+
 def change_points(values: NDArray[np.float64], variances: NDArray[np.float64]) -> list[int]:
     """Where each part but the first begins.
 
@@ -17,7 +24,7 @@ def change_points(values: NDArray[np.float64], variances: NDArray[np.float64]) -
     """
     count, centred = len(values), values - np.median(values)
     penalty = 2 * math.log(count)
-    weights, sums = (np.concatenate([[0], np.cumsum(v / variances)]) for v in (1, centred))
+    weights, sums = running_sums(centred, variances)
     # For each end: the least cost of the values before it, and where the last part then begins.
     # The sum of the squares is the same for every division, so it is left out.
     costs, starts = np.zeros(count + 1), np.zeros(count + 1, int)

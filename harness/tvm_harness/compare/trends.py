@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from tvm_harness.compare.change_points import change_points
+from tvm_harness.compare.change_points import change_points, running_sums
 
 Series = NDArray[np.float64]
 Nights = NDArray[np.int_]
@@ -149,7 +149,7 @@ def _creep_in(levels: Series, variances: Series, threshold: float, widths: Serie
 
 def _is_plainly_flat(levels: Series, variances: Series) -> bool:
     """A quick test that spares most long series the search, which takes quadratic time."""
-    weights, sums = (np.concatenate([[0], np.cumsum(v / variances)]) for v in (1, levels))
+    weights, sums = running_sums(levels, variances)
     nights = np.arange(1, len(levels))
     for span in (_NIGHTS, _WINDOW // 2, _WINDOW):
         lows, highs = np.maximum(nights - span, 0), np.minimum(nights + span, len(levels))

@@ -1,6 +1,5 @@
 """Stores the run and prints its summary, in the one process that sees every report."""
 
-import shlex
 from collections.abc import Generator
 from typing import Any
 
@@ -155,6 +154,4 @@ class SummaryPlugin:
         is_wanted = self._config.get_verbosity() > 0 or text.count("\n") < _LINES_OF_A_SCREEN
         if is_wanted or has_news or not has_passed:
             return text
-        results = self._shared.config.options.results
-        command = ["tvm-harness", "report", *([f"--results={results}"] if results else [])]
-        return render_briefly(run, summary, shlex.join(command))
+        return render_briefly(run, summary, self._recording.report_command())

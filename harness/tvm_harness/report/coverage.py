@@ -29,6 +29,11 @@ def not_covered(run: Run, cases: Sequence[ProjectCase]) -> list[ProjectCase]:
     ]
 
 
+def had_every_case(run: Run) -> bool:
+    """If so, its coverage does not depend on what the project has today."""
+    return bool(run.is_whole and not (run.not_run or run.missing_shards))
+
+
 def cases_of(run: Run) -> list[ProjectCase]:
     """The project's cases as they were, for a run that had them all."""
     place = ("", "")

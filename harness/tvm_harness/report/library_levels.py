@@ -88,19 +88,19 @@ def chart_of(
         is_firm = is_paired or library in links.timed_in_pairs
         variance = links.variances[library if each.how.is_recorded else base]
         rows.append((position, last, start, value, low, high, variance, is_paired, is_firm))
-    table = np.array(rows, float).reshape(-1, 9).T
-    positions, levels, variances = table[0].astype(int), table[1], table[6]
-    value, low, high = np.log(table[3:6])
-    firm = np.flatnonzero(table[8])
+    columns = np.array(rows, float).reshape(-1, 9).T
+    nights, levels, starts, *interval, variances, are_paired, are_firm = columns
+    positions, firm = nights.astype(int), np.flatnonzero(are_firm)
+    value, low, high = np.log(interval)
     widths = np.maximum(value - low, high - value)
-    measured = table[2] + value
+    measured = starts + value
     steps, creep = _trends(levels[firm], measured[firm], widths[firm], variances[firm], threshold)
     return LatencyChart(
         positions=positions.tolist(),
         levels=levels,
         below=value - low,
         above=high - value,
-        unpaired=positions[table[7] == 0].tolist(),
+        unpaired=positions[are_paired == 0].tolist(),
         rebased=rebased,
         steps=[replace(step, night=int(positions[firm[step.night]])) for step in steps],
         creep=creep and replace(creep, night=int(positions[firm[creep.night]])),

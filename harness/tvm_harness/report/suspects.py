@@ -28,8 +28,9 @@ def cause_words(timeline: Timeline, case: int, earlier: int, later: int, verb: s
         details = ", ".join(f"{name} {old} → {new}" for name, (old, new) in machine.items())
         suspects.append(f"the machine changed ({details})")
     ends = [timeline.end_at(position, case) for position in (earlier, later)]
-    if any(end.standing is GateStatus.REGRESSED for end in ends):
-        suspects += _changed_gate(timeline, case, earlier, later)
+    is_slow = any(end.standing is GateStatus.REGRESSED for end in ends)
+    if is_slow and timeline.has_changed_baseline(earlier, later, case):
+        suspects.append("the baseline changed")
     # Earlier releases did not record the limits, which can cause only these outcomes.
     needs_limits = any(end.outcome in (Outcome.TIMEOUT, Outcome.CRASH) for end in ends)
     lacking = [each is None or (needs_limits and not each.memory_limit) for each in (before, after)]
@@ -45,12 +46,6 @@ def cause_words(timeline: Timeline, case: int, earlier: int, later: int, verb: s
         text += " Nothing else did." if is_recorded else ""
     who = "those runs" if all(lacking) else "one of those runs"
     return text if is_recorded else f"{text} {_UNRECORDED.format(who)}"
-
-
-def _changed_gate(timeline: Timeline, case: int, earlier: int, later: int) -> list[str]:
-    was, now = (timeline.baseline_at(position, case) for position in (earlier, later))
-    is_same = None in (was, now) or was == now or now in timeline.runs[earlier].merged
-    return [] if is_same else ["the baseline changed"]
 
 
 def differences_from(timeline: Timeline, position: int) -> list[str]:

@@ -92,21 +92,28 @@ class Timeline:
             self._conditions[position] = conditions_in(self.history, self.runs[position])
         return self._conditions[position].get(self._keys[case])
 
-    def baseline_at(self, position: int, case: int) -> str | None:
+    def _baseline_at(self, position: int, case: int) -> str | None:
         """The id of the run that recorded it, which may be that run itself."""
         if case not in self._baselines:
             timed = self.timings.get(self._keys[case], ())
             self._baselines[case] = {each.run.run: each.baseline_after for each in timed}
         return self._baselines[case].get(self.runs[position].run)
 
+    def has_changed_baseline(self, earlier: int, later: int, case: int) -> bool:
+        """A baseline has the id of the shard that recorded it, not that of its whole night."""
+        was, now = (self._baseline_at(position, case) for position in (earlier, later))
+        return None not in (was, now) and now not in (was, *self.runs[earlier].merged)
+
     def change(self, earlier: int, later: int, case: int) -> Change:
         """A failure belongs to its model, and a slowdown to its baseline."""
         was, now = self.end_at(earlier, case), self.end_at(later, case)
         change = classify(was.state, now.state)
-        if was.standing is GateStatus.REGRESSED and change in (Change.SAME, Change.FIXED):
-            baselines = {self.baseline_at(position, case) for position in (earlier, later)}
-            if len(baselines - {None}) > 1:
-                return Change.BROKE if change is Change.SAME else Change.NOT_COMPARED
+        is_of_a_slowdown = was.standing is GateStatus.REGRESSED and change in (
+            Change.SAME,
+            Change.FIXED,
+        )
+        if is_of_a_slowdown and self.has_changed_baseline(earlier, later, case):
+            return Change.DIFFERENT if change is Change.SAME else Change.NOT_COMPARED
         is_replaced = len({was.model, now.model} - {""}) > 1
         return Change.DIFFERENT if change is Change.SAME and is_replaced else change
 
@@ -162,18 +169,17 @@ class Timeline:
         if now.standing is not GateStatus.REGRESSED:
             return tested
         # A run that had a newer baseline says nothing, once the older one has been put back.
-        baseline = self.baseline_at(self.latest, case) or ""
         return [
             position
             for position in tested
             if (end := self.end_at(position, case)).standing is not GateStatus.UNSETTLED
             and not end.outcome.is_defect
-            and not self._has_newer_baseline(position, case, baseline)
+            and not self._has_newer_baseline(position, case)
         ]
 
-    def _has_newer_baseline(self, position: int, case: int, baseline: str) -> bool:
-        is_its_shard = baseline in self.runs[position].merged
-        return not is_its_shard and (self.baseline_at(position, case) or "") > baseline
+    def _has_newer_baseline(self, position: int, case: int) -> bool:
+        was, now = (self._baseline_at(each, case) or "" for each in (position, self.latest))
+        return was > now and now not in self.runs[position].merged
 
     def _clears(self, failed: int, later: int, case: int) -> bool:
         """Whether a later run ends a failure. A pass that could not show it does not."""

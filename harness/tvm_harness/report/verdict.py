@@ -13,7 +13,13 @@ from tvm_harness.core.result import Outcome
 from tvm_harness.core.run import ProjectCase, Run
 from tvm_harness.core.units import format_duration
 from tvm_harness.failures.gate_status import NOT_TVM_FAULTS, GateStatus, gate_status_of
-from tvm_harness.report.coverage import cases_of, describe_coverage, not_covered, what_it_did
+from tvm_harness.report.coverage import (
+    cases_of,
+    describe_coverage,
+    had_every_case,
+    not_covered,
+    what_it_did,
+)
 from tvm_harness.report.evidence import evidence_of, unchecked_section
 from tvm_harness.report.grouping import in_order
 from tvm_harness.report.hunt import headline_of
@@ -150,8 +156,8 @@ def decide(run: Run, requirements: GateRequirements | None = None) -> Gate:
         reasons[_RULES[trouble].section].append(reason)
     code = exit_code(run, "gate", requirements)
     known = requirements.project_cases
-    if run.is_whole and not (requirements.is_complete or run.not_run or run.missing_shards):
-        known = cases_of(run)  # the project may have changed since
+    if had_every_case(run) and not requirements.is_complete:
+        known = cases_of(run)
     cases = () if isinstance(known, str) or not run.is_of_the_suites else known
     left_out = dict(Counter(case.suite for case in not_covered(run, cases)))
     return Gate(

@@ -89,9 +89,12 @@ class Recording:
     @property
     def mention(self) -> str:
         """Its id, and how to get its page."""
-        words = ["tvm-harness", "report", self.run_id, "--out=report.html"]
-        words += [f"--results={self._stated_results}"] if self._stated_results else []
-        return f"Run {self.run_id}. For its page: {shlex.join(words)}"
+        command = self.report_command(self.run_id, "--out=report.html")
+        return f"Run {self.run_id}. For its page: {command}"
+
+    def report_command(self, *words: str) -> str:
+        results = [f"--results={self._stated_results}"] if self._stated_results else []
+        return shlex.join(["tvm-harness", "report", *words, *results])
 
     def begin(self, header: RunHeader) -> None:
         writer = self._open()
